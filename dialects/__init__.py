@@ -1,0 +1,5 @@
+"""The ops. Importing a dialect registers them."""
+
+from pir.dialects import builtin, cf, pd_kernel, pd_op
+
+__all__ = ["builtin", "cf", "pd_kernel", "pd_op"]

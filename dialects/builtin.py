@@ -1,0 +1,74 @@
+"""Parameters, and lists of values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xdsl.ir import Attribute
+
+from pir.core.boundary import Input, Output
+from pir.core.definition import Attrs, Flow, OpDef, as_array, unpack
+from pir.core.errors import Error
+from pir.core.operation import Op
+from pir.core.types import Array, TensorType, VectorType
+from pir.core.value import Tensor, Value
+
+
+class Parameter(Input):
+    """A value that a `Scope` keeps between runs. It starts as a copy of `array`."""
+
+    def __call__(self, name: str, array: Any) -> Tensor:
+        return self.build(name=name, value=as_array(array))
+
+    def infer(self, *, name: str, value: Array) -> TensorType:
+        return TensorType(value.shape, value.dtype)
+
+
+class SetParameter(Output):
+    """Store `value` in the scope as `name` when the run ends, for later runs to read."""
+
+
+class Combine(OpDef):
+    """Several values as one list, for an op that takes a list."""
+
+    def __call__(self, values: Sequence[Tensor]) -> Tensor:
+        return self.build(*values)
+
+    def infer(self, *values: TensorType) -> VectorType:
+        return VectorType(values)
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        return ()  # the op that takes the list has its items as inputs
+
+
+class Split(OpDef):
+    """The values in a list."""
+
+    has_grad_op = False
+
+    def __call__(self, values: Value) -> tuple[Tensor, ...]:
+        return tuple(unpack(self.build(values)))
+
+    def infer(self, *values: TensorType) -> Sequence[TensorType]:
+        return values
+
+    def result_types(self, types: Sequence[Attribute], attrs: Attrs) -> Sequence[Attribute]:
+        if len(types) != 1 or not isinstance(types[0], VectorType):
+            raise Error("its operand must be a list", hint="make one with builtin.combine")
+        return types[0].data
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return operands
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        return [([item], [result]) for item, result in zip(op.inputs, op.results)]
+
+    def vjp(self, grads: Tensor) -> Tensor:
+        return grads
+
+
+parameter = Parameter("builtin.parameter")
+set_parameter = SetParameter("builtin.set_parameter")
+combine = Combine("builtin.combine")
+split = Split("builtin.split")

@@ -1,0 +1,35 @@
+"""Tensor ops, with Paddle's names and NumPy's semantics. A file holds one family."""
+
+from typing import Any
+
+from pir.core.registry import DEFINITIONS
+from pir.dialects.pd_op import (
+    activation,
+    arithmetic,
+    control_flow,
+    conversion,
+    creation,
+    indexing,
+    io,
+    joining,
+    layout,
+    logic,
+    products,
+    reduction,
+    transcendental,
+)
+from pir.dialects.pd_op.control_flow import if_, while_
+from pir.dialects.pd_op.creation import full_like, ones_like, zeros_like
+
+__all__ = ["full_like", "if_", "ones_like", "while_", "zeros_like"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every op of the dialect, `<op>_grad` too, is an attribute as soon as it is declared."""
+    if f"pd_op.{name}" not in DEFINITIONS:
+        raise AttributeError(f"pd_op has no op {name!r}")
+    return DEFINITIONS[f"pd_op.{name}"]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name[6:] for name in DEFINITIONS if name.startswith("pd_op."))]

@@ -1,0 +1,170 @@
+"""Loops and branches. Their regions read outer values directly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import Attribute, Block, SSAValue
+
+from pir.core.definition import Flow, as_tensor, unpack
+from pir.core.errors import Error
+from pir.core.location import describe
+from pir.core.operation import Op, producer, terminator
+from pir.core.types import BOOL, TensorType
+from pir.core.value import Tensor, Value, handles
+from pir.dialects.cf import RegionOp
+
+
+@dataclass(frozen=True)
+class _Handle:
+    op: Op
+
+    @property
+    def cond(self) -> Value:
+        return Value.of(self.op.operands[0])
+
+    @property
+    def results(self) -> list[Value]:
+        return handles(self.op.results)
+
+
+class Loop(_Handle):
+    """A `pd_op.while`: build its `body` from its `args`, then go on with its `results`."""
+
+    @property
+    def body(self) -> Block:
+        return self.op.regions[0].block
+
+    @property
+    def args(self) -> list[Value]:
+        return handles(self.body.args)
+
+
+class Branch(_Handle):
+    """A `pd_op.if`: build both of its blocks, then go on with its `results`."""
+
+    @property
+    def then_block(self) -> Block:
+        return self.op.regions[0].block
+
+    @property
+    def else_block(self) -> Block:
+        return self.op.regions[1].block
+
+
+class Conditional(RegionOp):
+    """An op that tests a condition. One with several elements is accepted while they agree."""
+
+    def check_condition(self, cond: Attribute) -> None:
+        if not isinstance(cond, TensorType) or cond.dtype != BOOL or cond.size == 0:
+            raise Error(
+                f"the condition must be a bool tensor with an element, not {cond}",
+                hint="make one with a comparison, such as x != 0",
+            )
+
+    def disagreement(self, op: Op) -> Error:
+        hint = "reduce it to one element with any() or all()"
+        return Error("the condition has elements that disagree, or none", hint=hint).at(op)
+
+
+def _holds(declared: Attribute, value: SSAValue) -> bool:
+    found = value.type
+    return isinstance(declared, TensorType) and isinstance(found, TensorType) and declared.accepts(found)
+
+
+def _with_origin(value: SSAValue) -> str:
+    source = producer(value)
+    return f"{value.type}" + (f", from {source.name} at {describe(source.location)}" if source else "")
+
+
+def _hint(declared: Any, value: SSAValue, otherwise: str) -> str:
+    same_dtype = declared.dtype == getattr(value.type, "dtype", declared.dtype)
+    return otherwise if same_dtype else f"cast it to {declared.dtype} before returning it"
+
+
+class While(Conditional):
+    """`while cond: cond, *values = body(*values)`, giving the last `values`.
+
+    `types` widens the loop variables, for a value whose shape changes from trip to trip.
+    """
+
+    region_count = 1
+    is_loop = True
+
+    def __call__(
+        self, cond: Tensor, values: Sequence[Tensor], types: Sequence[TensorType] | None = None
+    ) -> Loop:
+        cond, *initial = map(as_tensor, [cond, *unpack(values)])
+        types = [value.type for value in initial] if types is None else types
+        return Loop(self.create([cond, *initial], types, {}, [Block(arg_types=types)]))
+
+    def verify(self, op: Op) -> None:
+        cond, *initial = op.operands
+        self.check_condition(cond.type)
+        if len(initial) != len(op.results) or op.blocks[0].arg_types != op.result_types:
+            raise Error("each loop variable needs a start, and a result of its argument's type")
+        for position, (declared, value) in enumerate(zip(op.result_types, initial)):
+            if not _holds(declared, value):
+                raise Error(
+                    f"loop variable {position} of type {declared} cannot start as {value.type}",
+                    hint="loop variables are tensors; a body reads stacks and lists from outside",
+                )
+
+    def check_yield(self, op: Op, values: Sequence[SSAValue]) -> None:
+        if len(values) != len(op.results) + 1:
+            raise Error(
+                f"the body yields {len(values)} values, but {len(op.results) + 1} are needed",
+                hint=f"yield the next condition, then the {len(op.results)} loop variables",
+            )
+        self.check_condition(values[0].type)
+        for position, (declared, value) in enumerate(zip(op.result_types, values[1:])):
+            if not _holds(declared, value):
+                raise Error(
+                    f"loop variable {position} changes type in the body",
+                    f"enters as   {declared}",
+                    f"yielded as  {_with_origin(value)}",
+                    hint=_hint(declared, value, "start it with the shape that the body gives it"),
+                )
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        (body,) = op.blocks
+        variables = zip(op.operands[1:], terminator(body).operands[1:], body.args, op.results)
+        return [([start, again], [arg, result]) for start, again, arg, result in variables]
+
+
+class If(Conditional):
+    """What `then_block` yields if `cond` holds, and otherwise what `else_block` yields."""
+
+    region_count = 2
+
+    def __call__(self, cond: Tensor, types: Sequence[TensorType] = ()) -> Branch:
+        return Branch(self.create([as_tensor(cond)], unpack(types), {}, [Block(), Block()]))
+
+    def verify(self, op: Op) -> None:
+        if len(op.operands) != 1 or any(block.args for block in op.blocks):
+            raise Error("it takes one condition, and its blocks take no arguments")
+        self.check_condition(op.operands[0].type)
+        if not all(isinstance(result, TensorType) for result in op.result_types):
+            raise Error("its results need tensor types", hint="pass types such as [x.type]")
+
+    def check_yield(self, op: Op, values: Sequence[SSAValue]) -> None:
+        if len(values) != len(op.results):
+            raise Error(f"a branch yields {len(values)} values, but {len(op.results)} are needed")
+        for position, (declared, value) in enumerate(zip(op.result_types, values)):
+            if not _holds(declared, value):
+                raise Error(
+                    f"a branch gives result {position} another type",
+                    f"expected    {declared}",
+                    f"yielded as  {_with_origin(value)}",
+                    hint=_hint(declared, value, "give it the same shape in both branches"),
+                )
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        yes, no = (terminator(block).operands for block in op.blocks)
+        return [([a, b], [result]) for a, b, result in zip(yes, no, op.results)]
+
+
+while_ = While("pd_op.while")
+if_ = If("pd_op.if")

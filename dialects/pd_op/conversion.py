@@ -1,0 +1,76 @@
+"""The same values again: in another dtype, as a copy, or cut off from gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Emitter, Namespace, Operand, as_tensor
+from pir.core.errors import Error
+from pir.core.operation import Op
+from pir.core.types import Array, DType, TensorType, as_dtype
+from pir.core.value import Tensor
+from pir.dialects.pd_op.elementwise import Elementwise
+
+
+class Cast(Elementwise):
+    """`x` converted to `dtype`, as by NumPy's `astype`."""
+
+    is_cheap = True
+
+    def __call__(self, x: Tensor, dtype: Any) -> Tensor:
+        return self.build(x, dtype=as_dtype(dtype))
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return operands[0].dtype, attrs["dtype"]
+
+    def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
+        return x.astype(dtype)
+
+    def vjp(self, grad: Tensor, x: Tensor, *, dtype: DType) -> Any:
+        return self(grad, x.dtype)
+
+
+class Narrow(Cast):
+    """An integer converted to a smaller integer dtype. One that does not fit is an error."""
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def overflow(self, dtype: DType) -> Error:
+        return Error(f"a Python integer does not fit in {dtype}", hint="widen the array's dtype")
+
+    def kernel(self, xp: Namespace, x: Array, *, dtype: DType) -> Tensor:
+        if (x.astype(dtype) != x).any():
+            raise self.overflow(dtype)
+        return x.astype(dtype)
+
+    def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
+        m.require(x.astype(dtype).astype(x.dtype) == x, lambda: self.overflow(dtype))
+        return x.astype(dtype)
+
+
+class Assign(Elementwise):
+    """A copy of `x`."""
+
+    is_cheap, has_grad_op = True, False
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return x
+
+    def partials(self) -> Any:
+        return 1
+
+
+class StopGradient(Assign):
+    """`x`, with no gradient flowing back through it."""
+
+    differentiable = False
+
+
+cast = Cast("pd_op.cast")
+narrow = Narrow("pd_op.narrow")
+assign = Assign("pd_op.assign")
+stop_gradient = StopGradient("pd_op.stop_gradient")

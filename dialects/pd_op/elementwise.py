@@ -1,0 +1,123 @@
+"""The family of ops that work element by element on broadcast operands."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pir.core.definition import (
+    Attrs,
+    Emitter,
+    Namespace,
+    OpDef,
+    Operand,
+    Rule,
+    positional_names,
+    unpack,
+)
+from pir.core.errors import Error
+from pir.core.registry import lookup
+from pir.core.types import Array, DType, TensorType
+from pir.core.value import Tensor
+from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of, ufunc_dtypes
+from pir.dialects.pd_op.shapes import broadcast_shapes
+
+
+class Elementwise(OpDef):
+    """Declare `scalar` and `partials`; types, kernels, gradients and native code follow.
+
+    scalar(m, *operands, **attrs)
+        One element of the result. `m` has NumPy's function names, so unless the op is a `ufunc`
+        this is the array kernel too.
+    partials(..., **attrs)
+        The derivative by each operand, or None. It names those of the operands, and `out`, that
+        it needs.
+    """
+
+    scalar: Rule
+    partials: Rule | None = None
+    #: The ufunc whose dtype rule this op follows, if not its own `ufunc`. With neither, operands
+    #: and result share one dtype.
+    typed_like: ClassVar[np.ufunc | None] = None
+
+    is_elementwise = is_fusable = True
+
+    def __init__(self, name: str) -> None:
+        if self.partials is None and type(self).vjp is Elementwise.vjp:
+            vars(self)["vjp"] = None
+        super().__init__(name)
+
+    def declared_parameters(self) -> Iterable[inspect.Parameter]:
+        return list(inspect.signature(self.scalar).parameters.values())[1:]
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        """The dtype that each operand is converted to, then that of the result."""
+        if rule := self.typed_like or self.ufunc:
+            return ufunc_dtypes(rule, [kind_of(x) for x in operands])
+        return [common_dtype(*operands)] * (len(operands) + 1)
+
+    def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:
+        operands, bound = self.bind(arguments, attrs)
+        operands = [as_operand(x) for x in operands]
+        return self.build(*map(convert, operands, self.dtypes(*operands, **bound)), **bound)
+
+    def infer(self, *operands: TensorType, **attrs: Any) -> TensorType:
+        *expected, result = self.dtypes(*operands, **attrs)
+        if [x.dtype for x in operands] != expected:
+            raise Error(f"its operands must be cast to {', '.join(map(str, expected))}")
+        return TensorType(broadcast_shapes(*(x.shape for x in operands)), result)
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        if self.ufunc:
+            return getattr(xp, self.ufunc.__name__)(*arrays)
+        result = self.scalar(xp, *arrays, **attrs)
+        return result.copy() if any(result is x for x in arrays) else result
+
+    def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
+        if self.ufunc and type(self).kernel is Elementwise.kernel:
+            ufunc: Callable[..., Any] = getattr(xp, self.ufunc.__name__)
+            return ufunc
+        return super().bound_kernel(xp, attrs)
+
+    def native(self, g: Emitter, result: TensorType, *operands: Operand, **attrs: Any) -> Operand:
+        return g.map(result, partial(self.scalar, **attrs), *operands)
+
+    @cached_property
+    def _partials_read(self) -> tuple[str, ...]:
+        assert self.partials is not None
+        return positional_names(inspect.signature(self.partials))
+
+    @cached_property
+    def vjp_reads(self) -> tuple[str, ...]:
+        if self.partials is None:
+            return super().vjp_reads
+        if len(self.operand_names) == 1:
+            return self._partials_read
+        # Each operand's shape is needed to undo its broadcast.
+        return self.operand_names + (("out",) if "out" in self._partials_read else ())
+
+    def slopes(self, forward: dict[str, Tensor], attrs: Attrs) -> Sequence[Tensor | None]:
+        assert self.partials is not None
+        return unpack(self.partials(*(forward[name] for name in self._partials_read), **attrs))
+
+    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+        forward = dict(zip(self.vjp_reads, values))
+        grads = [chain(grad, slope) for slope in self.slopes(forward, attrs)]
+        if len(self.operand_names) == 1:
+            return grads
+        reduce_as = lookup("pd_op.reduce_as")
+        operands = (forward[name] for name in self.operand_names)
+        return [None if g is None else reduce_as(g, x) for g, x in zip(grads, operands)]
+
+
+def chain(grad: Tensor, slope: Tensor | None) -> Tensor | None:
+    """`grad * slope`, such that a lane whose gradient is zero stays zero whatever its slope."""
+    if slope is None:
+        return None
+    if isinstance(slope, int | float) and slope in (1, -1):
+        return grad if slope == 1 else -grad
+    return lookup("pd_op.absorbing_multiply")(grad, slope)

@@ -1,0 +1,195 @@
+"""Reading and updating the part of a tensor that a NumPy subscript selects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, as_tensor
+from pir.core.errors import Error, OutOfRangeError
+from pir.core.operation import Op
+from pir.core.types import INT64, Array, Shape, TensorType
+from pir.core.value import Tensor, Value
+from pir.dialects.pd_op.creation import full_like, positions, zeros_like
+from pir.dialects.pd_op.layout import View
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of
+from pir.dialects.pd_op.reduction import reduce_as
+from pir.dialects.pd_op.shapes import require_broadcasts_to, require_one_dtype
+from pir.dialects.pd_op.subscript import Pick, Selection, encode, entries, fill
+
+
+def _checked_picks(g: Emitter, x: Operand, selection: Selection, indices: Sequence[Operand]) -> Any:
+    """Check the run-time indices, and give a reader for each."""
+    return [
+        g.checked_indices(
+            indices[read.operand],
+            selection.array_shape,
+            size,
+            partial(OutOfRangeError.of, axis=axis, size=size),
+        )
+        for axis, (read, size) in enumerate(zip(selection.reads, x.shape))
+        if isinstance(read, Pick)
+    ]
+
+
+class Slice(View):
+    """`x[key]` for a key of constants: integers, slices, None and `...`."""
+
+    def __call__(self, x: Tensor, subscript: Any) -> Tensor:
+        return index(x, subscript)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return index(operands[0], entries(attrs["key"]))
+
+    def infer(self, x: TensorType, *, key: str) -> TensorType:
+        return x.with_shape(Selection(key, x.shape, ()).shape)
+
+    def kernel(self, xp: Namespace, x: Array, *, key: str) -> Tensor:
+        return x[entries(key)]
+
+    def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
+        return itemgetter(entries(attrs["key"]))
+
+    def source(self, index: Sequence[Operand], shape: Shape, *, key: str) -> Any:
+        return Selection(key, shape, ()).locate(index)
+
+    def vjp(self, grad: Tensor, x: Tensor, *, key: str) -> Tensor:
+        return index_add(zeros_like(x), entries(key), grad)
+
+
+class Index(OpDef):
+    """`x[subscript]`, by NumPy's rules. An index out of range raises `IndexError`."""
+
+    is_cheap = is_fusable = True
+    fuses_operands = False
+
+    def __call__(self, x: Tensor, subscript: Any) -> Tensor:
+        x = as_tensor(x)
+        key, indices = encode(subscript, x.shape)
+        return self.build(x, *indices, key=key) if indices else slice.build(x, key=key)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(operands[0], fill(attrs["key"], operands[1:]))
+
+    def infer(self, x: TensorType, *indices: TensorType, key: str) -> TensorType:
+        return x.with_shape(Selection(key, x.shape, indices).shape)
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def kernel(self, xp: Namespace, x: Array, *indices: Array, key: str) -> Tensor:
+        part = x[fill(key, indices)]
+        return part if part.base is None else part.copy()  # `x` may be updated in place later
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, *indices: Operand, key: str
+    ) -> Operand:
+        selection = Selection(key, x.shape, indices)
+        locate = partial(selection.locate, picks=_checked_picks(g, x, selection, indices))
+        if selection.array_shape:
+            return g.formula(result, lambda index: x.load(locate(index)), x, *indices)
+        return x.view(result.shape, locate)
+
+    def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
+        return index_add(zeros_like(x), fill(key, indices), grad)
+
+
+class Update(OpDef):
+    """`x` with the part that a subscript selects changed by `value`, which is broadcast to it.
+
+    Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
+    """
+
+    write: Rule
+    merge: Rule
+    is_update = True
+
+    def __call__(self, x: Tensor, subscript: Any, value: Tensor) -> Tensor:
+        x, value = as_tensor(x), as_operand(value)
+        if not np.can_cast(common_dtype(x, value), x.dtype, "same_kind"):
+            raise Error(
+                f"writing {np.dtype(kind_of(value))} into {x.dtype} would lose information",
+                hint="convert one of them with astype",
+            )
+        key, indices = encode(subscript, x.shape)
+        return self.build(x, convert(value, x.dtype), *indices, key=key)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(operands[0], fill(attrs["key"], operands[2:]), operands[1])
+
+    def infer(self, x: TensorType, value: TensorType, *indices: TensorType, key: str) -> TensorType:
+        require_one_dtype(x, value)
+        require_broadcasts_to(value.shape, Selection(key, x.shape, indices).shape)
+        return x
+
+    def can_raise(self, op: Op) -> bool:
+        return len(op.operands) > 2
+
+    def kernel(
+        self, xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
+    ) -> Tensor:
+        out = x if inplace else xp.array(x, order="C")
+        self.write(xp, out, fill(key, indices), value)
+        return out
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, value: Operand, *indices: Operand, key: str
+    ) -> Operand:
+        selection = Selection(key, x.shape, indices)
+        locate = partial(selection.locate, picks=_checked_picks(g, x, selection, indices))
+        out, value = g.output(), value.broadcast_to(selection.shape)
+        g.copy(out, x)
+
+        def update(index: Sequence[Operand]) -> None:
+            target = locate(index)
+            out.store(target, self.merge(out.load(target), value.load(index)))
+
+        g.each(selection.shape, update, None if selection.ends_in_arrays else x.dtype)
+        return out
+
+
+class IndexPut(Update):
+    """A copy of `x` after `x[subscript] = value`. Where an index repeats, the last one wins."""
+
+    def write(self, xp: Namespace, x: Array, subscript: Any, value: Array) -> None:
+        x[subscript] = value
+
+    def merge(self, old: Operand, new: Operand) -> Operand:
+        return new
+
+    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+        subscript = fill(key, indices)
+        written = index(grad, subscript)
+        if any(i.ndim for i in indices):
+            writer = positions(written)
+            last_writer = self(full_like(grad, -1, INT64), subscript, writer)
+            written = where(index(last_writer, subscript) == writer, written, 0)
+        value_grad = reduce_as(written, value)  # first, so that `grad` can be updated in place
+        return self(grad, subscript, 0), value_grad
+
+
+class IndexAdd(Update):
+    """A copy of `x` after `x[subscript] += value`. An index that repeats adds each time."""
+
+    def write(self, xp: Namespace, x: Array, subscript: Any, value: Array) -> None:
+        if any(getattr(entry, "ndim", 0) for entry in subscript):
+            xp.add.at(x, subscript, value)
+        else:
+            x[subscript] += value
+
+    def merge(self, old: Operand, new: Operand) -> Operand:
+        return old + new
+
+    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+        return grad, reduce_as(index(grad, fill(key, indices)), value)
+
+
+slice = Slice("pd_op.slice")
+index = Index("pd_op.index")
+index_put = IndexPut("pd_op.index_put")
+index_add = IndexAdd("pd_op.index_add")

@@ -1,0 +1,121 @@
+"""Tensors joined along an axis, and taken apart again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, as_tensor, unpack
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.operation import Op
+from pir.core.types import DYNAMIC, Array, TensorType
+from pir.core.value import Tensor, Value
+from pir.dialects.pd_op.layout import reshape, reshape_as, unsqueeze
+from pir.dialects.pd_op.promotion import as_list, promote
+from pir.dialects.pd_op.shapes import (
+    is_static,
+    normalise_axis,
+    require_axes,
+    require_one_dtype,
+    sizes_agree,
+)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The subscript that takes `part` of one axis."""
+    return (*[slice(None)] * axis, part)
+
+
+def _spans(parts: Sequence[Any], axis: int) -> list[slice]:
+    ends = accumulate((part.shape[axis] for part in parts), initial=0)
+    return [slice(start, stop) for start, stop in pairwise(ends)]
+
+
+class Concat(OpDef):
+    """A list of tensors joined along `axis`; with None, flattened and joined."""
+
+    is_cheap = True
+
+    def __call__(self, values: Any, axis: int | None = 0) -> Tensor:
+        parts = promote(*as_list(values))
+        if axis is None:
+            parts, axis = [reshape(part, -1) for part in parts], 0
+        return self.build(*parts, axis=normalise_axis(axis, parts[0].ndim))
+
+    def infer(self, *values: TensorType, axis: int) -> TensorType:
+        require_one_dtype(*values)
+        require_axes((axis,), values[0].ndim)
+        shape = []
+        for k, sizes in enumerate(zip(*(x.shape for x in values))):
+            if k == axis:
+                shape.append(DYNAMIC if DYNAMIC in sizes else sum(sizes))
+            elif all(sizes_agree(size, max(sizes)) for size in sizes):
+                shape.append(max(sizes))
+        if any(x.ndim != len(shape) for x in values):
+            raise Error(f"its operands must agree in rank and in every size but that of axis {axis}")
+        return values[0].with_shape(shape)
+
+    def kernel(self, xp: Namespace, *values: Array, axis: int) -> Tensor:
+        return xp.concatenate(values, axis)
+
+    def native(self, g: Emitter, result: TensorType, *values: Operand, axis: int) -> Operand:
+        out = g.output()
+        for part, span in zip(values, _spans(values, axis)):
+            g.copy(out.window(axis, span.start, span.stop), part)
+        return out
+
+    def vjp(self, grad: Tensor, *values: Tensor, axis: int) -> Any:
+        return split_as(grad, values, axis)
+
+
+class SplitAs(OpDef):
+    """`x` cut along `axis` into pieces with the shapes of `likes`: the inverse of `concat`."""
+
+    has_grad_op = False
+
+    def __call__(self, x: Tensor, likes: Sequence[Tensor], axis: int) -> Sequence[Tensor]:
+        if is_static(x, *likes):
+            return [x[along(axis, span)] for span in _spans(likes, axis)]
+        return unpack(self.build(x, *likes, axis=axis))
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(operands[0], operands[1:], **attrs)
+
+    def infer(self, x: TensorType, *likes: TensorType, axis: int) -> Any:
+        require_axes((axis,), x.ndim)
+        return [x.with_shape(like.shape) for like in likes]
+
+    def shape_only(self, op: Op) -> Collection[int]:
+        return range(1, len(op.inputs))
+
+    def kernel(self, xp: Namespace, x: Array, *likes: Array, axis: int) -> Any:
+        pieces = tuple(x[along(axis, span)].copy() for span in _spans(likes, axis))
+        return self.pack(pieces)
+
+    def vjp(self, grads: Tensor, *, axis: int) -> Tensor:
+        return concat(unpack(grads), axis)
+
+
+class Stack(Composite):
+    """A list of tensors of one shape, joined along a new axis."""
+
+    is_cheap = True
+
+    def __call__(self, values: Any, axis: int = 0) -> Tensor:
+        parts = promote(*as_list(values))
+        return self.build(*parts, axis=normalise_axis(axis, parts[0].ndim + 1))
+
+    def expand(self, *values: Tensor, axis: int) -> Tensor:
+        if any(x.ndim != values[0].ndim or not all(map(sizes_agree, x.shape, values[0].shape)) for x in values):
+            raise Error("its operands must have one shape")
+        return concat([unsqueeze(x, axis) for x in values], axis)
+
+    def vjp(self, grad: Tensor, *values: Tensor, axis: int) -> Any:
+        return [reshape_as(grad[along(axis, k)], x) for k, x in enumerate(values)]
+
+
+concat = Concat("pd_op.concat")
+split_as = SplitAs("pd_op.split_as")
+stack = Stack("pd_op.stack")

@@ -1,0 +1,66 @@
+"""A kernel program as one Python function, so that a run looks nothing up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from pir.core.boundary import inputs_of, outputs_of
+from pir.core.errors import Error, OutOfRangeError
+from pir.core.operation import Op, ops_of
+from pir.core.program import Program
+from pir.core.types import Array
+from pir.dialects import pd_kernel
+from pir.interpreter.python_source import PythonSource
+from pir.interpreter.tape_limit import out_of_memory
+
+
+class Executable:
+    """Takes the program's inputs in order, and gives its outputs as arrays of the caller's own."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._source = source = PythonSource(program.block)
+        namespace = dict(source.bound)
+        exec(compile("\n".join(source.lines), "<pir kernel program>", "exec"), namespace)
+        self._namespace = namespace
+        self._run: Callable[..., tuple[Array, ...]] = namespace["run"]
+        #: Where one native kernel is the whole program, its strict entry; see `NativeKernel`.
+        self.strict = self._sole_kernel()
+
+    def _sole_kernel(self) -> Callable[..., Any] | None:
+        block = self.program.block
+        inputs, outputs = inputs_of(block), outputs_of(block)
+        rest = ops_of(block)[len(inputs) :]
+        if len(rest) != len(outputs) + 1 or rest[0].definition is not pd_kernel.jit_kernel:
+            return None
+        takes_inputs = list(rest[0].operands) == [op.results[0] for op in inputs]
+        gives_outputs = list(rest[0].results) == [op.operands[0] for op in outputs]
+        return self._source.native[rest[0]].strict() if takes_inputs and gives_outputs else None
+
+    def __call__(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        try:
+            if self.strict is not None and (results := self.strict(*arrays)) is not None:
+                return results  # type: ignore[no-any-return]
+            with np.errstate(all="ignore"):
+                return self._run(*arrays)
+        except MemoryError as error:
+            raise (error if "checkpoints" in str(error) else out_of_memory(str(error))) from None
+        except (Error, IndexError, ValueError) as error:
+            op = self._op_at(error.__traceback__)
+            if op is None or op.definition is not pd_kernel.phi_kernel:
+                raise
+            kind = OutOfRangeError if isinstance(error, IndexError) else Error
+            blamed = error if isinstance(error, Error) else kind(str(error).strip())
+            raise blamed.at(op, op.definition.semantics(op).name) from None
+
+    def _op_at(self, traceback: TracebackType | None) -> Op | None:
+        op = None
+        while traceback is not None:
+            if traceback.tb_frame.f_globals is self._namespace:
+                op = self._source.ops[traceback.tb_lineno - 1]
+            traceback = traceback.tb_next
+        return op

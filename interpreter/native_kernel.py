@@ -1,0 +1,62 @@
+"""A `pd_kernel.jit_kernel`, compiled and ready to call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pir.core.operation import Op
+from pir.core.types import Array, tensor_type
+from pir.interpreter.runtime import link
+from pir.interpreter.target import host
+from pir.interpreter.workspace import Pool, Workspace
+from pir.lowering.codegen.region import generate
+
+_NO_WORKSPACE = np.zeros(1, np.int64)
+
+
+class NativeKernel:
+    def __init__(self, op: Op) -> None:
+        self.code = generate(op.blocks[0], host().vector_bytes, host().vector_registers)
+        self._inputs = [tensor_type(x) for x in op.operands]
+        outputs = [tensor_type(x) for x in op.results]
+        self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
+        self._pool = Pool(self.code)
+
+    def strict(self) -> Callable[..., tuple[Array, ...] | None]:
+        """The fastest way in. It returns None unless the arrays are just as the code reads them."""
+        if self.code.needs_workspace:
+            return self._call_with_workspace
+        return partial(self._entry, partial(self._serve, None), _NO_WORKSPACE)
+
+    def lenient(self) -> Callable[..., tuple[Array, ...]]:
+        """A way in for arrays of the right types, with any strides or byte order."""
+        strict = self.strict()
+
+        def call(*arrays: Any) -> tuple[Array, ...]:
+            results = strict(*arrays)
+            if results is None:
+                plain = (np.require(x, t.dtype, "CAE").view(t.dtype) for x, t in zip(arrays, self._inputs))
+                results = strict(*plain)
+                assert results is not None, "a kernel gave an array of another shape than its type"
+            return results
+
+        return call
+
+    def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
+        workspace = self._pool.take()
+        results: tuple[Array, ...] | None
+        results = self._entry(partial(self._serve, workspace), workspace.table, *arrays)
+        self._pool.give_back(workspace)
+        return results
+
+    def _serve(self, workspace: Workspace | None, request: int, number: int) -> None:
+        """What the code asks of Python: to raise an error, or with `~k` to grow stack k."""
+        if request >= 0:
+            op, error = self.code.errors[request]
+            raise error(number).at(op)
+        assert workspace is not None
+        workspace.grow(~request, number)

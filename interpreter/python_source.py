@@ -1,0 +1,202 @@
+"""The Python source of a kernel program. It holds generated names only, never a user's text."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from pir.core.boundary import Boundary, inputs_of, outputs_of
+from pir.core.errors import Error
+from pir.core.operation import Op, captured, ops_of, terminator
+from pir.core.types import Array, TensorType, tensor_type
+from pir.dialects import cf, pd_kernel, pd_op
+from pir.interpreter.array_stack import ArrayStack, TapeMeter
+from pir.lowering.inplace import is_fresh
+from pir.lowering.kernels import find_kernel
+from pir.lowering.liveness import Liveness
+from pir.lowering.places import CPUPlace
+
+if TYPE_CHECKING:
+    from pir.interpreter.native_kernel import NativeKernel
+
+_MOST_NESTED_LOOPS = 16  # Python allows 20 in one function
+_WORTH_FREEING = 1024  # bytes
+
+
+def _agreed(op: Op, cond: Array) -> bool:
+    if cond.size == 0 or cond.any() != cond.all():
+        raise cast(Any, op.definition).disagreement(op)
+    return bool(cond.any())
+
+
+def _underflow(op: Op) -> None:
+    raise cf.tuple_pop.underflow(op)
+
+
+class PythonSource:
+    """`lines` define `run` among the globals `bound`; `ops` holds the op behind each line."""
+
+    def __init__(self, block: Block) -> None:
+        self.lines: list[str] = []
+        self.ops: list[Op | None] = []
+        self.bound: dict[str, Any] = {"np": np, "ArrayStack": ArrayStack, "TapeMeter": TapeMeter}
+        self.native: dict[Op, NativeKernel] = {}
+        self._names: dict[SSAValue, str] = {}
+        self._liveness = Liveness(block)
+        self._indent = self._loops = 0
+        self._op: Op | None = None
+        self._rules = {
+            pd_kernel.phi_kernel: self._kernel,
+            pd_kernel.jit_kernel: self._native_kernel,
+            pd_op.while_: self._loop,
+            pd_op.if_: self._branch,
+            cf.stack_create: self._stack_create,
+            cf.tuple_push: self._push,
+            cf.tuple_pop: self._pop,
+            cf.has_elements: self._has_elements,
+            cf.stack_size: self._stack_size,
+        }
+        self._write(f"def run({self._listed(op.results[0] for op in inputs_of(block))}):")
+        self._indent += 1
+        self._write("meter = TapeMeter()")
+        self._block(block)
+        self._write(f"return ({self._handed_over([op.operands[0] for op in outputs_of(block)])})")
+
+    def _write(self, line: str) -> None:
+        self.lines.append(" " * self._indent + line)
+        self.ops.append(self._op)
+
+    def _name(self, value: SSAValue) -> str:
+        return self._names.setdefault(value, f"v{len(self._names)}")
+
+    def _listed(self, values: Iterable[SSAValue]) -> str:
+        return "".join(f"{self._name(value)}, " for value in values)
+
+    def _bind(self, function: Any) -> str:
+        self.bound[name := f"k{len(self.bound)}"] = function
+        return name
+
+    def _assign(self, targets: Sequence[SSAValue], sources: Sequence[SSAValue]) -> None:
+        if targets:
+            self._write(f"{self._listed(targets)}= {self._listed(sources)}")
+
+    def _free(self, values: Iterable[SSAValue]) -> None:
+        for value in values:
+            if isinstance(value.type, TensorType) and not 0 <= value.type.nbytes < _WORTH_FREEING:
+                self._write(f"{self._name(value)} = None")
+
+    def _handed_over(self, values: Sequence[SSAValue]) -> str:
+        """Results are copied unless nothing else can refer to their memory."""
+        seen, parts = set(), []
+        for value in values:
+            is_own = is_fresh(value) and value not in seen
+            parts.append(f"np.{'asarray' if is_own else 'array'}({self._name(value)}), ")
+            seen.add(value)
+        return "".join(parts)
+
+    def _block(self, block: Block) -> None:
+        ops = ops_of(block)
+        dying: defaultdict[Op | None, list[SSAValue]] = defaultdict(list)
+        for value in (*block.args, *(result for op in ops for result in op.results)):
+            dying[self._liveness.last_reader(value)].append(value)
+        for op in ops:
+            if op.definition.is_terminator or isinstance(op.definition, Boundary):
+                continue
+            if op.definition not in self._rules:
+                hint = "lower the program with pir.pd_op_to_kernel, or use pir.compile"
+                raise Error("this op has no kernel chosen for it", hint=hint).at(op)
+            self._op = op
+            self._rules[op.definition](op)
+            self._free([*dying[op], *(result for result in op.results if not result.first_use)])
+
+    def _kernel(self, op: Op) -> None:
+        attrs = op.attrs
+        key = pd_kernel.KernelKey.parse(attrs.pop("kernel"))
+        try:
+            if key.place != CPUPlace.kind:
+                raise Error(f"pir cannot run kernels on {key.place} yet", hint="use pir.CPUPlace()")
+            kernel = self._bind(find_kernel(key)(np, attrs))
+        except Error as error:
+            raise error.at(op, key.op) from None
+        results = self._name(op.results[0]) if len(op.results) == 1 else self._listed(op.results)
+        self._write(f"{results or '_'} = {kernel}({self._listed(op.operands)})")
+
+    def _native_kernel(self, op: Op) -> None:
+        from pir.interpreter.native_kernel import NativeKernel  # LLVM is slow to import
+
+        self.native[op] = NativeKernel(op)
+        call = f"{self._bind(self.native[op].lenient())}({self._listed(op.operands)})"
+        self._write(f"({self._listed(op.results)}) = {call}")
+
+    def _truth(self, cond: SSAValue, op: Op) -> str:
+        if tensor_type(cond).size == 1:
+            return self._name(cond)
+        return f"{self._bind(partial(_agreed, op))}({self._name(cond)})"
+
+    def _loop(self, op: Op) -> None:
+        if self._loops == _MOST_NESTED_LOOPS:
+            return self._loop_in_own_function(op)
+        (body,) = op.blocks
+        cond, *starts = op.operands
+        again, *nexts = terminator(body).operands
+        goes_on, only_started = f"c{len(self.lines)}", set(starts).difference(captured(op))
+        self._write(f"{goes_on} = {self._truth(cond, op)}")
+        self._assign(body.args, starts)
+        self._free(x for x in dict.fromkeys(starts) if x in only_started and self._dies_at(x, op))
+        self._write(f"while {goes_on}:")
+        self._indent, self._loops = self._indent + 1, self._loops + 1
+        self._block(body)
+        self._write(f"{goes_on} = {self._truth(again, op)}")
+        self._hand_out(body, body.args, nexts)
+        self._indent, self._loops = self._indent - 1, self._loops - 1
+        self._assign(op.results, body.args)
+        self._free(body.args)
+
+    def _dies_at(self, value: SSAValue, op: Op) -> bool:
+        return self._liveness.last_reader(value) is op
+
+    def _hand_out(self, block: Block, targets: Sequence[SSAValue], yielded: Sequence[SSAValue]) -> None:
+        self._assign(targets, yielded)
+        self._free(x for x in yielded if isinstance(x.owner, Op) and x.owner.parent is block)
+
+    def _loop_in_own_function(self, op: Op) -> None:
+        name = f"loop{len(self.lines)}"
+        call = f"{name}({self._listed(dict.fromkeys([*op.operands, *captured(op)]))})"
+        self._write(f"def {call}:")
+        self._indent, self._loops = self._indent + 1, 0
+        self._loop(op)
+        self._write(f"return ({self._listed(op.results)})")
+        self._indent, self._loops = self._indent - 1, _MOST_NESTED_LOOPS
+        self._write(f"({self._listed(op.results)}) = {call}")
+
+    def _branch(self, op: Op) -> None:
+        for head, block in zip((f"if {self._truth(op.operands[0], op)}:", "else:"), op.blocks):
+            self._write(head)
+            self._indent += 1
+            self._write("pass")
+            self._block(block)
+            self._hand_out(block, op.results, terminator(block).operands)
+            self._indent -= 1
+
+    def _stack_create(self, op: Op) -> None:
+        self._write(f"{' = '.join(map(self._name, op.results))} = ArrayStack(meter)")
+
+    def _push(self, op: Op) -> None:
+        self._write(f"{self._name(op.operands[0])}.push({self._listed(op.operands[1:])})")
+
+    def _pop(self, op: Op) -> None:
+        stack = self._name(op.operands[0])
+        self._write(f"if not {stack}.entries: {self._bind(partial(_underflow, op))}()")
+        self._write(f"({self._listed(op.results)}) = {stack}.pop()")
+
+    def _has_elements(self, op: Op) -> None:
+        yes, no = (self._bind(np.array([answer])) for answer in (True, False))
+        self._write(f"{self._name(op.results[0])} = {yes} if {self._name(op.operands[0])}.entries else {no}")
+
+    def _stack_size(self, op: Op) -> None:
+        self._write(f"{self._name(op.results[0])} = np.int64(len({self._name(op.operands[0])}.entries))")

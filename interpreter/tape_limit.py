@@ -1,0 +1,59 @@
+"""How much memory the stacks of one call may take."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from pir.core.errors import Error
+
+_chosen: int | None = None
+#: Called when the limit changes, to drop memory that was granted under the old one.
+listeners: list[Callable[[], None]] = []
+
+
+def set_tape_limit(nbytes: int | None) -> None:
+    """Let the tapes of one call take at most `nbytes`. None means half of the available memory."""
+    global _chosen
+    if nbytes is not None and not (isinstance(nbytes, int) and nbytes >= 0):
+        raise Error(f"the tape limit must be a number of bytes or None, not {nbytes!r}")
+    _chosen = nbytes
+    for listener in listeners:
+        listener()
+
+
+def limit_for(needed: int, held: int) -> int:
+    """The limit, for tapes that hold `held` bytes; raises if they may not grow to `needed`."""
+    if _chosen is not None:
+        limit = _chosen
+    elif needed <= _ALWAYS_GRANTED // 4:
+        limit = _ALWAYS_GRANTED
+    else:
+        limit = (_available_bytes() + held) // 2
+    if needed > limit:
+        raise out_of_memory(f"the tape has outgrown its limit of {limit:,} bytes")
+    return limit
+
+
+def out_of_memory(cause: str) -> MemoryError:
+    return MemoryError(
+        f"{cause}\n  hint: give a long loop `checkpoints=n` to keep fewer of its states, "
+        "or change the limit with pir.set_tape_limit"
+    )
+
+
+_ALWAYS_GRANTED = 1 << 24  # not worth asking the system about
+
+
+def _available_bytes() -> int:
+    """What the system has to spare, within the limit of a container if there is one."""
+    known = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        known.append(1024 * int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            known.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(known)

@@ -1,0 +1,54 @@
+"""Compiling LLVM IR for this processor and loading it, with llvmlite."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+class Target:
+    """A processor to generate code for; by default this one, with all of its features."""
+
+    def __init__(self, cpu: str | None = None, features: str | None = None) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        cpu = llvm.get_host_cpu_name() if cpu is None else cpu
+        features = llvm.get_host_cpu_features().flatten() if features is None else features
+        enabled = set(features.split(","))
+        self.vector_bytes = 64 if "+avx512f" in enabled else 32 if "+avx" in enabled else 16
+        self.vector_registers = 16 if "+sse2" in enabled and "+avx512f" not in enabled else 32
+        triple = llvm.Target.from_triple(llvm.get_process_triple())
+        self._machine = triple.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self._names = itertools.count()
+
+    def optimised(self, text: str) -> Any:
+        """The emitter has vectorised already, so LLVM has only to tidy up."""
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options()))
+        return module
+
+    def load(self, text: str, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
+        """A library that maps each export to its address, and is unloaded when it is dropped."""
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        builder.add_object_img(self._machine.emit_object(self.optimised(text)))
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(self._jit, f"pir{next(self._names)}")
+
+
+@cache
+def host() -> Target:
+    return Target()

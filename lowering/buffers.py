@@ -1,0 +1,103 @@
+"""Which values share a buffer, so that updates, loops and branches need not copy."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.operation import Op, ancestors, terminator, walk
+from pir.dialects import pd_op
+from pir.lowering.liveness import Liveness, Span
+
+
+class Move(NamedTuple):
+    """An operand whose contents become those of `target`."""
+
+    op: Op
+    position: int
+    target: SSAValue
+
+    @property
+    def source(self) -> SSAValue:
+        return self.op.operands[self.position]
+
+
+def moves(op: Op) -> Iterator[Move]:
+    if op.definition.semantics(op).is_update:
+        yield Move(op, 0, op.results[0])
+    elif op.definition is pd_op.if_:
+        for block in op.blocks:
+            yield from (Move(terminator(block), k, x) for k, x in enumerate(op.results))
+    elif op.definition is pd_op.while_:
+        (body,) = op.blocks
+        for mover in (terminator(body), op):
+            yield from (Move(mover, k + 1, x) for k, x in enumerate(body.args))
+
+
+@dataclass(eq=False)
+class Tenants:
+    """Values that are never in use at once, and so take turns in one buffer."""
+
+    values: list[SSAValue]
+    spans: list[Span]  # sorted, and apart
+
+    def overlaps(self, span: Span) -> bool:
+        following = bisect.bisect_left(self.spans, (span[1],))
+        return following > 0 and self.spans[following - 1][1] > span[0]
+
+
+class BufferPlan:
+    """Coalesces the two ends of each move unless they overlap, innermost loops first.
+
+    `owns(value)` says whether a value's memory is this program's to overwrite.
+    """
+
+    def __init__(self, block: Block, liveness: Liveness, owns: Callable[[SSAValue], bool]) -> None:
+        self._liveness = liveness
+        self._tenants: dict[SSAValue, Tenants] = {}
+        ops = list(walk(block))
+        for op in ops:
+            if op.definition is pd_op.while_:
+                for arg, result in zip(op.blocks[0].args, op.results):
+                    self._merge(arg, result)
+        self.moves = [move for op in ops for move in moves(op)]
+        for move in sorted(self.moves, key=_urgency, reverse=True):
+            if liveness.is_root(move.source) and owns(move.source) and owns(move.target):
+                self._merge(move.source, move.target)
+
+    def tenants(self, value: SSAValue) -> Tenants:
+        if value not in self._tenants:
+            self._tenants[value] = Tenants([value], _disjoint(self._liveness.spans(value)))
+        return self._tenants[value]
+
+    def is_free(self, move: Move) -> bool:
+        """Whether the source already lies where the target will."""
+        return self.tenants(move.source) is self.tenants(move.target)
+
+    def _merge(self, first: SSAValue, second: SSAValue) -> None:
+        few, many = sorted(map(self.tenants, (first, second)), key=lambda group: len(group.values))
+        if few is many or any(map(many.overlaps, few.spans)):
+            return
+        for span in few.spans:
+            bisect.insort(many.spans, span)
+        many.values += few.values
+        self._tenants.update(dict.fromkeys(few.values, many))
+
+
+def _urgency(move: Move) -> tuple[int, bool]:
+    depth = sum(op.definition.is_loop for op in ancestors(move.op))
+    return depth, move.op.definition.semantics(move.op).is_update
+
+
+def _disjoint(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
+        elif start < stop:
+            merged.append((start, stop))
+    return merged

@@ -1,0 +1,69 @@
+"""One block of memory for all of a region's intermediate tensors."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass
+
+from pir.lowering.codegen.function import Function
+
+ALIGNMENT = 64
+
+
+def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:
+    return -(-nbytes // alignment) * alignment
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory behind a pointer. In the arena, it is in use between two readings of the clock."""
+
+    pointer: str
+    nbytes: int = 0
+    first_use: int = 0
+    last_use: int = 0
+
+
+class Arena:
+    """Hands out buffers while code is emitted, and gives them offsets once all uses are known."""
+
+    def __init__(self, fn: Function) -> None:
+        self._fn = fn
+        self._buffers: list[Buffer] = []
+        self._loops: list[tuple[int, int]] = []
+        fn.on_loop_end = lambda opened: self._loops.append((opened, fn.clock))
+
+    def reserve(self, nbytes: int) -> Buffer:
+        pointer = f"%{self._fn.name()}"
+        self._buffers.append(Buffer(pointer, aligned(nbytes), self._fn.clock, self._fn.clock))
+        return self._buffers[-1]
+
+    def lay_out(self) -> tuple[int, list[str]]:
+        """The arena's size, and the instructions that point each buffer into `%arena`."""
+        self._extend_around_loops()
+        size, instructions = 0, []
+        in_use: list[tuple[int, int, int]] = []  # offset, end and last use, by offset
+        for buffer in self._buffers:
+            in_use = [entry for entry in in_use if entry[2] >= buffer.first_use]
+            offset = 0
+            for start, end, _ in in_use:
+                if start - offset >= buffer.nbytes:
+                    break
+                offset = end
+            bisect.insort(in_use, (offset, offset + buffer.nbytes, buffer.last_use))
+            size = max(size, offset + buffer.nbytes)
+            instructions.append(f"{buffer.pointer} = getelementptr i8, ptr %arena, i64 {offset}")
+        return size, instructions
+
+    def _extend_around_loops(self) -> None:
+        """A buffer from outside a loop that is used in it must last until the loop ends."""
+        loops = sorted(self._loops)
+        around: list[tuple[int, int]] = []  # the loops open at the current use, outermost first
+        upcoming = 0
+        for buffer in sorted(self._buffers, key=lambda buffer: buffer.last_use):
+            while upcoming < len(loops) and loops[upcoming][0] <= buffer.last_use:
+                around.append(loops[upcoming])
+                upcoming += 1
+            around = [loop for loop in around if loop[1] >= buffer.last_use]
+            ends = (closed for opened, closed in around if opened > buffer.first_use)
+            buffer.last_use = next(ends, buffer.last_use)

@@ -1,0 +1,216 @@
+"""Emits the body of a `pd_kernel.jit_kernel`, op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.definition import unpack
+from pir.core.errors import Error
+from pir.core.operation import Op, ancestors, comes_before, ops_of, producer, terminator, walk
+from pir.core.types import BOOL, Array, tensor_type
+from pir.dialects import cf, pd_op
+from pir.lowering.buffers import BufferPlan, Tenants
+from pir.lowering.codegen.arena import ALIGNMENT, Buffer
+from pir.lowering.codegen.emitter import Emitter
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.stacks import ARENA_FIELD, Stack
+from pir.lowering.codegen.tensors import Memory, Registers, Tensor
+from pir.lowering.fusion import inlined_ops, is_small
+from pir.lowering.liveness import Liveness
+
+_MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
+
+
+@dataclass
+class NativeCode:
+    """A region as LLVM IR. `%arrays` points to the inputs, the outputs and then the workspace."""
+
+    llvm: str
+    arena_bytes: int
+    entry_bytes: list[int]  # of a tuple on each stack
+    errors: list[tuple[Op, Callable[[int], Error]]]
+    constants: list[Array]
+
+    @property
+    def needs_workspace(self) -> bool:
+        return bool(self.arena_bytes or any(self.entry_bytes))
+
+
+def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCode:
+    return _Region(body, Function(vector_bytes, vector_registers)).emit()
+
+
+class _Region:
+    def __init__(self, body: Block, fn: Function) -> None:
+        self.body, self.fn = body, fn
+        self.g = Emitter(fn, lambda position: self.home(cast(Op, fn.op).results[position]))
+        self.inlined = inlined_ops(body)
+        self.read_in_place = {op for op in walk(body) if op.definition is cf.tuple_pop and _outlives_pushes(op)}
+        self.plan = BufferPlan(body, Liveness(body, self.inlined.__contains__), self.owns)
+        self.homes: dict[Tenants, Memory] = {}
+        self.tensors: dict[SSAValue, Tensor] = {}
+        self.stacks: dict[Op, Stack] = {}
+        self.rules = {
+            pd_op.while_: self.loop,
+            pd_op.if_: self.branch,
+            cf.stack_create: self.stack_create,
+            cf.tuple_push: self.push,
+            cf.tuple_pop: self.pop,
+            cf.has_elements: self.stack_size,
+            cf.stack_size: self.stack_size,
+        }
+
+    def owns(self, value: SSAValue) -> bool:
+        is_borrowed = value.owner is self.body or producer(value) in self.read_in_place
+        return not is_small(value) and not is_borrowed
+
+    def home(self, value: SSAValue) -> Memory:
+        """The memory that `value` is computed into."""
+        tenants, kind = self.plan.tenants(value), tensor_type(value)
+        if tenants not in self.homes:
+            self.homes[tenants] = self.g.scratch(kind.shape, kind.dtype)
+        return self.homes[tenants]
+
+    def define(self, value: SSAValue, tensor: Tensor) -> None:
+        self.tensors[value] = Registers(tensor) if is_small(value) else tensor
+
+    def emit(self) -> NativeCode:
+        fn, results = self.fn, terminator(self.body).operands
+        arrays = []
+        for position, value in enumerate((*self.body.args, *results)):
+            kind = tensor_type(value)
+            arrays.append(Memory(fn, kind.shape, kind.dtype, Buffer(self.array_pointer(position))))
+        outputs = arrays[len(self.body.args) :]
+        for arg, array in zip(self.body.args, arrays):
+            self.define(arg, array)
+        for result, output in zip(results, outputs):
+            if self.owns(result):
+                self.homes.setdefault(self.plan.tenants(result), output)
+        self.block(self.body)
+        for result, output in zip(results, outputs):
+            self.g.copy(output, self.tensors[result])
+        return self.finish(workspace_position=len(arrays))
+
+    def array_pointer(self, position: int, name: str | None = None) -> str:
+        field, pointer = self.fn.name(), name or self.fn.name()
+        self.fn.prologue += [
+            f"%{field} = getelementptr ptr, ptr %arrays, i64 {position}",
+            f"%{pointer} = load ptr, ptr %{field}",
+        ]
+        return f"%{pointer}"
+
+    def finish(self, workspace_position: int) -> NativeCode:
+        fn, (arena_bytes, pointers) = self.fn, self.g.arena.lay_out()
+        self.array_pointer(workspace_position, "workspace")
+        if arena_bytes <= _MOST_STACK_BYTES:
+            fn.prologue.append(f"%arena = alloca [{arena_bytes} x i8], align {ALIGNMENT}")
+            arena_bytes = 0
+        else:
+            fn.prologue.append(f"%arena.field = getelementptr i64, ptr %workspace, i64 {ARENA_FIELD}")
+            fn.prologue.append("%arena = load ptr, ptr %arena.field")
+        fn.prologue += pointers
+        entry_bytes = [stack.entry_bytes for stack in self.stacks.values()]
+        return NativeCode(fn.text(), arena_bytes, entry_bytes, fn.errors, self.g.constants)
+
+    def block(self, block: Block) -> None:
+        for op in ops_of(block)[:-1]:
+            self.fn.op = op
+            self.rules.get(op.definition, self.ordinary)(op)
+
+    def ordinary(self, op: Op) -> None:
+        assert op.definition.native is not None
+        kind = op.results[0].type if len(op.results) == 1 else op.result_types
+        operands = [self.tensors[x] for x in op.operands]
+        try:
+            tensors = unpack(op.definition.native(self.g, kind, *operands, **op.attrs))
+        except Error as error:
+            raise error.at(op) from None
+        for result, tensor in zip(op.results, tensors, strict=True):
+            if op not in self.inlined and not is_small(result):
+                self.g.copy(home := self.home(result), tensor)
+                tensor = home
+            self.define(result, tensor)
+
+    def move(self, sources: Sequence[SSAValue], targets: Sequence[SSAValue]) -> None:
+        """Put each source in its target's home, as if all at once."""
+        pairs = [(self.tensors[source], self.home(target)) for source, target in zip(sources, targets)]
+        pairs = [(source, home) for source, home in pairs if not home.is_same_as(source)]
+        overwritten = {home.buffer for _, home in pairs}
+        staged = [x if overwritten.isdisjoint(x.buffers) else self.g.stored(x) for x, _ in pairs]
+        for source, (_, home) in zip(staged, pairs):
+            self.g.copy(home, source)
+
+    def truth(self, cond: SSAValue, op: Op) -> str:
+        tensor = self.tensors[cond]
+        first = tensor.load([0] * tensor.ndim)
+        if tensor.size > 1:
+            self.fn.op, error = op, cast(Any, op.definition).disagreement
+            self.g.each(tensor.shape, lambda i: self.g.m.require(tensor.load(i) == first, lambda: error(op)))
+        return first.name
+
+    def loop(self, op: Op) -> None:
+        (body,) = op.blocks
+        cond, *starts = op.operands
+        again, *nexts = terminator(body).operands
+
+        def trip() -> str:
+            for arg in body.args:
+                self.define(arg, self.home(arg))
+            self.block(body)
+            goes_on = self.truth(again, op)
+            self.move(nexts, body.args)
+            return goes_on
+
+        enter = self.truth(cond, op)
+        self.move(starts, body.args)
+        self.fn.repeat(enter, trip)
+        for result in op.results:
+            self.define(result, self.home(result))
+
+    def branch(self, op: Op) -> None:
+        def side(block: Block) -> None:
+            self.block(block)
+            self.move(terminator(block).operands, op.results)
+
+        yes, no = op.blocks
+        self.fn.branch(self.truth(op.operands[0], op), lambda: side(yes), lambda: side(no))
+        for result in op.results:
+            self.define(result, self.home(result))
+
+    def stack_create(self, op: Op) -> None:
+        tuples = [push.operands[1:] for push in cf.pushes(op)] + [pop.results for pop in cf.pops(op)]
+        self.stacks[op] = Stack(self.fn, len(self.stacks), cf.joined_types(tuples or [()]))
+
+    def push(self, op: Op) -> None:
+        self.stacks[cf.stack_of(op)].push([self.tensors[x] for x in op.operands[1:]])
+
+    def pop(self, op: Op) -> None:
+        entries = self.stacks[cf.stack_of(op)].pop(lambda: cf.tuple_pop.underflow(op))
+        for result, entry in zip(op.results, entries):
+            if self.owns(result):
+                self.g.copy(home := self.home(result), entry)
+                entry = home
+            self.define(result, entry)
+
+    def stack_size(self, op: Op) -> None:
+        size, kind = self.stacks[cf.stack_of(op)].size.get(), tensor_type(op.results[0])
+        answer: Lanes = size > 0 if kind.dtype == BOOL else size
+        self.define(op.results[0], self.g.formula(kind, lambda index: answer))
+
+
+def _outlives_pushes(pop: Op) -> bool:
+    """Whether every push on the stack is over before `pop` first runs."""
+    stack = cf.stack_of(pop)
+
+    def outermost(op: Op) -> Op:
+        return next(outer for outer in (op, *ancestors(op)) if outer.parent is stack.parent)
+
+    return all(
+        outermost(push) is not outermost(pop) and comes_before(outermost(push), outermost(pop))
+        for push in cf.pushes(stack)
+    )

@@ -1,0 +1,66 @@
+"""A stack in generated code: tuples of one size, side by side in memory that the host grows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pir.core.errors import Error
+from pir.core.types import INT64, TensorType
+from pir.lowering.codegen import nests
+from pir.lowering.codegen.arena import ALIGNMENT, Buffer, aligned
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.lanes import Lanes, Variable
+from pir.lowering.codegen.tensors import Memory, Tensor
+
+# The workspace is a table of int64: the arena's address, then each stack's address and capacity.
+ARENA_FIELD = 0
+
+
+def stack_fields(number: int) -> tuple[int, int]:
+    return 1 + 2 * number, 2 + 2 * number
+
+
+def read_workspace(fn: Function, field: int) -> Lanes:
+    pointer = fn.emit(f"getelementptr i64, ptr %workspace, i64 {field}")
+    return Lanes(fn, fn.emit(f"load i64, ptr {pointer}"), INT64)
+
+
+class Stack:
+    def __init__(self, fn: Function, number: int, types: Sequence[TensorType]) -> None:
+        self._fn, self._number, self._types = fn, number, types
+        self._offsets = []
+        self.entry_bytes, widest = 0, 1
+        for kind in types:
+            alignment = ALIGNMENT if kind.nbytes >= 4 * ALIGNMENT else kind.dtype.itemsize
+            self._offsets.append(aligned(self.entry_bytes, alignment))
+            self.entry_bytes, widest = self._offsets[-1] + kind.nbytes, max(widest, alignment)
+        self.entry_bytes = aligned(self.entry_bytes, widest)
+        self.size = Variable(Lanes.constant(fn, 0, INT64))
+        if self.entry_bytes:
+            self._address, self._capacity = (Variable(read_workspace(fn, k)) for k in stack_fields(number))
+
+    def _entry(self, position: Lanes) -> list[Memory]:
+        fn, pointers = self._fn, ["null"] * len(self._types)
+        if self.entry_bytes:
+            base = fn.emit(f"inttoptr {self._address.get()} to ptr")
+            start = fn.emit(f"getelementptr i8, ptr {base}, {position * self.entry_bytes}")
+            pointers = [fn.emit(f"getelementptr i8, ptr {start}, i64 {k}") for k in self._offsets]
+        return [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers)]
+
+    def push(self, values: Sequence[Tensor]) -> None:
+        fn, size = self._fn, self.size.get()
+        if self.entry_bytes:
+            with fn.when((size >= self._capacity.get()).name, rarely=True):
+                fn.ask_host(~self._number, (size + 1).name)
+                for variable, field in zip((self._address, self._capacity), stack_fields(self._number)):
+                    variable.set(read_workspace(fn, field))
+        for target, value in zip(self._entry(size), values):
+            nests.copy(target, value)
+        self.size.set(size + 1)
+
+    def pop(self, underflow: Callable[[], Error]) -> list[Memory]:
+        """The top tuple where it lies, which the next push overwrites or moves."""
+        size = self.size.get()
+        self._fn.raise_if((size == 0).name, lambda number: underflow())
+        self.size.set(top := size - 1)
+        return self._entry(top)

@@ -1,0 +1,67 @@
+"""Which values of a native region are never stored, but computed inside the loops that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.operation import Op, walk
+from pir.core.types import TensorType, tensor_type
+from pir.dialects import pd_op
+from pir.lowering.buffers import moves
+
+#: A tensor with at most this many elements lives in registers, and its loops are unrolled.
+MOST_IN_REGISTERS = 12
+_MOST_DEPTH = 48  # of formulas within formulas, which are emitted recursively
+
+
+def is_small(value: SSAValue) -> bool:
+    return not isinstance(value.type, TensorType) or value.type.size <= MOST_IN_REGISTERS
+
+
+def inlined_ops(block: Block) -> set[Op]:
+    """Views and constants always are; a computation is if that does not repeat any of its work."""
+    # For each inlined op, the distinct ways in which its result is read, and its depth there.
+    readers: dict[Op, set[Hashable]] = {}
+    depth: dict[Op, int] = {}
+    ops = list(walk(block))
+    overwritten = {move.source for op in ops for move in moves(op)}
+    for op in reversed(ops):
+        if not op.definition.is_fusable or is_small(result := op.results[0]):
+            continue
+        ways: set[Hashable] = set()
+        deepest = 0
+        for use in result.uses:
+            user = use.operation
+            assert isinstance(user, Op)
+            ways |= _ways(op, user, use.index, readers)
+            deepest = max(deepest, depth.get(user, 0))
+        is_free = op.definition.is_view or not op.operands
+        is_read_once = len(ways) <= 1 and None not in ways
+        must_run_here = op.definition.is_elementwise and op.definition.can_raise(op)
+        if (is_free or is_read_once) and deepest < _MOST_DEPTH and not must_run_here and not _reads_part_of_update(op, overwritten):
+            readers[op] = ways if op.definition.is_elementwise else {op if is_read_once else None}
+            depth[op] = deepest + 1
+    return set(readers)
+
+
+def _ways(op: Op, user: Op, position: int, readers: dict[Op, set[Hashable]]) -> set[Hashable]:
+    """How `user` reads the result of `op`. None means that it may read an element repeatedly."""
+    definition, shape = user.definition, tensor_type(op.results[0]).shape
+    if user.parent is not op.parent or not definition.fuses_operands:
+        return {None}
+    if definition.is_terminator or user.regions:  # stored, so that it can be where they want it
+        return {None}
+    if definition.is_elementwise:
+        return readers.get(user, {user}) if shape == tensor_type(user.results[0]).shape else {None}
+    if definition is pd_op.expand or (definition.is_update and position != 1):
+        return {None}
+    return readers.get(user, {(user, position)})
+
+
+def _reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
+    """A row that is read late would keep the whole buffer from being updated in place."""
+    if not op.operands or op.operands[0] not in overwritten:
+        return False
+    return tensor_type(op.results[0]).size < tensor_type(op.operands[0]).size

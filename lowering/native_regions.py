@@ -1,0 +1,101 @@
+"""Gathering each longest run of compilable ops into one `pd_kernel.jit_kernel`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.boundary import inputs_of, outputs_of
+from pir.core.builder import Builder, derived_from
+from pir.core.operation import Op, block_of, ops_of, users, walk
+from pir.core.program import Program
+from pir.core.types import TensorType, tensor_type
+from pir.core.value import handles
+from pir.dialects import cf, pd_kernel, pd_op
+
+_CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
+
+
+def outline_native_regions(program: Program) -> None:
+    """What cannot be compiled stays as it is, between the regions or around them."""
+    interpreted = {op for op in program.walk() if not _is_compilable(op)}
+    while True:  # each round hands one more stack to the interpreter, so this ends
+        runs = list(_runs(program.block, interpreted))
+        run_of = {op: number for number, run in enumerate(runs) for op in walk(run)}
+        shared = [
+            group
+            for op in program.walk()
+            if op.definition is cf.stack_create
+            and len({run_of.get(member) for member in (group := _stack_ops(op))}) > 1
+        ]
+        if not shared:
+            break
+        interpreted.update(op for group in shared for op in group)
+    fed = [op.results[0] for op in inputs_of(program.block)]
+    outputs = outputs_of(program.block)
+    is_static = all(tensor_type(x).is_static for x in fed)
+    if is_static and runs and len(runs[0]) == len(ops_of(program.block)) - len(fed) - len(outputs) and runs[0][0].parent is program.block:
+        # The kernel gets the program's own signature, so that a call can go straight to it.
+        kernel = _outline(runs[0], fed, [op.operands[0] for op in outputs])
+        for output, result in zip(outputs, kernel.results):
+            output.operands = [result]
+        return
+    for run in runs:
+        # A call is not worth making for constants and views alone.
+        if not all(op.definition.is_view or (not op.operands and op.definition.native) for op in run):
+            _outline_among_others(run)
+
+
+def _stack_ops(stack: Op) -> list[Op]:
+    return [stack, *(op for handle in stack.results for op in users(handle))]
+
+
+def _is_compilable(op: Op) -> bool:
+    types = (*op.operand_types, *op.result_types)
+    if any(isinstance(kind, TensorType) and not kind.is_static for kind in types):
+        return False
+    if op.definition is cf.stack_create:  # a native stack has tuples of one size
+        return len({push.operand_types for push in cf.pushes(op)}) <= 1
+    is_control = op.definition in _CONTROL or isinstance(op.definition, cf.StackOp)
+    return is_control or op.definition.native is not None
+
+
+def _runs(block: Block, interpreted: set[Op]) -> Iterator[list[Op]]:
+    ops = [op for op in ops_of(block) if not op.definition.is_terminator]
+    for is_native, run in groupby(ops, lambda op: interpreted.isdisjoint(walk([op]))):
+        if is_native:
+            yield list(run)
+        else:
+            for inner in (inner for op in run for inner in op.blocks):
+                yield from _runs(inner, interpreted)
+
+
+def _outline_among_others(run: Sequence[Op]) -> None:
+    members = dict.fromkeys(walk(run))
+    defined = {x for op in members for x in (*op.results, *(a for b in op.blocks for a in b.args))}
+    inputs = dict.fromkeys(x for op in members for x in op.operands if x not in defined)
+    outside = {x: [use for use in x.uses if use.operation not in members] for op in run for x in op.results}
+    outputs = [x for x, uses in outside.items() if uses]
+    for output, result in zip(outputs, _outline(run, list(inputs), outputs).results):
+        for use in outside[output]:
+            use.operation.operands[use.index] = result
+
+
+def _outline(run: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]) -> Op:
+    """Move `run` into a new kernel. The caller points the users of `outputs` at its results."""
+    body = Block(arg_types=[x.type for x in inputs])
+    with Builder.before(run[0]), derived_from(run[0]):
+        kernel = pd_kernel.jit_kernel.create(handles(inputs), [x.type for x in outputs], {}, [body])
+    for op in run:
+        op.detach()
+        body.add_op(op)
+    with Builder(body), derived_from(run[-1]):
+        cf.yield_(handles(outputs))
+    arguments: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
+    for op in walk(body):
+        if any(x in arguments for x in op.operands):
+            op.operands = [arguments.get(x, x) for x in op.operands]
+    return kernel

@@ -1,0 +1,38 @@
+"""Where a program runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from pir.core.errors import Error
+
+
+@dataclass(frozen=True)
+class CPUPlace:
+    """The host's processor, with NumPy's arrays."""
+
+    kind = "cpu"
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+@dataclass(frozen=True)
+class CUDAPlace:
+    """A CUDA device. Programs can be lowered for it, but not yet run there."""
+
+    device: int = 0
+    kind = "cuda"
+
+    def __str__(self) -> str:
+        return f"{self.kind}{self.device}"
+
+
+Place: TypeAlias = CPUPlace | CUDAPlace
+
+
+def as_place(place: object) -> Place:
+    if not isinstance(place, CPUPlace | CUDAPlace | None):
+        raise Error(f"{place!r} is not a place", hint="pass pir.CPUPlace() or pir.CUDAPlace(0)")
+    return place or CPUPlace()

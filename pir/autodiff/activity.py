@@ -1,0 +1,81 @@
+"""Which values need a derivative: those that depend on an input and that an output depends on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
+
+from xdsl.ir import SSAValue
+
+from pir.core.operation import Op, ancestors, block_of, reachable, walk
+from pir.core.types import TensorType
+from pir.dialects import cf
+
+
+class Activity:
+    """Reachability in the graph of data flows. Loops and stacks are only more edges in it."""
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        inputs: Iterable[SSAValue],
+        outputs: Iterable[SSAValue],
+        blocked: Collection[SSAValue] = (),
+    ) -> None:
+        def carries(node: Hashable) -> bool:
+            if not isinstance(node, SSAValue):
+                return True
+            return isinstance(node.type, TensorType) and node.type.is_float and node not in blocked
+
+        flows = [
+            (op, list(filter(carries, sources)), list(filter(carries, targets)))
+            for op in walk(ops)
+            if op.definition.differentiable
+            for sources, targets in op.definition.flows(op)
+        ]
+        # A flow is a node too, which keeps the graph linear in the size of the program.
+        downstream: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        upstream: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        for number, (_, sources, targets) in enumerate(flows):
+            upstream[number], downstream[number] = sources, targets
+            for source in sources:
+                downstream[source].append(number)
+            for target in targets:
+                upstream[target].append(number)
+        start: list[Hashable] = list(filter(carries, inputs))
+        end: list[Hashable] = list(filter(carries, outputs))
+        self._active = reachable(start, downstream.__getitem__) & reachable(end, upstream.__getitem__)
+
+        #: For each op that a derivative passes through, the values by which it enters.
+        self.sources: dict[Op, list[SSAValue]] = {}
+        #: For each stack that a derivative passes through, those positions of its tuples.
+        self.stacks: dict[Op, list[int]] = {}
+        for number, (op, sources, targets) in enumerate(flows):
+            if number in self._active:
+                entering = (x for x in sources if isinstance(x, SSAValue) and x in self._active)
+                self.sources.setdefault(op, []).extend(entering)
+                for slot in targets:
+                    if isinstance(slot, cf.Slot):
+                        positions = {*self.stacks.get(slot.stack, ()), slot.position}
+                        self.stacks[slot.stack] = sorted(positions)
+        # The transposed stack must mirror every push and pop, and so every region around one.
+        self.moves_stacks = {
+            holder
+            for stack in self.stacks
+            for op in cf.pushes(stack) + cf.pops(stack)
+            for holder in (op, *ancestors(op))
+        }
+
+    def __contains__(self, value: SSAValue) -> bool:
+        return value in self._active
+
+    def captured(self, op: Op) -> list[SSAValue]:
+        """The outer values whose derivatives pass through the regions of `op`."""
+        inside = list(walk([op]))
+        blocks = {block for inner in inside for block in inner.blocks}
+        read = (
+            value
+            for inner in inside[1:]
+            for value in (inner.operands if inner.definition.is_terminator else self.sources.get(inner, ()))
+        )
+        return list(dict.fromkeys(x for x in read if x in self and block_of(x) not in blocks))

@@ -1,0 +1,138 @@
+"""Getting forward values to a backward region: by a stack, or by computing them again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.builder import Builder, derived_from
+from pir.core.operation import Op, ancestors, block_of, ops_of, producer, reachable, walk
+from pir.core.types import TensorType, tensor_type
+from pir.core.value import Tensor, Value, handles
+from pir.dialects import cf, pd_op
+
+
+class Tape:
+    """The stack for one region of a forward op.
+
+    Every tape is created in `root`, the block being differentiated, however deep its region is.
+    So a nested loop allocates nothing for each trip of the loop around it.
+    """
+
+    def __init__(self, op: Op, root: Block) -> None:
+        self.op = op
+        self.root = root
+
+    @cached_property
+    def handles(self) -> Any:
+        outermost = next(op for op in (self.op, *ancestors(self.op)) if op.parent is self.root)
+        with Builder.before(outermost):
+            return cf.stack_create()
+
+    @cached_property
+    def _size_on_entry(self) -> Tensor:
+        stack = self.handles.stack
+        with Builder.before(self.op):
+            return cf.stack_size(stack)
+
+    def has_trips(self) -> Tensor:
+        """Whether this run of the forward loop has a trip left to undo."""
+        if self.op.parent is self.root:
+            return cf.has_elements(self.handles.stack)
+        return cf.stack_size(self.handles.stack) > self._size_on_entry
+
+    def connect(self, forward: Block, backward: Block) -> None:
+        """`backward` was built reading values of `forward` directly. Make that valid."""
+        reads = [
+            (op, position, x, position in op.definition.shape_only(op))
+            for op in walk(backward)
+            for position, x in enumerate(op.operands)
+            if block_of(x) is forward
+        ]
+        needed = dict.fromkeys(x for _, _, x, for_shape in reads if not for_shape)
+        again, saved = self._plan(forward, backward, needed)
+        shaped = dict.fromkeys(x for _, _, x, _ in reads)
+        shaped.update(dict.fromkeys(x for op in again for x in op.inputs if block_of(x) is forward))
+        for x in (*saved, *(result for op in again for result in op.results)):
+            shaped.pop(x, None)
+        # A value read only for its shape is replaced by zeros, which take no memory.
+        dynamic = [x for x in shaped if not tensor_type(x).is_static]
+
+        available: dict[SSAValue, Value] = {}
+        start = Builder(backward)
+        start.set_insertion_point_to_start(backward)
+        if saved or dynamic or self.op.definition.is_loop:
+            inlet, outlet = self.handles.inlet, self.handles.outlet
+            with Builder(forward):
+                cf.tuple_push(inlet, [*handles(saved), *map(pd_op.zeros_like, handles(dynamic))])
+            with start:
+                available.update(zip((*saved, *dynamic), cf.tuple_pop(outlet)))
+        with start:
+            available |= {x: pd_op.zeros_like(Value.of(x)) for x in shaped if x not in available}
+            for op in again:
+                operands = [available.get(x, Value.of(x)) for x in op.inputs]
+                with derived_from(op):
+                    copy = op.definition.create(operands, op.result_types, op.attrs)
+                available.update(zip(op.results, handles(copy.results)))
+        for op, position, x, _ in reads:
+            op.operands[position] = available[x].ssa
+
+    def _plan(
+        self, forward: Block, backward: Block, needed: Iterable[SSAValue]
+    ) -> tuple[list[Op], list[SSAValue]]:
+        """The ops to repeat and the values to save, such that repeating never adds to the tape.
+
+        The one exception is an integer scalar: saving `i` beats saving `xs[i]`.
+        """
+        at_hand = set(needed) | {x for op in walk(backward) for x in _contents_read(op)}
+        invariant: set[SSAValue] = set()
+        repeatable: set[Op] = set()
+        for op in ops_of(forward):
+            if op.definition.has_effect or op.regions or not _repeats_exactly(op):
+                continue
+            is_invariant = self.op.definition.is_loop and all(
+                x in invariant or block_of(x) is not forward for x in op.inputs
+            )
+            if (is_invariant or op.definition.is_cheap) and all(
+                x in at_hand or self._is_free(x, op, forward) for x in _contents_read(op)
+            ):
+                repeatable.add(op)
+                at_hand.update(op.results)
+                invariant.update(op.results if is_invariant else ())
+
+        def ingredients(x: SSAValue) -> list[SSAValue]:
+            op = producer(x)
+            return _contents_read(op) if op in repeatable else []
+
+        used = reachable(needed, ingredients)
+        again = [op for op in ops_of(forward) if op in repeatable and not used.isdisjoint(op.results)]
+        defined = [*forward.args, *(x for op in ops_of(forward) if op not in repeatable for x in op.results)]
+        return again, [x for x in defined if x in used]
+
+    def _is_free(self, x: SSAValue, reader: Op, forward: Block) -> bool:
+        kind, home = tensor_type(x), block_of(x)
+        if kind.size == 1 and kind.dtype.kind == "i":
+            return True
+        if home is forward:
+            return False
+        if home is self.root or not self.root.is_ancestor(home or forward):
+            return True
+        # It would go on the tape of an outer region, which pays unless only a part of it is read.
+        return kind.is_static and kind.size <= tensor_type(reader.results[0]).size
+
+
+def _contents_read(op: Op) -> list[SSAValue]:
+    ignored = op.definition.shape_only(op)
+    return [x for position, x in enumerate(op.inputs) if position not in ignored]
+
+
+def _repeats_exactly(op: Op) -> bool:
+    """A repeat may round otherwise, which must not flip a condition or shift an index."""
+    types = [x.type for x in op.results]
+    if not types or not all(isinstance(kind, TensorType) for kind in types):
+        return False
+    decides = not all(tensor_type(x).is_float for x in op.results) or not op.definition.differentiable
+    return not (decides and any(tensor_type(x).is_float for x in _contents_read(op)))

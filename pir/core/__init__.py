@@ -1,0 +1,1 @@
+"""The IR itself. It knows no dialect: ops reach it through the registry."""

@@ -1,0 +1,348 @@
+"""How an op is declared: everything about it stands in one subclass of `OpDef`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections import namedtuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+from xdsl import traits
+from xdsl.ir import Attribute, Block, OpTraits, Region
+
+from pir.core.attributes import Literal, freeze
+from pir.core.builder import current_builder, is_building, state, transaction
+from pir.core.errors import Error
+from pir.core.location import user_location
+from pir.core.operation import Op
+from pir.core.registry import lookup, register
+from pir.core.types import Array, TensorType, VectorType, as_dtype
+from pir.core.value import Tensor, Value, handles
+
+if TYPE_CHECKING:
+    from pir.core.derivative import GradOp
+
+Attrs: TypeAlias = Mapping[str, Any]
+Rule: TypeAlias = Callable[..., Any]
+# Data moves from each of the sources to each of the targets: SSA values, or slots of a stack.
+Flow: TypeAlias = tuple[Sequence[Hashable], Sequence[Hashable]]
+
+# What rules are handed by the layers above, which a dialect may not import.
+Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codegen.scalar_math
+Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
+Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def atomic(build: Callable[P, R]) -> Callable[P, R]:
+    """Make a function that builds several ops leave none behind when it fails."""
+
+    @functools.wraps(build)
+    def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            with transaction():
+                return build(*args, **kwargs)
+        except Error as error:
+            if error.op_name is None and args and isinstance(args[0], OpDef):
+                error.op_name = args[0].name
+            raise
+
+    return build_all_or_nothing
+
+
+class OpDef:
+    """An op. Subclass it, and make one instance with the op's name; calling that builds the op.
+
+    A primitive gives `infer`, `kernel`, `vjp` and `native`; a `Composite` gives `expand` and may
+    leave out the rest. Operands are positional and attributes keyword-only in all of them.
+
+    infer(*types, **attrs)
+        The result types. Raises `Error` for operands or attributes that make no sense.
+    kernel(xp, *arrays, **attrs)
+        The results on numpy or cupy. It never writes to its operands.
+    expand(*values, **attrs)
+        The same results from simpler ops.
+    vjp(grad, ..., **attrs)
+        A gradient, or None, for each operand. After `grad` it names those of the operands, and
+        `out`, that it needs.
+    native(g, result_type, *operands, **attrs)
+        The result in generated code, written with the emitter `g`.
+    """
+
+    infer: Rule
+    kernel: Rule | None = None
+    expand: Rule | None = None
+    vjp: Rule | None = None
+    native: Rule | None = None
+
+    result_names: ClassVar[tuple[str, ...]] = ("out",)
+    region_count: ClassVar[int] = 0
+    #: The NumPy ufunc that this op is.
+    ufunc: ClassVar[np.ufunc | None] = None
+    #: False cuts gradients off. An op that is differentiable but has no rule is an error.
+    differentiable: ClassVar[bool] = True
+    #: False puts the ops of `vjp` straight into the program, instead of one `<name>_grad`.
+    has_grad_op: ClassVar[bool] = True
+    #: Does something besides giving results, so it is never merged, moved or recomputed.
+    has_effect: ClassVar[bool] = False
+    is_terminator: ClassVar[bool] = False
+    #: Its region runs any number of times.
+    is_loop: ClassVar[bool] = False
+    #: Costs less to compute again than to save for a backward loop.
+    is_cheap: ClassVar[bool] = False
+    #: The result only rearranges operand 0, and may share its memory.
+    is_view: ClassVar[bool] = False
+    #: The result is operand 0 with a part changed. `kernel` then takes `inplace`.
+    is_update: ClassVar[bool] = False
+    #: Each element of the result depends on the same element of each (broadcast) operand.
+    is_elementwise: ClassVar[bool] = False
+    #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
+    is_fusable: ClassVar[bool] = False
+    #: Reads each element of its operands once, so their formulas can be evaluated in its loop.
+    fuses_operands: ClassVar[bool] = True
+
+    def __init__(self, name: str) -> None:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", name, re.ASCII):
+            raise Error(f"{name!r} is not an op name", hint='write it as "dialect.op"')
+        self.name = name
+        self.op_class: type[Op] = type(
+            type(self).__name__,
+            (Op,),
+            {"name": name, "definition": self, "traits": OpTraits(self._xdsl_traits)},
+        )
+        register(self)
+        self.grad_op: GradOp | None = None
+        if self.vjp is not None and self.has_grad_op and self.differentiable:
+            from pir.core import derivative
+
+            self.grad_op = derivative.GradOp(self)
+
+    def __init_subclass__(cls) -> None:
+        if "__call__" in vars(cls):
+            cls.__call__ = atomic(cls.__call__)  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("pir.")
+
+    def _xdsl_traits(self) -> tuple[traits.OpTrait, ...]:
+        if self.is_terminator:
+            return traits.IsTerminator(), traits.Pure()
+        if self.region_count:
+            return (traits.RecursiveMemoryEffect(),)
+        return (traits.MemoryWriteEffect() if self.has_effect else traits.NoMemoryEffect(),)
+
+    # The signature.
+
+    def declared_parameters(self) -> Iterable[inspect.Parameter]:
+        """The op's operands and attributes, read off one of its rules."""
+        return inspect.signature(self.expand or self.infer).parameters.values()
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature(list(self.declared_parameters()))
+
+    @functools.cached_property
+    def operand_names(self) -> tuple[str, ...]:
+        """A name that starts with `*` stands for any number of operands."""
+        return positional_names(self.signature)
+
+    @functools.cached_property
+    def vjp_reads(self) -> tuple[str, ...]:
+        """The forward values that the gradient needs, by name."""
+        assert self.vjp is not None
+        return positional_names(inspect.signature(self.vjp))[1:]
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Every attribute, with its default or `inspect.Parameter.empty`."""
+        parameters = self.signature.parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    @functools.cached_property
+    def is_variadic(self) -> bool:
+        return any(name.startswith("*") for name in self.operand_names)
+
+    def bind(self, arguments: Sequence[Any], attrs: Attrs) -> tuple[Sequence[Any], Attrs]:
+        """Split a call into operands and attributes. Attributes may be given by position."""
+        count = len(arguments) if self.is_variadic else len(self.operand_names)
+        if len(arguments) == count and not attrs and not self.defaults:
+            return arguments, attrs
+        by_position = dict(zip(self.defaults, arguments[count:]))
+        try:
+            extra = arguments[count + len(by_position) :]
+            call = self.signature.bind(*arguments[:count], *extra, **by_position, **attrs)
+        except TypeError as error:
+            expected = ", ".join([*self.operand_names, *self.defaults])
+            raise Error(str(error), hint=f"it takes ({expected})") from None
+        call.apply_defaults()
+        return call.args, call.kwargs
+
+    # Building.
+
+    @atomic
+    def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:
+        """Build the op, or outside a builder compute it. Override this to accept looser input."""
+        operands, bound = self.bind(arguments, attrs)
+        return self.build(*operands, **bound)
+
+    def build(self, /, *operands: Tensor, **attrs: Any) -> Tensor:
+        """The op with exactly these operands and attributes."""
+        operands = tuple(map(as_tensor, operands))
+        attrs = {name: freeze(value) for name, value in attrs.items()}
+        if not is_building() and not any(isinstance(x, Value) for x in operands):
+            return self._compute(operands, attrs)
+        result_types = self.result_types([x.type for x in operands], attrs)
+        return self.pack(handles(self.create(operands, result_types, attrs).results))
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        """The op again, on operands whose types may have become more exact."""
+        return self.build(*operands, **attrs)
+
+    def create(
+        self,
+        operands: Sequence[Value],
+        result_types: Sequence[Attribute],
+        attrs: Attrs,
+        blocks: Sequence[Block] = (),
+    ) -> Op:
+        """Insert the op as it is given, with no inference."""
+        builder = current_builder()
+        if state.origin is None:
+            for operand in operands:
+                builder.require_visible(operand.ssa)
+        op = self.op_class.create(
+            operands=[operand.ssa for operand in operands],
+            result_types=result_types,
+            attributes={name: Literal(value) for name, value in attrs.items()},
+            regions=[Region(block) for block in blocks],
+            location=state.origin or user_location(),
+        )
+        builder.insert(op)
+        return op
+
+    def _compute(self, arrays: Sequence[Array], attrs: Attrs) -> Tensor:
+        if self.kernel is None and self.expand is None:
+            current_builder()
+        self.result_types([TensorType(x.shape, x.dtype) for x in arrays], attrs)
+        if self.kernel is None:
+            assert self.expand is not None
+            return self.pack(unpack(self.expand(*arrays, **attrs)))
+        with np.errstate(all="ignore"):
+            return self.pack(unpack(self.kernel(np, *arrays, **attrs)))
+
+    def pack(self, results: Sequence[Tensor], names: tuple[str, ...] | None = None) -> Tensor:
+        """Results as a caller gets them: none, one, or a named tuple."""
+        names = names or self.result_names
+        if len(results) == len(names) > 1:
+            return _results_class(names)(*results)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    # Types.
+
+    def result_types(self, types: Sequence[Attribute], attrs: Attrs) -> Sequence[Attribute]:
+        if len(types) == 1 and isinstance(types[0], VectorType) and self.is_variadic:
+            types = types[0].data
+        try:
+            if not all(isinstance(operand, TensorType) for operand in types):
+                raise Error("its operands must be tensors")
+            return unpack(self.infer(*types, **attrs))
+        except Error as error:
+            error.op_name = self.name
+            if types:
+                error.details = [f"received {', '.join(map(str, types))}"]
+            raise
+
+    def verify(self, op: Op) -> None:
+        """Raise `Error` unless `op` is one that `build` could have made."""
+        operands, attrs = self.bind(op.operand_types, op.attrs)
+        if len(operands) != len(op.operands) or attrs.keys() != op.attributes.keys():
+            expected = ", ".join([*self.operand_names, *self.defaults])
+            raise Error(f"it takes ({expected}), and each must be written out")
+        expected_types = self.result_types(operands, attrs)
+        if tuple(expected_types) != op.result_types:
+            raise Error(
+                "its result types do not follow from its operands",
+                f"declared {', '.join(map(str, op.result_types))}",
+                f"expected {', '.join(map(str, expected_types))}",
+            )
+
+    # What analyses ask.
+
+    def semantics(self, op: Op) -> OpDef:
+        """The op that `op` computes, which for a kernel call is not its own definition."""
+        return self
+
+    def shape_only(self, op: Op) -> Collection[int]:
+        """The positions of the inputs whose contents `op` never reads."""
+        return ()
+
+    def can_raise(self, op: Op) -> bool:
+        """Whether running `op` may fail, shapes that do not fit aside."""
+        return False
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        """Which results depend on the contents of which inputs."""
+        ignored = self.shape_only(op)
+        return [([x for k, x in enumerate(op.inputs) if k not in ignored], op.results)]
+
+    def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
+        """The kernel as a function of arrays alone."""
+        assert self.kernel is not None
+        return functools.partial(self.kernel, xp, **attrs)
+
+
+def positional_names(signature: inspect.Signature) -> tuple[str, ...]:
+    stars = {inspect.Parameter.POSITIONAL_OR_KEYWORD: "", inspect.Parameter.VAR_POSITIONAL: "*"}
+    return tuple(stars[p.kind] + p.name for p in signature.parameters.values() if p.kind in stars)
+
+
+@functools.cache
+def _results_class(names: tuple[str, ...]) -> Any:
+    return namedtuple("Results", names)
+
+
+def unpack(results: Any) -> Sequence[Any]:
+    """None, one result or several, as a sequence."""
+    return results if isinstance(results, tuple | list) else () if results is None else (results,)
+
+
+def as_array(x: Any) -> Array:
+    """An array of a supported dtype, from anything that NumPy reads as one."""
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise Error(f"this {type(x).__name__} is not an array: {error}") from None
+    if isinstance(x, np.ma.MaskedArray):
+        raise Error("a masked array would lose its mask", hint="pass array.filled(value)")
+    if array.dtype.kind in "OUS":
+        raise Error(f"expected an array or a number that fits 64 bits, not {x!r:.60}")
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def as_tensor(x: Any) -> Tensor:
+    """`x` as a value if a program is being built, and otherwise as an array."""
+    if isinstance(x, Value):
+        return x
+    if isinstance(x, list | tuple) and _holds_values(x):
+        return lookup("pd_op.stack")(x)
+    array = as_array(x)
+    if not is_building():
+        return array
+    if state.capture and isinstance(x, np.ndarray) and (hidden := state.capture(x)) is not None:
+        return hidden
+    if array.ndim == 0:
+        return lookup("pd_op.full")((), array.item(), array.dtype)
+    return lookup("pd_op.assign_value").build(values=array)
+
+
+def _holds_values(x: Any) -> bool:
+    return any(map(_holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)

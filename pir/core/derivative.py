@@ -1,0 +1,100 @@
+"""`<op>_grad` ops, all derived from the forward op's `vjp` by one mechanism."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from pir.core.definition import Attrs, OpDef, as_tensor, unpack
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import DYNAMIC, TensorType
+from pir.core.value import Tensor
+
+
+def by_name(names: Sequence[str], values: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    """Deal `values` out to `names`: one each, and the rest to the name with a `*`."""
+    dealt, start = {}, 0
+    for name in names:
+        stop = start + (len(values) - len(names) + 1 if name.startswith("*") else 1)
+        dealt[name], start = values[start:stop], stop
+    return dealt
+
+
+def apply_vjp(
+    forward: OpDef,
+    values: dict[str, Sequence[Tensor]],
+    grads: Sequence[Tensor],
+    attrs: Attrs,
+    wrt: Sequence[int],
+) -> list[Tensor]:
+    """Call the rule with the forward values that it names, for the operands at `wrt`."""
+    assert forward.vjp is not None
+    named = [x for name in forward.vjp_reads for x in values[name]]
+    results = unpack(forward.vjp(grads[0] if len(grads) == 1 else tuple(grads), *named, **attrs))
+    for position in wrt:
+        if position >= len(results) or results[position] is None:
+            raise Error(f"{forward.name} has no derivative for operand {position}")
+    return [as_tensor(results[position]) for position in wrt]
+
+
+class GradOp(Composite):
+    """Takes the forward values that the rule names, then the gradient of each forward result.
+
+    Gives a gradient for each forward operand whose position is in `wrt`.
+    """
+
+    def __init__(self, forward: OpDef) -> None:
+        self.forward = forward
+        super().__init__(f"{forward.name}_grad")
+        self.__doc__ = f"The gradients of the operands of `{forward.name}`."
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.forward.is_built_in
+
+    @cached_property
+    def operand_names(self) -> tuple[str, ...]:
+        return (*self.forward.vjp_reads, *(f"{name}_grad" for name in self.forward.result_names))
+
+    def declared_parameters(self) -> Iterable[inspect.Parameter]:
+        kinds = inspect.Parameter
+        if self.is_variadic:
+            yield kinds("operands", kinds.VAR_POSITIONAL)
+        else:
+            yield from (kinds(name, kinds.POSITIONAL_OR_KEYWORD) for name in self.operand_names)
+        for name, default in {**self.forward.defaults, "wrt": None}.items():
+            yield kinds(name, kinds.KEYWORD_ONLY, default=default)
+
+    def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:
+        operands, bound = self.bind(arguments, attrs)
+        operands, names = list(map(as_tensor, operands)), self.forward.operand_names
+        wrt = bound["wrt"]
+        if wrt is None:
+            given = by_name(self.operand_names, operands)
+            # An operand that the rule does not read has the dtype of the incoming gradient.
+            forward = (x for name in names for x in given.get(name, operands[-1:]))
+            wrt = [position for position, x in enumerate(forward) if x.dtype.kind == "f"]
+        results = unpack(self.build(*operands, **{**bound, "wrt": wrt}))
+        if self.forward.is_variadic:
+            return self.pack(results)
+        return self.pack(results, tuple(f"{names[position]}_grad" for position in wrt))
+
+    def infer(self, *types: TensorType, wrt: tuple[int, ...], **attrs: Any) -> Any:
+        given = by_name(self.operand_names, types)
+        if not all(name in given for name in self.forward.operand_names):
+            return super().infer(*types, wrt=wrt, **attrs)
+        operands = [x for name in self.forward.operand_names for x in given[name]]
+        results = unpack(self.forward.infer(*operands, **attrs))
+        for result, grad in zip(results, types[-len(results) :]):
+            sizes = zip(result.shape, grad.shape)
+            if not result.join(grad) or any(a != b and DYNAMIC not in (a, b) for a, b in sizes):
+                raise Error(f"the incoming gradient must be a {result}, like the forward result")
+        return [operands[position] for position in wrt]
+
+    def expand(self, *operands: Tensor, wrt: tuple[int, ...], **attrs: Any) -> list[Tensor]:
+        given = by_name(self.operand_names, operands)
+        grads = operands[-len(self.forward.result_names) :]
+        return apply_vjp(self.forward, given, grads, attrs, wrt)

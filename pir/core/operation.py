@@ -1,0 +1,135 @@
+"""The xDSL operation class behind every pir op, and questions about where ops stand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
+from pir.core.attributes import Literal
+from pir.core.types import VectorType
+
+if TYPE_CHECKING:
+    from pir.core.definition import OpDef
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+class Op(Operation):
+    """An op in a program. What it means is in its `definition`."""
+
+    definition: ClassVar[OpDef]
+    # Grows along a block, so that order is a comparison. See `comes_before`.
+    rank: float = math.nan
+
+    __hash__ = object.__hash__
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The attributes as Python values."""
+        return {name: cast(Literal, value).data for name, value in self.attributes.items()}
+
+    @property
+    def inputs(self) -> Sequence[SSAValue]:
+        """The operands, with a list made by `builtin.combine` replaced by its items."""
+        operands = self._operands
+        if len(operands) == 1 and isinstance(operands[0].type, VectorType):
+            return cast(Op, operands[0].owner)._operands
+        return operands
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [region.block for region in self.regions]
+
+    def __str__(self) -> str:
+        from pir.core.printer import format_op
+
+        return format_op(self)
+
+    __repr__ = __str__
+
+
+def ops_of(block: Block) -> list[Op]:
+    """The block's ops, as a list that stays valid while the block is rewritten."""
+    return cast(list[Op], list(iter(block.ops)))
+
+
+def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
+    """Every op, each before those in its regions."""
+    pending = (ops_of(ops) if isinstance(ops, Block) else list(ops))[::-1]
+    while pending:
+        op = pending.pop()
+        yield op
+        for region in reversed(op.regions):
+            pending += reversed(ops_of(region.block))
+
+
+def producer(value: SSAValue) -> Op | None:
+    return cast(Op, value.op) if isinstance(value, OpResult) else None
+
+
+def users(value: SSAValue) -> list[Op]:
+    return [cast(Op, use.operation) for use in value.uses]
+
+
+def terminator(block: Block) -> Op:
+    return cast(Op, block.last_op)
+
+
+def parent_of(block: Block | None) -> Op | None:
+    """The op whose region this is; None for a program's top level."""
+    parent = block.parent_op() if block else None
+    return parent if isinstance(parent, Op) else None
+
+
+def ancestors(op: Op) -> Iterator[Op]:
+    """The ops whose regions hold `op`, innermost first."""
+    while parent := parent_of(op.parent):
+        yield parent
+        op = parent
+
+
+def block_of(value: SSAValue) -> Block | None:
+    return value.block if isinstance(value, BlockArgument) else cast(OpResult, value).op.parent
+
+
+def captured(op: Op) -> list[SSAValue]:
+    """The outer values that the regions of `op` read, in order of first use."""
+    inside = list(walk([op]))
+    blocks = {block for inner in inside for block in inner.blocks}
+    read = (value for inner in inside[1:] for value in inner.inputs)
+    return list(dict.fromkeys(value for value in read if block_of(value) not in blocks))
+
+
+def comes_before(first: Op, second: Op) -> bool:
+    """Order within one block, in constant time unless the ranks have gone stale."""
+    if not first.rank < second.rank and first.parent:
+        for rank, op in enumerate(ops_of(first.parent)):
+            op.rank = rank
+    return first.rank < second.rank
+
+
+def erase(op: Op) -> None:
+    """Take out an op whose results are no longer needed."""
+    if op.parent is not None:
+        op.detach()
+        op.drop_all_references()
+
+
+def replace(op: Op, values: Sequence[SSAValue]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    erase(op)
+
+
+def reachable(start: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for node in successors(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found

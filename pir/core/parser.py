@@ -1,0 +1,231 @@
+"""Reads the text that `pir.core.printer` writes, on xDSL's MLIR lexer."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import re
+import struct
+from collections import ChainMap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.parser import BaseParser, ParserState
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer, StringLiteral
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
+
+from pir.core.attributes import Literal, freeze
+from pir.core.builder import MAX_NESTING
+from pir.core.errors import Error
+from pir.core.location import describe, file_location
+from pir.core.operation import Op
+from pir.core.program import Program
+from pir.core.registry import lookup
+from pir.core.types import DTYPES_BY_NAME, DYNAMIC, Array, HandleType, TensorType, VectorType
+from pir.core.value import suggest_name
+
+T = TypeVar("T")
+
+_WORDS = {"none": None, "true": True, "false": False, "nan": math.nan, "inf": math.inf}
+_TENSOR = re.compile(r"tensor\s*<\s*((?:(?:\d+|\?)\s*x\s*)*)(\w+)\s*>", re.ASCII)
+_BLOB = re.compile(r'(\w++)\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
+_RESOURCES = re.compile(r"^\s*?\{-#", re.MULTILINE)
+
+
+class _Lexer(MLIRLexer):
+    # xDSL's pattern takes exponential time over a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
+
+
+class _Parser(BaseParser):
+    def __init__(self, text: str, filename: str) -> None:
+        self.text, *resources = _RESOURCES.split(text, maxsplit=1)
+        self.filename = filename
+        self.blobs = dict(_BLOB.findall("".join(resources)))
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
+        self.values: ChainMap[str, SSAValue] = ChainMap()
+
+    def program(self) -> Program:
+        super().__init__(ParserState(_Lexer(Input(self.text, self.filename))))
+        program = Program()
+        wrapped = self.parse_optional_keyword_in(("builtin.module", "module"))
+        if wrapped:
+            self.parse_punctuation("{")
+        self.ops(program.block)
+        if wrapped:
+            self.parse_punctuation("}")
+        self._parse_token(Kind.EOF, "expected an op, or the end of the text")
+        return program
+
+    def location(self, position: int) -> FileLineColLoc:
+        line = bisect.bisect_right(self.line_starts, position)
+        return file_location(self.filename, line, position - self.line_starts[line - 1] + 1)
+
+    def listed(self, delimiter: str, item: Callable[[], T]) -> list[T]:
+        return self.parse_comma_separated_list(self.Delimiter[delimiter], item)
+
+    def ops(self, block: Block) -> None:
+        while self._current_token.kind in (Kind.PERCENT_IDENT, Kind.BARE_IDENT):
+            block.add_op(self.op())
+
+    def op(self) -> Op:
+        start, names = self.pos, []
+        if self._current_token.kind is Kind.PERCENT_IDENT:
+            names = self.listed("NONE", self.value_name)
+            self.parse_punctuation("=")
+        definition = lookup(self.parse_identifier(context_msg=" to name the op"))
+        operands = self.listed("PAREN", self.operand)
+        attrs: list[tuple[str, Literal]] = []
+        if self.parse_optional_keyword("attributes") or (
+            self._current_token.kind is Kind.L_BRACE and not definition.region_count
+        ):
+            attrs = self.listed("BRACES", self.attribute)
+        types = self.listed("NONE", self.type) if self.parse_optional_punctuation(":") else []
+        if len(types) != len(names):
+            self.raise_error(f"the op names {len(names)} results but has {len(types)} types", start)
+        if len(dict(attrs)) != len(attrs):
+            self.raise_error("an attribute is given twice", start)
+        regions = [self.region(position) for position in range(definition.region_count)]
+        op = definition.op_class.create(
+            operands=operands,
+            result_types=types,
+            attributes=dict(attrs),
+            regions=regions,
+            location=self.stated_location() or self.location(start),
+        )
+        for name, result in zip(names, op.results):
+            self.define(name, result, start)
+        return op
+
+    def region(self, position: int) -> Region:
+        if position:
+            self.parse_keyword("else")
+        self.parse_punctuation("{")
+        if len(self.values.maps) > MAX_NESTING:
+            self.raise_error(f"regions are nested past the limit of {MAX_NESTING}")
+        self.values = self.values.new_child()
+        block = Block()
+        if self._parse_optional_token(Kind.CARET_IDENT):
+            self.listed("PAREN", lambda: self.block_argument(block))
+            self.parse_punctuation(":")
+        self.ops(block)
+        self.parse_punctuation("}")
+        self.values = self.values.parents
+        return Region(block)
+
+    def block_argument(self, block: Block) -> None:
+        start, name = self.pos, self.value_name()
+        self.parse_punctuation(":")
+        self.define(name, block.insert_arg(self.type(), len(block.args)), start)
+
+    def stated_location(self) -> FileLineColLoc | None:
+        if not self.parse_optional_keyword("loc"):
+            return None
+        with self.in_parens():
+            filename, numbers = self.string(), []
+            for _ in range(2):
+                self.parse_punctuation(":")
+                numbers.append(self.parse_integer(allow_boolean=False, allow_negative=False))
+        return file_location(filename, *numbers)
+
+    def value_name(self) -> str:
+        return self._parse_token(Kind.PERCENT_IDENT, "expected a value, such as %0").text
+
+    def define(self, name: str, value: SSAValue, position: int) -> None:
+        if name in self.values:
+            self.raise_error(f"{name} is defined twice", position)
+        self.values[name] = value
+        if not re.fullmatch(r"%arg\d+", name):
+            suggest_name(value, name[1:])
+
+    def operand(self) -> SSAValue:
+        start, name = self.pos, self.value_name()
+        if name not in self.values:
+            self.raise_error(f"{name} is not defined above, in this block or one around it", start)
+        return self.values[name]
+
+    def type(self) -> Attribute:
+        if handle := self._parse_optional_token(Kind.EXCLAMATION_IDENT):
+            return HandleType(handle.text[1:])
+        if self.parse_optional_keyword("tuple"):
+            return VectorType(tuple(self.listed("ANGLE", self.tensor_type)))
+        return self.tensor_type()
+
+    def tensor_type(self) -> TensorType:
+        match = _TENSOR.match(self.text, self.pos)
+        if match is None or match[2] not in DTYPES_BY_NAME:
+            self.raise_error(f"expected a type like tensor<?x3xf32>, of {'/'.join(DTYPES_BY_NAME)}")
+        sizes = [DYNAMIC if "?" in size else int(size) for size in match[1].split("x")[:-1]]
+        parsed = TensorType(sizes, DTYPES_BY_NAME[match[2]])
+        self._resume_from(match.end())
+        return parsed
+
+    def attribute(self) -> tuple[str, Literal]:
+        name = self.parse_identifier(context_msg=" to name the attribute")
+        self.parse_punctuation("=")
+        return name, Literal(freeze(self.literal()))
+
+    def literal(self, depth: int = 0) -> Any:
+        token = self._current_token
+        if depth > MAX_NESTING:
+            self.raise_error(f"lists are nested past the limit of {MAX_NESTING}")
+        if token.kind is Kind.L_SQUARE:
+            return self.listed("SQUARE", lambda: self.literal(depth + 1))
+        if token.kind in (Kind.STRING_LIT, Kind.BYTES_LIT):
+            return self.string()
+        if word := self.parse_optional_keyword_in(_WORDS):
+            return _WORDS[word]
+        if word := self.parse_optional_keyword_in(DTYPES_BY_NAME):
+            return DTYPES_BY_NAME[word]
+        if word := self.parse_optional_keyword_in(("dense", "dense_resource")):
+            return self.array(word, depth)
+        sign = -1 if self.parse_optional_punctuation("-") else 1
+        if self.parse_optional_keyword("inf"):
+            return sign * math.inf
+        number = self.expect(self.parse_optional_number, "expected an attribute's value")
+        if token.text.startswith("0x") and self.parse_optional_punctuation(":"):
+            self.parse_keyword("f64")
+            return struct.unpack(">d", int(number).to_bytes(8))[0]
+        return sign * number
+
+    def string(self) -> str:
+        token = self._parse_optional_token_in((Kind.STRING_LIT, Kind.BYTES_LIT))
+        if token is None:
+            self.raise_error("expected a string")
+        return StringLiteral.from_span(token.span).bytes_contents.decode(errors="surrogatepass")
+
+    def array(self, form: str, depth: int) -> Array:
+        with self.in_angle_brackets():
+            contents = self.literal(depth + 1) if form == "dense" else self.parse_identifier()
+        self.parse_punctuation(":")
+        declared = self.tensor_type()
+        if form == "dense":
+            flat = np.array(contents, declared.dtype)
+        elif contents in self.blobs:
+            flat = np.frombuffer(bytes.fromhex(self.blobs[contents]), declared.dtype)
+        else:
+            raise Error(f"the text has no resource {contents}", hint="parse all of str(program)")
+        if flat.size != declared.size:
+            raise Error(f"{flat.size} elements do not make a {declared}")
+        return flat.reshape(declared.shape)
+
+
+def parse(text: str, filename: str = "<text>") -> Program:
+    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
+    parser = _Parser(text.removeprefix("\ufeff"), filename)
+    try:
+        program = parser.program()
+    except (ParseError, Error, ValueError, TypeError, OverflowError) as cause:
+        if isinstance(cause, ParseError):
+            error, position = Error(cause.msg), cause.span.start
+        else:
+            error, position = cause if isinstance(cause, Error) else Error(str(cause)), parser.pos
+        error.where = describe(parser.location(position))
+        raise error from None
+    program.verify()
+    return program

@@ -1,0 +1,82 @@
+"""Programs as MLIR text, an op a line. docs/ir.md describes the syntax."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Block, BlockArgument, SSAValue
+
+from pir.core.attributes import format_literal, quote
+from pir.core.operation import Op, ops_of
+from pir.core.types import Array
+
+_ALIGNMENT = "40000000"  # MLIR starts a blob with its alignment, as a little-endian uint32
+
+
+class _Printer:
+    def __init__(self, locations: bool = False) -> None:
+        self.locations = locations
+        self.names: dict[SSAValue, str] = {}
+        self.taken: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        self.resources: list[Array] = []
+
+    def name(self, value: SSAValue) -> str:
+        if value not in self.names:
+            hint = value.name_hint
+            stem = f"{hint}_" if hint else "arg" if isinstance(value, BlockArgument) else ""
+            name = hint
+            while name is None or name in self.taken:
+                name = f"{stem}{self.counts[stem] + bool(hint)}"
+                self.counts[stem] += 1
+            self.taken.add(name)
+            self.names[value] = f"%{name}"
+        return self.names[value]
+
+    def name_all(self, values: Iterable[SSAValue]) -> str:
+        return ", ".join(map(self.name, values))
+
+    def name_resource(self, array: Array) -> str:
+        self.resources.append(array)
+        return f"blob{len(self.resources) - 1}"
+
+    def op(self, op: Op, indent: str) -> Iterator[str]:
+        line = f"{self.name_all(op.results)} = " if op.results else ""
+        line = f"{indent}{line}{op.name}({self.name_all(op.operands)})"
+        if op.attributes:
+            attrs = (f"{k} = {format_literal(v, self.name_resource)}" for k, v in op.attrs.items())
+            line += f"{' attributes' if op.regions else ''} {{{', '.join(attrs)}}}"
+        if op.results:
+            line += f" : {', '.join(map(str, op.result_types))}"
+        for position, block in enumerate(op.blocks):
+            yield line + (" else {" if position else " {")
+            yield from self.block(block, indent)
+            line = indent + "}"
+        if self.locations and isinstance(at := op.location, FileLineColLoc):
+            line += f" loc({quote(at.filename.data)}:{at.line.data}:{at.column.data})"
+        yield line
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        if block.args:
+            args = ", ".join(f"{self.name(arg)}: {arg.type}" for arg in block.args)
+            yield f"{indent}^bb0({args}):"
+        for op in ops_of(block):
+            yield from self.op(op, indent + "  ")
+
+
+def format_op(op: Op) -> str:
+    return "\n".join(_Printer().op(op, ""))
+
+
+def format_program(block: Block, *, locations: bool = False, resources: bool = True) -> str:
+    printer = _Printer(locations)
+    lines = ["builtin.module {", *printer.block(block, ""), "}"]
+    if resources and printer.resources:
+        blobs = ",\n".join(
+            f'  blob{number}: "0x{_ALIGNMENT}{array.tobytes().hex().upper()}"'
+            for number, array in enumerate(printer.resources)
+        )
+        lines += ["{-# dialect_resources: {builtin: {", blobs, "}} #-}"]
+    return "\n".join(lines)

@@ -1,0 +1,154 @@
+"""The types of SSA values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.ir.core import DataElement
+from xdsl.printer import Printer
+
+from pir.core.errors import Error
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
+
+DYNAMIC = -1
+MAX_RANK = 32
+MAX_ELEMENTS = 2**56  # keeps every offset in bytes within 63 bits
+
+DTYPE_NAMES: dict[DType, str] = {
+    np.dtype("bool"): "i1",
+    np.dtype("int8"): "i8",
+    np.dtype("int16"): "i16",
+    np.dtype("int32"): "i32",
+    np.dtype("int64"): "i64",
+    np.dtype("uint8"): "ui8",
+    np.dtype("float16"): "f16",
+    np.dtype("float32"): "f32",
+    np.dtype("float64"): "f64",
+}
+BOOL, INT8, INT16, INT32, INT64, UINT8, FLOAT16, FLOAT32, FLOAT64 = DTYPE_NAMES
+DTYPES_BY_NAME = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+_CANONICAL = {spelling: dtype for dtype in DTYPE_NAMES for spelling in (dtype, dtype.newbyteorder())}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The one dtype object that pir uses for anything NumPy reads as a dtype."""
+    try:
+        return _CANONICAL[np.dtype(dtype)]
+    except (KeyError, TypeError, ValueError, SyntaxError):
+        supported = ", ".join(known.name for known in DTYPE_NAMES)
+        raise Error(f"dtype {dtype} is not supported", hint=f"use one of {supported}") from None
+
+
+def as_ints(values: Any, what: str) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    try:
+        return tuple(map(operator.index, values if np.iterable(values) else [values]))
+    except Error:
+        raise
+    except TypeError:
+        raise Error(f"{what} must be integers, not {values!r}") from None
+
+
+class Printable(Data[DataElement], BuiltinAttribute):
+    """An xDSL attribute whose text is its `str`; `pir.core.parser` reads it back."""
+
+    def __init__(self, data: DataElement) -> None:
+        object.__setattr__(self, "data", data)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(str(self))
+
+    print_parameter = print_builtin
+
+    @classmethod
+    def parse_parameter(cls, parser: object) -> NoReturn:
+        raise Error("xDSL's own parser cannot read pir's attributes", hint="use pir.parse")
+
+
+class TensorType(Printable[tuple[Shape, DType]], TypeAttribute):
+    """A shape and a dtype. A dimension of -1 is known only at run time."""
+
+    name = "tensor"
+
+    def __init__(self, shape: Iterable[int], dtype: Any) -> None:
+        self.shape: Shape = tuple(shape)
+        self.dtype = as_dtype(dtype)
+        self.ndim = len(self.shape)
+        self.is_static = DYNAMIC not in self.shape
+        if not all(type(size) is int and size >= DYNAMIC for size in self.shape):
+            raise Error(f"{list(self.shape)} is not a shape", hint="sizes are integers from 0 up")
+        if self.ndim > MAX_RANK:
+            raise Error(f"rank {self.ndim} is past the limit of {MAX_RANK}")
+        if math.prod(size for size in self.shape if size > 0) > MAX_ELEMENTS:
+            raise Error(f"shape {list(self.shape)} is past the limit of 2**56 elements")
+        super().__init__((self.shape, self.dtype))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) if self.is_static else DYNAMIC
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize if self.is_static else DYNAMIC
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def with_shape(self, shape: Iterable[int]) -> TensorType:
+        return TensorType(shape, self.dtype)
+
+    def with_dtype(self, dtype: Any) -> TensorType:
+        return TensorType(self.shape, dtype)
+
+    def accepts(self, other: TensorType) -> bool:
+        """Whether every tensor of type `other` is also of this type."""
+        return self.join(other) == self
+
+    def join(self, other: TensorType) -> TensorType | None:
+        """The narrowest type that accepts both, if there is one."""
+        if self == other:
+            return self
+        if (self.dtype, self.ndim) != (other.dtype, other.ndim):
+            return None
+        return self.with_shape(a if a == b else DYNAMIC for a, b in zip(self.shape, other.shape))
+
+    def __str__(self) -> str:
+        sizes = "".join("?x" if size == DYNAMIC else f"{size}x" for size in self.shape)
+        return f"tensor<{sizes}{DTYPE_NAMES[self.dtype]}>"
+
+
+class VectorType(Printable[tuple[TensorType, ...]], TypeAttribute):
+    """Several tensors as one value, made by `builtin.combine`."""
+
+    name = "tuple"
+
+    def __str__(self) -> str:
+        return f"tuple<{', '.join(map(str, self.data))}>"
+
+
+class HandleType(Printable[str], TypeAttribute):
+    """A reference to run-time state, such as `!cf.stack`."""
+
+    name = "handle"
+
+    def __str__(self) -> str:
+        return f"!{self.data}"
+
+
+def tensor_type(value: Any) -> TensorType:
+    """The type of an SSA value that is known to be a tensor."""
+    found = value.type
+    assert isinstance(found, TensorType)
+    return found

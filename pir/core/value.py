@@ -1,0 +1,218 @@
+"""The handle through which users and rules hold an SSA value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from pir.core.errors import Error, TracedValueError
+from pir.core.operation import Op, producer
+from pir.core.registry import DEFINITIONS, lookup
+from pir.core.types import DYNAMIC, DType, Shape, TensorType
+
+# A `Value` while a program is being built, and otherwise an array or a Python number.
+Tensor: TypeAlias = Any
+
+
+def is_weak(x: Tensor) -> bool:
+    """Whether `x` stands for a Python number, which adopts the dtype of the array it meets."""
+    return x.weak if isinstance(x, Value) else type(x) in (bool, int, float)
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def apply(*operands: Tensor) -> Tensor:
+        if operands[-1] is None or isinstance(operands[-1], str):
+            return NotImplemented
+        result = lookup(f"pd_op.{name}")(*(operands[::-1] if reflected else operands))
+        result.weak = all(map(is_weak, operands))  # as arithmetic on Python numbers gives another
+        return result
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def apply(self: Value, *arguments: Any, **attrs: Any) -> Tensor:
+        return lookup(f"pd_op.{name}")(self, *arguments, **attrs)
+
+    apply.__doc__ = f"`pd_op.{name}` of this value."
+    return apply
+
+
+class Value:
+    """A value in a program. It has a type but no contents, and its operators build ops.
+
+    `==` is elementwise, so each SSA value has exactly one handle, and maps go by identity.
+    """
+
+    __slots__ = ("ssa", "weak")
+    ssa: SSAValue
+    weak: bool
+
+    @staticmethod
+    def of(ssa: SSAValue) -> Value:
+        handle: Value | None = vars(ssa).get("handle")
+        if handle is None:
+            handle = vars(ssa)["handle"] = Value()
+            handle.ssa, handle.weak = ssa, False
+        return handle
+
+    @property
+    def type(self) -> TensorType:
+        return self.ssa.type  # type: ignore[return-value]  # only `cf` and `builtin` make others
+
+    @property
+    def op(self) -> Op | None:
+        """The op that produces this value; None for an argument of a loop body."""
+        return producer(self.ssa)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    @property
+    def at(self) -> At:
+        """`x.at[i].set(v)` and `x.at[i].add(v)` give an updated copy of `x`."""
+        return At(self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return lookup("pd_op.reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *perm: Any) -> Tensor:
+        return lookup("pd_op.transpose")(self, perm[0] if len(perm) == 1 else perm or None)
+
+    astype = _method("cast")
+    squeeze = _method("squeeze")
+    sum = _method("sum")
+    mean = _method("mean")
+    max = _method("max")
+    min = _method("min")
+    any = _method("any")
+    all = _method("all")
+
+    __getitem__ = _method("index")
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lt__, __gt__ = _operator("less_than"), _operator("greater_than")
+    __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
+    __eq__ = _operator("equal")
+    __ne__ = _operator("not_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("assign")
+    __abs__, __invert__ = _operator("abs"), _operator("bitwise_not")
+    __hash__ = object.__hash__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
+        if "out" in options:
+            raise Error(
+                "a NumPy array cannot be updated in place with a traced value",
+                hint="write `a = a + x` instead of `a += x`",
+            )
+        for definition in DEFINITIONS.values():
+            if definition.ufunc is ufunc and method == "__call__" and not options:
+                return definition(*inputs)
+        called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+        raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
+
+    def __len__(self) -> int:
+        if self.ndim == 0 or self.shape[0] == DYNAMIC:
+            raise TracedValueError(f"a value of type {self.type} has no length to give to Python")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TracedValueError("values cannot be changed", hint="write `x = x.at[i].set(v)`")
+
+    def __bool__(self) -> NoReturn:
+        raise TracedValueError(
+            "Python's `if`, `while`, `and`, `or` and `not` cannot test a traced value",
+            "for `y = a if test else b`, write   y = pir.cond(test, lambda: a, lambda: b)",
+            "for `while test(x): x = f(x)`, write   "
+            "(x,) = pir.while_loop(test, lambda x: (f(x),), (x,))",
+            hint="combine conditions with &, | and ~, and choose by element with pir.where",
+        )
+
+    def __index__(self) -> NoReturn:
+        raise TracedValueError(
+            "a traced value cannot be used as a Python number",
+            "for `for i in range(n)`, write   pir.fori_loop(0, n, lambda i, x: (...,), (x,))",
+            "for `items[i]`, write   pir.asarray(items)[i]",
+            hint="to fix an argument while tracing, as a shape needs, list it in static_argnums",
+        )
+
+    __int__ = __float__ = item = __index__
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TracedValueError(
+            "a traced value cannot become a NumPy array",
+            "for `array[i]`, write   pir.asarray(array)[i]",
+            "for `array[i] = x`, write   array = pir.at(array)[i].set(x)",
+            hint="use pir's functions on traced values, such as pir.asarray([a, b])",
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'loop argument'}: {self.type}>"
+
+
+class At:
+    """`at(x)[key].set(value)` and `.add(value)`: `x` with that part changed. `x` stays as it is."""
+
+    def __init__(self, x: Tensor, key: Any = ...) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> At:
+        return At(self._x, key)
+
+    def set(self, value: Tensor) -> Tensor:
+        return lookup("pd_op.index_put")(self._x, self._key, value)
+
+    def add(self, value: Tensor) -> Tensor:
+        """An index that is repeated adds each time, as in `numpy.add.at`."""
+        return lookup("pd_op.index_add")(self._x, self._key, value)
+
+
+def handles(values: Iterable[SSAValue]) -> list[Value]:
+    return [Value.of(value) for value in values]
+
+
+def suggest_name(value: SSAValue, name: str | None) -> None:
+    """Have `value` print as `%name`, if MLIR allows that name."""
+    if name and re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
+        value._name = name  # xDSL's setter would turn `w_0` and `w_1` both into `w`

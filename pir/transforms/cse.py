@@ -1,0 +1,29 @@
+"""Common subexpression elimination."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xdsl.ir import Block
+
+from pir.core.operation import Op, ops_of, replace
+from pir.core.program import Program
+
+
+def cse(program: Program) -> None:
+    """Replace each op by an equal one above it, in its block or one around that."""
+    _cse(program.block, {})
+
+
+def _cse(block: Block, seen: dict[Hashable, Op]) -> None:
+    outer_count = len(seen)
+    for op in ops_of(block):
+        for inner in op.blocks:
+            _cse(inner, seen)
+        if op.regions or op.definition.has_effect or op.definition.is_terminator:
+            continue
+        key = (op.definition, *map(id, op.operands), frozenset(op.attributes.items()))
+        if (first := seen.setdefault(key, op)) is not op:
+            replace(op, first.results)
+    while len(seen) > outer_count:
+        seen.popitem()

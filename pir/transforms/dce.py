@@ -1,0 +1,95 @@
+"""Dead code elimination, for loop variables, branch results and tape entries too."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress
+from typing import TypeVar, cast
+
+from xdsl.ir import BlockArgument, OpResult, SSAValue, SSAValues
+
+from pir.core.operation import Op, erase, parent_of, reachable, terminator
+from pir.core.program import Program
+from pir.dialects import cf, pd_op
+
+Numbered = TypeVar("Numbered", OpResult, BlockArgument)
+
+
+def dce(program: Program) -> None:
+    """Keep the outputs, the ops that can fail, and what those depend on."""
+    ops = list(program.walk())
+    roots: list[Hashable] = [op for op in ops if _is_observable(op)]
+    live = reachable(roots, _needs)
+    for op in reversed(ops):
+        if op not in live and not op.definition.is_terminator:
+            erase(op)
+    for op in ops:
+        if op in live:
+            _narrow(op, live)
+
+
+def _is_observable(op: Op) -> bool:
+    definition = op.definition
+    is_stack_op = definition is cf.stack_create or isinstance(definition, cf.StackOp)
+    return (definition.has_effect and not is_stack_op) or definition.can_raise(op)
+
+
+def _needs(node: Hashable) -> Iterator[Hashable]:
+    """What must stay if `node`, an op, a value or a slot of a stack, stays."""
+    if isinstance(node, Op):
+        if parent := parent_of(node.parent):
+            yield parent
+        if node.definition in (pd_op.while_, pd_op.if_, cf.tuple_push):
+            yield node.operands[0]
+        else:
+            yield from node.operands
+        if node.definition is pd_op.while_:
+            yield terminator(node.blocks[0]).operands[0]
+        elif node.definition is cf.stack_create:
+            yield from cf.pushes(node) + cf.pops(node)
+    elif isinstance(node, cf.Slot):
+        yield from (push.operands[node.position + 1] for push in cf.pushes(node.stack))
+    elif isinstance(node, BlockArgument):
+        yield cast(Op, parent_of(node.block)).results[node.index]
+    elif isinstance(node, OpResult):
+        op, position = cast(Op, node.op), node.index
+        yield op
+        if op.definition is pd_op.while_:
+            yield from (op.operands[position + 1], terminator(op.blocks[0]).operands[position + 1])
+        elif op.definition is pd_op.if_:
+            yield from (terminator(block).operands[position] for block in op.blocks)
+        elif op.definition is cf.tuple_pop:
+            yield cf.Slot(cf.stack_of(op), position)
+
+
+def _narrow(op: Op, live: set[Hashable]) -> None:
+    """Drop the dead ones among the values that `op` passes along."""
+    if op.definition in (cf.tuple_push, cf.tuple_pop):
+        count = len(op.results) + len(op.operands) - 1
+        keep = [cf.Slot(cf.stack_of(op), position) in live for position in range(count)]
+    elif op.definition in (pd_op.while_, pd_op.if_):
+        keep = [result in live for result in op.results]
+    else:
+        return
+    if all(keep):
+        return
+
+    def kept(values: Sequence[SSAValue]) -> list[SSAValue]:
+        """A leading condition or handle stays."""
+        lead = len(values) - len(keep)
+        return [*values[:lead], *compress(values[lead:], keep)]
+
+    if op.definition in (cf.tuple_push, pd_op.while_):
+        op.operands = kept(op.operands)
+    for block in op.blocks:
+        terminator(block).operands = kept(terminator(block).operands)
+        block._args = _renumbered(compress(block.args, keep))
+    op.results = SSAValues(_renumbered(compress(op.results, keep)))
+
+
+def _renumbered(values: Iterable[Numbered]) -> tuple[Numbered, ...]:
+    """xDSL has no way to drop a result, and dropping an argument takes it linear time."""
+    kept = tuple(values)
+    for index, value in enumerate(kept):
+        value.index = index
+    return kept

@@ -1,0 +1,31 @@
+"""Loop-invariant code motion."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from xdsl.ir import Block
+
+from pir.core.operation import Op, block_of, ops_of
+from pir.core.program import Program
+from pir.core.types import TensorType
+
+
+def licm(program: Program) -> None:
+    """Move what every trip would compute alike ahead of its loop, and constants out of branches."""
+    for op in reversed(list(program.walk())):  # inner regions first
+        for block in op.blocks:
+            for inner in ops_of(block):
+                is_worth_it = op.definition.is_loop or not inner.operands
+                if is_worth_it and _may_run_anyway(inner) and all(block_of(x) is not block for x in inner.operands):
+                    inner.detach()
+                    cast(Block, op.parent).insert_op_before(inner, op)
+
+
+def _may_run_anyway(op: Op) -> bool:
+    """The region may never run, so what leaves it must not be able to fail."""
+    definition = op.definition
+    if op.regions or definition.has_effect or definition.is_terminator or not definition.is_built_in:
+        return False
+    is_static = all(isinstance(kind, TensorType) and kind.is_static for kind in op.operand_types)
+    return is_static and not definition.can_raise(op)

@@ -1,0 +1,118 @@
+"""A program built anew, with its composites expanded and its types inferred afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.boundary import Input, Output, inputs_of, outputs_of
+from pir.core.builder import Builder, derived_from, discard, fresh_state, transaction
+from pir.core.definition import OpDef, unpack
+from pir.core.errors import Error
+from pir.core.operation import Op, ops_of, terminator
+from pir.core.program import Program
+from pir.core.types import Shape, TensorType
+from pir.core.value import Value, handles, suggest_name
+from pir.dialects import builtin, cf, pd_kernel, pd_op
+
+
+def specialise(
+    program: Program, shapes: Mapping[str, Shape] | None = None, *, native: bool = False
+) -> Program:
+    """A copy with its inputs first, its outputs last, and no composite that lacks a kernel.
+
+    With the `shapes` of the feeds, every size that follows from them becomes static.
+    """
+
+    def should_expand(definition: OpDef, operands: Sequence[Value]) -> bool:
+        return definition.kernel is None or (native and all(x.type.is_static for x in operands))
+
+    copy = Program()
+    with fresh_state(should_expand=should_expand), Builder(copy.block):
+        rest = [op for op in ops_of(program.block) if not isinstance(op.definition, Input | Output)]
+        _Rebuilder(shapes).ops([*inputs_of(program.block), *rest, *outputs_of(program.block)])
+    return copy
+
+
+class _Rebuilder:
+    def __init__(self, shapes: Mapping[str, Shape] | None) -> None:
+        self.shapes = shapes
+        self.new: dict[SSAValue, Value] = {}
+        self.rules = {
+            pd_op.data: self.data,
+            pd_op.while_: self.loop,
+            pd_op.if_: self.branch,
+            cf.tuple_pop: self.pop,
+            pd_kernel.phi_kernel: self.lowered,
+            pd_kernel.jit_kernel: self.lowered,
+        }
+
+    def ops(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            if op.definition is builtin.combine:  # its users see through it
+                continue
+            operands = [self.new[x] for x in op.inputs]
+            try:
+                with derived_from(op):
+                    results = self.rules.get(op.definition, self.ordinary)(op, operands)
+            except Error as error:
+                raise (error if op.regions else error.at(op)) from None
+            for old, new in zip(op.results, results, strict=True):
+                self.new[old] = new
+                suggest_name(new.ssa, old.name_hint)
+
+    def region(self, old: Block, new: Block) -> list[Value]:
+        """Rebuild all but the terminator, and return what that yields."""
+        self.new.update(zip(old.args, handles(new.args)))
+        with Builder(new):
+            self.ops(ops_of(old)[:-1])
+        return [self.new[x] for x in terminator(old).operands]
+
+    def finish(self, old: Block, new: Block, yielded: Sequence[Value]) -> None:
+        with Builder(new), derived_from(terminator(old)):
+            cf.yield_(yielded)
+
+    def ordinary(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        return unpack(op.definition.rebuild(operands, op.attrs))
+
+    def lowered(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        raise Error("this program is already lowered", hint="run it with pir.InterpreterCore")
+
+    def data(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        attrs = op.attrs
+        shape = (self.shapes or {}).get(attrs["name"], attrs["shape"])
+        return [pd_op.data(attrs["name"], shape, attrs["dtype"])]
+
+    def loop(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        cond, *starts = operands
+        types = [x.type for x in (handles(op.results) if self.shapes is None else starts)]
+        types = _widened(types, starts)
+        while True:  # each round makes one more size dynamic, so this ends
+            with transaction() as built:
+                loop = pd_op.while_(cond, starts, types)
+                yielded = self.region(op.blocks[0], loop.body)
+            if (wider := _widened(types, yielded[1:])) == types:
+                self.finish(op.blocks[0], loop.body, yielded)
+                return loop.results
+            discard(built)
+            types = wider
+
+    def branch(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        branch = pd_op.if_(operands[0], [x.type for x in handles(op.results)])
+        yes, no = map(self.region, op.blocks, branch.op.blocks)
+        for result, found in zip(branch.op.results, _widened([x.type for x in yes], no)):
+            result._type = found  # nothing uses it yet
+        for old, new, yielded in zip(op.blocks, branch.op.blocks, (yes, no)):
+            self.finish(old, new, yielded)
+        return branch.results
+
+    def pop(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+        (outlet,) = operands
+        all_pushes_seen = 0 < len(cf.pushes(cast(Op, outlet.op))) == len(cf.pushes(cf.stack_of(op)))
+        return cf.tuple_pop(outlet, None if all_pushes_seen else [x.type for x in handles(op.results)])
+
+
+def _widened(types: Sequence[TensorType], values: Sequence[Value]) -> list[TensorType]:
+    return [kind.join(value.type) or kind for kind, value in zip(types, values)]
