@@ -206,7 +206,9 @@ def joined_types(tuples: Sequence[Sequence[SSAValue]]) -> list[TensorType]:
 
 def _check_match(push: Op, pop: Op) -> None:
     pushed, popped = handles(push.operands[1:]), handles(pop.results)
-    if len(pushed) != len(popped) or not all(b.type.accepts(a.type) for a, b in zip(pushed, popped)):
+    if len(pushed) != len(popped) or not all(
+        b.type.accepts(a.type) for a, b in zip(pushed, popped)
+    ):
         raise Error(
             "a pop does not match a push on the same stack",
             f"pushed {_listed(x.type for x in pushed)} at {describe(push.location)}",

@@ -29,7 +29,12 @@ class _CompiledCore(InterpreterCore):
             for position, (name, _, op) in enumerate(self._inputs)
             if not tensor_type(op.results[0]).is_static
         }
-        source, names, place, native = self._source, self._dynamic.values(), self._place, self._native
+        source, names, place, native = (
+            self._source,
+            self._dynamic.values(),
+            self._place,
+            self._native,
+        )
 
         @lru_cache(maxsize=MOST_SIGNATURES)
         def compiled(*shapes: Shape) -> Executable:

@@ -24,13 +24,19 @@ class InterpreterCore:
 
     def __init__(self, kernels: Program, scope: Scope | None = None) -> None:
         if not isinstance(scope, Scope | None):
-            raise Error(f"expected a Scope, not {type(scope).__name__}", hint="use pir.Scope(arrays)")
+            raise Error(
+                f"expected a Scope, not {type(scope).__name__}", hint="use pir.Scope(arrays)"
+            )
         as_program(kernels).verify()
         self.scope = Scope() if scope is None else scope
         self._source = kernels.clone()
         block = self._source.block
-        self._inputs = [(op.attrs["name"], op.definition is pd_op.data, op) for op in inputs_of(block)]
-        self._outputs = [(op.attrs["name"], op.definition is pd_op.fetch) for op in outputs_of(block)]
+        self._inputs = [
+            (op.attrs["name"], op.definition is pd_op.data, op) for op in inputs_of(block)
+        ]
+        self._outputs = [
+            (op.attrs["name"], op.definition is pd_op.fetch) for op in outputs_of(block)
+        ]
         self._feed_names = dict.fromkeys(name for name, is_fed, _ in self._inputs if is_fed).keys()
         self._prepare()
         for name, _, op in self._inputs:

@@ -12,7 +12,7 @@ from pir.core.boundary import inputs_of, outputs_of
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
-from pir.core.types import Array
+from pir.core.types import Array, tensor_type
 from pir.dialects import pd_kernel
 from pir.interpreter.python_source import PythonSource
 from pir.interpreter.tape_limit import out_of_memory
@@ -28,8 +28,19 @@ class Executable:
         exec(compile("\n".join(source.lines), "<pir kernel program>", "exec"), namespace)
         self._namespace = namespace
         self._run: Callable[..., tuple[Array, ...]] = namespace["run"]
-        #: Where one native kernel is the whole program, its strict entry; see `NativeKernel`.
-        self.strict = self._sole_kernel()
+        self._kernel = self._sole_kernel()
+        self._types = [tensor_type(op.results[0]) for op in inputs_of(program.block)]
+
+    @property
+    def strict(self) -> Callable[..., tuple[Array, ...] | None]:
+        """The fastest way in. It returns None unless it gets plain arrays of the inputs' types."""
+        return self._kernel or self._run_if_typed
+
+    def _run_if_typed(self, *arrays: Any) -> tuple[Array, ...] | None:
+        for x, kind in zip(arrays, self._types):
+            if type(x) is not np.ndarray or x.shape != kind.shape or x.dtype is not kind.dtype:
+                return None
+        return self(arrays)
 
     def _sole_kernel(self) -> Callable[..., Any] | None:
         block = self.program.block
@@ -43,7 +54,7 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         try:
-            if self.strict is not None and (results := self.strict(*arrays)) is not None:
+            if self._kernel is not None and (results := self._kernel(*arrays)) is not None:
                 return results  # type: ignore[no-any-return]
             with np.errstate(all="ignore"):
                 return self._run(*arrays)

@@ -27,7 +27,11 @@ def check_names(feed: Any, expected: Collection[str]) -> None:
 def conform(given: Any, op: Op) -> Array:
     """`given` as an array of the type of the input `op`, unless that would lose information."""
     declared = tensor_type(op.results[0])
-    if type(given) is np.ndarray and given.shape == declared.shape and given.dtype == declared.dtype:
+    if (
+        type(given) is np.ndarray
+        and given.shape == declared.shape
+        and given.dtype == declared.dtype
+    ):
         return given
     try:
         array = _in_dtype(given, declared.dtype)
@@ -43,7 +47,11 @@ def conform(given: Any, op: Op) -> Array:
 
 def _in_dtype(given: Any, dtype: DType) -> Array:
     is_typed = hasattr(given, "dtype")
-    array = given if is_typed and type(given) is np.ndarray and given.dtype.kind in "biuf" else as_array(given)
+    array = (
+        given
+        if is_typed and type(given) is np.ndarray and given.dtype.kind in "biuf"
+        else as_array(given)
+    )
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):

@@ -39,7 +39,10 @@ class NativeKernel:
         def call(*arrays: Any) -> tuple[Array, ...]:
             results = strict(*arrays)
             if results is None:
-                plain = (np.require(x, t.dtype, "CAE").view(t.dtype) for x, t in zip(arrays, self._inputs))
+                plain = (
+                    np.require(x, t.dtype, "CAE").view(t.dtype)
+                    for x, t in zip(arrays, self._inputs)
+                )
                 results = strict(*plain)
                 assert results is not None, "a kernel gave an array of another shape than its type"
             return results

@@ -134,6 +134,7 @@ class PythonSource:
         self._write(f"({self._listed(op.results)}) = {call}")
 
     def _truth(self, cond: SSAValue, op: Op) -> str:
+        self._op = op
         if tensor_type(cond).size == 1:
             return self._name(cond)
         return f"{self._bind(partial(_agreed, op))}({self._name(cond)})"
@@ -160,7 +161,9 @@ class PythonSource:
     def _dies_at(self, value: SSAValue, op: Op) -> bool:
         return self._liveness.last_reader(value) is op
 
-    def _hand_out(self, block: Block, targets: Sequence[SSAValue], yielded: Sequence[SSAValue]) -> None:
+    def _hand_out(
+        self, block: Block, targets: Sequence[SSAValue], yielded: Sequence[SSAValue]
+    ) -> None:
         self._assign(targets, yielded)
         self._free(x for x in yielded if isinstance(x.owner, Op) and x.owner.parent is block)
 
@@ -196,7 +199,11 @@ class PythonSource:
 
     def _has_elements(self, op: Op) -> None:
         yes, no = (self._bind(np.array([answer])) for answer in (True, False))
-        self._write(f"{self._name(op.results[0])} = {yes} if {self._name(op.operands[0])}.entries else {no}")
+        self._write(
+            f"{self._name(op.results[0])} = {yes} if {self._name(op.operands[0])}.entries else {no}"
+        )
 
     def _stack_size(self, op: Op) -> None:
-        self._write(f"{self._name(op.results[0])} = np.int64(len({self._name(op.operands[0])}.entries))")
+        self._write(
+            f"{self._name(op.results[0])} = np.int64(len({self._name(op.operands[0])}.entries))"
+        )

@@ -246,18 +246,26 @@ def _python_function(name: str, result: Any, *arguments: Any) -> Any:
 
 @cache
 def _runtime() -> tuple[Any, _MethodDef]:
-    open_capsule = _python_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    open_capsule = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
     numpy_api = open_capsule(_multiarray_umath._ARRAY_API, None)
     imports = {"PyArray_NewFromDescr": numpy_api[_NEW_FROM_DESCR]}
     library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports)
     return library, _MethodDef(b"jit_kernel", library["pir_entry"], _METH_FASTCALL, None)
 
 
-def link(llvm: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> tuple[Callable[..., Any], Any]:
+def link(
+    llvm: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+) -> tuple[Callable[..., Any], Any]:
     """The builtin that calls the `@body` of `llvm`, and the libraries that it needs kept."""
     runtime = shared, method = _runtime()
-    library = host().load(llvm, ["body"], {name: shared[name] for name in ("pir_poll", "pir_ask_host")})
+    library = host().load(
+        llvm, ["body"], {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
+    )
     specs = (field for t in (*inputs, *outputs) for field in (id(t.dtype), t.ndim, *t.shape))
     table = np.array([library["body"], len(inputs), len(outputs), *specs], np.int64)
-    new_builtin = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new_builtin = _python_function(
+        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
     return new_builtin(ctypes.addressof(method), table, None), (runtime, library)

@@ -52,7 +52,9 @@ def _available_bytes() -> int:
     """What the system has to spare, within the limit of a container if there is one."""
     known = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, IndexError):
-        known.append(1024 * int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]))
+        known.append(
+            1024 * int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0])
+        )
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             known.append(int(Path("/sys/fs/cgroup", name).read_text()))

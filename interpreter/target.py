@@ -22,7 +22,9 @@ class Target:
         self.vector_bytes = 64 if "+avx512f" in enabled else 32 if "+avx" in enabled else 16
         self.vector_registers = 16 if "+sse2" in enabled and "+avx512f" not in enabled else 32
         triple = llvm.Target.from_triple(llvm.get_process_triple())
-        self._machine = triple.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+        self._machine = triple.create_target_machine(
+            cpu, features, opt=2, reloc="pic", codemodel="small"
+        )
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._names = itertools.count()
 
@@ -35,7 +37,9 @@ class Target:
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options()))
+        passes.run(
+            module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options())
+        )
         return module
 
     def load(self, text: str, exports: Sequence[str], imports: Mapping[str, int]) -> Any:

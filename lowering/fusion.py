@@ -40,7 +40,12 @@ def inlined_ops(block: Block) -> set[Op]:
         is_free = op.definition.is_view or not op.operands
         is_read_once = len(ways) <= 1 and None not in ways
         must_run_here = op.definition.is_elementwise and op.definition.can_raise(op)
-        if (is_free or is_read_once) and deepest < _MOST_DEPTH and not must_run_here and not _reads_part_of_update(op, overwritten):
+        if (
+            (is_free or is_read_once)
+            and deepest < _MOST_DEPTH
+            and not must_run_here
+            and not _reads_part_of_update(op, overwritten)
+        ):
             readers[op] = ways if op.definition.is_elementwise else {op if is_read_once else None}
             depth[op] = deepest + 1
     return set(readers)

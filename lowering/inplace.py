@@ -35,7 +35,10 @@ def inplace(program: Program, place: Place) -> None:
     buffer that is updated in place, a copy is inserted.
     """
     ops = list(_interpreted(program.block))
-    if not any(op.definition is pd_kernel.phi_kernel and op.definition.semantics(op).is_update for op in ops):
+    if not any(
+        op.definition is pd_kernel.phi_kernel and op.definition.semantics(op).is_update
+        for op in ops
+    ):
         return
 
     def owns(value: SSAValue) -> bool:

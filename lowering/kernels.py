@@ -31,6 +31,11 @@ def register_kernel(
     return register
 
 
+def registry_version() -> tuple[Rule, ...]:
+    """Changes whenever a kernel is registered, so that what was compiled before is not reused."""
+    return tuple(_SPECIFIC.values())
+
+
 def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., Any]]:
     """What makes a function of arrays from an array library and the op's attributes."""
     definition, kind = lookup(key.op), key.place.rstrip(string.digits)

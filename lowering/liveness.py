@@ -70,7 +70,9 @@ class Liveness:
         if source is None:
             writes = [self._start[cast(BlockArgument, root).block]]
         else:
-            writes = [self._written(block) for block in source.blocks] or [self._instant[source] + 1]
+            writes = [self._written(block) for block in source.blocks] or [
+                self._instant[source] + 1
+            ]
         spans = [(write, write + 1) for write in writes]
         for op, may_overwrite in self._readers.get(root, ()):
             stop = self._instant[op] + (1 if may_overwrite else 2)

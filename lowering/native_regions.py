@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, block_of, ops_of, users, walk
+from pir.core.operation import Op, ops_of, users, walk
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import handles
@@ -25,19 +24,20 @@ def outline_native_regions(program: Program) -> None:
     while True:  # each round hands one more stack to the interpreter, so this ends
         runs = list(_runs(program.block, interpreted))
         run_of = {op: number for number, run in enumerate(runs) for op in walk(run)}
-        shared = [
-            group
-            for op in program.walk()
-            if op.definition is cf.stack_create
-            and len({run_of.get(member) for member in (group := _stack_ops(op))}) > 1
-        ]
+        stacks = (_stack_ops(op) for op in program.walk() if op.definition is cf.stack_create)
+        shared = [group for group in stacks if len(set(map(run_of.get, group))) > 1]
         if not shared:
             break
         interpreted.update(op for group in shared for op in group)
     fed = [op.results[0] for op in inputs_of(program.block)]
     outputs = outputs_of(program.block)
     is_static = all(tensor_type(x).is_static for x in fed)
-    if is_static and runs and len(runs[0]) == len(ops_of(program.block)) - len(fed) - len(outputs) and runs[0][0].parent is program.block:
+    if (
+        is_static
+        and runs
+        and len(runs[0]) == len(ops_of(program.block)) - len(fed) - len(outputs)
+        and runs[0][0].parent is program.block
+    ):
         # The kernel gets the program's own signature, so that a call can go straight to it.
         kernel = _outline(runs[0], fed, [op.operands[0] for op in outputs])
         for output, result in zip(outputs, kernel.results):
@@ -45,7 +45,9 @@ def outline_native_regions(program: Program) -> None:
         return
     for run in runs:
         # A call is not worth making for constants and views alone.
-        if not all(op.definition.is_view or (not op.operands and op.definition.native) for op in run):
+        if not all(
+            op.definition.is_view or (not op.operands and op.definition.native) for op in run
+        ):
             _outline_among_others(run)
 
 
@@ -77,7 +79,9 @@ def _outline_among_others(run: Sequence[Op]) -> None:
     members = dict.fromkeys(walk(run))
     defined = {x for op in members for x in (*op.results, *(a for b in op.blocks for a in b.args))}
     inputs = dict.fromkeys(x for op in members for x in op.operands if x not in defined)
-    outside = {x: [use for use in x.uses if use.operation not in members] for op in run for x in op.results}
+    outside = {
+        x: [use for use in x.uses if use.operation not in members] for op in run for x in op.results
+    }
     outputs = [x for x, uses in outside.items() if uses]
     for output, result in zip(outputs, _outline(run, list(inputs), outputs).results):
         for use in outside[output]:

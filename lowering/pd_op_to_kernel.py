@@ -48,7 +48,9 @@ def select_kernels(block: Block, place: Place) -> None:
         if not is_structural(op.definition):
             with Builder.before(op), derived_from(op):
                 try:
-                    call = call_kernel(op.definition, handles(op.operands), op.result_types, op.attrs, place)
+                    call = call_kernel(
+                        op.definition, handles(op.operands), op.result_types, op.attrs, place
+                    )
                 except Error as error:
                     raise error.at(op) from None
             replace(op, call.results)

@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.ir import Attribute, Block, SSAValue
 
+from pir.core.attributes import freeze
 from pir.core.definition import Flow, as_tensor, unpack
 from pir.core.errors import Error
 from pir.core.location import describe
@@ -71,12 +72,18 @@ class Conditional(RegionOp):
 
 def _holds(declared: Attribute, value: SSAValue) -> bool:
     found = value.type
-    return isinstance(declared, TensorType) and isinstance(found, TensorType) and declared.accepts(found)
+    return (
+        isinstance(declared, TensorType)
+        and isinstance(found, TensorType)
+        and declared.accepts(found)
+    )
 
 
 def _with_origin(value: SSAValue) -> str:
     source = producer(value)
-    return f"{value.type}" + (f", from {source.name} at {describe(source.location)}" if source else "")
+    return f"{value.type}" + (
+        f", from {source.name} at {describe(source.location)}" if source else ""
+    )
 
 
 def _hint(declared: Any, value: SSAValue, otherwise: str) -> str:
@@ -87,22 +94,35 @@ def _hint(declared: Any, value: SSAValue, otherwise: str) -> str:
 class While(Conditional):
     """`while cond: cond, *values = body(*values)`, giving the last `values`.
 
-    `types` widens the loop variables, for a value whose shape changes from trip to trip.
+    `types` widens the loop variables, for a value whose shape changes from trip to trip. With
+    `checkpoints=n`, the gradient keeps about n states and recomputes the others.
     """
 
     region_count = 1
     is_loop = True
 
     def __call__(
-        self, cond: Tensor, values: Sequence[Tensor], types: Sequence[TensorType] | None = None
+        self,
+        cond: Tensor,
+        values: Sequence[Tensor],
+        types: Sequence[TensorType] | None = None,
+        checkpoints: int | None = None,
     ) -> Loop:
         cond, *initial = map(as_tensor, [cond, *unpack(values)])
         types = [value.type for value in initial] if types is None else types
-        return Loop(self.create([cond, *initial], types, {}, [Block(arg_types=types)]))
+        attrs = {} if checkpoints is None else {"checkpoints": freeze(checkpoints)}
+        return Loop(self.create([cond, *initial], types, attrs, [Block(arg_types=types)]))
+
+    def check_checkpoints(self, checkpoints: Any = None) -> None:
+        if checkpoints is not None and not (
+            type(freeze(checkpoints)) is int and 0 < checkpoints < 2**31
+        ):
+            raise Error(f"checkpoints must be a positive integer or None, not {checkpoints!r}")
 
     def verify(self, op: Op) -> None:
         cond, *initial = op.operands
         self.check_condition(cond.type)
+        self.check_checkpoints(**op.attrs)
         if len(initial) != len(op.results) or op.blocks[0].arg_types != op.result_types:
             raise Error("each loop variable needs a start, and a result of its argument's type")
         for position, (declared, value) in enumerate(zip(op.result_types, initial)):

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from pir.core.definition import Emitter, Namespace, Operand, as_tensor
+from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
 from pir.core.operation import Op
-from pir.core.types import Array, DType, TensorType, as_dtype
+from pir.core.types import Array, DType, as_dtype
 from pir.core.value import Tensor
 from pir.dialects.pd_op.elementwise import Elementwise
 

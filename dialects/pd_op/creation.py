@@ -34,7 +34,9 @@ class Full(OpDef):
 
     def __call__(self, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
         dtype = as_dtype(dtype)
-        return self.build(shape=as_ints(shape, "sizes"), value=_as_element(value, dtype), dtype=dtype)
+        return self.build(
+            shape=as_ints(shape, "sizes"), value=_as_element(value, dtype), dtype=dtype
+        )
 
     def infer(self, *, shape: Shape, value: float, dtype: DType) -> TensorType:
         if any(size < 0 for size in shape):

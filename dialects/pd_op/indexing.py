@@ -131,14 +131,26 @@ class Update(OpDef):
         return len(op.operands) > 2
 
     def kernel(
-        self, xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
+        self,
+        xp: Namespace,
+        x: Array,
+        value: Array,
+        *indices: Array,
+        key: str,
+        inplace: bool = False,
     ) -> Tensor:
         out = x if inplace else xp.array(x, order="C")
         self.write(xp, out, fill(key, indices), value)
         return out
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, value: Operand, *indices: Operand, key: str
+        self,
+        g: Emitter,
+        result: TensorType,
+        x: Operand,
+        value: Operand,
+        *indices: Operand,
+        key: str,
     ) -> Operand:
         selection = Selection(key, x.shape, indices)
         locate = partial(selection.locate, picks=_checked_picks(g, x, selection, indices))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, as_tensor, unpack
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, unpack
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.operation import Op
@@ -54,7 +54,9 @@ class Concat(OpDef):
             elif all(sizes_agree(size, max(sizes)) for size in sizes):
                 shape.append(max(sizes))
         if any(x.ndim != len(shape) for x in values):
-            raise Error(f"its operands must agree in rank and in every size but that of axis {axis}")
+            raise Error(
+                f"its operands must agree in rank and in every size but that of axis {axis}"
+            )
         return values[0].with_shape(shape)
 
     def kernel(self, xp: Namespace, *values: Array, axis: int) -> Tensor:
@@ -108,7 +110,10 @@ class Stack(Composite):
         return self.build(*parts, axis=normalise_axis(axis, parts[0].ndim + 1))
 
     def expand(self, *values: Tensor, axis: int) -> Tensor:
-        if any(x.ndim != values[0].ndim or not all(map(sizes_agree, x.shape, values[0].shape)) for x in values):
+        if any(
+            x.ndim != values[0].ndim or not all(map(sizes_agree, x.shape, values[0].shape))
+            for x in values
+        ):
             raise Error("its operands must have one shape")
         return concat([unsqueeze(x, axis) for x in values], axis)
 

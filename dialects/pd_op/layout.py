@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Collection, Sequence
-from itertools import accumulate
 from typing import Any
 
 from pir.core.definition import (
@@ -16,8 +14,6 @@ from pir.core.definition import (
     Operand,
     Rule,
     as_tensor,
-    atomic,
-    unpack,
 )
 from pir.core.errors import Error
 from pir.core.operation import Op

@@ -89,7 +89,11 @@ def encode(subscript: Any, shape: Shape) -> tuple[str, list[Tensor]]:
             return "None" if entry is None else "..."
         if isinstance(entry, slice):
             return ":".join(map(number, (entry.start, entry.stop, entry.step))).removesuffix(":")
-        if isinstance(entry, int | np.integer) and may_not_run and not _fits(int(entry), shape[axis]):
+        if (
+            isinstance(entry, int | np.integer)
+            and may_not_run
+            and not _fits(int(entry), shape[axis])
+        ):
             return operand(full((), entry, INT64))
         return number(entry)
 
@@ -141,7 +145,9 @@ class Selection:
                 part, count = (slice(None), unnamed) if entry is ... else (entry, 1)
                 for size in x[axis : axis + count]:
                     span = self._span(part, size, indices)
-                    self.reads.append(Run(*((span.start, span.step) if span else (0, 1)), len(shape)))
+                    self.reads.append(
+                        Run(*((span.start, span.step) if span else (0, 1)), len(shape))
+                    )
                     shape.append(DYNAMIC if span is None else len(span))
             elif isinstance(entry, Pick):
                 self.reads.append(entry)

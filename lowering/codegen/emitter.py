@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from pir.core.errors import Error
@@ -61,7 +61,9 @@ class Emitter:
 
     # Formulas.
 
-    def formula(self, result: TensorType, element: Callable[[Index], Lanes], *reads: Tensor) -> Tensor:
+    def formula(
+        self, result: TensorType, element: Callable[[Index], Lanes], *reads: Tensor
+    ) -> Tensor:
         return Formula(self.fn, result.shape, result.dtype, element, reads)
 
     def splat(self, result: TensorType, value: Any) -> Tensor:
@@ -73,11 +75,15 @@ class Emitter:
         if values.size <= MOST_IN_REGISTERS:
             return self.formula(kind, lambda i: Lanes.constant(fn, values[(*i,)], values.dtype))
         self.constants.append(values := values.copy())  # the copy is aligned
-        return Memory(fn, kind.shape, kind.dtype, Buffer(f"inttoptr (i64 {values.ctypes.data} to ptr)"))
+        return Memory(
+            fn, kind.shape, kind.dtype, Buffer(f"inttoptr (i64 {values.ctypes.data} to ptr)")
+        )
 
     def positions(self, result: TensorType) -> Tensor:
         fn, strides = self.fn, row_major(result.shape)
-        return Formula(fn, result.shape, INT64, lambda i: as_lanes(fn, dot(i, strides)), flat_from=0)
+        return Formula(
+            fn, result.shape, INT64, lambda i: as_lanes(fn, dot(i, strides)), flat_from=0
+        )
 
     def map(self, result: TensorType, scalar: Callable[..., Any], *operands: Tensor) -> Tensor:
         """A scalar formula over broadcast operands. As in NumPy, float16 computes as float32."""

@@ -65,5 +65,7 @@ def as_lanes(fn: Function, position: Position) -> Lanes:
     parts = [r if factor == 1 else r * factor for r, factor in position.terms.items()]
     if position.step or position.constant or not parts:
         lanes = range(fn.width if position.step else 1)
-        parts.append(Lanes.constants(fn, [position.constant + position.step * k for k in lanes], INT64))
+        parts.append(
+            Lanes.constants(fn, [position.constant + position.step * k for k in lanes], INT64)
+        )
     return sum(parts[1:], parts[0])

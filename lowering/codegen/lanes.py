@@ -98,7 +98,9 @@ class Lanes:
             return Lanes(self.fn, f"splat ({self})", self.dtype, width)
         vector = llvm_type(self.dtype, width)
         first = self.fn.emit(f"insertelement {vector} poison, {self}, i32 0")
-        shuffle = f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
+        shuffle = (
+            f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
+        )
         return Lanes(self.fn, self.fn.emit(shuffle), self.dtype, width)
 
     def part(self, start: int, width: int) -> Lanes:
@@ -173,7 +175,11 @@ class Lanes:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Lanes:
-        return self.like(f"fneg {self}" if self.dtype.kind == "f" else f"sub {self.type} zeroinitializer, {self.name}")
+        return self.like(
+            f"fneg {self}"
+            if self.dtype.kind == "f"
+            else f"sub {self.type} zeroinitializer, {self.name}"
+        )
 
     def __invert__(self) -> Lanes:
         inverted: Lanes = self ^ -1
@@ -190,7 +196,9 @@ def unify(*operands: Operand) -> list[Lanes]:
     """The operands in one dtype and one width."""
     given = [x for x in operands if isinstance(x, Lanes)]
     fn, dtype, width = given[0].fn, given[0].dtype, max(x.width for x in given)
-    if any(x.dtype != dtype for x in given) or (dtype.kind != "f" and any(type(x) is float and not x.is_integer() for x in operands)):
+    if any(x.dtype != dtype for x in given) or (
+        dtype.kind != "f" and any(type(x) is float and not x.is_integer() for x in operands)
+    ):
         dtype = np.result_type(*(x.dtype if isinstance(x, Lanes) else x for x in operands))
     return [
         (x.astype(dtype) if isinstance(x, Lanes) else Lanes.constant(fn, x, dtype)).widened(width)

@@ -65,7 +65,9 @@ def flattened(shape: Shape, flat_from: int) -> Shape:
     """`shape` with its axes from `flat_from` on merged into the last long one."""
     merged = [axis for axis in long_axes(shape) if axis >= flat_from]
     total = math.prod(shape[flat_from:])
-    return tuple(n if k not in merged else total if k == merged[-1] else 1 for k, n in enumerate(shape))
+    return tuple(
+        n if k not in merged else total if k == merged[-1] else 1 for k, n in enumerate(shape)
+    )
 
 
 def nest(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
@@ -101,4 +103,9 @@ def copy(target: Memory, source: Tensor) -> None:
     fn, shape = target.fn, target.shape
     if target.size > MOST_IN_REGISTERS:
         shape = flattened(shape, max(target.flat_from, source.flat_from))
-    each(fn, shape, lambda index: target.store(index, source.load(index)), lanes_for(fn, target.dtype))
+    each(
+        fn,
+        shape,
+        lambda index: target.store(index, source.load(index)),
+        lanes_for(fn, target.dtype),
+    )

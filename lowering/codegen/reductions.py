@@ -41,7 +41,12 @@ class _Folder:
         return self._fold_level(0, count, step, count, term)
 
     def _fold_level(
-        self, start: Position, stop: Position, step: int, count: int, term: Callable[[Position], Lanes]
+        self,
+        start: Position,
+        stop: Position,
+        step: int,
+        count: int,
+        term: Callable[[Position], Lanes],
     ) -> Lanes:
         total = Variable(self.identity.widened(self.fn.width))
 
@@ -120,11 +125,15 @@ def reduce(
         def reduce_rows(index: Index) -> None:
             with fn.lanes(width):
                 sizes = {axis: shape[axis] for axis in outer}
-                lanes = folder.over(index, sizes, lambda row: folder.along(row, inner, shape[inner]))
+                lanes = folder.over(
+                    index, sizes, lambda row: folder.along(row, inner, shape[inner])
+                )
             out.store(index, folder.across(lanes))
 
         nest(fn, kept, reduce_rows)
     else:
         sizes = {axis: x.shape[axis] for axis in long if axis in axes}
         width = 4 * lanes_for(fn, x.dtype)
-        nest(fn, kept, lambda index: out.store(index, folder.over(index, sizes, folder.load)), width)
+        nest(
+            fn, kept, lambda index: out.store(index, folder.over(index, sizes, folder.load)), width
+        )

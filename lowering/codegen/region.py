@@ -50,7 +50,9 @@ class _Region:
         self.body, self.fn = body, fn
         self.g = Emitter(fn, lambda position: self.home(cast(Op, fn.op).results[position]))
         self.inlined = inlined_ops(body)
-        self.read_in_place = {op for op in walk(body) if op.definition is cf.tuple_pop and _outlives_pushes(op)}
+        self.read_in_place = {
+            op for op in walk(body) if op.definition is cf.tuple_pop and _outlives_pushes(op)
+        }
         self.plan = BufferPlan(body, Liveness(body, self.inlined.__contains__), self.owns)
         self.homes: dict[Tenants, Memory] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
@@ -111,7 +113,9 @@ class _Region:
             fn.prologue.append(f"%arena = alloca [{arena_bytes} x i8], align {ALIGNMENT}")
             arena_bytes = 0
         else:
-            fn.prologue.append(f"%arena.field = getelementptr i64, ptr %workspace, i64 {ARENA_FIELD}")
+            fn.prologue.append(
+                f"%arena.field = getelementptr i64, ptr %workspace, i64 {ARENA_FIELD}"
+            )
             fn.prologue.append("%arena = load ptr, ptr %arena.field")
         fn.prologue += pointers
         entry_bytes = [stack.entry_bytes for stack in self.stacks.values()]
@@ -138,7 +142,9 @@ class _Region:
 
     def move(self, sources: Sequence[SSAValue], targets: Sequence[SSAValue]) -> None:
         """Put each source in its target's home, as if all at once."""
-        pairs = [(self.tensors[source], self.home(target)) for source, target in zip(sources, targets)]
+        pairs = [
+            (self.tensors[source], self.home(target)) for source, target in zip(sources, targets)
+        ]
         pairs = [(source, home) for source, home in pairs if not home.is_same_as(source)]
         overwritten = {home.buffer for _, home in pairs}
         staged = [x if overwritten.isdisjoint(x.buffers) else self.g.stored(x) for x, _ in pairs]
@@ -150,7 +156,9 @@ class _Region:
         first = tensor.load([0] * tensor.ndim)
         if tensor.size > 1:
             self.fn.op, error = op, cast(Any, op.definition).disagreement
-            self.g.each(tensor.shape, lambda i: self.g.m.require(tensor.load(i) == first, lambda: error(op)))
+            self.g.each(
+                tensor.shape, lambda i: self.g.m.require(tensor.load(i) == first, lambda: error(op))
+            )
         return first.name
 
     def loop(self, op: Op) -> None:
@@ -183,7 +191,9 @@ class _Region:
             self.define(result, self.home(result))
 
     def stack_create(self, op: Op) -> None:
-        tuples = [push.operands[1:] for push in cf.pushes(op)] + [pop.results for pop in cf.pops(op)]
+        tuples = [push.operands[1:] for push in cf.pushes(op)] + [
+            pop.results for pop in cf.pops(op)
+        ]
         self.stacks[op] = Stack(self.fn, len(self.stacks), cf.joined_types(tuples or [()]))
 
     def push(self, op: Op) -> None:

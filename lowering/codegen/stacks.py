@@ -37,7 +37,9 @@ class Stack:
         self.entry_bytes = aligned(self.entry_bytes, widest)
         self.size = Variable(Lanes.constant(fn, 0, INT64))
         if self.entry_bytes:
-            self._address, self._capacity = (Variable(read_workspace(fn, k)) for k in stack_fields(number))
+            self._address, self._capacity = (
+                Variable(read_workspace(fn, k)) for k in stack_fields(number)
+            )
 
     def _entry(self, position: Lanes) -> list[Memory]:
         fn, pointers = self._fn, ["null"] * len(self._types)
@@ -52,7 +54,9 @@ class Stack:
         if self.entry_bytes:
             with fn.when((size >= self._capacity.get()).name, rarely=True):
                 fn.ask_host(~self._number, (size + 1).name)
-                for variable, field in zip((self._address, self._capacity), stack_fields(self._number)):
+                for variable, field in zip(
+                    (self._address, self._capacity), stack_fields(self._number)
+                ):
                     variable.set(read_workspace(fn, field))
         for target, value in zip(self._entry(size), values):
             nests.copy(target, value)

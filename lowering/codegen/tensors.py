@@ -66,19 +66,24 @@ class Tensor:
     def with_unit_axes(self, shape: Shape) -> Any:
         """This tensor in a shape that differs only in axes of size 1."""
         pairs = dict(zip(long_axes(self.shape), long_axes(shape), strict=True))
-        return self.view(shape, lambda i: [i[pairs[k]] if k in pairs else 0 for k in range(self.ndim)])
+        return self.view(
+            shape, lambda i: [i[pairs[k]] if k in pairs else 0 for k in range(self.ndim)]
+        )
 
     def broadcast_to(self, shape: Shape) -> Tensor:
         if shape == self.shape:
             return self
         added = len(shape) - self.ndim
-        view = self.view(shape, lambda i: [0 if n == 1 else k for k, n in zip(i[added:], self.shape)])
+        view = self.view(
+            shape, lambda i: [0 if n == 1 else k for k, n in zip(i[added:], self.shape)]
+        )
         # Trailing axes stay flat while all of them are repeated, or none is.
         repeated = {k: k < added or self.shape[k - added] == 1 for k in long_axes(shape)}
         breaks = (
             outer + 1
             for outer, inner in pairwise(repeated)
-            if repeated[outer] != repeated[inner] or (not repeated[outer] and outer - added < self.flat_from)
+            if repeated[outer] != repeated[inner]
+            or (not repeated[outer] and outer - added < self.flat_from)
         )
         view.flat_from = max(breaks, default=0)
         return view
@@ -125,7 +130,9 @@ class Memory(Tensor):
         self.buffer, self.buffers, self.offset = buffer, frozenset([buffer]), offset
         self.strides = strides = row_major(shape) if strides is None else tuple(strides)
         pairs = pairwise(long_axes(shape))
-        breaks = (outer + 1 for outer, inner in pairs if strides[outer] != strides[inner] * shape[inner])
+        breaks = (
+            outer + 1 for outer, inner in pairs if strides[outer] != strides[inner] * shape[inner]
+        )
         super().__init__(fn, shape, dtype, max(breaks, default=0))
 
     @property
@@ -166,7 +173,9 @@ class Memory(Tensor):
         elif offset == 0:
             return self.buffer.pointer, layout
         element = llvm_type(self._stored)
-        return fn.emit(f"getelementptr {element}, ptr {self.buffer.pointer}, {as_lanes(fn, offset)}"), layout
+        return fn.emit(
+            f"getelementptr {element}, ptr {self.buffer.pointer}, {as_lanes(fn, offset)}"
+        ), layout
 
     @property
     def _stored(self) -> DType:
@@ -179,7 +188,11 @@ class Memory(Tensor):
         kind, suffix = ("ptr", "p0") if is_adjacent else (f"<{fn.width} x ptr>", f"v{fn.width}p0")
         mask = active_lanes(fn)
         address = (f"{kind} align {self.dtype.itemsize}", pointer)
-        return f"llvm.masked.{action}.{mangled(self._stored, fn.width)}.{suffix}", address, (mask.type, mask.name)
+        return (
+            f"llvm.masked.{action}.{mangled(self._stored, fn.width)}.{suffix}",
+            address,
+            (mask.type, mask.name),
+        )
 
     def load(self, index: Index) -> Lanes:
         fn, (pointer, layout) = self.fn, self._address(index)

@@ -44,7 +44,9 @@ class Activity:
                 upstream[target].append(number)
         start: list[Hashable] = list(filter(carries, inputs))
         end: list[Hashable] = list(filter(carries, outputs))
-        self._active = reachable(start, downstream.__getitem__) & reachable(end, upstream.__getitem__)
+        self._active = reachable(start, downstream.__getitem__) & reachable(
+            end, upstream.__getitem__
+        )
 
         #: For each op that a derivative passes through, the values by which it enters.
         self.sources: dict[Op, list[SSAValue]] = {}
@@ -76,6 +78,8 @@ class Activity:
         read = (
             value
             for inner in inside[1:]
-            for value in (inner.operands if inner.definition.is_terminator else self.sources.get(inner, ()))
+            for value in (
+                inner.operands if inner.definition.is_terminator else self.sources.get(inner, ())
+            )
         )
         return list(dict.fromkeys(x for x in read if x in self and block_of(x) not in blocks))

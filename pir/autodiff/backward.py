@@ -25,11 +25,17 @@ class Gradients(dict[Value, Value]):
     """Maps a value to its gradient, whose `.op` is the op that produces it."""
 
     def __missing__(self, value: Value) -> Value:
-        raise KeyError(f"{value!r} has no gradient: the loss does not reach it, or no_grad stops it")
+        raise KeyError(
+            f"{value!r} has no gradient: the loss does not reach it, or no_grad stops it"
+        )
 
 
 def _as_values(values: Any, what: str) -> list[Value]:
-    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, Value | str) else [values]
+    listed = (
+        list(values)
+        if isinstance(values, Iterable) and not isinstance(values, Value | str)
+        else [values]
+    )
     for value in listed:
         if not isinstance(value, Value):
             raise Error(f"{what} takes values of the program, not {value!r:.60}")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.cotangents import Cotangents
@@ -15,7 +15,7 @@ from pir.core.definition import unpack
 from pir.core.derivative import apply_vjp, by_name
 from pir.core.errors import Error
 from pir.core.expansion import expand
-from pir.core.operation import Op, ops_of, terminator, walk
+from pir.core.operation import Op, ops_of, terminator
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 
@@ -105,7 +105,11 @@ class _Sweep:
     def loop(self, op: Op, grads: Cotangents) -> None:
         """A second loop, with a trip for each tuple that the first one pushes on its tape."""
         (body,) = op.blocks
-        carried = [k for k, x in enumerate(op.results) if x in self.activity or body.args[k] in self.activity]
+        carried = [
+            k
+            for k, x in enumerate(op.results)
+            if x in self.activity or body.args[k] in self.activity
+        ]
         # The sums for outer values go on inside the loop, so that a row added costs only that row.
         outer = self.activity.captured(op)
         primals = [*(op.results[k] for k in carried), *outer]

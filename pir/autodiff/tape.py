@@ -108,8 +108,13 @@ class Tape:
             return _contents_read(op) if op in repeatable else []
 
         used = reachable(needed, ingredients)
-        again = [op for op in ops_of(forward) if op in repeatable and not used.isdisjoint(op.results)]
-        defined = [*forward.args, *(x for op in ops_of(forward) if op not in repeatable for x in op.results)]
+        again = [
+            op for op in ops_of(forward) if op in repeatable and not used.isdisjoint(op.results)
+        ]
+        defined = [
+            *forward.args,
+            *(x for op in ops_of(forward) if op not in repeatable for x in op.results),
+        ]
         return again, [x for x in defined if x in used]
 
     def _is_free(self, x: SSAValue, reader: Op, forward: Block) -> bool:
@@ -134,5 +139,7 @@ def _repeats_exactly(op: Op) -> bool:
     types = [x.type for x in op.results]
     if not types or not all(isinstance(kind, TensorType) for kind in types):
         return False
-    decides = not all(tensor_type(x).is_float for x in op.results) or not op.definition.differentiable
+    decides = (
+        not all(tensor_type(x).is_float for x in op.results) or not op.definition.differentiable
+    )
     return not (decides and any(tensor_type(x).is_float for x in _contents_read(op)))

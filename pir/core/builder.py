@@ -21,7 +21,6 @@ from pir.core.operation import (
     parent_of,
     producer,
 )
-from pir.core.types import Array
 
 if TYPE_CHECKING:
     from pir.core.definition import OpDef
@@ -38,7 +37,7 @@ class _ThreadState(threading.local):
         # The ops built in the innermost transaction.
         self.journal: list[Op] | None = None
         # While `jit` traces, what turns a closed-over array into a hidden input.
-        self.capture: Callable[[Array], Value | None] | None = None
+        self.capture: Callable[[Any], Value | None] | None = None
         # While a program is lowered, which composites are expanded as they are built.
         self.should_expand: Callable[[OpDef, Sequence[Value]], bool] | None = None
 

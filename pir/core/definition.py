@@ -337,7 +337,8 @@ def as_tensor(x: Any) -> Tensor:
     array = as_array(x)
     if not is_building():
         return array
-    if state.capture and isinstance(x, np.ndarray) and (hidden := state.capture(x)) is not None:
+    is_from_numpy = isinstance(x, np.ndarray | np.generic)
+    if state.capture and is_from_numpy and (hidden := state.capture(x)) is not None:
         return hidden
     if array.ndim == 0:
         return lookup("pd_op.full")((), array.item(), array.dtype)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import Block
 
 from pir.core.attributes import Literal, freeze
-from pir.core.builder import Builder, prune, state, transaction
+from pir.core.builder import Builder, fresh_state, prune, state, transaction
 from pir.core.definition import Attrs, OpDef, as_tensor, unpack
 from pir.core.operation import Op, walk
 from pir.core.types import TensorType
@@ -40,7 +40,7 @@ def _summarise(
     definition: OpDef, types: tuple[TensorType, ...], attrs: tuple[tuple[str, Literal], ...]
 ) -> Summary:
     block = Block(arg_types=types)
-    with Builder(block):
+    with fresh_state(), Builder(block):
         results = expand(definition, handles(block.args), {k: v.data for k, v in attrs})
     read = {result.ssa for result in results}
     for op in walk(block):

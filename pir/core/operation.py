@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
-from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
 
 from pir.core.attributes import Literal
 from pir.core.types import VectorType
@@ -122,6 +122,12 @@ def replace(op: Op, values: Sequence[SSAValue]) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     erase(op)
+
+
+def add_results(op: Op, types: Sequence[Attribute]) -> list[OpResult]:
+    added = [OpResult(kind, op, len(op.results) + k) for k, kind in enumerate(types)]
+    op.results = SSAValues((*op.results, *added))
+    return added
 
 
 def reachable(start: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:

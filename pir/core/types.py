@@ -35,7 +35,9 @@ DTYPE_NAMES: dict[DType, str] = {
 }
 BOOL, INT8, INT16, INT32, INT64, UINT8, FLOAT16, FLOAT32, FLOAT64 = DTYPE_NAMES
 DTYPES_BY_NAME = {name: dtype for dtype, name in DTYPE_NAMES.items()}
-_CANONICAL = {spelling: dtype for dtype in DTYPE_NAMES for spelling in (dtype, dtype.newbyteorder())}
+_CANONICAL = {
+    spelling: dtype for dtype in DTYPE_NAMES for spelling in (dtype, dtype.newbyteorder())
+}
 
 
 def as_dtype(dtype: Any) -> DType:

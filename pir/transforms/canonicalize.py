@@ -11,7 +11,7 @@ from xdsl.ir import Block
 
 from pir.core.builder import Builder, derived_from, discard, transaction
 from pir.core.definition import OpDef, unpack
-from pir.core.operation import Op, erase, ops_of, producer, replace, terminator
+from pir.core.operation import Op, erase, ops_of, replace, terminator
 from pir.core.program import Program
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
@@ -74,7 +74,11 @@ def use_scalars_for_splats(op: Op, *operands: Value) -> Tensor:
     scalars = [x if s is None else pd_op.full((), s, x.dtype) for x, s in zip(operands, splats)]
     result = op.definition.build(*scalars, **op.attrs)
     like = Value.of(op.results[0])
-    return result if result.type == like.type or not like.type.is_static else pd_op.expand(result, like.shape)
+    return (
+        result
+        if result.type == like.type or not like.type.is_static
+        else pd_op.expand(result, like.shape)
+    )
 
 
 @rewrites(pd_op.assign, pd_op.stop_gradient, pd_op.cast, pd_op.reshape, pd_op.expand)
@@ -113,7 +117,11 @@ def nothing_to_absorb(op: Op, x: Value, y: Value) -> Tensor:
 @rewrites(pd_op.divide)
 def divide_by_power_of_two(op: Op, x: Value, y: Value) -> Tensor:
     divisor = splat_of(y.ssa)
-    is_exact = divisor is not None and 2**-14 <= abs(divisor) <= 2**14 and abs(math.frexp(divisor)[0]) == 0.5
+    is_exact = (
+        divisor is not None
+        and 2**-14 <= abs(divisor) <= 2**14
+        and abs(math.frexp(divisor)[0]) == 0.5
+    )
     return x * (1 / float(divisor)) if is_exact else None
 
 
@@ -137,7 +145,9 @@ def accumulate_in_place(op: Op, *terms: Value) -> Tensor:
             dense.append(term)
     if not all(term.type.is_static for term in terms) or len(dense) == len(terms) > 1:
         return None
-    total = pd_op.add_n(dense) if len(dense) > 1 else dense[0] if dense else pd_op.zeros_like(terms[0])
+    total = (
+        pd_op.add_n(dense) if len(dense) > 1 else dense[0] if dense else pd_op.zeros_like(terms[0])
+    )
     for row in rows:
         with derived_from(row):
             total = pd_op.index_add.build(total, *handles(row.operands[1:]), **row.attrs)
@@ -164,7 +174,9 @@ def constant_condition(op: Op, cond: Value) -> Tensor:
 def forward_unchanged_variables(op: Op, cond: Value, *starts: Value) -> None:
     """A loop variable that keeps its value is read from outside; `dce` then drops it."""
     (body,) = op.blocks
-    for start, arg, again, result in zip(starts, body.args, terminator(body).operands[1:], op.results):
+    for start, arg, again, result in zip(
+        starts, body.args, terminator(body).operands[1:], op.results
+    ):
         if (again is arg or again is start.ssa) and start.type == arg.type:
             arg.replace_all_uses_with(start.ssa)
             result.replace_all_uses_with(start.ssa)

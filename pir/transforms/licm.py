@@ -17,7 +17,11 @@ def licm(program: Program) -> None:
         for block in op.blocks:
             for inner in ops_of(block):
                 is_worth_it = op.definition.is_loop or not inner.operands
-                if is_worth_it and _may_run_anyway(inner) and all(block_of(x) is not block for x in inner.operands):
+                if (
+                    is_worth_it
+                    and _may_run_anyway(inner)
+                    and all(block_of(x) is not block for x in inner.operands)
+                ):
                     inner.detach()
                     cast(Block, op.parent).insert_op_before(inner, op)
 
@@ -25,7 +29,12 @@ def licm(program: Program) -> None:
 def _may_run_anyway(op: Op) -> bool:
     """The region may never run, so what leaves it must not be able to fail."""
     definition = op.definition
-    if op.regions or definition.has_effect or definition.is_terminator or not definition.is_built_in:
+    if (
+        op.regions
+        or definition.has_effect
+        or definition.is_terminator
+        or not definition.is_built_in
+    ):
         return False
     is_static = all(isinstance(kind, TensorType) and kind.is_static for kind in op.operand_types)
     return is_static and not definition.can_raise(op)

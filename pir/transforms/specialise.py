@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
@@ -111,7 +111,9 @@ class _Rebuilder:
     def pop(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         (outlet,) = operands
         all_pushes_seen = 0 < len(cf.pushes(cast(Op, outlet.op))) == len(cf.pushes(cf.stack_of(op)))
-        return cf.tuple_pop(outlet, None if all_pushes_seen else [x.type for x in handles(op.results)])
+        return cf.tuple_pop(
+            outlet, None if all_pushes_seen else [x.type for x in handles(op.results)]
+        )
 
 
 def _widened(types: Sequence[TensorType], values: Sequence[Value]) -> list[TensorType]:

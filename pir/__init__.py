@@ -1,0 +1,19 @@
+"""An SSA tensor IR that differentiates through loops and branches and runs them code."""
+
+from pir.autodiff import append_backward
+from pir.core.builder import Builder
+from pir.core.errors import Error
+from pir.core.parser import parse
+from pir.core.program import Program
+from pir.core.types import TensorType
+from pir.core.value import Value
+from pir.frontend.array_api import *
+from pir.frontend.control_flow import cond, fori_loop, while_loop
+from pir.frontend.derivatives import grad, stop_gradient, value_and_grad
+from pir.frontend.jit import jit
+from pir.frontend.tracing import trace
+from pir.frontend.trees import tree_map
+from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit
+from pir.lowering.kernels import register_kernel
+from pir.lowering.pd_op_to_kernel import pd_op_to_kernel
+from pir.lowering.places import CPUPlace, CUDAPlace

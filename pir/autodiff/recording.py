@@ -1,0 +1,54 @@
+"""A stretch of ops that is differentiated as a function of some of the values before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self, cast
+
+from pir.autodiff.activity import Activity
+from pir.autodiff.sweep import backpropagate
+from pir.core.builder import current_builder
+from pir.core.copying import Copier
+from pir.core.operation import Op
+from pir.core.value import Value
+
+
+class Recording:
+    """Notes the ops that are built inside `with Recording(inputs):`."""
+
+    def __init__(self, inputs: Sequence[Value]) -> None:
+        self.inputs = list(inputs)
+        self.block = current_builder().block
+
+    def _latest_op(self) -> Op | None:
+        following = current_builder().next_op
+        return cast(Op | None, following.prev_op if following else self.block.last_op)
+
+    def __enter__(self) -> Self:
+        self._before = self._latest_op()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._last = self._latest_op()
+
+    @property
+    def ops(self) -> list[Op]:
+        """Found anew each time, since differentiating adds tapes among them."""
+        ops, op = [], self._last
+        while op is not None and op is not self._before:
+            ops.append(op)
+            op = cast(Op | None, op.prev_op)
+        return ops[::-1]
+
+    def pull_back(self, seeds: Sequence[tuple[Value, Value]]) -> list[Value]:
+        """The gradients of the inputs, given pairs of an output and its gradient."""
+        ops = self.ops
+        if current_builder().block is not self.block:
+            # This may run any number of times, while a tape can be popped only once.
+            copier = Copier()
+            with Recording(self.inputs) as again:
+                copier.copy(ops)
+            return again.pull_back([(copier[output], seed) for output, seed in seeds])
+        activity = Activity(ops, [x.ssa for x in self.inputs], [x.ssa for x, _ in seeds])
+        grads = backpropagate(ops, seeds, activity)
+        return [grads.total(x.ssa) for x in self.inputs]

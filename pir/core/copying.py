@@ -1,0 +1,36 @@
+"""Building ops again at the insertion point, just as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.boundary import Input
+from pir.core.builder import current_builder
+from pir.core.operation import Op, ops_of, terminator
+from pir.core.value import Value
+
+
+class Copier:
+    """Maps each copied value to its copy, and any other value to itself."""
+
+    def __init__(self, replaced: Iterable[tuple[SSAValue, Value]] = ()) -> None:
+        self.values: dict[SSAValue, SSAValue] = {old: new.ssa for old, new in replaced}
+
+    def __getitem__(self, value: Value | SSAValue) -> Value:
+        ssa = value.ssa if isinstance(value, Value) else value
+        return Value.of(self.values.get(ssa, ssa))
+
+    def copy(self, ops: Sequence[Op]) -> None:
+        """Inputs are not copied: they stand at the top level, where the copies can see them."""
+        for op in ops:
+            if not isinstance(op.definition, Input):
+                current_builder().insert(op.clone(self.values, clone_name_hints=False))
+
+
+def inline(block: Block, args: Sequence[Value] = ()) -> list[Value]:
+    """Build the ops of a region on `args`, and return what it yields."""
+    copier = Copier(zip(block.args, args, strict=True))
+    copier.copy(ops_of(block)[:-1])
+    return [copier[x] for x in terminator(block).operands]

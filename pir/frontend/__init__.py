@@ -1,0 +1,1 @@
+"""The function level: Python functions traced into programs."""

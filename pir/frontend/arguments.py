@@ -1,0 +1,72 @@
+"""The arguments of one call, split into those that are traced and those that are fixed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pir.core.attributes import exact_key
+from pir.core.definition import as_array
+from pir.core.errors import Error
+from pir.core.value import is_weak
+from pir.frontend.trees import Structure, flatten
+
+# Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
+StaticRule = Callable[[int | str, Any], bool]
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, int | float | complex) or hasattr(type(leaf), "__array__")
+
+
+def static_at(function: Any, positions: Collection[int]) -> StaticRule:
+    """These arguments are fixed, also if passed by keyword; so is what cannot be an array."""
+    fixed: set[int | str] = set(positions)
+    with suppress(TypeError, ValueError):  # a builtin may have no signature
+        names = list(inspect.signature(function).parameters) if positions else []
+        fixed.update(names[k] for k in positions if -len(names) <= k < len(names))
+        fixed.update(k % len(names) for k in positions if -len(names) <= k < 0)
+    return lambda place, leaf: place in fixed or not is_numeric(leaf)
+
+
+def static_key(leaf: Any) -> Hashable:
+    key = exact_key(leaf)
+    try:
+        hash(key)
+    except TypeError:
+        return id(leaf)
+    return key
+
+
+class Arguments:
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], rule: StaticRule) -> None:
+        self.leaves: list[Any] = []
+        self.places: list[int | str] = []
+        structures = []
+        for place, tree in (*enumerate(args), *kwargs.items()):
+            leaves, structure = flatten(tree)
+            self.leaves += leaves
+            self.places += [place] * len(leaves)
+            structures.append(structure)
+        by_position = Structure(tuple, (), tuple(structures[: len(args)]))
+        by_keyword = Structure(dict, tuple(kwargs), tuple(structures[len(args) :]))
+        #: That of `(args, kwargs)`.
+        self.structure = Structure(tuple, (), (by_position, by_keyword))
+        self.is_static = list(map(rule, self.places, self.leaves))
+        self.static = [leaf for leaf, fixed in zip(self.leaves, self.is_static) if fixed]
+        #: The traced leaves, by their position among all leaves.
+        self.arrays = {k: self._array(k) for k, fixed in enumerate(self.is_static) if not fixed}
+
+    def _array(self, position: int) -> Any:
+        try:
+            return as_array(self.leaves[position])
+        except Error as error:
+            error.message = f"argument {self.places[position]}: {error.message}"
+            raise
+
+    def signature(self) -> Hashable:
+        """Calls with equal signatures trace to the same program."""
+        types = ((k, x.shape, x.dtype, is_weak(self.leaves[k])) for k, x in self.arrays.items())
+        return self.structure, *types, *map(static_key, self.static)

@@ -1,0 +1,71 @@
+"""The short way through a call whose arguments look just like those of an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from pir.core.types import Array
+from pir.frontend.arguments import Arguments, static_key
+from pir.frontend.source import Source
+from pir.frontend.trees import Structure
+from pir.interpreter.executable import Executable
+
+MISS = object()
+
+
+def fast_call(
+    arguments: Arguments, hidden: Sequence[Array], executable: Executable, results: Structure
+) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """A function of `args` and `kwargs` that gives the results, or `MISS` having done nothing."""
+    source, numbers = Source(), count()
+    bind, leaves = source.bind, list[str]()
+    miss = bind(MISS)
+
+    def refuse(test: str) -> None:
+        source.lines.append(f" if {test}: return {miss}")
+
+    def unpack(structure: Structure, name: str, is_typed: bool = False) -> None:
+        if structure.kind is None:
+            return leaves.append(name)
+        if not is_typed:
+            refuse(f"type({name}) is not {bind(structure.kind)}")
+        if not structure.children:
+            return refuse(name)
+        if structure.keys:
+            refuse(f"tuple({name}) != {bind(structure.keys)}")
+        else:
+            refuse(f"len({name}) != {len(structure.children)}")
+        names = [f"a{next(numbers)}" for _ in structure.children]
+        source.lines.append(f" {', '.join(names)}, = {name}{'.values()' * bool(structure.keys)}")
+        for child, child_name in zip(structure.children, names):
+            unpack(child, child_name)
+
+    def packed(structure: Structure, outputs: Iterator[str]) -> str:
+        if structure.kind is None:
+            return next(outputs)
+        items = "".join(f"{packed(child, outputs)}, " for child in structure.children)
+        return (
+            f"({items})" if structure.kind is tuple else f"{bind(structure.container)}(({items}))"
+        )
+
+    source.lines.append("def call(args, kwargs):")
+    for structure, name in zip(arguments.structure.children, ("args", "kwargs")):
+        unpack(structure, name, is_typed=True)
+    inputs = []
+    for name, leaf, is_static in zip(leaves, arguments.leaves, arguments.is_static):
+        if is_static:
+            refuse(f"{bind(static_key)}({name}) != {bind(static_key(leaf))}")
+        elif type(leaf) is np.ndarray:
+            inputs.append(name)
+        else:
+            refuse(f"type({name}) is not {bind(type(leaf))}")
+            inputs.append(f"{bind(np.asanyarray)}({name})")
+    inputs += map(bind, hidden)
+    source.lines.append(f" out = {bind(executable.strict)}({', '.join(inputs)})")
+    refuse("out is None")
+    source.lines.append(f" return {packed(results, (f'out[{k}]' for k in count()))}")
+    return source.function("call")

@@ -1,0 +1,140 @@
+"""`jit`: trace a function once for each signature, and compile the program."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from pir.core.builder import state
+from pir.core.definition import as_array
+from pir.core.errors import Error
+from pir.core.program import Program
+from pir.core.types import Array, as_ints
+from pir.frontend.arguments import Arguments, StaticRule, static_at
+from pir.frontend.fast_call import MISS, fast_call
+from pir.frontend.surroundings import Handover, Surroundings
+from pir.frontend.tracing import HiddenInputs, trace_call
+from pir.frontend.trees import Structure
+from pir.interpreter.compiled import MOST_SIGNATURES
+from pir.interpreter.executable import Executable
+from pir.lowering.kernels import registry_version
+from pir.lowering.pipeline import lower
+from pir.lowering.places import Place, as_place
+
+_MOST_SHARED = 32
+_shared: OrderedDict[Hashable, Executable] = OrderedDict()
+
+
+def executable_for(program: Program, place: Place, native: bool) -> Executable:
+    """Tracing again mostly gives a program that was compiled a moment ago."""
+    text = program.text(locations=True).encode(errors="surrogatepass")
+    users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
+    key = hashlib.blake2b(text).digest(), users_ops, registry_version(), place, native
+    executable = _shared.pop(key, None) or Executable(lower(program, {}, place, native))
+    _shared[key] = executable
+    if len(_shared) > _MOST_SHARED:
+        _shared.popitem(last=False)
+    return executable
+
+
+@dataclass
+class _Version:
+    """The function compiled for one signature."""
+
+    executable: Executable
+    results: Structure
+    hidden: list[Array]
+    static: list[Any]
+    read_afresh: set[Handover]
+    call: Callable[..., Any]
+
+
+class Jitted:
+    """A function under `jit`. Inside another trace or a builder, it adds its ops to that."""
+
+    def __init__(
+        self, function: Callable[..., Any], native: bool, place: Place, rule: StaticRule
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._native, self._place, self._rule = function, native, place, rule
+        self._versions: OrderedDict[Hashable, _Version] = OrderedDict()
+        self._is_fresh: Callable[[], bool] = bool
+        self._latest: Callable[..., Any] = lambda args, kwargs: MISS
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.builders:
+            return self._function(*args, **kwargs)
+        if not self._is_fresh():
+            self._forget()
+        elif (results := self._latest(args, kwargs)) is not MISS:
+            return results
+        arguments = Arguments(args, kwargs, self._rule)
+        version = self._version(arguments)
+        arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
+        return version.results.build(version.executable(arrays))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({getattr(self._function, '__name__', self._function)})"
+
+    def _forget(self) -> None:
+        self._versions = OrderedDict()
+        self._latest = lambda args, kwargs: MISS
+
+    def _version(self, arguments: Arguments) -> _Version:
+        signature, versions = arguments.signature(), self._versions
+        version = versions.pop(signature, None)
+        if version is None:
+            versions[signature] = version = self._compile(arguments)
+            if len(versions) > MOST_SIGNATURES:
+                versions.popitem(last=False)
+            self._is_fresh = self._guard(list(versions.values()))
+        versions[signature], self._latest = version, version.call
+        return version
+
+    def _compile(self, arguments: Arguments) -> _Version:
+        inputs = HiddenInputs(Surroundings(self._function, *arguments.static))
+        traced = trace_call(self._function, arguments, inputs)
+        executable = executable_for(traced.program, self._place, self._native)
+        hidden = inputs.arrays()
+        call = fast_call(arguments, hidden, executable, traced.results)
+        afresh = inputs.read_afresh()
+        return _Version(executable, traced.results, hidden, arguments.static, afresh, call)
+
+    def _guard(self, versions: list[_Version]) -> Callable[[], bool]:
+        """Taken after tracing, so that what the function itself changes does not count."""
+        static = (leaf for version in versions for leaf in version.static)
+        read_afresh = set.intersection(*(version.read_afresh for version in versions))
+        return Surroundings(self._function, *static).guard(read_afresh)
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    native: bool = True,
+    place: Place | None = None,
+    static_argnums: int | Iterable[int] = (),
+) -> Any:
+    """`function`, compiled on its first call with each combination of shapes and dtypes.
+
+    Arguments and results are arrays and numbers, nested in tuples, lists and dicts. A Python
+    number is traced, unless its argument is in `static_argnums`. The function is traced again
+    when a global, a closure variable or an object that it reads has changed.
+    """
+    if function is None:
+        return functools.partial(jit, native=native, place=place, static_argnums=static_argnums)
+    require_callable(function, "jit")
+    rule = static_at(function, as_ints(static_argnums, "static_argnums"))
+    return Jitted(function, native, as_place(place), rule)
+
+
+def require_callable(function: Any, taker: str) -> None:
+    if not callable(function):
+        hint = "for a program, use pir.compile" if isinstance(function, Program) else None
+        raise Error(f"{taker} takes a function, not {type(function).__name__}", hint=hint)

@@ -1,0 +1,131 @@
+"""Running a Python function on values, to get its program."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pir.core.builder import Builder, current_builder, fresh_state
+from pir.core.definition import as_tensor
+from pir.core.errors import Error
+from pir.core.location import user_frame
+from pir.core.program import Program
+from pir.core.types import Array, as_ints
+from pir.core.value import Value, is_weak
+from pir.dialects import pd_op
+from pir.frontend.arguments import Arguments, static_at
+from pir.frontend.mentions import span_at
+from pir.frontend.surroundings import Handover, Surroundings, has_bytes, owner_of
+from pir.frontend.trees import Structure, flatten
+
+
+class HiddenInputs:
+    """Turns the arrays that a function closes over into inputs of its program."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        arrays = (array for array, _ in surroundings.arrays.values())
+        self._owners = {id(owner_of(x)) for x in arrays if isinstance(x, np.ndarray)}
+        self._captured: list[tuple[Array, bytes]] = []
+        self._values: dict[Any, tuple[Value, bytes]] = {}
+        self._handovers: set[Handover] = set()
+        self._has_other_constants = False
+
+    def capture(self, array: Any) -> Value | None:
+        is_outer = isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners
+        if not is_outer:
+            self._has_other_constants = True
+            return None
+        frame = user_frame()
+        span = span_at(frame.f_code, frame.f_lasti)
+        self._handovers.add((frame.f_code, span, id(owner_of(array))))
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        if key not in self._values or not has_bytes(array, self._values[key][1]):
+            with current_builder().outermost():
+                value = pd_op.data(f"outer.{len(self._captured)}", array.shape, array.dtype)
+            self._values[key] = value, array.tobytes()
+            self._captured.append((array, self._values[key][1]))
+        return self._values[key][0]
+
+    def arrays(self) -> list[Array]:
+        """What to feed. One that the function itself went on to change is fed as it was read."""
+        return [
+            array if has_bytes(array, read) else np.ndarray(array.shape, array.dtype, read)
+            for array, read in self._captured
+        ]
+
+    def read_afresh(self) -> set[Handover]:
+        """The mentions of arrays at which all that happened is that the array became an input.
+
+        A line may run twice, once for pir and once for NumPy, whose result then is a constant.
+        """
+        return set() if self._has_other_constants else self._handovers
+
+
+@dataclass
+class Traced:
+    """A program whose inputs are the traced arguments and then the hidden ones."""
+
+    program: Program
+    results: Structure
+
+
+def trace_call(
+    function: Callable[..., Any], arguments: Arguments, hidden: HiddenInputs | None = None
+) -> Traced:
+    program, leaves = Program(), list(arguments.leaves)
+    with fresh_state(capture=hidden and hidden.capture), Builder(program.block):
+        names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
+        for name, (position, array) in zip(names, arguments.arrays.items()):
+            value = pd_op.data(name, array.shape, array.dtype)
+            value.weak, leaves[position] = is_weak(leaves[position]), value
+        args, kwargs = arguments.structure.build(leaves)
+        results, structure = flatten(function(*args, **kwargs))
+        for name, result in zip(_numbered(["out"] * len(results)), results):
+            pd_op.fetch(as_value(result, "the function's result"), name)
+    return Traced(program, structure)
+
+
+def as_value(leaf: Any, what: str) -> Any:
+    """Like `as_tensor`, but a Python number gives a value that still acts like one."""
+    try:
+        value = as_tensor(leaf)
+    except Error as error:
+        error.message = f"{what}: {error.message}"
+        raise
+    if isinstance(value, Value):
+        value.weak = is_weak(leaf)
+    return value
+
+
+def _input_names(function: Callable[..., Any], places: Sequence[int | str]) -> list[str]:
+    names: dict[int | str, str] = {}
+    with suppress(TypeError, ValueError):  # a builtin may have no signature
+        parameters = enumerate(inspect.signature(function).parameters.values())
+        names = {k: p.name for k, p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD}
+    return _numbered([p if isinstance(p, str) else names.get(p, "input") for p in places])
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    totals, counts = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        numbered.append(name if totals[name] == 1 else f"{name}.{counts[name]}")
+        counts[name] += 1
+    return numbered
+
+
+def trace(
+    function: Callable[..., Any], *args: Any, static_argnums: int | Iterable[int] = ()
+) -> Program:
+    """The program of `function(*args)`. Its feeds are named after the function's parameters.
+
+    Arrays that the function closes over become constants, so the program stands alone.
+    """
+    rule = static_at(function, as_ints(static_argnums, "static_argnums"))
+    return trace_call(function, Arguments(args, {}, rule)).program

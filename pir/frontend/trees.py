@@ -1,0 +1,87 @@
+"""Arrays nested in tuples, lists and dicts."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pir.core.errors import Error
+
+
+class Structure(NamedTuple):
+    """The containers of a tree without its leaves. A leaf's `kind` is None."""
+
+    kind: Any
+    keys: tuple[Any, ...] = ()
+    children: tuple[Structure, ...] = ()
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is None:
+            return next(leaves)
+        return self.container([child._build(leaves) for child in self.children])
+
+    def container(self, items: Sequence[Any]) -> Any:
+        if self.kind in _MAPPINGS:
+            return self.kind(zip(self.keys, items))
+        return self.kind(items) if self.kind in _SEQUENCES else self.kind(*items)
+
+    def leaves_of(self, tree: Any, what: str, hint: str | None = None) -> list[Any]:
+        """The leaves of a tree that must be nested like this. Lists pass for tuples."""
+        leaves: list[Any] = []
+        if not self._collect(tree, leaves):
+            details = f"expected {self}", f"found    {flatten(tree)[1]}"
+            raise Error(f"{what} is not nested as it should be", *details, hint=hint)
+        return leaves
+
+    def _collect(self, tree: Any, leaves: list[Any]) -> bool:
+        if self.kind is None:
+            leaves.append(tree)
+            return not _is_container(tree)
+        if self.kind is type(None):
+            return tree is None
+        if self.kind in _MAPPINGS:
+            if not isinstance(tree, dict) or tree.keys() != set(self.keys):
+                return False
+            tree = [tree[key] for key in self.keys]
+        if not isinstance(tree, tuple | list) or len(tree) != len(self.children):
+            return False
+        return all(child._collect(item, leaves) for child, item in zip(self.children, tree))
+
+    def __str__(self) -> str:
+        return repr(self._build(iter(lambda: ..., None))).replace("Ellipsis", "x")
+
+
+LEAF = Structure(None)
+_SEQUENCES = (tuple, list)
+_MAPPINGS = (dict, OrderedDict)
+
+
+def _is_container(tree: Any) -> bool:
+    kind = type(tree)
+    is_named_tuple = isinstance(tree, tuple) and hasattr(kind, "_fields")
+    return kind in _SEQUENCES or kind in _MAPPINGS or tree is None or is_named_tuple
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+
+    def visit(node: Any) -> Structure:
+        if not _is_container(node):
+            leaves.append(node)
+            return LEAF
+        if isinstance(node, dict):
+            return Structure(type(node), tuple(node), tuple(map(visit, node.values())))
+        return Structure(type(node), (), tuple(map(visit, node or ())))
+
+    return leaves, visit(tree)
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`function` of each leaf of `tree` and of the matching leaves of `others`, nested alike."""
+    leaves, structure = flatten(tree)
+    columns = [structure.leaves_of(other, "an argument of tree_map") for other in others]
+    return structure.build(list(map(function, leaves, *columns)))
