@@ -66,7 +66,7 @@ class InterpreterCore:
     def run(self, feed: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The fetched arrays by name, in the order of the fetches."""
         arrays = self._arrays(feed)
-        fetched = {}
+        fetched: dict[str, Array] = {}
         for (name, is_fetched), array in zip(self._outputs, self._executable_for(arrays)(arrays)):
             (fetched if is_fetched else self.scope.arrays)[name] = array
         return fetched

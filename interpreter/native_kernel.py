@@ -40,7 +40,7 @@ class NativeKernel:
             results = strict(*arrays)
             if results is None:
                 plain = (
-                    np.require(x, t.dtype, "CAE").view(t.dtype)
+                    np.require(x, t.dtype, ["C", "A", "E"]).view(t.dtype)
                     for x, t in zip(arrays, self._inputs)
                 )
                 results = strict(*plain)
@@ -51,8 +51,8 @@ class NativeKernel:
 
     def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
         workspace = self._pool.take()
-        results: tuple[Array, ...] | None
-        results = self._entry(partial(self._serve, workspace), workspace.table, *arrays)
+        serve = partial(self._serve, workspace)
+        results: tuple[Array, ...] | None = self._entry(serve, workspace.table, *arrays)
         self._pool.give_back(workspace)
         return results
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 from weakref import WeakSet
 
 import numpy as np
@@ -78,7 +78,7 @@ class Workspace:
 class Pool:
     """The idle workspaces of one kernel. A call takes one, so threads never share."""
 
-    _all: WeakSet[Pool] = WeakSet()
+    _all: ClassVar[WeakSet[Pool]] = WeakSet()
 
     def __init__(self, code: NativeCode) -> None:
         self._code = code

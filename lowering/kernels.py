@@ -12,14 +12,14 @@ from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import DTYPE_NAMES, as_dtype
 from pir.dialects.pd_kernel import KernelKey
-from pir.lowering.places import CPUPlace, Place, as_place
+from pir.lowering.places import Place, as_place
 
 # An op's own `kernel` serves every place and dtype. These take precedence over it.
 _SPECIFIC: dict[tuple[OpDef, str, Any], Rule] = {}
 
 
 def register_kernel(
-    op: OpDef, place: Place = CPUPlace(), dtypes: Iterable[Any] = tuple(DTYPE_NAMES)
+    op: OpDef, place: Place | None = None, dtypes: Iterable[Any] = tuple(DTYPE_NAMES)
 ) -> Callable[[Rule], Rule]:
     """Decorate `kernel(xp, *arrays, **attrs)` to run `op` on such a place, in those dtypes."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
@@ -94,8 +95,7 @@ def _outline(run: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SS
     with Builder.before(run[0]), derived_from(run[0]):
         kernel = pd_kernel.jit_kernel.create(handles(inputs), [x.type for x in outputs], {}, [body])
     for op in run:
-        op.detach()
-        body.add_op(op)
+        body.add_op(cast(Block, op.parent).detach_op(op))
     with Builder(body), derived_from(run[-1]):
         cf.yield_(handles(outputs))
     arguments: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))

@@ -12,6 +12,7 @@ from pir.lowering.inplace import inplace
 from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
 from pir.lowering.places import CPUPlace, Place
+from pir.lowering.preparation import prepare_for_native
 from pir.transforms import simplify
 from pir.transforms.specialise import specialise
 
@@ -28,6 +29,7 @@ def lower(program: Program, shapes: Mapping[str, Shape], place: Place, native: b
     with fresh_state():
         simplify(lowered)
         if native:
+            prepare_for_native(lowered)
             outline_native_regions(lowered)
         select_kernels(lowered.block, place)
         inplace(lowered, place)

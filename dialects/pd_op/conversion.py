@@ -40,7 +40,8 @@ class Narrow(Cast):
     def overflow(self, dtype: DType) -> Error:
         return Error(f"a Python integer does not fit in {dtype}", hint="widen the array's dtype")
 
-    def kernel(self, xp: Namespace, x: Array, *, dtype: DType) -> Tensor:
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        (x,), dtype = arrays, attrs["dtype"]
         if (x.astype(dtype) != x).any():
             raise self.overflow(dtype)
         return x.astype(dtype)

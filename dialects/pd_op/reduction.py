@@ -135,7 +135,7 @@ class Min(Extreme):
 class AnyOf(Reduction):
     """Whether any element over `axis` is true."""
 
-    combine = arithmetic.maximum
+    combine: Any = arithmetic.maximum
 
     def operand_dtype(self, dtype: DType) -> DType:
         return BOOL

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pir.dialects.pd_op.elementwise import Elementwise
 class Elementary(Elementwise):
     """A ufunc of one operand that scalar formulas have under the same name."""
 
-    ufunc: np.ufunc  # type: ignore[misc]
+    ufunc: ClassVar[np.ufunc]
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return getattr(m, self.ufunc.__name__)(x)

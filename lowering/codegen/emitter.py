@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pir.core.errors import Error
 from pir.core.types import INT64, Array, DType, Shape, TensorType
@@ -73,7 +73,9 @@ class Emitter:
     def constant(self, values: Array) -> Tensor:
         fn, kind = self.fn, TensorType(values.shape, values.dtype)
         if values.size <= MOST_IN_REGISTERS:
-            return self.formula(kind, lambda i: Lanes.constant(fn, values[(*i,)], values.dtype))
+            return self.formula(
+                kind, lambda i: Lanes.constant(fn, values.item(*cast(Shape, i)), values.dtype)
+            )
         self.constants.append(values := values.copy())  # the copy is aligned
         return Memory(
             fn, kind.shape, kind.dtype, Buffer(f"inttoptr (i64 {values.ctypes.data} to ptr)")

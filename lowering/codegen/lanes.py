@@ -42,10 +42,10 @@ def _arithmetic(**by_kind: str) -> tuple[Callable[..., Lanes], Callable[..., Lan
     """An operator and its reflection, from the instruction for each kind of dtype."""
 
     def apply(x: Operand, y: Operand) -> Lanes:
-        x, y = unify(x, y)
-        if x.dtype.kind not in by_kind:
-            raise Error(f"a scalar formula uses an operator that {x.dtype} does not have")
-        return x.like(f"{by_kind[x.dtype.kind]} {x}, {y.name}")
+        a, b = unify(x, y)
+        if a.dtype.kind not in by_kind:
+            raise Error(f"a scalar formula uses an operator that {a.dtype} does not have")
+        return a.like(f"{by_kind[a.dtype.kind]} {a}, {b.name}")
 
     return apply, lambda y, x: apply(x, y)
 
@@ -54,8 +54,8 @@ def _comparison(floats: str, signed: str, unsigned: str) -> Callable[..., Any]:
     by_kind = {"f": f"fcmp {floats}", "i": f"icmp {signed}"}
 
     def compare(x: Operand, y: Operand) -> Lanes:
-        x, y = unify(x, y)
-        return x.like(f"{by_kind.get(x.dtype.kind, f'icmp {unsigned}')} {x}, {y.name}", BOOL)
+        a, b = unify(x, y)
+        return a.like(f"{by_kind.get(a.dtype.kind, f'icmp {unsigned}')} {a}, {b.name}", BOOL)
 
     return compare
 

@@ -115,7 +115,7 @@ class _Sweep:
         primals = [*(op.results[k] for k in carried), *outer]
         tape = Tape(op, self.root)
         starts = [grads.total(x) for x in primals]
-        backward = pd_op.while_(tape.has_trips(), starts, [x.type for x in primals])
+        backward = pd_op.while_(tape.has_trips(), starts, [x.type for x in handles(primals)])
 
         with Builder(backward.body):
             inner = Cotangents()
@@ -137,7 +137,7 @@ class _Sweep:
         outer = self.activity.captured(op)
         seeds = {k: grads.total(x) for k, x in enumerate(op.results) if x in grads}
         running_sums = {x: grads.total(x) for x in outer if x in grads}
-        backward = pd_op.if_(Value.of(op.operands[0]), [x.type for x in outer])
+        backward = pd_op.if_(Value.of(op.operands[0]), [x.type for x in handles(outer)])
         for forward_block, backward_block in zip(op.blocks, backward.op.blocks):
             with Builder(backward_block):
                 inner = Cotangents()

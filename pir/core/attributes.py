@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,7 @@ class Literal(Printable[Any]):
     name = "literal"
 
     @cached_property
-    def key(self) -> Hashable:
+    def key(self) -> Any:
         return exact_key(self.data)
 
     def __eq__(self, other: object) -> bool:
@@ -59,7 +59,7 @@ def freeze(value: Any) -> Any:
     )
 
 
-def exact_key(value: Any) -> Hashable:
+def exact_key(value: Any) -> Any:
     """A key that tells 0.0 from -0.0 and 1 from True, and under which NaN equals itself."""
     if isinstance(value, float):
         return struct.pack("d", value)

@@ -200,6 +200,7 @@ class OpDef:
         attrs = {name: freeze(value) for name, value in attrs.items()}
         if not is_building() and not any(isinstance(x, Value) for x in operands):
             return self._compute(operands, attrs)
+        current_builder()
         result_types = self.result_types([x.type for x in operands], attrs)
         return self.pack(handles(self.create(operands, result_types, attrs).results))
 

@@ -114,8 +114,14 @@ def comes_before(first: Op, second: Op) -> bool:
 def erase(op: Op) -> None:
     """Take out an op whose results are no longer needed."""
     if op.parent is not None:
-        op.detach()
+        op.parent.detach_op(op)
         op.drop_all_references()
+
+
+def move_before(op: Op, anchor: Op) -> None:
+    cast(Block, op.parent).detach_op(op)
+    cast(Block, anchor.parent).insert_op_before(op, anchor)
+    op.rank = math.nan
 
 
 def replace(op: Op, values: Sequence[SSAValue]) -> None:

@@ -32,7 +32,7 @@ def static_at(function: Any, positions: Collection[int]) -> StaticRule:
 
 
 def static_key(leaf: Any) -> Hashable:
-    key = exact_key(leaf)
+    key: Hashable = exact_key(leaf)
     try:
         hash(key)
     except TypeError:
@@ -45,7 +45,8 @@ class Arguments:
         self.leaves: list[Any] = []
         self.places: list[int | str] = []
         structures = []
-        for place, tree in (*enumerate(args), *kwargs.items()):
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, tree in given:
             leaves, structure = flatten(tree)
             self.leaves += leaves
             self.places += [place] * len(leaves)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from xdsl.ir import Block
 
 from pir.core.builder import Builder, derived_from, discard, transaction
 from pir.core.definition import OpDef, unpack
-from pir.core.operation import Op, erase, ops_of, replace, terminator
+from pir.core.operation import Op, erase, move_before, ops_of, replace, terminator
 from pir.core.program import Program
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
@@ -165,8 +165,7 @@ def constant_condition(op: Op, cond: Value) -> Tensor:
     if tuple(x.type for x in yielded) != op.result_types:
         return None
     for inner in ops_of(block)[:-1]:
-        inner.detach()
-        cast(Block, op.parent).insert_op_before(inner, op)
+        move_before(inner, op)
     return handles(yielded)
 
 

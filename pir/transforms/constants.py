@@ -57,7 +57,10 @@ def fold(op: Op) -> Sequence[Value] | None:
                 return [_constant(splats[0], types[0])]
             if is_splat and definition.is_elementwise:
                 return [_constant(definition.kernel(np, *splats, **op.attrs), types[0])]
-            if max(x.size for x in (*arrays, *types)) <= _MOST_FOLDED_ELEMENTS:
+            if (
+                max(x.type.size for x in handles([*op.operands, *op.results]))
+                <= _MOST_FOLDED_ELEMENTS
+            ):
                 results = unpack(definition.kernel(np, *arrays, **op.attrs))
                 return list(map(_constant, results, types))
     except (Error, ArithmeticError, IndexError, ValueError):

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
-
-from xdsl.ir import Block
-
-from pir.core.operation import Op, block_of, ops_of
+from pir.core.operation import Op, block_of, move_before, ops_of
 from pir.core.program import Program
 from pir.core.types import TensorType
 
@@ -22,8 +18,7 @@ def licm(program: Program) -> None:
                     and _may_run_anyway(inner)
                     and all(block_of(x) is not block for x in inner.operands)
                 ):
-                    inner.detach()
-                    cast(Block, op.parent).insert_op_before(inner, op)
+                    move_before(inner, op)
 
 
 def _may_run_anyway(op: Op) -> bool:

@@ -1,0 +1,42 @@
+"""The examples give the answers that they are there to show, and the README's code runs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+ROOT = Path(__file__).parent.parent
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_lynx_and_hare_fit_matches_scipy():
+    parameters, loss = example("lynx_and_hare")["fit"]()
+    assert_allclose(
+        [*parameters, loss], [0.5402, 0.02717, 0.7964, 0.02369, 34.60, 5.845, 2.0187], 1e-3
+    )
+
+
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    """A page's blocks run in order. A `text` block right after one is what that prints."""
+    monkeypatch.chdir(tmp_path)
+    printed = []
+    names = {"__name__": "__main__", "print": lambda *xs: printed.append(" ".join(map(str, xs)))}
+    blocks = r"```python\n(.*?)```\n(?:\s*```text\n(.*?)```)?"
+    for code, shown in re.findall(blocks, page.read_text("utf-8"), re.DOTALL):
+        printed.clear()
+        exec(compile(code, page.name, "exec"), names)
+        if shown:
+            assert "\n".join(printed).split() == shown.split()

@@ -1,0 +1,164 @@
+"""Signatures, Python numbers, nesting, and that a result never goes stale."""
+
+import sys
+from collections import namedtuple
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pir
+
+X = np.arange(3.0)
+RATE = 2.0
+
+
+def counted(function):
+    """`function` under jit, and a list with an item for each time that it was traced."""
+    traces = []
+    return pir.jit(lambda *args: (traces.append(1), function(*args))[1]), traces
+
+
+def test_trees_go_in_and_come_out(jit):
+    Pair = namedtuple("Pair", "left right")
+    f = jit(lambda tree, scale=1: {"z": [tree["b"].left * scale, None], "a": Pair(tree["a"], 1)})
+    for _ in range(2):
+        out = f({"a": 2.0, "b": Pair(X, ())}, scale=3)
+        assert list(out) == ["z", "a"]
+        assert_array_equal(out["z"][0], 3 * X)
+        assert (out["z"][1], out["a"].left, out["a"].right) == (None, 2, 1)
+
+
+def test_a_python_number_is_traced_and_weak():
+    f, traces = counted(lambda x, k: x * k)
+    for k in (2.0, 3.0):
+        assert_array_equal(f(X.astype("float32"), k), X.astype("float32") * k, strict=True)
+    assert len(traces) == 1
+    assert f(X.astype("float32"), np.float64(2)).dtype == "float64"
+    assert f(X.astype("float32"), np.array(2.0)).dtype == "float64"
+    assert f(X.astype("float32"), 2.0).dtype == "float32"
+
+
+def test_static_arguments_are_told_apart_exactly():
+    f = pir.jit(lambda x, k: x / k, static_argnums=1)
+    assert [f(1.0, 0.0), f(1.0, -0.0), f(1.0, k=0.0)] == [np.inf, -np.inf, np.inf]
+
+
+def test_a_number_in_the_state_takes_the_dtype_of_the_body(jit):
+    f = jit(lambda x: pir.fori_loop(0, 3, lambda i, total: (total + x[i] * i,), (0,))[0])
+    assert_array_equal(f(X.astype("float32")), np.float32(5), strict=True)
+
+
+def test_results_belong_to_the_caller(jit):
+    f, x = jit(lambda x: (x, x, x.reshape(3, 1), X)), np.ones(3)
+    for _ in range(2):
+        for result, expected in zip(f(x), (1, 1, 1, [0, 1, 2])):
+            assert_array_equal(result, expected)
+            result += 1
+
+
+def test_control_flow_is_plain_python_outside_a_trace():
+    seen = []
+    step = lambda i, x: (seen.append(i) or pir.cond(x > 1, lambda: x + 1, lambda: 2 * x),)
+    assert pir.fori_loop(0, 3, step, (1.0,)) == (4,)
+    assert seen == [0, 1, 2]
+
+
+def test_a_closed_over_array_is_read_at_each_call_without_tracing():
+    w = np.eye(3)
+    f, traces = counted(lambda x: x @ w.T + w.shape[0])
+    for _ in range(3):
+        assert_array_equal(f(X), X @ w.T + 3)
+        w += 1
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda x, w: x * np.exp(w), lambda x, w: x * w * w[1], lambda x, w: x * w / float(w.sum())],
+)
+def test_what_numpy_made_of_a_closed_over_array_is_made_again(use):
+    w = np.ones(3)
+    f = pir.jit(lambda x: use(x, w))
+    for _ in range(3):
+        assert_allclose(f(X), use(X, w))
+        w += 1
+
+
+def test_a_line_that_runs_for_both_numpy_and_pir():
+    w = np.ones(3)
+    scaled = lambda x: x * w
+    f = pir.jit(lambda x: scaled(x) + scaled(np.ones(3)))
+    f(X)
+    w += 1
+    assert_array_equal(f(X), 2 * X + 2)
+
+
+def test_a_buffer_that_the_function_itself_refills():
+    buffer = np.zeros(3)
+
+    def f(x):
+        buffer[:] = 1
+        first = x + buffer
+        buffer[:] = 2
+        return first * buffer
+
+    assert_array_equal(pir.jit(f)(X), (X + 1) * 2)
+
+
+def times_rate(x):
+    return x * RATE
+
+
+def test_a_rebound_global_below_the_function(monkeypatch):
+    f = pir.jit(pir.grad(lambda x: times_rate(x)))
+    assert f(1.0) == 2
+    monkeypatch.setattr(sys.modules[__name__], "RATE", 3.0)
+    assert f(1.0) == 3
+    monkeypatch.setattr(sys.modules[__name__], "times_rate", lambda x: -x)
+    assert f(1.0) == -1
+
+
+@dataclass
+class Model:
+    rate: float
+
+    @property
+    def twice(self):
+        return 2 * self.rate
+
+    def __call__(self, x):
+        return x * self.twice / 2
+
+    @pir.jit
+    def compiled(self, x):
+        return self(x)
+
+
+def test_objects_and_containers_are_watched():
+    model, config, table, rates = Model(2), SimpleNamespace(rate=2), {"a": {"b": 2}}, [2]
+    functions = [
+        pir.jit(model),
+        pir.jit(model.__call__),
+        pir.jit(partial(Model.__call__, model)),
+        model.compiled,
+        pir.jit(lambda x: x * model.twice / 2),
+        pir.jit(lambda x: x * config.rate),
+        pir.jit(lambda x: x * table["a"]["b"]),
+        pir.jit(lambda x: x * table.get("a").get("b")),
+        pir.jit(lambda x: x * sum(rates)),
+        pir.jit(lambda x, rates=rates: x * sum(rates)),
+    ]
+    assert [f(1.0) for f in functions] == [2] * len(functions)
+    model.rate = config.rate = table["a"]["b"] = 3
+    rates.append(1)
+    assert [f(1.0) for f in functions] == [3] * len(functions)
+
+
+def test_a_rebound_closure_variable():
+    f = pir.jit(lambda x: x + w)
+    for w in (np.ones(3), np.zeros((2, 3)), 5):
+        assert_array_equal(f(X), X + w)
