@@ -7,6 +7,7 @@ from pir.core.parser import parse
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.core.value import Value
+from pir.formats import *
 from pir.frontend.array_api import *
 from pir.frontend.control_flow import cond, fori_loop, while_loop
 from pir.frontend.derivatives import grad, stop_gradient, value_and_grad

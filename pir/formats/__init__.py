@@ -1,0 +1,3 @@
+"""Programs in files."""
+
+__all__: list[str] = []
