@@ -37,8 +37,8 @@ class Matmul(OpDef):
         batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
         return x.with_shape((*batch, *x.shape[-2:-1], *columns))
 
-    def kernel(self, xp: Namespace, x: Array, y: Array) -> Tensor:
-        return xp.matmul(x, y)
+    def kernel(self, xp: Namespace, x: Array, y: Array, out: Array | None = None) -> Tensor:
+        return xp.matmul(x, y, out=out)
 
     def native(self, g: Emitter, result: TensorType, x: Operand, y: Operand) -> Operand:
         out = g.output()

@@ -64,7 +64,9 @@ class OpDef:
     infer(*types, **attrs)
         The result types. Raises `Error` for operands or attributes that make no sense.
     kernel(xp, *arrays, **attrs)
-        The results on numpy or cupy. It never writes to its operands.
+        The results on numpy or cupy. It never writes to its operands, and unless the op is a view
+        it returns none of their memory. If it also takes `out=None`, it writes each result into
+        the array given for it there, which lets the op reuse memory.
     expand(*values, **attrs)
         The same results from simpler ops.
     vjp(grad, ..., **attrs)
@@ -82,6 +84,8 @@ class OpDef:
 
     result_names: ClassVar[tuple[str, ...]] = ("out",)
     region_count: ClassVar[int] = 0
+    #: Goes up when the op's meaning changes, so that patterns written for the old one decline.
+    version: ClassVar[int] = 1
     #: The NumPy ufunc that this op is.
     ufunc: ClassVar[np.ufunc | None] = None
     #: False cuts gradients off. An op that is differentiable but has no rule is an error.
@@ -289,6 +293,12 @@ class OpDef:
     def can_raise(self, op: Op) -> bool:
         """Whether running `op` may fail, shapes that do not fit aside."""
         return False
+
+    def inplace_pairs(self, op: Op, place: str) -> Iterable[tuple[int, int]]:
+        """Each (result, input) such that the kernel on "cpu" or "cuda" may overwrite the input."""
+        if self.is_elementwise:
+            return [(0, k) for k, x in enumerate(op.inputs) if x.type == op.results[0].type]
+        return [(0, 0)] if self.is_update else []
 
     def flows(self, op: Op) -> Iterable[Flow]:
         """Which results depend on the contents of which inputs."""
