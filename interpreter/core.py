@@ -7,13 +7,12 @@ from typing import Any
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.errors import Error
-from pir.core.program import Program
+from pir.core.program import Program, as_program
 from pir.core.types import Array
 from pir.dialects import builtin, pd_op
 from pir.interpreter.executable import Executable
 from pir.interpreter.feeds import check_names, conform
 from pir.interpreter.scope import Scope
-from pir.lowering.pd_op_to_kernel import as_program
 
 
 class InterpreterCore:

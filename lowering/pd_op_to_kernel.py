@@ -11,12 +11,13 @@ from pir.core.builder import Builder, derived_from
 from pir.core.definition import Attrs, OpDef
 from pir.core.errors import Error
 from pir.core.operation import Op, ops_of, replace
-from pir.core.program import Program
+from pir.core.passes import register_pass
+from pir.core.program import Program, as_program
 from pir.core.types import FLOAT32, TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_kernel
 from pir.lowering.kernels import find_kernel
-from pir.lowering.places import Place, as_place
+from pir.lowering.places import Place, as_place, place_named
 from pir.transforms.specialise import specialise
 
 
@@ -28,13 +29,12 @@ def pd_op_to_kernel(program: Program, place: Place | None = None) -> Program:
     return lowered
 
 
-def as_program(program: object) -> Program:
-    if not isinstance(program, Program):
-        raise Error(
-            f"expected a Program, not {type(program).__name__}",
-            hint="for a function, use pir.jit or pir.trace",
-        )
-    return program
+def choose_kernels(program: Program, *, place: str = "cpu") -> None:
+    """Turn a `pd_op` program into a kernel program for "cpu", "cuda" or "cuda1"."""
+    program.take(pd_op_to_kernel(program, place_named(place)))
+
+
+register_pass(choose_kernels, "pd_op_to_kernel")
 
 
 def is_structural(definition: OpDef) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
-from pir.core.builder import fresh_state
 from pir.core.errors import Error
+from pir.core.passes import Observer, compiling
 from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.inplace import inplace
@@ -13,24 +14,41 @@ from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
 from pir.lowering.places import CPUPlace, Place
 from pir.lowering.preparation import prepare_for_native
-from pir.transforms import simplify
+from pir.transforms import SIMPLIFY
 from pir.transforms.specialise import specialise
 
 
-def lower(program: Program, shapes: Mapping[str, Shape], place: Place, native: bool) -> Program:
-    """An optimised kernel program for feeds of these shapes. `program` is left as it is."""
+def lower(
+    program: Program,
+    shapes: Mapping[str, Shape],
+    place: Place,
+    native: bool,
+    after_each: Observer = lambda name, program: None,
+) -> Program:
+    """An optimised kernel program for feeds of these shapes. `program` is left as it is.
+
+    `after_each(name, program)` sees every stage. The passes work on a private copy, so unlike
+    those of a `PassManager` they need no snapshot.
+    """
     native = native and place == CPUPlace()
-    try:
-        lowered = specialise(program, shapes, native=native)
-    except Error:
-        # The op that these shapes do not fit may be in a branch that never runs. If it does run,
-        # its array kernel reports the mismatch.
-        lowered = specialise(program, native=native)
-    with fresh_state():
-        simplify(lowered)
-        if native:
-            prepare_for_native(lowered)
-            outline_native_regions(lowered)
-        select_kernels(lowered.block, place)
-        inplace(lowered, place)
+    with compiling():
+        try:
+            lowered = specialise(program, shapes, native=native)
+        except Error:
+            # The op that these shapes do not fit may be in a branch that never runs. If it does
+            # run, its array kernel reports the mismatch.
+            lowered = specialise(program, native=native)
+        after_each("specialise", lowered)
+        for name, run in _stages(place, native):
+            run(lowered)
+            after_each(name, lowered)
     return lowered
+
+
+def _stages(place: Place, native: bool) -> list[tuple[str, Callable[[Program], object]]]:
+    for_native = (prepare_for_native, outline_native_regions) if native else ()
+    return [
+        *((run.__name__, run) for run in (*SIMPLIFY, *for_native)),
+        ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
+        ("inplace", partial(inplace, place=place)),
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -36,3 +37,12 @@ def as_place(place: object) -> Place:
     if not isinstance(place, CPUPlace | CUDAPlace | None):
         raise Error(f"{place!r} is not a place", hint="pass pir.CPUPlace() or pir.CUDAPlace(0)")
     return place or CPUPlace()
+
+
+def place_named(name: str) -> Place:
+    """The place that prints as `name`."""
+    if cuda := re.fullmatch(r"cuda(\d{0,4})", name):
+        return CUDAPlace(int(cuda[1] or 0))
+    if name != CPUPlace.kind:
+        raise Error(f"there is no place {name!r}", hint="use cpu, cuda or cuda1")
+    return CPUPlace()

@@ -4,6 +4,7 @@ from pir.autodiff import append_backward
 from pir.core.builder import Builder
 from pir.core.errors import Error
 from pir.core.parser import parse
+from pir.core.passes import PassManager, register_pass
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.core.value import Value

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, ops_of, walk
+from pir.core.errors import Error
+from pir.core.operation import Op, erase, ops_of, walk
 from pir.core.printer import format_program
 from pir.core.value import suggest_name
 from pir.core.verifier import verify_ops
@@ -38,6 +39,13 @@ class Program:
             suggest_name(copy, original.name_hint)
         return Program(module)
 
+    def take(self, other: Program) -> None:
+        """Drop this program's ops and move those of `other` in, for a pass that builds anew."""
+        for op in reversed(ops_of(self.block)):
+            erase(op)
+        for op in ops_of(other.block):
+            self.block.add_op(other.block.detach_op(op))
+
     def text(self, *, locations: bool = False) -> str:
         """MLIR text that `pir.parse` reads back, with the line that made each op on request."""
         return format_program(self.block, locations=locations)
@@ -47,3 +55,12 @@ class Program:
 
     def __repr__(self) -> str:
         return format_program(self.block, resources=False)
+
+
+def as_program(program: object) -> Program:
+    if not isinstance(program, Program):
+        raise Error(
+            f"expected a Program, not {type(program).__name__}",
+            hint="for a function, use pir.jit or pir.trace",
+        )
+    return program

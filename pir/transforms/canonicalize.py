@@ -12,6 +12,7 @@ from xdsl.ir import Block
 from pir.core.builder import Builder, derived_from, discard, transaction
 from pir.core.definition import OpDef, unpack
 from pir.core.operation import Op, erase, move_before, ops_of, replace, terminator
+from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
@@ -31,6 +32,7 @@ def rewrites(*definitions: OpDef) -> Callable[[Rewrite], Rewrite]:
     return register
 
 
+@register_pass
 def canonicalize(program: Program) -> None:
     _canonicalize(program.block)
 

@@ -7,9 +7,11 @@ from collections.abc import Hashable
 from xdsl.ir import Block
 
 from pir.core.operation import Op, ops_of, replace
+from pir.core.passes import register_pass
 from pir.core.program import Program
 
 
+@register_pass
 def cse(program: Program) -> None:
     """Replace each op by an equal one above it, in its block or one around that."""
     _cse(program.block, {})

@@ -9,12 +9,14 @@ from typing import TypeVar, cast
 from xdsl.ir import BlockArgument, OpResult, SSAValue, SSAValues
 
 from pir.core.operation import Op, erase, parent_of, reachable, terminator
+from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.dialects import cf, pd_op
 
 Numbered = TypeVar("Numbered", OpResult, BlockArgument)
 
 
+@register_pass
 def dce(program: Program) -> None:
     """Keep the outputs, the ops that can fail, and what those depend on."""
     ops = list(program.walk())

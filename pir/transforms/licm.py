@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pir.core.operation import Op, block_of, move_before, ops_of
+from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.types import TensorType
 
 
+@register_pass
 def licm(program: Program) -> None:
     """Move what every trip would compute alike ahead of its loop, and constants out of branches."""
     for op in reversed(list(program.walk())):  # inner regions first
