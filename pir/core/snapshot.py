@@ -7,21 +7,25 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
+from pir.core.operation import ops_of
 from pir.core.program import Program
 
 
 @contextmanager
 def restored_on_failure(program: Program) -> Iterator[None]:
-    """If an exception ends the block, every op, value and use is put back as it was."""
+    """If an exception ends the block, the valid `program` is put back just as it was."""
     saved = [(node, _fields(node)) for node in _nodes(program)]
     try:
         yield
     except BaseException:
+        for op in ops_of(program.block):
+            op.parent = None  # so that a new feed or fetch gives up its name
         for node, (kind, fields) in saved:
             node.__class__ = kind
             handle = vars(node).get("handle")  # one made meanwhile stays the value's only handle
             vars(node).clear()
             vars(node).update(fields, **({} if handle is None else {"handle": handle}))
+        program.verify()  # and the old ones claim theirs again
         raise
 
 
