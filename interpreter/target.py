@@ -19,8 +19,8 @@ class Target:
         cpu = llvm.get_host_cpu_name() if cpu is None else cpu
         features = llvm.get_host_cpu_features().flatten() if features is None else features
         enabled = set(features.split(","))
-        self.vector_bytes = 64 if "+avx512f" in enabled else 32 if "+avx" in enabled else 16
-        self.vector_registers = 16 if "+sse2" in enabled and "+avx512f" not in enabled else 32
+        self.vector_bytes = 64 if "+avx512vl" in enabled else 32 if "+avx" in enabled else 16
+        self.vector_registers = 16 if "+sse2" in enabled and self.vector_bytes < 64 else 32
         triple = llvm.Target.from_triple(llvm.get_process_triple())
         self._machine = triple.create_target_machine(
             cpu, features, opt=2, reloc="pic", codemodel="small"
