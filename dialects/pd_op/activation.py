@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, Operand
+from pir.core.types import FLOAT16, Array
 from pir.core.value import Tensor
 from pir.dialects.pd_op.elementwise import Elementwise
 
@@ -17,8 +18,11 @@ class Sigmoid(Elementwise):
     typed_like = np.exp
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
-        decay = m.exp(-m.abs(x))  # cannot overflow, and keeps the tail of small results
-        return m.where(x < 0, decay, 1) / (1 + decay)
+        return m.expit(x)
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        growth = xp.exp(xp.minimum(arrays[0], 11 if arrays[0].dtype == FLOAT16 else 40))
+        return growth / (1 + growth)  # unlike the definition, this keeps subnormal results
 
     def partials(self, out: Tensor) -> Any:
         return out * (1 - out)

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
 from pir.core.errors import Error
-from pir.core.types import BOOL
+from pir.core.types import BOOL, FLOAT32, FLOAT64
+from pir.lowering.codegen.elementary import (
+    error_function,
+    exponential,
+    floats,
+    logarithm,
+    powers,
+    trigonometry,
+)
 from pir.lowering.codegen.lanes import Lanes, Operand, Variable, any_lane, intrinsic, select, unify
 
+e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 where = select
-sqrt = partial(intrinsic, "sqrt")
-floor = partial(intrinsic, "floor")
-copysign = partial(intrinsic, "copysign")
-exp = partial(intrinsic, "exp")
-log = partial(intrinsic, "log")
-sin = partial(intrinsic, "sin")
-cos = partial(intrinsic, "cos")
-tanh = partial(intrinsic, "tanh")
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    raise Error(
+        f"a scalar formula uses m.{name}, which native code does not have",
+        hint="use other functions of `m`, or set `native = None` to keep the op on arrays",
+    )
 
 
 def require(cond: Lanes, error: Callable[[], Error]) -> None:
@@ -27,10 +40,101 @@ def require(cond: Lanes, error: Callable[[], Error]) -> None:
     cond.fn.raise_if(any_lane(~cond).name, lambda number: error())
 
 
-def abs(x: Lanes) -> Lanes:
+# Functions of floats.
+
+
+def _of_floats(function: Callable[..., Operand], of_numbers: Callable[..., Operand]) -> Operand:
+    """`function` for any lanes, and for Python numbers too, as in `m.sqrt(2)`."""
+
+    def apply(*operands: Operand) -> Operand:
+        if not any(isinstance(x, Lanes) for x in operands):
+            return float(of_numbers(*operands))
+        lanes = unify(*operands)
+        return function(*(x.astype(np.promote_types(x.dtype, FLOAT32)) for x in lanes))
+
+    return apply
+
+
+def _logaddexp(x: Operand, y: Operand) -> Operand:
+    return maximum(x, y) + log1p(exp(where(x == y, 0, -abs(x - y))))  # equal infinities too
+
+
+sqrt = _of_floats(floats.sqrt, np.sqrt)
+copysign = _of_floats(floats.copysign, np.copysign)
+rint = _of_floats(partial(intrinsic, "roundeven"), np.rint)
+hypot = _of_floats(powers.hypot, np.hypot)
+exp = _of_floats(exponential.exp, np.exp)
+exp2 = _of_floats(exponential.exp2, np.exp2)
+expm1 = _of_floats(exponential.expm1, np.expm1)
+sinh = _of_floats(exponential.sinh, np.sinh)
+cosh = _of_floats(exponential.cosh, np.cosh)
+tanh = _of_floats(exponential.tanh, np.tanh)
+log = _of_floats(logarithm.log, np.log)
+log2 = _of_floats(logarithm.log2, np.log2)
+log10 = _of_floats(logarithm.log10, np.log10)
+log1p = _of_floats(logarithm.log1p, np.log1p)
+logaddexp = _of_floats(_logaddexp, np.logaddexp)
+asinh = arcsinh = _of_floats(logarithm.arcsinh, np.arcsinh)
+acosh = arccosh = _of_floats(logarithm.arccosh, np.arccosh)
+atanh = arctanh = _of_floats(logarithm.arctanh, np.arctanh)
+sin = _of_floats(trigonometry.sin, np.sin)
+cos = _of_floats(trigonometry.cos, np.cos)
+tan = _of_floats(trigonometry.tan, np.tan)
+asin = arcsin = _of_floats(trigonometry.arcsin, np.arcsin)
+acos = arccos = _of_floats(trigonometry.arccos, np.arccos)
+atan = arctan = _of_floats(trigonometry.arctan, np.arctan)
+atan2 = arctan2 = _of_floats(trigonometry.arctan2, np.arctan2)
+# These have their names from scipy.special.
+erf, erfc, expit = error_function.erf, error_function.erfc, exponential.sigmoid
+
+
+def _rounding(name: str) -> Callable[[Lanes], Lanes]:
+    return lambda x: intrinsic(name, x) if x.dtype.kind == "f" else x
+
+
+floor, ceil, trunc, round = map(_rounding, ("floor", "ceil", "trunc", "roundeven"))
+
+
+def isnan(x: Operand) -> Operand:
+    return x != x
+
+
+def isinf(x: Operand) -> Operand:
+    return abs(x) == inf if x.dtype.kind == "f" else x != x
+
+
+def isfinite(x: Operand) -> Operand:
+    return abs(x) < inf if x.dtype.kind == "f" else x == x
+
+
+def signbit(x: Operand) -> Operand:
+    return (floats.bits_of(x) if x.dtype.kind == "f" else x) < 0
+
+
+def nextafter(x: Operand, y: Operand) -> Operand:
+    x, y = unify(x, y)
+    bits = floats.bits_of(x)
+    stepped = where((x < y) == (x > 0), bits + 1, bits - 1)
+    least = floats.bits_of(y) & np.iinfo(bits.dtype).min | 1
+    moved = where(x == 0, least, stepped).view(x.dtype)
+    return where(isnan(x), x, where((x == y) | isnan(y), y, moved))
+
+
+# Functions of any number.
+
+
+def abs(x: Operand) -> Operand:
     if x.dtype.kind == "f":
-        return intrinsic("fabs", x)
+        return floats.fabs(x)
     return where(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+def sign(x: Operand) -> Operand:
+    return where(x > 0, 1, where(x == 0, 0, where(x < 0, -1, x)))
+
+
+def square(x: Operand) -> Operand:
+    return x * x
 
 
 def maximum(x: Operand, y: Operand) -> Lanes:
@@ -41,6 +145,11 @@ def maximum(x: Operand, y: Operand) -> Lanes:
 def minimum(x: Operand, y: Operand) -> Lanes:
     x, y = unify(x, y)
     return where((x < y) | (x != x) if x.dtype.kind == "f" else x < y, x, y)
+
+
+def clip(x: Operand, low: Operand, high: Operand) -> Operand:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def _safe_divisor(x: Lanes, y: Lanes) -> Lanes:
@@ -66,10 +175,25 @@ def truncated_divide(x: Operand, y: Operand) -> Lanes:
     return where(y == 0, 0, x.like(f"{instruction} {x}, {_safe_divisor(x, y).name}"))
 
 
-def power(x: Operand, y: Operand) -> Lanes:
+def power(x: Operand, y: Operand) -> Operand:
+    exponent = _known_float(y)
     x, y = unify(x, y)
-    if x.dtype.kind == "f":
-        return intrinsic("pow", x, y)
+    if x.dtype.kind != "f":
+        return _integer_power(x, y)
+    if exponent in powers.SHORT_EXPONENTS:
+        return powers.short_power(x, exponent)
+    return powers.power(x, y)
+
+
+def _known_float(x: Operand) -> Operand:
+    """The value of `x` if it is a constant, and otherwise None."""
+    if not isinstance(x, Lanes):
+        return x
+    is_literal = x.dtype in (FLOAT32, FLOAT64) and x.name.startswith("0x")
+    return struct.unpack(">d", bytes.fromhex(x.name[2:]))[0] if is_literal else None
+
+
+def _integer_power(x: Lanes, y: Lanes) -> Lanes:
     result, square, exponent = map(Variable, (unify(1, x)[0], x, maximum(y, 0)))
 
     def next_bit() -> str:
@@ -81,3 +205,40 @@ def power(x: Operand, y: Operand) -> Lanes:
 
     x.fn.repeat("true", next_bit, most_trips=64)
     return result.get()
+
+
+absolute = fabs = abs
+pow = power
+
+
+# Logic.
+
+
+def logical_and(x: Operand, y: Operand) -> Operand:
+    return (x != 0) & (y != 0)
+
+
+def logical_or(x: Operand, y: Operand) -> Operand:
+    return (x != 0) | (y != 0)
+
+
+def logical_xor(x: Operand, y: Operand) -> Operand:
+    return (x != 0) ^ (y != 0)
+
+
+def logical_not(x: Operand) -> Operand:
+    return x == 0
+
+
+def _shifts_everything_out(count: Operand) -> Operand:
+    return (count < 0) | (count >= 8 * count.dtype.itemsize)
+
+
+def left_shift(x: Operand, count: Operand) -> Operand:
+    x, count = unify(x, count)
+    return where(_shifts_everything_out(count), 0, x << count)
+
+
+def right_shift(x: Operand, count: Operand) -> Operand:
+    x, count = unify(x, count)
+    return where(_shifts_everything_out(count), -(x < 0).astype(x.dtype), x >> count)

@@ -1,0 +1,31 @@
+"""`erf` and `erfc`, each by one formula over its whole range, so that no lane's work is wasted."""
+
+from __future__ import annotations
+
+import math
+
+from pir.core.types import FLOAT32, FLOAT64
+from pir.lowering.codegen.elementary.coefficients import ERF, ERFC
+from pir.lowering.codegen.elementary.exponential import (
+    exp_limit,
+    exp_of_sum,
+    one_minus_exp_of_negated,
+)
+from pir.lowering.codegen.elementary.floats import at_most, copysign, fabs, fma, mul_add, polynomial
+from pir.lowering.codegen.lanes import Operand, select
+
+_ERF_IS_ONE_FROM = {FLOAT32: 4, FLOAT64: 6}
+
+
+def erf(x: Operand) -> Operand:
+    size = at_most(fabs(x), _ERF_IS_ONE_FROM[x.dtype])
+    exponent = mul_add(size, polynomial(size, ERF[x.dtype]), size)
+    return copysign(one_minus_exp_of_negated(exponent), x)
+
+
+def erfc(x: Operand) -> Operand:
+    size = at_most(fabs(x), math.sqrt(exp_limit(x)))
+    square, shifted = size * size, size + 2
+    scaled = polynomial((size - 2) / shifted, ERFC[x.dtype]) / shifted
+    tail = exp_of_sum(-square, fma(-size, size, square)) * scaled
+    return select(x < 0, 2 - tail, tail)
