@@ -16,6 +16,7 @@ from pir.dialects.pd_op import (
     logic,
     products,
     reduction,
+    shifting,
     transcendental,
 )
 from pir.dialects.pd_op.control_flow import if_, while_

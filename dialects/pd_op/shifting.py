@@ -1,0 +1,41 @@
+"""Moving elements along an axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.types import Array, TensorType, as_ints
+from pir.core.value import Tensor
+from pir.dialects.pd_op.shapes import normalise_axis, require_axes
+
+
+class Roll(OpDef):
+    """`x` moved `shift` places along `axis`. What leaves at one end comes in at the other."""
+
+    is_cheap = True
+
+    def __call__(self, x: Tensor, shift: Any, axis: Any) -> Tensor:
+        x, (shift,) = as_tensor(x), as_ints(shift, "shifts")
+        return self.build(x, shift=shift, axis=normalise_axis(axis, x.ndim))
+
+    def infer(self, x: TensorType, *, shift: int, axis: int) -> TensorType:
+        require_axes((axis,), x.ndim)
+        as_ints([shift], "shifts")
+        return x
+
+    def kernel(self, xp: Namespace, x: Array, *, shift: int, axis: int) -> Tensor:
+        return xp.roll(x, shift, axis)
+
+    def native(self, g: Emitter, result: TensorType, x: Operand, *, shift: int, axis: int) -> Any:
+        out, size = g.output(), x.shape[axis]
+        shift %= size or 1
+        g.copy(out.window(axis, 0, shift), x.window(axis, size - shift, size))
+        g.copy(out.window(axis, shift, size), x.window(axis, 0, size - shift))
+        return out
+
+    def vjp(self, grad: Tensor, *, shift: int, axis: int) -> Tensor:
+        return self(grad, -shift, axis)
+
+
+roll = Roll("pd_op.roll")
