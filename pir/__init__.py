@@ -10,9 +10,13 @@ from pir.core.types import TensorType
 from pir.core.value import Value
 from pir.formats import *
 from pir.frontend.array_api import *
+from pir.frontend.check_grads import check_grads
 from pir.frontend.control_flow import cond, fori_loop, while_loop
+from pir.frontend.custom_vjp import custom_vjp
 from pir.frontend.derivatives import grad, stop_gradient, value_and_grad
 from pir.frontend.jit import jit
+from pir.frontend.linearisation import hessian, jacobian, jvp, vjp
+from pir.frontend.mapping import scan, vmap
 from pir.frontend.tracing import trace
 from pir.frontend.trees import tree_map
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit

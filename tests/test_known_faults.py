@@ -121,6 +121,11 @@ def test_a_zero_trip_loop_does_not_alias_its_input(jit):
     assert_array_equal(x, [1, 2])
 
 
+def test_an_empty_scan_keeps_its_rank(jit):
+    f = lambda h, xs: pir.scan(lambda h, x: (h + x, h * x), h, xs)[1]
+    assert jit(f)(np.ones(3), np.ones((0, 3))).shape == (0, 3)
+
+
 def test_fusion_keeps_a_producer_with_a_second_user(jit):
     product, shifted = jit(lambda a, b: (2 * a @ b, 2 * a + 1))(A([[1.0, 2.0]]), A([[3.0], [4.0]]))
     assert_array_equal(product, [[22]])

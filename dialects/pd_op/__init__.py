@@ -9,6 +9,7 @@ from pir.dialects.pd_op import (
     control_flow,
     conversion,
     creation,
+    custom,
     indexing,
     io,
     joining,

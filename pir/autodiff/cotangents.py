@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xdsl.ir import SSAValue
 
 from pir.core.definition import as_tensor
@@ -12,8 +14,10 @@ from pir.dialects import pd_op
 class Cotangents:
     """Contributions wait until the total is asked for, so that each value gets one `add_n`."""
 
-    def __init__(self) -> None:
+    def __init__(self, arrived: Iterable[tuple[SSAValue, Value]] = ()) -> None:
         self._parts: dict[SSAValue, list[Value]] = {}
+        for value, grad in arrived:
+            self.add(value, grad)
 
     def __contains__(self, value: SSAValue) -> bool:
         return value in self._parts

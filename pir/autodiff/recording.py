@@ -7,7 +7,7 @@ from typing import Self, cast
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.sweep import backpropagate
-from pir.core.builder import current_builder
+from pir.core.builder import current_builder, state
 from pir.core.copying import Copier
 from pir.core.operation import Op
 from pir.core.value import Value
@@ -19,6 +19,7 @@ class Recording:
     def __init__(self, inputs: Sequence[Value]) -> None:
         self.inputs = list(inputs)
         self.block = current_builder().block
+        self._builders = list(state.builders)
 
     def _latest_op(self) -> Op | None:
         following = current_builder().next_op
@@ -26,10 +27,12 @@ class Recording:
 
     def __enter__(self) -> Self:
         self._before = self._latest_op()
+        current_builder().__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._last = self._latest_op()
+        current_builder().__exit__()
 
     @property
     def ops(self) -> list[Op]:
@@ -43,8 +46,8 @@ class Recording:
     def pull_back(self, seeds: Sequence[tuple[Value, Value]]) -> list[Value]:
         """The gradients of the inputs, given pairs of an output and its gradient."""
         ops = self.ops
-        if current_builder().block is not self.block:
-            # This may run any number of times, while a tape can be popped only once.
+        if state.builders != self._builders or current_builder().block is not self.block:
+            # In a loop, or in another recording, this may run many times; a tape is popped once.
             copier = Copier()
             with Recording(self.inputs) as again:
                 copier.copy(ops)

@@ -8,9 +8,12 @@ from typing import Any, cast
 from xdsl.ir import Block
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.checkpoints import undo_from_checkpoints
 from pir.autodiff.cotangents import Cotangents
+from pir.autodiff.custom import apply_rule
 from pir.autodiff.tape import Tape
 from pir.core.builder import Builder, current_builder, derived_from, prune, transaction
+from pir.core.copying import Copier
 from pir.core.definition import unpack
 from pir.core.derivative import apply_vjp, by_name
 from pir.core.errors import Error
@@ -44,6 +47,7 @@ class _Sweep:
         self.rules = {
             pd_op.while_: self.loop,
             pd_op.if_: self.branch,
+            pd_op.custom_vjp: self.custom,
             cf.tuple_push: self.push,
             cf.tuple_pop: self.pop,
         }
@@ -102,34 +106,60 @@ class _Sweep:
                 grads.add(yielded[position], seed)
         self.run(ops_of(forward), grads)
 
+    def custom(self, op: Op, grads: Cotangents) -> None:
+        entering = set(self.activity.sources[op])
+        for x, grad in zip(op.operands, apply_rule(op, [grads.total(x) for x in op.results])):
+            if x in entering and grad is not None:
+                grads.add(x, grad)
+            elif x in entering:
+                raise Error(
+                    f"{op.attrs['rule']} closes over a value whose gradient is needed",
+                    hint="pass that value as an argument, and return its gradient from the rule",
+                ).at(op)
+
     def loop(self, op: Op, grads: Cotangents) -> None:
-        """A second loop, with a trip for each tuple that the first one pushes on its tape."""
-        (body,) = op.blocks
-        carried = [
-            k
-            for k, x in enumerate(op.results)
-            if x in self.activity or body.args[k] in self.activity
-        ]
+        """A second loop, which undoes the trips of the first, last to first."""
+        (body,), activity = op.blocks, self.activity
+        carried = [k for k, x in enumerate(op.results) if x in activity or body.args[k] in activity]
         # The sums for outer values go on inside the loop, so that a row added costs only that row.
-        outer = self.activity.captured(op)
+        outer = activity.captured(op)
         primals = [*(op.results[k] for k in carried), *outer]
-        tape = Tape(op, self.root)
-        starts = [grads.total(x) for x in primals]
-        backward = pd_op.while_(tape.has_trips(), starts, [x.type for x in handles(primals)])
+        starts, types = [grads.total(x) for x in primals], [x.type for x in handles(primals)]
+        args = [*(body.args[k] for k in carried), *outer]
 
-        with Builder(backward.body):
-            inner = Cotangents()
-            for value, running_sum in zip(outer, backward.args[len(carried) :]):
-                inner.add(value, running_sum)
-            self.region(body, {k + 1: seed for k, seed in zip(carried, backward.args)}, inner)
-            totals = [inner.total(x) for x in (*(body.args[k] for k in carried), *outer)]
-            cf.yield_([tape.has_trips(), *totals])
-        tape.connect(body, backward.body)
+        def running_sums(incoming: Sequence[Value]) -> Cotangents:
+            return Cotangents(zip(outer, incoming[len(carried) :]))
 
-        for value, grad in zip(outer, backward.results[len(carried) :]):
+        def undo_taped(*incoming: Value) -> list[Value]:
+            inner = running_sums(incoming)
+            self.region(body, {k + 1: seed for k, seed in zip(carried, incoming)}, inner)
+            return [inner.total(x) for x in args]
+
+        def undo_repeated(state: Sequence[Value], incoming: Sequence[Value]) -> list[Value]:
+            copier = Copier(zip(body.args, state))
+            ops = copier.copy(ops_of(body)[:-1])
+            nexts = [copier[terminator(body).operands[k + 1]] for k in carried]
+            inputs = [copier[x].ssa for x in args]
+            inactive = {copy for x, copy in copier.values.items() if x not in activity}
+            again = Activity(ops, inputs, [x.ssa for x in nexts], inactive)
+            inner = backpropagate(ops, list(zip(nexts, incoming)), again, running_sums(incoming))
+            return [inner.total(x) for x in inputs]
+
+        if "checkpoints" in op.attributes:
+            results = undo_from_checkpoints(op, undo_repeated, starts, types)
+        else:
+            tape = Tape(op, self.root)
+            backward = pd_op.while_(tape.has_trips(), starts, types)
+            with Builder(backward.body):
+                totals = undo_taped(*backward.args)
+                cf.yield_([tape.has_trips(), *totals])
+            tape.connect(body, backward.body)
+            results = backward.results
+
+        for value, grad in zip(outer, results[len(carried) :]):
             grads.replace(value, grad)
-        for k, grad in zip(carried, backward.results):
-            if op.operands[k + 1] in self.activity:
+        for k, grad in zip(carried, results):
+            if op.operands[k + 1] in activity:
                 grads.add(op.operands[k + 1], grad)
 
     def branch(self, op: Op, grads: Cotangents) -> None:
@@ -140,9 +170,7 @@ class _Sweep:
         backward = pd_op.if_(Value.of(op.operands[0]), [x.type for x in handles(outer)])
         for forward_block, backward_block in zip(op.blocks, backward.op.blocks):
             with Builder(backward_block):
-                inner = Cotangents()
-                for value, running_sum in running_sums.items():
-                    inner.add(value, running_sum)
+                inner = Cotangents(running_sums.items())
                 self.region(forward_block, seeds, inner)
                 cf.yield_([inner.total(x) for x in outer])
             Tape(op, self.root).connect(forward_block, backward_block)

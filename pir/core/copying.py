@@ -22,11 +22,13 @@ class Copier:
         ssa = value.ssa if isinstance(value, Value) else value
         return Value.of(self.values.get(ssa, ssa))
 
-    def copy(self, ops: Sequence[Op]) -> None:
+    def copy(self, ops: Sequence[Op]) -> list[Op]:
         """Inputs are not copied: they stand at the top level, where the copies can see them."""
-        for op in ops:
-            if not isinstance(op.definition, Input):
-                current_builder().insert(op.clone(self.values, clone_name_hints=False))
+        copied = (op for op in ops if not isinstance(op.definition, Input))
+        copies = [op.clone(self.values, clone_name_hints=False) for op in copied]
+        for copy in copies:
+            current_builder().insert(copy)
+        return copies
 
 
 def inline(block: Block, args: Sequence[Value] = ()) -> list[Value]:

@@ -95,12 +95,18 @@ def block_of(value: SSAValue) -> Block | None:
     return value.block if isinstance(value, BlockArgument) else cast(OpResult, value).op.parent
 
 
+def outer_values(ops: Sequence[Op]) -> list[SSAValue]:
+    """What `ops` and their regions read but do not define, in order of first use."""
+    inside = list(walk(ops))
+    defined = {x for op in inside for x in (*op.results, *(a for b in op.blocks for a in b.args))}
+    return list(dict.fromkeys(x for op in inside for x in op.inputs if x not in defined))
+
+
 def captured(op: Op) -> list[SSAValue]:
-    """The outer values that the regions of `op` read, in order of first use."""
-    inside = list(walk([op]))
-    blocks = {block for inner in inside for block in inner.blocks}
-    read = (value for inner in inside[1:] for value in inner.inputs)
-    return list(dict.fromkeys(value for value in read if block_of(value) not in blocks))
+    """The outer values that the regions of `op` read."""
+    args = {arg for block in op.blocks for arg in block.args}
+    inside = [inner for block in op.blocks for inner in ops_of(block)]
+    return [x for x in outer_values(inside) if x not in args]
 
 
 def comes_before(first: Op, second: Op) -> bool:

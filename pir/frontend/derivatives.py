@@ -65,10 +65,7 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
 def of_arguments(
     name: str, function: Function, argnums: Any, derive: Callable[[Function, tuple[Any, ...]], Any]
 ) -> Function:
-    """A function that calls `derive(f, chosen)`, where `f` takes only the arguments in `argnums`.
-
-    Outside a trace it is compiled, with Python's integers and bools in the other arguments fixed.
-    """
+    """One that calls `derive(f, chosen)`, where `f` takes only the arguments in `argnums`."""
     require_callable(function, name)
     numbers = as_ints(argnums, "argnums")
 
@@ -85,10 +82,17 @@ def of_arguments(
 
         return derive(of_chosen, tuple(as_inputs(args[k], f"argument {k}") for k in positions))
 
-    def is_static(place: int | str, leaf: Any) -> bool:
-        return type(leaf) in (int, bool) or not is_numeric(leaf)
+    return compiled_outside_traces(derived)
 
-    return Jitted(derived, True, CPUPlace(), is_static)
+
+def compiled_outside_traces(function: Function) -> Function:
+    """Python's integers and bools are fixed, so the function can use them as it would untraced."""
+    return Jitted(
+        function,
+        True,
+        CPUPlace(),
+        lambda _, leaf: type(leaf) in (int, bool) or not is_numeric(leaf),
+    )
 
 
 def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool) -> Any:

@@ -168,6 +168,9 @@ class Surroundings:
         elif callable(value) or isinstance(value, classmethod):
             self._watch(getattr(value, "__wrapped__", None))
             self._watch(getattr(value, "__self__", None))
+            self._watch(
+                self._attribute(value, "gradient_rules") if hasattr(value, "defvjp") else None
+            )
         elif hasattr(kind, "__array__") and hasattr(kind, "shape"):
             with suppress(TypeError, ValueError, RuntimeError):  # such as a data frame
                 np.asarray(value)

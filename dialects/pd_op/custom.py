@@ -1,0 +1,53 @@
+"""Marks results whose gradient a user's Python functions give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+from pir.core.definition import Flow
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.operation import Op
+from pir.core.value import Tensor, Value
+
+# From the residuals and the gradients of the results to those of the inputs, or None for each.
+Backward = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value | None]]
+# From the inputs to the results, the residuals and the way back.
+Forward = Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value], Backward]]
+
+
+class NamedRule(str):
+    """The name that a rule prints as, with the rule attached. Text keeps only the name."""
+
+    forward: Forward
+
+    @classmethod
+    def of(cls, name: str, forward: Forward) -> Self:
+        rule = cls(name)
+        rule.forward = forward
+        return rule
+
+
+class CustomVjp(Composite):
+    """Gives its last `results` operands, whose gradient by the other operands `rule` defines."""
+
+    def expand(self, *values: Tensor, rule: str, results: int) -> Any:
+        if not 0 < results <= len(values):
+            raise Error(f"it cannot give {results} of {len(values)} operands")
+        return values[-results:]
+
+    def infer(self, *types: Any, **attrs: Any) -> Any:
+        return self.expand(*types, **attrs)
+
+    def shape_only(self, op: Op) -> frozenset[int]:
+        return frozenset()
+
+    def can_raise(self, op: Op) -> bool:
+        return False
+
+    def flows(self, op: Op) -> Iterable[Flow]:
+        return [(op.operands[: -len(op.results)], op.results)]
+
+
+custom_vjp = CustomVjp("pd_op.custom_vjp")

@@ -1,0 +1,128 @@
+"""Comparing derivatives with finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import as_array
+from pir.core.errors import Error
+from pir.core.types import Array
+from pir.frontend.arguments import is_numeric
+from pir.frontend.derivatives import Function
+from pir.frontend.jit import jit
+from pir.frontend.linearisation import jvp, vjp
+from pir.frontend.tracing import as_value
+from pir.frontend.trees import flatten
+
+
+class WrongDerivativeError(Error, AssertionError):
+    """A derivative disagrees with finite differences."""
+
+
+def check_grads(
+    function: Function,
+    args: Sequence[Any],
+    order: int = 1,
+    modes: Sequence[str] = ("reverse",),
+    *,
+    native: bool = True,
+    step: float | None = None,
+    tolerance: float | None = None,
+) -> None:
+    """Raise unless the derivatives of `function` at `args`, up to `order`, match central differences.
+
+    Each float array in `args` is moved along a random direction of its own. `modes` may hold
+    "reverse" and "forward". The defaults of `step` and of the relative `tolerance` follow from
+    the least precise dtype, so float64 gives by far the sharper check.
+    """
+    if not isinstance(args, tuple | list):
+        raise Error("check_grads takes the arguments as a tuple", hint="for one, write (x,)")
+    if order < 1 or not modes or not set(modes) <= {"reverse", "forward"}:
+        raise Error('check_grads needs an order from 1 up, and modes from "reverse" and "forward"')
+    leaves, structure = flatten(args)
+    floats = {
+        k: as_array(x)
+        for k, x in enumerate(leaves)
+        if is_numeric(x) and as_array(x).dtype.kind == "f"
+    }
+    if not floats:
+        raise Error("no argument is a float, so there is no derivative to check")
+    places = [k for k, arg in enumerate(args) for _ in flatten(arg)[0]]
+
+    def of_floats(*arrays: Any) -> list[Any]:
+        given = dict(zip(floats, arrays))
+        results = flatten(function(*structure.build(given.get(*x) for x in enumerate(leaves))))[0]
+        return [x for x in (as_value(y, "a result") for y in results) if x.type.is_float]
+
+    checker = _Checker(list(floats.values()), [places[k] for k in floats], native, step, tolerance)
+    checker.check(of_floats, order, modes, ())
+
+
+class _Checker:
+    def __init__(
+        self,
+        arrays: list[Array],
+        places: list[int],
+        native: bool,
+        step: float | None,
+        tolerance: float | None,
+    ) -> None:
+        self.arrays, self.places, self.native = arrays, places, native
+        self.step, self.tolerance = step, tolerance
+        self.random = np.random.default_rng(0)
+
+    def noise(self, arrays: Sequence[Array]) -> list[Array]:
+        return [np.asarray(self.random.standard_normal(x.shape), x.dtype) for x in arrays]
+
+    def check(self, f: Function, order: int, modes: Sequence[str], before: tuple[str, ...]) -> None:
+        compiled = jit(f, self.native)
+        outputs = compiled(*self.arrays)
+        weights, directions = self.noise(outputs), self.noise(self.arrays)
+        epsilon = max(float(np.finfo(x.dtype).eps) for x in (*self.arrays, *outputs))
+        step, tolerance = self.step or epsilon ** (1 / 3), self.tolerance or epsilon ** (1 / 3)
+
+        def reverse(*arrays: Any) -> list[Any]:
+            return list(vjp(f, *arrays)[1](weights))
+
+        def forward(*arrays: Any, tangents: Sequence[Any] = directions) -> Any:
+            return jvp(f, arrays, tangents)[1]
+
+        grads = jit(reverse, self.native)(*self.arrays) if "reverse" in modes else ()
+        tangent_of = jit(forward, self.native)
+        for k, (array, direction) in enumerate(zip(self.arrays, directions)):
+            # Small inputs take small steps, but no less than those that inputs near 1 would.
+            size = step * max(1.0, float(np.abs(array).mean()) if array.size else 1.0)
+            ahead, behind = (
+                compiled(
+                    *self.arrays[:k],
+                    np.asarray(array + sign * size * direction),
+                    *self.arrays[k + 1 :],
+                )
+                for sign in (1, -1)
+            )
+            slopes = [(a.astype(float) - b) / (2 * size) for a, b in zip(ahead, behind)]
+            expected, scale = _dot(slopes, weights), np.sqrt(_dot(slopes, slopes))
+            rounding = 10 * epsilon * np.sqrt(_dot(ahead, ahead)) / size
+            for mode in modes:
+                if mode == "reverse":
+                    found = _dot([grads[k]], [direction])
+                else:
+                    only = [x if j == k else np.zeros_like(x) for j, x in enumerate(directions)]
+                    found = _dot(tangent_of(*self.arrays, tangents=only), weights)
+                if not abs(found - expected) <= tolerance * scale + rounding:
+                    raise WrongDerivativeError(
+                        f"the derivative by argument {self.places[k]} is wrong in "
+                        f"{' over '.join((mode, *before))} mode",
+                        f"along a random direction it is {found:.9g}",
+                        f"finite differences give       {expected:.9g}",
+                        hint="a kink or a jump near the arguments also looks like this",
+                    )
+        for mode in modes if order > 1 else ():
+            self.check(reverse if mode == "reverse" else forward, order - 1, modes, (mode, *before))
+
+
+def _dot(xs: Sequence[Array], ys: Sequence[Array]) -> float:
+    return float(sum(np.vdot(x.astype(float), y.astype(float)) for x, y in zip(xs, ys)))

@@ -1,0 +1,112 @@
+"""Functions of each row of an array: side by side with `vmap`, or in order with `scan`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from pir.autodiff.batching import batch
+from pir.autodiff.structured import stack_rows
+from pir.core.builder import is_building
+from pir.core.definition import atomic
+from pir.core.errors import Error
+from pir.core.operation import Op, block_of, parent_of
+from pir.core.types import DYNAMIC
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.shapes import normalise_axis
+from pir.frontend.control_flow import fori_loop
+from pir.frontend.derivatives import Function, compiled_outside_traces
+from pir.frontend.jit import jit, require_callable
+from pir.frontend.tracing import as_value
+from pir.frontend.trees import flatten, tree_map
+
+
+def _require_same_rows(arrays: Sequence[Tensor], taker: str) -> None:
+    if not arrays:
+        raise Error(f"{taker} needs at least one array to map over")
+    if any(x.ndim == 0 for x in arrays):
+        raise Error(f"{taker} cannot map over a scalar")
+    if len(counts := {x.shape[0] for x in arrays} - {DYNAMIC}) > 1:
+        raise Error(f"{taker} maps over arrays with different numbers of rows: {sorted(counts)}")
+
+
+def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
+    """An axis or None for each leaf. One that stands for a container applies to all in it."""
+    if axes is None or isinstance(axes, int | np.integer):
+        return [axes] * len(flatten(tree)[0])
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
+        return [axis for key in tree for axis in _axes_for(axes[key], tree[key], what)]
+    if isinstance(axes, tuple | list) and isinstance(tree, tuple | list) and len(axes) == len(tree):
+        return [axis for pair in zip(axes, tree) for axis in _axes_for(*pair, what)]
+    raise Error(f"{what} {axes!r} does not match {flatten(tree)[1]}")
+
+
+def _move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    order = list(range(x.ndim))
+    order.insert(normalise_axis(target, x.ndim), order.pop(normalise_axis(source, x.ndim)))
+    return x if order == sorted(order) else pd_op.transpose(x, order)
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`function` of each slice along `in_axes`, with the results stacked along `out_axes`.
+
+    Each is an axis, or one for each argument or result. An argument whose axis is None is shared,
+    as keyword arguments are.
+    """
+    require_callable(function, "vmap")
+
+    @atomic
+    @functools.wraps(function, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        axes = {k: a for k, a in enumerate(_axes_for(in_axes, args, "in_axes")) if a is not None}
+        arrays = [as_value(leaves[k], "an argument of vmap") for k in axes]
+        arrays = [_move_axis(x, axis, 0) if x.ndim else x for x, axis in zip(arrays, axes.values())]
+        _require_same_rows(arrays, "vmap")
+        returned = []
+
+        def one_lane(rows: Sequence[Value]) -> Sequence[Value]:
+            given = dict(zip(axes, rows))
+            returned.append(
+                function(*structure.build(given.get(*x) for x in enumerate(leaves)), **kwargs)
+            )
+            return [as_value(x, "the function's result") for x in flatten(returned[0])[0]]
+
+        stacked = batch(one_lane, arrays)
+        targets = _axes_for(out_axes, returned[0], "out_axes")
+        return flatten(returned[0])[1].build(_move_axis(x, 0, k) for x, k in zip(stacked, targets))
+
+    return compiled_outside_traces(mapped)
+
+
+@atomic
+def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
+    """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
+    leaves, structure = flatten(xs)
+    arrays = [as_value(leaf, "what scan maps over") for leaf in leaves]
+    _require_same_rows(arrays, "scan")
+    trips: list[tuple[Tensor, Any]] = []
+
+    def trip(i: Tensor, carry: Any) -> tuple[Any]:
+        pair = body(carry, structure.build(x[i] for x in arrays))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Error("the body of scan must return (carry, y)", hint="y may be None")
+        trips.append((i, tree_map(lambda y: as_value(y, "the body's result"), pair[1])))
+        return (pair[0],)
+
+    if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`
+        empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both))(carry, xs)
+        return empty
+    counts = [pd_op.numel(x, 0) for x in arrays if x.shape[0] == DYNAMIC or x is arrays[0]]
+    # The longest, so that one that turns out shorter raises instead of cutting the others off.
+    (carry,) = fori_loop(0, functools.reduce(pd_op.maximum, counts), trip, (carry,), checkpoints)
+    if not is_building():
+        return carry, tree_map(lambda *rows: pd_op.stack(rows), *(y for _, y in trips))
+    position, ys = trips[-1]  # the body is traced again while the carry's dtypes settle
+    loop = cast(Op, parent_of(block_of(position.ssa)))
+    rows, results = flatten(ys)
+    return carry, results.build(stack_rows(loop, position, rows, arrays[0]))

@@ -1,0 +1,113 @@
+"""`vmap` gives what a Python loop over the lanes gives."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from programs import PROGRAMS
+
+import pir
+from pir.dialects import pd_op
+
+RANDOM = np.random.default_rng(0)
+XS, WS = RANDOM.uniform(0.2, 1.2, (2, 5, 3))
+
+
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_control_flow(f, jit):
+    loss = lambda x, w: pir.sum(f(x, w))
+    each = jit(pir.value_and_grad(loss, (0, 1)))
+    values, grads = zip(*(each(x, WS[0]) for x in XS))
+    found, found_grads = jit(pir.vmap(pir.value_and_grad(loss, (0, 1)), (0, None)))(XS, WS[0])
+    assert_allclose(found, values)
+    assert_allclose(np.stack(found_grads, 1), grads, atol=1e-12)
+    total = lambda xs, w: pir.sum(pir.vmap(loss, (0, None))(xs, w))
+    by_xs, by_w = jit(pir.grad(total, (0, 1)))(XS, WS[0])
+    assert_allclose(by_xs, np.array(grads)[:, 0], atol=1e-12)
+    assert_allclose(by_w, np.sum(grads, 0)[1], atol=1e-12)
+
+
+FAMILIES = [
+    lambda a, v, i: a * v + i,
+    lambda a, v, i: (a @ v, v @ a, v @ v, a @ a, a[None] @ v, v @ a[None]),
+    lambda a, v, i: (a.sum(0) + a.max(), a.mean(1, keepdims=True), pd_op.add_n([v, a[0]])),
+    lambda a, v, i: (a.T.reshape(-1)[1::2], pd_op.expand(v, (2, 3)), pd_op.roll(a, 1, 1)),
+    lambda a, v, i: (pir.concat([a, v[None]]), pir.stack([v, a[1]], -1)),
+    lambda a, v, i: (
+        a[i],
+        a[:, i],
+        a[i, 0],
+        a[i, ::-1],
+        a[pir.stack([i, 0])],
+        a[i, np.array([2, 0])],
+    ),
+    lambda a, v, i: (
+        a.at[i].set(v),
+        a.at[:, i].add(v),
+        a.at[1].set(v[i]),
+        a.at[pir.stack([i, 0])].add(v),
+    ),
+    lambda a, v, i: pir.grad(lambda a: pir.max(a[i] * v) * pir.sum(a @ v))(a),
+]
+
+
+@pytest.mark.parametrize("axes", [(0, 0, 0), (0, None, None), (None, 0, None), (None, None, 0)])
+@pytest.mark.parametrize("f", FAMILIES)
+def test_op_families(f, axes):
+    arrays = RANDOM.random((4, 3, 3)), RANDOM.random((4, 3)), np.array([2, 0, -1, 1])
+    args = [x if axis == 0 else x[0] for x, axis in zip(arrays, axes)]
+    lanes = [
+        pir.jit(f, native=False)(*(x[k] if axis == 0 else x for x, axis in zip(args, axes)))
+        for k in range(4)
+    ]
+    pir.tree_map(
+        lambda found, *rows: assert_allclose(found, np.stack(rows), strict=True),
+        pir.vmap(f, axes)(*args),
+        *lanes,
+    )
+
+
+def test_a_lane_that_has_finished_neither_raises_nor_leaks_nan(jit):
+    def walk(x, w, n):
+        return pir.fori_loop(0, n, lambda i, y: (pir.sqrt(y - 1) * x[i] @ w,), (x + 5,))[0]
+
+    counts, w = np.array([3, 0, 1]), np.ones((3, 3))
+    xs = np.array([[1.0, 2, 3], [-9, -9, -9], [-1, 0, 1]])
+    f = lambda w: pir.sum(pir.vmap(walk, (0, None, 0))(xs, w, counts))
+    assert np.isfinite(jit(pir.grad(f))(w)).all()
+    pir.check_grads(f, (w,))
+    with pytest.raises(IndexError):
+        pir.vmap(walk, (0, None, 0))(xs, w, counts + 1)
+
+
+def test_lanes_run_in_step_under_a_mask_where_that_is_safe():
+    halvings = lambda x: pir.while_loop(lambda n, x: x > 1, lambda n, x: (n + 1, x / 2), (0, x))[0]
+    x = np.array([0.5, 8, 3, np.nan])
+    assert_array_equal(pir.vmap(halvings)(x), [0, 3, 2, 0])
+    assert str(pir.trace(pir.vmap(halvings), x)).count("pd_op.while") == 1
+
+
+def test_axes_and_nesting():
+    outer = pir.vmap(
+        pir.vmap(lambda p: {"y": p["a"] * p["b"], "one": 1.0}, ({"a": None, "b": 0},)),
+        ({"a": -1, "b": None},),
+        {"y": 1, "one": 0},
+    )
+    found = outer({"a": XS[0], "b": WS[:, 0]})
+    assert_allclose(found["y"], np.outer(WS[:, 0], XS[0]))
+    assert_array_equal(found["one"], np.ones((3, 5)))
+    assert pir.vmap(PROGRAMS[1])(XS[:0], WS[:0]).shape == (0, 3)
+    with pytest.raises(pir.Error, match=r"different numbers of rows: \[3, 5\]"):
+        pir.vmap(pir.add)(XS, XS[0])
+
+
+def test_a_dynamic_number_of_rows(run):
+    program = pir.Program()
+    with pir.Builder(program.block):
+        xs = pd_op.data("xs", [-1, 3], "float64")
+        pd_op.fetch(pir.vmap(PROGRAMS[1], (0, None))(xs, WS[0]), "mapped")
+        sums = pir.scan(lambda total, x: (total + x, total + x), np.zeros(3), xs)[1]
+        pd_op.fetch(pir.append_backward(sums)[xs], "grad")
+    for rows in (0, 1, 4):
+        out = run(program, {"xs": XS[:rows]})
+        assert_allclose(out["mapped"], pir.vmap(PROGRAMS[1], (0, None))(XS[:rows], WS[0]))
+        assert_array_equal(out["grad"], np.ones((rows, 3)) * np.arange(rows, 0, -1)[:, None])
