@@ -30,9 +30,10 @@ def nested_three_deep(x, w):
 
 def rows_updated(x, w):
     def step(i, table):
-        return (table.at[i].set(pir.sin(table[i - 1] * w)).at[0, i % 3].add(table[i - 1, 1]),)
+        updated = pir.at(table)[i].set(pir.sin(table[i - 1] * w))
+        return (pir.at(updated)[0, i % 3].add(table[i - 1, 1]),)
 
-    return pir.fori_loop(1, 6, step, (pir.zeros((6, 3)).at[0].set(x),))[0]
+    return pir.fori_loop(1, 6, step, (pir.at(pir.zeros((6, 3)))[0].set(x),))[0]
 
 
 def scanned(x, w):

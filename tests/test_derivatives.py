@@ -56,7 +56,7 @@ def test_jacobians_and_hessians(jit):
     cubes = lambda x: pir.fori_loop(0, 2, lambda i, y: (y * x,), (x,))[0]
     assert_allclose(jit(pir.jacobian(cubes))(X), np.diag(3 * X**2))
     assert_allclose(jit(pir.hessian(lambda x: cubes(x) @ W))(X), np.diag(6 * X * W))
-    (dxx, dxw), (dwx, dww) = jit(pir.hessian(lambda x, w: cubes(x) @ w, (0, 1)))(X, W)
+    (_, dxw), (dwx, dww) = jit(pir.hessian(lambda x, w: cubes(x) @ w, (0, 1)))(X, W)
     assert_allclose([dxw, dwx, dww], [np.diag(3 * X**2)] * 2 + [np.zeros((3, 3))])
     assert jit(pir.jacobian(lambda x: {"a": x[:2, None] * x}))(X)["a"].shape == (2, 3, 3)
 

@@ -39,6 +39,7 @@ STRUCTURAL = {
     "cf.yield": "test_builder.py",
     "pd_kernel.jit_kernel": "test_runtime.py",
     "pd_kernel.phi_kernel": "test_builder.py",
+    "pd_op.custom_vjp": "test_derivatives.py",
     "pd_op.data": "test_builder.py",
     "pd_op.fetch": "test_builder.py",
     "pd_op.if": "test_known_faults.py",

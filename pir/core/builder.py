@@ -213,5 +213,5 @@ def prune(built: Sequence[Op], keep: Sequence[SSAValue]) -> None:
     kept = set(keep)
     for op in reversed(built):
         unused = not any(result.first_use or result in kept for result in op.results)
-        if unused and not op.definition.has_effect and not op.regions:
+        if unused and op.results and not op.definition.has_effect and not op.regions:
             erase(op)

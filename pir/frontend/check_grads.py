@@ -32,7 +32,7 @@ def check_grads(
     step: float | None = None,
     tolerance: float | None = None,
 ) -> None:
-    """Raise unless the derivatives of `function` at `args`, up to `order`, match central differences.
+    """Raise unless the derivatives of `function` at `args`, up to `order`, match differences.
 
     Each float array in `args` is moved along a random direction of its own. `modes` may hold
     "reverse" and "forward". The defaults of `step` and of the relative `tolerance` follow from

@@ -100,7 +100,7 @@ class custom_vjp:
     def _gradients(self, arguments: list[Any], found: Any) -> list[Value | None]:
         if not isinstance(found, tuple | list) or len(found) != len(arguments):
             raise Error(
-                f"the backward rule of {self._name} must return a tuple of {len(arguments)} gradients"
+                f"the backward rule of {self._name} must return a tuple of {len(arguments)}"
             )
         grads: list[Value | None] = []
         for argument, tree in zip(arguments, found):

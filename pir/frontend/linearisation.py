@@ -27,7 +27,7 @@ from pir.frontend.trees import Structure, flatten, tree_map
 def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: str) -> list[Any]:
     """The leaves of `tree` in the types of `primals`, or None for those that are not floats."""
 
-    def match(primal: Value, leaf: Any) -> Value | None:
+    def match(primal: Value, leaf: Any) -> Any:
         if not primal.type.is_float:
             return None
         value = as_value(leaf, what)
