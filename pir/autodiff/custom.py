@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from xdsl.ir import SSAValue
 
-from pir.core.builder import Builder, transaction
+from pir.core.builder import Builder, set_operands, transaction
 from pir.core.definition import unpack
 from pir.core.errors import Error
 from pir.core.operation import Op, captured, erase, outer_values, producer, walk
@@ -83,8 +83,7 @@ def apply_rule(op: Op, grads: Sequence[Value]) -> Sequence[Value | None]:
     built = [inner for inner in (*forward_ops, *backward_ops) if inner.parent is not None]
     for x in set(outer_values(built)).difference(grad.ssa for grad in grads):
         ahead.require_visible(x)
-    op.operands = [*inputs, *(x.ssa for x in outs)]
-    _erase_unused(primals)
+    set_operands(op, [*inputs, *(x.ssa for x in outs)], then=lambda: _erase_unused(primals))
     return input_grads
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.builder import Builder
+from pir.core.builder import Builder, set_operands, state
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.operation import Op, add_results, terminator
@@ -32,14 +32,20 @@ def repeat(
 def add_variable(loop: Op, start: Value, kind: TensorType | None = None) -> tuple[Value, Value]:
     """One more loop variable, as its argument and its result. The body must go on to yield it."""
     (body,), kind = loop.blocks, kind or start.type
-    loop.operands = [*loop.operands, start.ssa]
+    set_operands(loop, [*loop.operands, start.ssa])
+    results, args = loop.results, body.args
+
+    def undo() -> None:
+        loop.results, body._args = results, args
+
+    state.changes.append((undo, None))
     (result,) = add_results(loop, [kind])
-    return Value.of(body.insert_arg(kind, len(body.args))), Value.of(result)
+    return Value.of(body.insert_arg(kind, len(args))), Value.of(result)
 
 
 def also_yield(op: Op, region: int, values: Sequence[Value]) -> None:
     last = terminator(op.blocks[region])
-    last.operands = [*last.operands, *(x.ssa for x in values)]
+    set_operands(last, [*last.operands, *(x.ssa for x in values)])
 
 
 def repeated(x: Value, rows_of: Value) -> Any:

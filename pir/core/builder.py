@@ -36,6 +36,8 @@ class _ThreadState(threading.local):
         self.origin: LocationAttr | None = None
         # The ops built in the innermost transaction.
         self.journal: list[Op] | None = None
+        # For each change to an older op, how to undo it, and what to do once it is sure to stay.
+        self.changes: list[tuple[Callable[[], None], Callable[[], None] | None]] = []
         # While `jit` traces, what turns a closed-over array into a hidden input.
         self.capture: Callable[[Any], Value | None] | None = None
         # While a program is lowered, which composites are expanded as they are built.
@@ -192,15 +194,34 @@ class transaction:
     def __enter__(self) -> list[Op]:
         self._outer = state.journal
         self._built: list[Op] = []
-        state.journal = self._built
+        state.journal, self._changes = self._built, len(state.changes)
         return self._built
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         state.journal = self._outer
         if kind is not None:
+            while len(state.changes) > self._changes:
+                state.changes.pop()[0]()
             discard(self._built)
         elif self._outer is not None:
             self._outer += self._built
+        else:
+            while state.changes:
+                if finish := state.changes.pop()[1]:
+                    finish()
+
+
+def set_operands(
+    op: Op, operands: Sequence[SSAValue], then: Callable[[], None] | None = None
+) -> None:
+    """A change that a failing transaction undoes. `then` runs once the outermost one succeeds."""
+    before, op.operands = op._operands, operands
+
+    def undo() -> None:
+        if op.parent is not None:
+            op.operands = before
+
+    state.changes.append((undo, then))
 
 
 def discard(built: Sequence[Op]) -> None:
