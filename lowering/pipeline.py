@@ -14,7 +14,7 @@ from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
 from pir.lowering.places import CPUPlace, Place
 from pir.lowering.preparation import prepare_for_native
-from pir.transforms import SIMPLIFY
+from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
 
 
@@ -48,7 +48,8 @@ def lower(
 def _stages(place: Place, native: bool) -> list[tuple[str, Callable[[Program], object]]]:
     for_native = (prepare_for_native, outline_native_regions) if native else ()
     return [
-        *((run.__name__, run) for run in (*SIMPLIFY, *for_native)),
+        *simplifications(final=True),
+        *((run.__name__, run) for run in for_native),
         ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
         ("inplace", partial(inplace, place=place)),
     ]

@@ -121,3 +121,27 @@ def test_a_shared_weight_is_summed_once():
         x, w = pd_op.data("x", [3, 3], "float32"), pd_op.data("w", [3, 3], "float32")
         pir.append_backward(pd_op.matmul(pd_op.matmul(pd_op.matmul(x, w), w), w))
     assert names(program).count("pd_op.add_n") == 1
+
+
+@pytest.mark.parametrize(
+    ("perm", "channels", "fetch_sum", "fused"),
+    [
+        ([0, 3, 1, 2], 8, False, 1),
+        ([0, 3, 1, 2], 6, False, 0),
+        ([0, 2, 1, 3], 8, False, 0),
+        ([0, 3, 1, 2], 8, True, 0),
+    ],
+)
+def test_add_reshape_transpose_fusion(run, perm, channels, fetch_sum, fused):
+    program = pir.Program()
+    with pir.Builder(program.block):
+        x, y = (pd_op.data(name, [-1, 6, channels], "float32") for name in "xy")
+        total = pd_op.add(x, y)
+        pd_op.fetch(pd_op.transpose(pd_op.reshape(total, [-1, 2, 3, channels]), perm), "out")
+        if fetch_sum:
+            pd_op.fetch(total, "total")
+    pir.PassManager("elementwiseadd_transpose").run(program)
+    assert names(program).count("pd_op.fuse_eleadd_transpose") == fused
+    a, b = np.random.default_rng(0).random((2, 4, 6, channels), "float32")
+    expected = (a + b).reshape(4, 2, 3, channels).transpose(perm)
+    assert_array_equal(run(program, {"x": a, "y": b})["out"], expected, strict=True)

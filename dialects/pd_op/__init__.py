@@ -10,6 +10,7 @@ from pir.dialects.pd_op import (
     conversion,
     creation,
     custom,
+    fused,
     indexing,
     io,
     joining,

@@ -111,7 +111,8 @@ def captured(op: Op) -> list[SSAValue]:
 
 def comes_before(first: Op, second: Op) -> bool:
     """Order within one block, in constant time unless the ranks have gone stale."""
-    if not first.rank < second.rank and first.parent:
+    is_known = first is second or first.rank < second.rank or first.rank > second.rank
+    if not is_known and first.parent:
         for rank, op in enumerate(ops_of(first.parent)):
             op.rank = rank
     return first.rank < second.rank
@@ -130,10 +131,19 @@ def move_before(op: Op, anchor: Op) -> None:
     op.rank = math.nan
 
 
+def replace_uses(old: SSAValue, new: SSAValue) -> None:
+    """`new` also takes the name of `old`, if it has none. xDSL's method would mangle that."""
+    while old is not new and (use := old.first_use):
+        use.operation.operands[use.index] = new
+    new._name = new._name or old._name
+
+
 def replace(op: Op, values: Sequence[SSAValue]) -> None:
+    """The op stays if one of `values` is its own result."""
     for result, value in zip(op.results, values, strict=True):
-        result.replace_all_uses_with(value)
-    erase(op)
+        replace_uses(result, value)
+    if not any(producer(value) is op for value in values):
+        erase(op)
 
 
 def add_results(op: Op, types: Sequence[Attribute]) -> list[OpResult]:

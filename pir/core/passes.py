@@ -39,10 +39,14 @@ def register_pass(function: SomePass, name: str | None = None) -> SomePass:
             f"cannot register {function!r} under the name {name!r}",
             hint='write @pir.register_pass, or pir.register_pass(function, "name")',
         )
-    if name in PASSES and PASSES[name].__module__.startswith("pir."):
+    if name in PASSES and _is_built_in(PASSES[name]):
         raise Error(f"{name} is one of pir's own passes", hint="choose another name")
     PASSES[name] = function
     return function
+
+
+def _is_built_in(function: Pass) -> bool:
+    return inspect.isfunction(function) and function.__module__.startswith("pir.")
 
 
 class Step(NamedTuple):

@@ -1,17 +1,23 @@
 """Rewrites of `pd_op` programs. None changes a result by more than rounding."""
 
+from collections.abc import Callable
+from functools import partial
+
 from pir.core.passes import register_pass
 from pir.core.program import Program
+from pir.transforms import fusions
 from pir.transforms.canonicalize import canonicalize
 from pir.transforms.cse import cse
 from pir.transforms.dce import dce
 from pir.transforms.licm import licm
 
-SIMPLIFY = (dce, canonicalize, licm, cse, dce)
+
+def simplifications(final: bool) -> list[tuple[str, Callable[[Program], int]]]:
+    rest = [(run.__name__, run) for run in (licm, cse, dce)]
+    return [("dce", dce), ("canonicalize", partial(canonicalize, final=final)), *rest]
 
 
 @register_pass
-def simplify(program: Program) -> None:
+def simplify(program: Program, *, final: bool = False) -> int:
     """The clean-up that `pir.compile` runs: dce, canonicalize, licm, cse and dce."""
-    for rewrite in SIMPLIFY:
-        rewrite(program)
+    return sum(run(program) for _, run in simplifications(final))

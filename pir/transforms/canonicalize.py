@@ -3,153 +3,128 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
-from xdsl.ir import Block
-
-from pir.core.builder import Builder, derived_from, discard, transaction
-from pir.core.definition import OpDef, unpack
-from pir.core.operation import Op, erase, move_before, ops_of, replace, terminator
+from pir.core.builder import derived_from
+from pir.core.definition import OpDef
+from pir.core.operation import Op, erase, move_before, ops_of, replace_uses, terminator
 from pir.core.passes import register_pass
+from pir.core.pattern import rewrite
 from pir.core.program import Program
+from pir.core.rewriting import PatternSet
+from pir.core.terms import Rest, Var, op
+from pir.core.types import Shape
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
-from pir.transforms.constants import fold, splat_of
+from pir.transforms.constants import Splat, fold_constants, splat_of
 
-# Takes the op and its operands; builds and returns what replaces its results, or None to decline.
-Rewrite: TypeAlias = Callable[..., Any]
-_REWRITES: defaultdict[OpDef, list[Rewrite]] = defaultdict(list)
-
-
-def rewrites(*definitions: OpDef) -> Callable[[Rewrite], Rewrite]:
-    def register(rewrite: Rewrite) -> Rewrite:
-        for definition in definitions:
-            _REWRITES[definition].append(rewrite)
-        return rewrite
-
-    return register
+X, Y, OPERANDS = Var("x"), Var("y"), Rest("operands")
+STATIC = X.where(lambda x: x.type.is_static, "have a static shape")
+ONE = Splat().where(lambda value: value == 1, "be 1")
 
 
-@register_pass
-def canonicalize(program: Program) -> None:
-    _canonicalize(program.block)
+def _broadcasts(definition: OpDef) -> bool:
+    return definition.is_elementwise and definition is not pd_op.add_n
 
 
-def _canonicalize(block: Block) -> None:
-    pending = ops_of(block)[::-1]
-    while pending:
-        op = pending.pop()
-        for inner in op.blocks:
-            _canonicalize(inner)
-        if op.parent is not None:
-            pending += reversed(_rewrite(op))
+def _has_large_splat(operands: Sequence[Value]) -> bool:
+    return any(x.ndim and splat_of(x.ssa) is not None for x in operands)
 
 
-def _rewrite(op: Op) -> list[Op]:
-    """Apply the first rewrite that fits, and return the ops that it built."""
-    general = [use_scalars_for_splats] if op.definition.is_elementwise else []
-    for rewrite in (fold_constants, *_REWRITES.get(op.definition, ()), *general):
-        with Builder.before(op), derived_from(op), transaction() as built:
-            found = rewrite(op, *handles(op.inputs))
-        if found is not None and tuple(x.type for x in unpack(found)) == op.result_types:
-            replace(op, [x.ssa for x in unpack(found)])
-            return built
-        discard(built)
-    return []
-
-
-def _made_by(x: Value, definition: OpDef) -> Op | None:
-    return x.op if x.op is not None and x.op.definition is definition else None
-
-
-def fold_constants(op: Op, *operands: Value) -> Sequence[Value] | None:
-    return fold(op)
-
-
-def use_scalars_for_splats(op: Op, *operands: Value) -> Tensor:
+@rewrite(op(_broadcasts)(OPERANDS.where(_has_large_splat)))
+def use_scalars_for_splats(root: Op, operands: Sequence[Value]) -> Tensor:
     """Broadcasting spares an array full of one number."""
     splats = [splat_of(x.ssa) if x.ndim else None for x in operands]
-    if op.definition is pd_op.add_n or all(splat is None for splat in splats):
-        return None
     scalars = [x if s is None else pd_op.full((), s, x.dtype) for x, s in zip(operands, splats)]
-    result = op.definition.build(*scalars, **op.attrs)
-    like = Value.of(op.results[0])
-    return (
-        result
-        if result.type == like.type or not like.type.is_static
-        else pd_op.expand(result, like.shape)
-    )
+    result = root.definition.build(*scalars, **root.attrs)
+    like = Value.of(root.results[0])
+    if result.type == like.type or not like.type.is_static:
+        return result
+    return pd_op.expand(result, like.shape)
 
 
-@rewrites(pd_op.assign, pd_op.stop_gradient, pd_op.cast, pd_op.reshape, pd_op.expand)
-def drop_identity(op: Op, x: Value) -> Tensor:
-    """These do nothing if they keep the type, which the driver checks."""
-    return x if x.type.is_static or op.definition.is_elementwise else None
+@rewrite(op(lambda definition: definition in (pd_op.assign, pd_op.cast))(X))
+def drop_copy(x: Value) -> Tensor:
+    """Like the next, this applies only where it keeps the type, as every replacement must."""
+    return x
 
 
-@rewrites(pd_op.reshape)
-def merge_reshapes(op: Op, x: Value) -> Tensor:
-    inner = _made_by(x, pd_op.reshape)
-    if inner is None or not x.type.is_static:
-        return None
-    return pd_op.reshape(Value.of(inner.operands[0]), **op.attrs)
+@rewrite(op(lambda definition: definition in (pd_op.reshape, pd_op.expand))(STATIC))
+def drop_same_shape(x: Value) -> Tensor:
+    return x
 
 
-@rewrites(pd_op.transpose)
-def merge_transposes(op: Op, x: Value) -> Tensor:
-    perm = op.attrs["perm"]
-    if inner := _made_by(x, pd_op.transpose):
-        return pd_op.transpose(Value.of(inner.operands[0]), [inner.attrs["perm"][k] for k in perm])
-    return x if list(perm) == sorted(perm) else None
+@rewrite(op.reshape(op.reshape(STATIC).shared(), shape=Var("shape")))
+def merge_reshapes(x: Value, shape: Shape) -> Tensor:
+    return pd_op.reshape(x, shape)
 
 
-@rewrites(pd_op.multiply)
-def multiply_by_one(op: Op, x: Value, y: Value) -> Tensor:
-    return x if splat_of(y.ssa) == 1 else y if splat_of(x.ssa) == 1 else None
+@rewrite(op.transpose(op.transpose(X, perm=Var("inner")).shared(), perm=Var("outer")))
+def merge_transposes(x: Value, inner: Sequence[int], outer: Sequence[int]) -> Tensor:
+    return pd_op.transpose(x, [inner[axis] for axis in outer])
 
 
-@rewrites(pd_op.absorbing_multiply)
-def nothing_to_absorb(op: Op, x: Value, y: Value) -> Tensor:
-    splats = (splat_of(x.ssa), splat_of(y.ssa))
-    return x * y if any(s is not None and s != 0 and math.isfinite(s) for s in splats) else None
+@rewrite(op.transpose(X, perm=Var().where(lambda perm: list(perm) == sorted(perm), "be sorted")))
+def drop_identity_transpose(x: Value) -> Tensor:
+    return x
 
 
-@rewrites(pd_op.divide)
-def divide_by_power_of_two(op: Op, x: Value, y: Value) -> Tensor:
-    divisor = splat_of(y.ssa)
-    is_exact = (
-        divisor is not None
-        and 2**-14 <= abs(divisor) <= 2**14
-        and abs(math.frexp(divisor)[0]) == 0.5
-    )
-    return x * (1 / float(divisor)) if is_exact else None
+@rewrite((X * ONE).either_order())
+def multiply_by_one(x: Value) -> Tensor:
+    return x
 
 
-@rewrites(pd_op.pow)
-def small_power(op: Op, x: Value, y: Value) -> Tensor:
-    exponent = splat_of(y.ssa)
-    if exponent is None or exponent not in (1, 2, 3):
-        return None
+@rewrite(-(-X).shared())
+def double_negation(x: Value) -> Tensor:
+    return x
+
+
+@rewrite((X + (-Y).shared()).either_order())
+def add_negated(x: Value, y: Value) -> Tensor:
+    return x - y
+
+
+@rewrite(X - (-Y).shared())
+def subtract_negated(x: Value, y: Value) -> Tensor:
+    return x + y
+
+
+_ORDINARY = Splat().where(lambda value: value != 0 and math.isfinite(value), "be finite and not 0")
+
+
+@rewrite(op.absorbing_multiply(X, _ORDINARY).either_order())
+def nothing_to_absorb(root: Op) -> Tensor:
+    return pd_op.multiply(*handles(root.operands))
+
+
+def _has_exact_inverse(divisor: Any) -> bool:
+    return bool(2**-14 <= abs(divisor) <= 2**14 and abs(math.frexp(divisor)[0]) == 0.5)
+
+
+@rewrite(X / Splat("divisor").where(_has_exact_inverse))
+def divide_by_power_of_two(x: Value, divisor: Any) -> Tensor:
+    return x * (1 / float(divisor))
+
+
+@rewrite(X ** Splat("exponent").where(lambda value: value in (1, 2, 3), "be 1, 2 or 3"))
+def small_power(x: Value, exponent: Any) -> Tensor:
     return x if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
-@rewrites(pd_op.add_n)
-def accumulate_in_place(op: Op, *terms: Value) -> Tensor:
-    """The gradient of `x[i]` adds its row to the other terms, instead of to an array of zeros."""
-    dense, rows = [], []
-    for term in terms:
-        update = _made_by(term, pd_op.index_add)
-        if update and term.ssa.has_one_use() and splat_of(update.operands[0]) == 0:
-            rows.append(update)
-        elif splat_of(term.ssa) != 0:
-            dense.append(term)
-    if not all(term.type.is_static for term in terms) or len(dense) == len(terms) > 1:
+@rewrite(op.add_n(OPERANDS.where(lambda terms: all(x.type.is_static for x in terms), "be static")))
+def accumulate_in_place(root: Op, operands: Sequence[Value]) -> Tensor:
+    """The gradient of `x[i]` adds its row to the other terms, instead of to an array of zeros.
+
+    Leaving out a term of zeros is the one rewrite that can show: a sum of -0.0 stays -0.0.
+    """
+    rows = [x.op for x in operands if x.op and _is_lone_row(x.op, root)]
+    in_rows = set(rows)
+    dense = [x for x in operands if x.op not in in_rows and splat_of(x.ssa) != 0]
+    if len(dense) == len(operands) > 1:
         return None
-    total = (
-        pd_op.add_n(dense) if len(dense) > 1 else dense[0] if dense else pd_op.zeros_like(terms[0])
-    )
+    dense = dense or [pd_op.zeros_like(operands[0])]
+    total = pd_op.add_n(dense) if len(dense) > 1 else dense[0]
     for row in rows:
         with derived_from(row):
             total = pd_op.index_add.build(total, *handles(row.operands[1:]), **row.attrs)
@@ -157,27 +132,74 @@ def accumulate_in_place(op: Op, *terms: Value) -> Tensor:
     return total
 
 
-@rewrites(pd_op.if_)
-def constant_condition(op: Op, cond: Value) -> Tensor:
-    taken = splat_of(cond.ssa)
-    if taken is None:
-        return None
-    block = op.blocks[0 if taken else 1]
+def _is_lone_row(update: Op, total: Op) -> bool:
+    """From an outer block, its index check would move to where it might not run."""
+    return (
+        update.definition is pd_op.index_add
+        and update.parent is total.parent
+        and update.results[0].get_user_of_unique_use() is total
+        and bool(splat_of(update.operands[0]) == 0)
+    )
+
+
+@rewrite(op.if_(Splat("holds")))
+def constant_condition(root: Op, holds: bool) -> Tensor:
+    block = root.blocks[0 if holds else 1]
     yielded = terminator(block).operands
-    if tuple(x.type for x in yielded) != op.result_types:
+    if tuple(x.type for x in yielded) != root.result_types:
         return None
     for inner in ops_of(block)[:-1]:
-        move_before(inner, op)
+        move_before(inner, root)
     return handles(yielded)
 
 
-@rewrites(pd_op.while_)
-def forward_unchanged_variables(op: Op, cond: Value, *starts: Value) -> None:
+@rewrite(op.while_(Splat().where(lambda holds: not holds, "be false"), OPERANDS))
+def loop_that_never_runs(operands: Sequence[Value]) -> Tensor:
+    return operands
+
+
+@rewrite(op.while_(Var(), OPERANDS))
+def forward_unchanged_variables(root: Op, operands: Sequence[Value]) -> Tensor:
     """A loop variable that keeps its value is read from outside; `dce` then drops it."""
-    (body,) = op.blocks
-    for start, arg, again, result in zip(
-        starts, body.args, terminator(body).operands[1:], op.results
-    ):
-        if (again is arg or again is start.ssa) and start.type == arg.type:
-            arg.replace_all_uses_with(start.ssa)
-            result.replace_all_uses_with(start.ssa)
+    (body,) = root.blocks
+    results, has_changed = handles(root.results), False
+    for k, (start, arg) in enumerate(zip(operands, body.args)):
+        is_kept = terminator(body).operands[k + 1] in (arg, start.ssa) and start.type == arg.type
+        if is_kept and (arg.first_use or root.results[k].first_use):
+            replace_uses(arg, start.ssa)
+            results[k], has_changed = start, True
+    return results if has_changed else None
+
+
+@rewrite(op.stop_gradient(X))
+def drop_stop_gradient(x: Value) -> Tensor:
+    return x
+
+
+CANONICAL = PatternSet(
+    fold_constants,
+    drop_copy,
+    drop_same_shape,
+    merge_reshapes,
+    merge_transposes,
+    drop_identity_transpose,
+    multiply_by_one,
+    double_negation,
+    add_negated,
+    subtract_negated,
+    nothing_to_absorb,
+    divide_by_power_of_two,
+    small_power,
+    accumulate_in_place,
+    constant_condition,
+    loop_that_never_runs,
+    forward_unchanged_variables,
+    use_scalars_for_splats,
+)
+_FINAL = PatternSet(drop_stop_gradient) + CANONICAL
+
+
+@register_pass
+def canonicalize(program: Program, *, final: bool = False) -> int:
+    """Fold constants and drop needless ops. `final` promises that no gradient is taken later."""
+    return (_FINAL if final else CANONICAL)(program)

@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from pir.core import terms
 from pir.core.attributes import exact_key
-from pir.core.definition import unpack
+from pir.core.definition import OpDef, unpack
 from pir.core.errors import Error
 from pir.core.operation import Op, producer
+from pir.core.passes import register_pass
+from pir.core.pattern import rewrite
+from pir.core.program import Program
+from pir.core.rewriting import PatternSet
+from pir.core.terms import Bindings, Misses, Rest, Var
 from pir.core.types import Array, TensorType
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
@@ -37,19 +43,47 @@ def array_of(value: SSAValue) -> Array | None:
     return None if splat is None else np.broadcast_to(splat, Value.of(value).shape)
 
 
+class Splat(Var):
+    """In a pattern, a constant with one number in every element. It stands for that number."""
+
+    def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
+        if (number := splat_of(subject.ssa)) is None:
+            return misses.note(found, lambda: f"expected a constant, but found {subject!r}")
+        return super().match(number, found, misses)
+
+
+def is_constant(value: SSAValue) -> bool:
+    op = producer(value)
+    return op is not None and op.definition in (pd_op.full, pd_op.assign_value)
+
+
+def _is_foldable(definition: OpDef) -> bool:
+    return definition.kernel is not None and not definition.has_effect
+
+
+def _are_constant(operands: Sequence[Value]) -> bool:
+    return bool(operands) and all(is_constant(x.ssa) for x in operands)
+
+
+@rewrite(terms.op(_is_foldable)(Rest("operands").where(_are_constant, "be constants")))
+def fold_constants(root: Op) -> Sequence[Value] | None:
+    return fold(root)
+
+
+@register_pass
+def constant_folding(program: Program) -> int:
+    """Compute ahead of time the small ops whose operands are all constant."""
+    return PatternSet(fold_constants)(program)
+
+
 def fold(op: Op) -> Sequence[Value] | None:
-    """Constants to replace `op`, if all that it reads is constant."""
-    definition, arrays = op.definition, []
-    if definition.kernel is None or definition.has_effect or not op.operands:
-        return None
-    for operand in op.operands:
-        if (array := array_of(operand)) is None:
-            return None
-        arrays.append(array)
+    """Constants to replace `op`, all of whose inputs are constant."""
+    definition, arrays = op.definition, [array_of(x) for x in op.inputs]
+    assert definition.kernel is not None
     types = [x.type for x in handles(op.results)]
     if not all(kind.is_static for kind in types):
         return None
-    splats = [splat_of(x) for x in op.operands]
+    splats = [splat_of(x) for x in op.inputs]
     is_splat = all(splat is not None for splat in splats)
     try:
         with np.errstate(all="ignore"):
@@ -58,7 +92,7 @@ def fold(op: Op) -> Sequence[Value] | None:
             if is_splat and definition.is_elementwise:
                 return [_constant(definition.kernel(np, *splats, **op.attrs), types[0])]
             if (
-                max(x.type.size for x in handles([*op.operands, *op.results]))
+                max(x.type.size for x in handles([*op.inputs, *op.results]))
                 <= _MOST_FOLDED_ELEMENTS
             ):
                 results = unpack(definition.kernel(np, *arrays, **op.attrs))

@@ -12,20 +12,22 @@ from pir.core.program import Program
 
 
 @register_pass
-def cse(program: Program) -> None:
+def cse(program: Program) -> int:
     """Replace each op by an equal one above it, in its block or one around that."""
-    _cse(program.block, {})
+    return _cse(program.block, {})
 
 
-def _cse(block: Block, seen: dict[Hashable, Op]) -> None:
-    outer_count = len(seen)
+def _cse(block: Block, seen: dict[Hashable, Op]) -> int:
+    count, outer_count = 0, len(seen)
     for op in ops_of(block):
         for inner in op.blocks:
-            _cse(inner, seen)
+            count += _cse(inner, seen)
         if op.regions or op.definition.has_effect or op.definition.is_terminator:
             continue
         key = (op.definition, *map(id, op.operands), frozenset(op.attributes.items()))
         if (first := seen.setdefault(key, op)) is not op:
             replace(op, first.results)
+            count += 1
     while len(seen) > outer_count:
         seen.popitem()
+    return count

@@ -17,17 +17,15 @@ Numbered = TypeVar("Numbered", OpResult, BlockArgument)
 
 
 @register_pass
-def dce(program: Program) -> None:
+def dce(program: Program) -> int:
     """Keep the outputs, the ops that can fail, and what those depend on."""
     ops = list(program.walk())
     roots: list[Hashable] = [op for op in ops if _is_observable(op)]
     live = reachable(roots, _needs)
-    for op in reversed(ops):
-        if op not in live and not op.definition.is_terminator:
-            erase(op)
-    for op in ops:
-        if op in live:
-            _narrow(op, live)
+    dead = [op for op in ops if op not in live and not op.definition.is_terminator]
+    for op in reversed(dead):
+        erase(op)
+    return len(dead) + sum(_narrow(op, live) for op in ops if op in live)
 
 
 def _is_observable(op: Op) -> bool:
@@ -45,6 +43,7 @@ def _needs(node: Hashable) -> Iterator[Hashable]:
             yield node.operands[0]
         else:
             yield from node.operands
+            yield from map(terminator, node.blocks)
         if node.definition is pd_op.while_:
             yield terminator(node.blocks[0]).operands[0]
         elif node.definition is cf.stack_create:
@@ -52,7 +51,8 @@ def _needs(node: Hashable) -> Iterator[Hashable]:
     elif isinstance(node, cf.Slot):
         yield from (push.operands[node.position + 1] for push in cf.pushes(node.stack))
     elif isinstance(node, BlockArgument):
-        yield cast(Op, parent_of(node.block)).results[node.index]
+        if (owner := cast(Op, parent_of(node.block))).definition.is_loop:
+            yield owner.results[node.index]
     elif isinstance(node, OpResult):
         op, position = cast(Op, node.op), node.index
         yield op
@@ -64,17 +64,17 @@ def _needs(node: Hashable) -> Iterator[Hashable]:
             yield cf.Slot(cf.stack_of(op), position)
 
 
-def _narrow(op: Op, live: set[Hashable]) -> None:
-    """Drop the dead ones among the values that `op` passes along."""
+def _narrow(op: Op, live: set[Hashable]) -> int:
+    """Drop the dead ones among the values that `op` passes along, and count them."""
     if op.definition in (cf.tuple_push, cf.tuple_pop):
         count = len(op.results) + len(op.operands) - 1
         keep = [cf.Slot(cf.stack_of(op), position) in live for position in range(count)]
     elif op.definition in (pd_op.while_, pd_op.if_):
         keep = [result in live for result in op.results]
     else:
-        return
+        return 0
     if all(keep):
-        return
+        return 0
 
     def kept(values: Sequence[SSAValue]) -> list[SSAValue]:
         """A leading condition or handle stays."""
@@ -87,6 +87,7 @@ def _narrow(op: Op, live: set[Hashable]) -> None:
         terminator(block).operands = kept(terminator(block).operands)
         block._args = _renumbered(compress(block.args, keep))
     op.results = SSAValues(_renumbered(compress(op.results, keep)))
+    return keep.count(False)
 
 
 def _renumbered(values: Iterable[Numbered]) -> tuple[Numbered, ...]:

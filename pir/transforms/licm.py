@@ -6,13 +6,15 @@ from pir.core.operation import Op, block_of, move_before, ops_of
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.types import TensorType
+from pir.dialects import pd_kernel
 
 
 @register_pass
-def licm(program: Program) -> None:
+def licm(program: Program) -> int:
     """Move what every trip would compute alike ahead of its loop, and constants out of branches."""
+    count = 0
     for op in reversed(list(program.walk())):  # inner regions first
-        for block in op.blocks:
+        for block in op.blocks if op.definition is not pd_kernel.jit_kernel else ():
             for inner in ops_of(block):
                 is_worth_it = op.definition.is_loop or not inner.operands
                 if (
@@ -21,6 +23,8 @@ def licm(program: Program) -> None:
                     and all(block_of(x) is not block for x in inner.operands)
                 ):
                     move_before(inner, op)
+                    count += 1
+    return count
 
 
 def _may_run_anyway(op: Op) -> bool:
