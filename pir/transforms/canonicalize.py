@@ -162,13 +162,17 @@ def loop_that_never_runs(operands: Sequence[Value]) -> Tensor:
 def forward_unchanged_variables(root: Op, operands: Sequence[Value]) -> Tensor:
     """A loop variable that keeps its value is read from outside; `dce` then drops it."""
     (body,) = root.blocks
-    results, has_changed = handles(root.results), False
-    for k, (start, arg) in enumerate(zip(operands, body.args)):
-        is_kept = terminator(body).operands[k + 1] in (arg, start.ssa) and start.type == arg.type
-        if is_kept and (arg.first_use or root.results[k].first_use):
-            replace_uses(arg, start.ssa)
-            results[k], has_changed = start, True
-    return results if has_changed else None
+    variables = zip(operands, body.args, terminator(body).operands[1:], root.results)
+    stale = [
+        (value, start.ssa)
+        for start, arg, again, result in variables
+        if again in (arg, start.ssa) and start.type == arg.type
+        for value in (arg, result)
+        if value.first_use
+    ]
+    for value, start_value in stale:
+        replace_uses(value, start_value)
+    return handles(root.results) if stale else None  # the loop stays, for its effects
 
 
 @rewrite(op.stop_gradient(X))
