@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from pir.core.program import Program
-from pir.core.types import Array, Shape, tensor_type
+from pir.core.types import Array, Shape
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
@@ -23,18 +24,15 @@ class _CompiledCore(InterpreterCore):
         self._place, self._native = place, native
         super().__init__(program, scope)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CompiledCore, (self._source, self._place, self._native, self.scope)
+
     def _prepare(self) -> None:
-        self._dynamic = {
-            position: name
-            for position, (name, _, op) in enumerate(self._inputs)
-            if not tensor_type(op.results[0]).is_static
-        }
-        source, names, place, native = (
-            self._source,
-            self._dynamic.values(),
-            self._place,
-            self._native,
-        )
+        feeds = self._source.feeds.items()
+        self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
+        # Bound to locals, since a cycle through `self` would keep the weights alive.
+        source, place, native = self._source, self._place, self._native
+        names = self._dynamic.values()
 
         @lru_cache(maxsize=MOST_SIGNATURES)
         def compiled(*shapes: Shape) -> Executable:
@@ -42,11 +40,9 @@ class _CompiledCore(InterpreterCore):
 
         self._compiled = compiled
         if not self._dynamic:
-            self._executable = compiled()
+            compiled()
 
     def _executable_for(self, arrays: Sequence[Array]) -> Executable:
-        if not self._dynamic:
-            return self._executable
         return self._compiled(*(arrays[k].shape for k in self._dynamic if arrays))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.errors import Error
+from pir.core.operation import Op, move_before
 from pir.core.program import Program, as_program
 from pir.core.types import Array
 from pir.dialects import builtin, pd_op
@@ -30,17 +31,27 @@ class InterpreterCore:
         self.scope = Scope() if scope is None else scope
         self._source = kernels.clone()
         block = self._source.block
-        self._inputs = [
-            (op.attrs["name"], op.definition is pd_op.data, op) for op in inputs_of(block)
-        ]
-        self._outputs = [
-            (op.attrs["name"], op.definition is pd_op.fetch) for op in outputs_of(block)
-        ]
-        self._feed_names = dict.fromkeys(name for name, is_fed, _ in self._inputs if is_fed).keys()
+        inputs = inputs_of(block)
+        self._feeds = {op.attrs["name"]: op for op in inputs if op.definition is pd_op.data}
+        self._parameters = {
+            op.attrs["name"]: op for op in inputs if op.definition is builtin.parameter
+        }
+        for op in reversed(self._feeds.values()):  # so that a run passes them first
+            if op is not block.first_op:
+                move_before(op, cast(Op, block.first_op))
+        outputs = outputs_of(block)
+        self._outputs = [op.attrs["name"] for op in outputs]
+        self._is_fetched = [op.definition is pd_op.fetch for op in outputs]
+        self._only_fetches = all(self._is_fetched)
+        # The way into what ran last, for as long as the arrays are of just the same types.
+        self._latest: Callable[..., tuple[Array, ...] | None] = lambda *arrays: None
         self._prepare()
-        for name, _, op in self._inputs:
-            if op.definition is builtin.parameter and name not in self.scope:
+        for name, op in self._parameters.items():
+            if name not in self.scope:
                 self.scope[name] = op.attrs["value"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InterpreterCore, (self._source, self.scope)
 
     def _prepare(self) -> None:
         self._executable = Executable(self._source)
@@ -48,14 +59,12 @@ class InterpreterCore:
     def _executable_for(self, arrays: Sequence[Array]) -> Executable:
         return self._executable
 
-    def _arrays(self, feed: Mapping[str, Any] | None) -> list[Array]:
-        feed = {} if feed is None else feed
-        if type(feed) is not dict or feed.keys() != self._feed_names:
-            check_names(feed, self._feed_names)
-        held = self.scope.arrays
+    def _arrays(self, feed: Mapping[str, Any]) -> list[Array]:
+        check_names(feed, self._feeds)
+        held, parameters = self.scope.arrays, self._parameters.items()
         return [
-            conform(feed[name] if is_fed else held[name] if name in held else op.attrs["value"], op)
-            for name, is_fed, op in self._inputs
+            *(conform(feed[name], op) for name, op in self._feeds.items()),
+            *(conform(held[k] if k in held else op.attrs["value"], op) for k, op in parameters),
         ]
 
     def kernel_program(self, feed: Mapping[str, Any] | None = None) -> Program:
@@ -64,8 +73,16 @@ class InterpreterCore:
 
     def run(self, feed: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The fetched arrays by name, in the order of the fetches."""
-        arrays = self._arrays(feed)
+        feed, held, results = {} if feed is None else feed, self.scope.arrays, None
+        if type(feed) is dict and len(feed) == len(self._feeds):
+            results = self._latest(*map(feed.get, self._feeds), *map(held.get, self._parameters))
+        if results is None:
+            arrays = self._arrays(feed)
+            executable = self._executable_for(arrays)
+            self._latest, results = executable.strict, executable(arrays)
+        if self._only_fetches:
+            return dict(zip(self._outputs, results))
         fetched: dict[str, Array] = {}
-        for (name, is_fetched), array in zip(self._outputs, self._executable_for(arrays)(arrays)):
-            (fetched if is_fetched else self.scope.arrays)[name] = array
+        for name, is_fetched, array in zip(self._outputs, self._is_fetched, results):
+            (fetched if is_fetched else held)[name] = array
         return fetched

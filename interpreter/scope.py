@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
+
 from pir.core.definition import as_array
-from pir.core.types import Array, TensorType
+from pir.core.types import Array, TensorType, as_dtype
+
+_CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load
+
+
+def _aligned_copy(array: Array) -> Array:
+    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    copy = np.ndarray(array.shape, as_dtype(array.dtype), memory, -memory.ctypes.data % _CACHE_LINE)
+    copy[...] = array
+    return copy
 
 
 class Scope(MutableMapping[str, Array]):
@@ -20,7 +31,7 @@ class Scope(MutableMapping[str, Array]):
         return self.arrays[name]
 
     def __setitem__(self, name: str, array: Any) -> None:
-        self.arrays[name] = as_array(array).copy()
+        self.arrays[name] = _aligned_copy(as_array(array))
 
     def __delitem__(self, name: str) -> None:
         del self.arrays[name]
@@ -30,6 +41,9 @@ class Scope(MutableMapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self.arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scope, (self.arrays,)
 
     def __repr__(self) -> str:
         types = (f"{name!r}: {TensorType(x.shape, x.dtype)}" for name, x in self.arrays.items())
