@@ -280,6 +280,10 @@ class OpDef:
                 f"expected {', '.join(map(str, expected_types))}",
             )
 
+    def migrate(self, attrs: Attrs, version: int) -> Attrs:
+        """For a saved program: the attributes that mean in `version + 1` what `attrs` meant."""
+        raise Error(f"version {version} of this op cannot be converted to version {version + 1}")
+
     # What analyses ask.
 
     def semantics(self, op: Op) -> OpDef:

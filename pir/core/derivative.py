@@ -55,6 +55,14 @@ class GradOp(Composite):
     def is_built_in(self) -> bool:
         return self.forward.is_built_in
 
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return self.forward.version
+
+    def migrate(self, attrs: Attrs, version: int) -> Attrs:
+        forward = {name: value for name, value in attrs.items() if name != "wrt"}
+        return {**self.forward.migrate(forward, version), "wrt": attrs.get("wrt")}
+
     @cached_property
     def operand_names(self) -> tuple[str, ...]:
         return (*self.forward.vjp_reads, *(f"{name}_grad" for name in self.forward.result_names))

@@ -8,7 +8,8 @@ import re
 import struct
 from collections import ChainMap
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
@@ -30,11 +31,13 @@ from pir.core.types import DTYPES_BY_NAME, DYNAMIC, Array, HandleType, TensorTyp
 from pir.core.value import suggest_name
 
 T = TypeVar("T")
+# Gives the array that `dense_resource<name> : type` stands for.
+Resource: TypeAlias = Callable[[str, TensorType], Array]
 
 _WORDS = {"none": None, "true": True, "false": False, "nan": math.nan, "inf": math.inf}
 _TENSOR = re.compile(r"tensor\s*<\s*((?:(?:\d+|\?)\s*x\s*)*)(\w+)\s*>", re.ASCII)
 _BLOB = re.compile(r'(\w++)\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
-_RESOURCES = re.compile(r"^\s*?\{-#", re.MULTILINE)
+_RESOURCES = re.compile(r"^[ \t]*+\{-#", re.MULTILINE)
 
 
 class _Lexer(MLIRLexer):
@@ -43,10 +46,11 @@ class _Lexer(MLIRLexer):
 
 
 class _Parser(BaseParser):
-    def __init__(self, text: str, filename: str) -> None:
+    def __init__(self, text: str, filename: str, resource: Resource | None) -> None:
         self.text, *resources = _RESOURCES.split(text, maxsplit=1)
         self.filename = filename
         self.blobs = dict(_BLOB.findall("".join(resources)))
+        self.resource = cache(resource or self.blob)
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
         self.values: ChainMap[str, SSAValue] = ChainMap()
 
@@ -205,21 +209,25 @@ class _Parser(BaseParser):
         self.parse_punctuation(":")
         declared = self.tensor_type()
         if form == "dense":
-            flat = np.array(contents, declared.dtype)
-        elif contents in self.blobs:
-            flat = np.frombuffer(bytes.fromhex(self.blobs[contents]), declared.dtype)
-        else:
-            raise Error(f"the text has no resource {contents}", hint="parse all of str(program)")
-        if flat.size != declared.size:
-            raise Error(f"{flat.size} elements do not make a {declared}")
-        return flat.reshape(declared.shape)
+            return _shaped(np.array(contents, declared.dtype), declared)
+        return self.resource(contents, declared)
+
+    def blob(self, name: str, declared: TensorType) -> Array:
+        if name not in self.blobs:
+            raise Error(f"the text has no resource {name}", hint="parse all of str(program)")
+        return _shaped(np.frombuffer(bytes.fromhex(self.blobs[name]), declared.dtype), declared)
 
 
-def parse(text: str, filename: str = "<text>") -> Program:
-    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
-    parser = _Parser(text.removeprefix("\ufeff"), filename)
+def _shaped(flat: Array, declared: TensorType) -> Array:
+    if flat.size != declared.size:
+        raise Error(f"{flat.size} elements do not make a {declared}")
+    return freeze(flat.reshape(declared.shape))  # type: ignore[no-any-return]
+
+
+def parse_unverified(text: str, filename: str, resource: Resource | None = None) -> Program:
+    parser = _Parser(text.removeprefix("\ufeff"), filename, resource)
     try:
-        program = parser.program()
+        return parser.program()
     except (ParseError, Error, ValueError, TypeError, OverflowError) as cause:
         if isinstance(cause, ParseError):
             error, position = Error(cause.msg), cause.span.start
@@ -227,5 +235,10 @@ def parse(text: str, filename: str = "<text>") -> Program:
             error, position = cause if isinstance(cause, Error) else Error(str(cause)), parser.pos
         error.where = describe(parser.location(position))
         raise error from None
+
+
+def parse(text: str, filename: str = "<text>") -> Program:
+    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
+    program = parse_unverified(text, filename)
     program.verify()
     return program

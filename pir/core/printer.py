@@ -21,7 +21,7 @@ class _Printer:
         self.names: dict[SSAValue, str] = {}
         self.taken: set[str] = set()
         self.counts: Counter[str] = Counter()
-        self.resources: list[Array] = []
+        self.resources: dict[str, Array] = {}
 
     def name(self, value: SSAValue) -> str:
         if value not in self.names:
@@ -39,8 +39,8 @@ class _Printer:
         return ", ".join(map(self.name, values))
 
     def name_resource(self, array: Array) -> str:
-        self.resources.append(array)
-        return f"blob{len(self.resources) - 1}"
+        self.resources[name := f"blob{len(self.resources)}"] = array
+        return name
 
     def op(self, op: Op, indent: str) -> Iterator[str]:
         line = f"{self.name_all(op.results)} = " if op.results else ""
@@ -70,13 +70,18 @@ def format_op(op: Op) -> str:
     return "\n".join(_Printer().op(op, ""))
 
 
-def format_program(block: Block, *, locations: bool = False, resources: bool = True) -> str:
+def text_and_resources(block: Block, *, locations: bool = False) -> tuple[str, dict[str, Array]]:
+    """The text of a program, and apart from it the large arrays that it names."""
     printer = _Printer(locations)
-    lines = ["builtin.module {", *printer.block(block, ""), "}"]
-    if resources and printer.resources:
-        blobs = ",\n".join(
-            f'  blob{number}: "0x{_ALIGNMENT}{array.tobytes().hex().upper()}"'
-            for number, array in enumerate(printer.resources)
-        )
-        lines += ["{-# dialect_resources: {builtin: {", blobs, "}} #-}"]
-    return "\n".join(lines)
+    return "\n".join(["builtin.module {", *printer.block(block, ""), "}"]), printer.resources
+
+
+def format_program(block: Block, *, locations: bool = False, resources: bool = True) -> str:
+    text, arrays = text_and_resources(block, locations=locations)
+    if not (resources and arrays):
+        return text
+    blobs = ",\n".join(
+        f'  {name}: "0x{_ALIGNMENT}{array.tobytes().hex().upper()}"'
+        for name, array in arrays.items()
+    )
+    return "\n".join([text, "{-# dialect_resources: {builtin: {", blobs, "}} #-}"])

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from pir.core.errors import Error
 from pir.core.operation import Op, erase, ops_of, walk
-from pir.core.printer import format_program
-from pir.core.value import suggest_name
+from pir.core.printer import format_program, text_and_resources
+from pir.core.types import Array
+from pir.core.value import Value, suggest_name
 from pir.core.verifier import verify_ops
 
 
@@ -23,6 +25,25 @@ class Program:
     @property
     def block(self) -> Block:
         return self.module.body.block
+
+    @property
+    def feeds(self) -> dict[str, Value]:
+        """The value of each `pd_op.data`, by name."""
+        return self._named("pd_op.data")
+
+    @property
+    def parameters(self) -> dict[str, Value]:
+        """The value of each `builtin.parameter`, by name."""
+        return self._named("builtin.parameter")
+
+    @property
+    def fetches(self) -> dict[str, Value]:
+        """The value that each `pd_op.fetch` returns, by name."""
+        return self._named("pd_op.fetch")
+
+    def _named(self, kind: str) -> dict[str, Value]:
+        ops = (op for op in ops_of(self.block) if op.name == kind)
+        return {op.attrs["name"]: Value.of((op.results or op.operands)[0]) for op in ops}
 
     def walk(self) -> Iterator[Op]:
         """Every op, each before those in its regions."""
@@ -56,6 +77,14 @@ class Program:
     def __repr__(self) -> str:
         return format_program(self.block, resources=False)
 
+    # Python's own ways to copy follow the links from op to op, and soon run out of stack.
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, text_and_resources(self.block, locations=True)
+
 
 def as_program(program: object) -> Program:
     if not isinstance(program, Program):
@@ -64,3 +93,9 @@ def as_program(program: object) -> Program:
             hint="for a function, use pir.jit or pir.trace",
         )
     return program
+
+
+def _unpickled(text: str, arrays: dict[str, Array]) -> Program:
+    from pir.core.parser import parse_unverified  # which imports this module
+
+    return parse_unverified(text, "<pickle>", lambda name, kind: arrays[name])

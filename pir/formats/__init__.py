@@ -1,3 +1,5 @@
 """Programs in files."""
 
-__all__: list[str] = []
+from pir.formats.files import load, save
+
+__all__ = ["load", "save"]

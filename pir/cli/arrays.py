@@ -1,0 +1,60 @@
+"""Feeds from the command line, and results in NumPy's files."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pir.core.errors import Error
+from pir.core.types import Array
+from pir.formats.archive import DAMAGE
+from pir.formats.disk import file_error, reading, replacing
+
+
+def read_feeds(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """A lone array needs no name if the program has one feed."""
+    feed: dict[str, Any] = {}
+    for argument in arguments:
+        name, equals, source = argument.partition("=")
+        if not equals or Path(argument).is_file():
+            name, source = "", argument
+        found = _read(source)
+        if not isinstance(found, dict) or name:
+            if not name and len(names) != 1:
+                hint = f"write NAME={source}; the program takes {', '.join(names) or 'no feeds'}"
+                raise Error(f"{source} needs the name of a feed", hint=hint)
+            found = {name or names[0]: found}
+        if repeated := feed.keys() & found.keys():
+            raise Error(f"feed {min(repeated)!r} is given twice")
+        feed |= found
+    return feed
+
+
+def _read(source: str) -> Any:
+    try:
+        return json.loads(source)
+    except json.JSONDecodeError:
+        pass  # so it is a path
+    with reading(Path(source)) as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except DAMAGE:
+            raise file_error(source, "this is not a whole .npy or .npz file of numbers") from None
+
+
+def write_results(results: Mapping[str, Array], path: Path) -> None:
+    if path.suffix == ".npy" and len(results) != 1:
+        raise file_error(path, f"it cannot hold {len(results)} results", hint="use .npz")
+    with replacing(path) as file:
+        if path.suffix == ".npy":
+            return np.save(file, next(iter(results.values())))
+        with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take the name "file"
+            for name, array in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

@@ -1,0 +1,96 @@
+"""What each command does. Its docstring is its line in `pir --help`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pir.cli.arrays import read_feeds, write_results
+from pir.core.errors import Error
+from pir.core.passes import PassManager
+from pir.core.program import Program
+from pir.core.types import TensorType
+from pir.formats import files
+from pir.interpreter import InterpreterCore, compile
+from pir.lowering.places import CPUPlace, CUDAPlace, Place
+
+
+def show(options: Namespace) -> None:
+    """print a program's IR without the contents of large arrays, or a summary"""
+    program = _load(options)
+    _write("\n".join(_summary(program)) if options.summary else repr(program))
+
+
+def opt(options: Namespace) -> None:
+    """run passes over a program, and print IR that pir reads back"""
+    passes = PassManager(
+        options.passes,
+        verify_each=options.verify_each,
+        print_each=options.print_each and sys.stderr,
+    )
+    report = passes.run(program := _load(options))
+    if options.timing:
+        print(report, file=sys.stderr)
+    if options.output in (None, "-"):
+        _write(str(program))
+    else:
+        files.save(program, options.output)
+
+
+def run(options: Namespace) -> None:
+    """run a program, and print or save its results"""
+    program, place = _load(options), _place(options.place)
+    feed = read_feeds(options.feeds, list(program.feeds))
+    if any(op.name.startswith("pd_kernel.") for op in program.walk()):
+        core = InterpreterCore(program)
+    else:
+        core = compile(program, place, native=not options.no_native)
+    results = core.run(feed)
+    if options.output:
+        return write_results(results, Path(options.output))
+    for name, array in results.items():
+        _write(f"{name}: {TensorType(array.shape, array.dtype)}\n{array}")
+
+
+def convert(options: Namespace) -> None:
+    """save a program, with its parameters, as a pir file or as IR text"""
+    files.save(_load(options), options.output)
+
+
+def _load(options: Namespace) -> Program:
+    if options.file != "-":
+        return files.load(options.file, options.weights)
+    return files.read(sys.stdin.buffer, Path("<stdin>"), options.weights and Path(options.weights))
+
+
+def _write(text: str) -> None:
+    """IR is UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def _place(name: str) -> Place:
+    if cuda := re.fullmatch(r"cuda(?::(\d+))?", name):
+        return CUDAPlace(int(cuda[1] or 0))
+    if name != "cpu":
+        raise Error(f"{name!r} is not a place", hint="use cpu, cuda or cuda:N")
+    return CPUPlace()
+
+
+def _summary(program: Program) -> Iterator[str]:
+    types = [x.type for x in program.parameters.values()]
+    numbers, size = sum(kind.size for kind in types), sum(kind.nbytes for kind in types)
+    counts = Counter(op.name for op in program.walk())
+    sections: dict[str, Sequence[tuple[str, object]]] = {
+        "inputs": [(name, x.type) for name, x in program.feeds.items()],
+        "outputs": [(name, x.type) for name, x in program.fetches.items()],
+        f"parameters: {numbers:,} numbers in {size:,} bytes": list(zip(program.parameters, types)),
+        f"ops: {counts.total()}": counts.most_common(),
+    }
+    for title, rows in sections.items():
+        yield title
+        width = max((len(name) for name, _ in rows), default=0)
+        yield from (f"  {name:{width}}  {about}" for name, about in rows)

@@ -1,0 +1,117 @@
+"""pir's own file: a zip of a manifest, IR text and .npy arrays. docs/files.md describes it."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from tokenize import TokenError
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pir.core.attributes import Literal, freeze
+from pir.core.errors import Error
+from pir.core.parser import parse_unverified
+from pir.core.printer import text_and_resources
+from pir.core.program import Program
+from pir.core.types import Array, TensorType
+from pir.formats.disk import file_error
+
+VERSION = 1
+_MANIFEST, _TEXT = "manifest.json", "program.mlir"
+_UPGRADE = "upgrade pir to open it"
+# What zipfile, json and NumPy raise over bytes that are not what they should be.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, TokenError)
+
+
+def write(program: Program, file: BinaryIO) -> None:
+    """The same program always gives the same bytes: a `ZipInfo` carries no date of its own."""
+    text, arrays = text_and_resources(program.block)
+    versions = {op.name: op.definition.version for op in program.walk()}
+    manifest = {"format": "pir", "version": VERSION, "ops": versions}
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_entry(_MANIFEST), json.dumps(manifest, indent=1, sort_keys=True))
+        archive.writestr(_entry(_TEXT), text)
+        for name, array in arrays.items():
+            with archive.open(_entry(f"{name}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = 0o644 << 16
+    return entry
+
+
+def read(file: BinaryIO, path: str) -> Program:
+    size = file.seek(0, io.SEEK_END)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(entry.compress_size for entry in archive.infolist()) > size:
+                raise zipfile.BadZipFile("its members are larger than it is")
+            return _Reader(archive, path).program()
+    except DAMAGE as cause:
+        raise file_error(path, f"the file is truncated or damaged: {cause}") from None
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, path: str) -> None:
+        self.archive, self.path = archive, path
+
+    def open(self, name: str) -> IO[bytes]:
+        try:
+            entry = self.archive.getinfo(name)
+        except KeyError:
+            raise file_error(self.path, f"not a whole pir file: it has no {name}") from None
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise file_error(self.path, f"{name} is neither stored nor deflated")
+        return self.archive.open(entry)
+
+    def program(self) -> Program:
+        versions = self.op_versions(json.load(self.open(_MANIFEST)))
+        text = self.open(_TEXT).read().decode()
+        program = parse_unverified(text, f"{self.path}/{_TEXT}", self.array)
+        _migrate(program, versions)
+        program.verify()
+        return program
+
+    def op_versions(self, manifest: Any) -> Mapping[str, Any]:
+        match manifest:
+            case {"format": "pir", "version": int(version)} if version > VERSION:
+                problem = f"format version {version} is newer than this pir's {VERSION}"
+                raise file_error(self.path, problem, hint=_UPGRADE)
+            case {"format": "pir", "version": 1, "ops": dict(versions)}:
+                return versions
+        raise file_error(self.path, f"{_MANIFEST} is not that of a pir file")
+
+    def array(self, name: str, declared: TensorType) -> Array:
+        """Reads no more than the member holds, whatever size its header or the text claim."""
+        member = self.open(f"{name}.npy")
+        npy.read_magic(member)
+        shape, is_transposed, dtype = npy.read_array_header_1_0(member)
+        if is_transposed or TensorType(shape, dtype) != declared:
+            raise Error(f"{name}.npy does not hold a {declared} in row-major order")
+        contents = member.read()
+        if len(contents) != declared.nbytes:
+            raise Error(f"{name}.npy has {len(contents)} bytes of data, not {declared.nbytes}")
+        return np.ndarray(shape, declared.dtype if dtype.isnative else dtype, contents)
+
+
+def _migrate(program: Program, versions: Mapping[str, Any]) -> None:
+    for op in program.walk():
+        stored, current = versions.get(op.name), op.definition.version
+        if type(stored) is not int or stored < 1:
+            raise Error(f"{_MANIFEST} gives no version for this op").at(op)
+        if stored > current:
+            problem = f"version {stored} of this op is newer than this pir's {current}"
+            raise Error(problem, hint=_UPGRADE).at(op)
+        try:
+            for version in range(stored, current):
+                attrs = op.definition.migrate(op.attrs, version)
+                op.attributes = {name: Literal(freeze(value)) for name, value in attrs.items()}
+        except Error as error:
+            raise error.at(op) from None
