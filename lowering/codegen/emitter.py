@@ -126,6 +126,14 @@ class Emitter:
     def variable(self, value: Any, dtype: DType) -> Variable:
         return Variable(Lanes.constant(self.fn, value, dtype).widened(self.fn.width))
 
+    def lanes(self, position: Position) -> Lanes:
+        """A position along an axis as a number to compute with."""
+        return as_lanes(self.fn, position)
+
+    def position(self, lanes: Lanes) -> Position:
+        """A number as a position along an axis, which the caller knows to be in range."""
+        return Affine.of(lanes)
+
     def matmul(self, out: Memory, a: Tensor, b: Tensor) -> None:
         matmul(out, a, b, self.scratch)
 
