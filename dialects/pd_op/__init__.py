@@ -6,25 +6,40 @@ from pir.core.registry import DEFINITIONS
 from pir.dialects.pd_op import (
     activation,
     arithmetic,
+    contraction,
     control_flow,
     conversion,
     creation,
+    cumulative,
     custom,
     fused,
     indexing,
     io,
     joining,
+    layers,
     layout,
+    linear_systems,
     logic,
+    normalisation,
+    padding,
     products,
     reduction,
+    searching,
     shifting,
+    sorting,
+    statistics,
     transcendental,
 )
 from pir.dialects.pd_op.control_flow import if_, while_
 from pir.dialects.pd_op.creation import full_like, ones_like, zeros_like
+from pir.dialects.pd_op.gathering import flip, take, take_along_axis, tril, triu
+from pir.dialects.pd_op.layers import fc
+from pir.dialects.pd_op.ranges import arange
 
-__all__ = ["full_like", "if_", "ones_like", "while_", "zeros_like"]
+__all__ = [
+    "arange", "fc", "flip", "full_like", "if_", "ones_like", "take", "take_along_axis", "tril",
+    "triu", "while_", "zeros_like",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

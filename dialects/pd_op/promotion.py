@@ -11,7 +11,7 @@ import numpy as np
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.registry import lookup
-from pir.core.types import BOOL, DType, as_dtype
+from pir.core.types import BOOL, FLOAT64, DType, as_dtype
 from pir.core.value import Tensor, Value, is_weak
 
 # A dtype, or `int` or `float` for a Python number.
@@ -60,6 +60,11 @@ def convert(x: Tensor, dtype: DType) -> Tensor:
         return x
     narrows = is_weak(x) and x.dtype.kind == "i" and dtype.kind in "iu"
     return lookup("pd_op.narrow" if narrows else "pd_op.cast").build(x, dtype=dtype)
+
+
+def floating(x: Tensor) -> Tensor:
+    """Integers and bools as float64."""
+    return x if x.dtype.kind == "f" else convert(x, FLOAT64)
 
 
 def promote(*operands: Any) -> list[Tensor]:

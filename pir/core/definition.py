@@ -238,10 +238,10 @@ class OpDef:
         if self.kernel is None and self.expand is None:
             current_builder()
         self.result_types([TensorType(x.shape, x.dtype) for x in arrays], attrs)
-        if self.kernel is None:
-            assert self.expand is not None
-            return self.pack(unpack(self.expand(*arrays, **attrs)))
         with np.errstate(all="ignore"):
+            if self.kernel is None:
+                assert self.expand is not None
+                return self.pack(unpack(self.expand(*arrays, **attrs)))
             return self.pack(unpack(self.kernel(np, *arrays, **attrs)))
 
     def pack(self, results: Sequence[Tensor], names: tuple[str, ...] | None = None) -> Tensor:

@@ -12,6 +12,7 @@ FLOATS = ("float64", "float32", "float16")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, "bool")
+FEW = ("float64", "int32")  # for functions whose ops have rows of their own
 
 SMALL, LARGE = (2, 3), (5, 19)  # in registers; in vectors, with a tail
 SHAPES = [(), (0, 3), SMALL, LARGE]
@@ -59,6 +60,7 @@ class Case:
 class Row:
     """Holds `pd_op.<op>`, or a function `call` that builds it, against `reference` on NumPy.
 
+    A function that is no op of its own may have a row too, under its name.
     List cases from small to large: the dtypes after the first meet the last case, and take turns
     at the others.
     """

@@ -1,6 +1,6 @@
 import numpy as np
 
-from op_rows import ALL, SHAPES, Case, Row
+from op_rows import ALL, SHAPES, Case, Drawn, Row
 from pir.dialects import pd_op
 
 ROWS = [
@@ -10,6 +10,21 @@ ROWS = [
         lambda values: values,
         [Case(values=np.arange(n).astype(dtype)) for n in (0, 3, 19) for dtype in ALL],
         ("bool",),
+    ),
+    Row("iota", np.arange, [Case(np.array(n)) for n in (-1, 0, 19)], ("int64",), native=False),
+    Row(
+        "arange",
+        lambda bounds: np.arange(*bounds),
+        [Case(bounds=b) for b in ([3], [5, 2], [19, -5, -2], [0.5, 3, 0.25], [0, 1, 0.1])],
+        ("int64",),
+        call=lambda bounds: pd_op.arange(*bounds),
+    ),
+    Row(
+        "arange",
+        np.arange,
+        [Case(Drawn((), -3, 0), Drawn((), 9, 19), Drawn((), 1, 2))],
+        ("float64", "int64"),
+        native=False,
     ),
     Row("positions", lambda x: np.arange(x.size).reshape(x.shape), [*map(Case, SHAPES)], ("bool",)),
 ]

@@ -1,0 +1,104 @@
+"""Selecting and repeating elements along an axis. These build the ops that they stand for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pir.core.definition import as_tensor, atomic
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import DYNAMIC, INT64, TensorType, as_ints
+from pir.core.value import Tensor
+from pir.dialects.pd_op.indexing import index
+from pir.dialects.pd_op.joining import along, concat
+from pir.dialects.pd_op.layout import Axes, expand, reshape, unsqueeze
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.ranges import coordinates
+from pir.dialects.pd_op.shapes import is_static, normalise_axes, normalise_axis
+
+
+def with_axis(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """`x` and one of its axes. As in NumPy, None means the only axis of `x` flattened."""
+    x = as_tensor(x)
+    if axis is None:
+        return (x if x.ndim == 1 else reshape(x, -1)), 0
+    return x, normalise_axis(axis, x.ndim)
+
+
+@atomic
+def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
+    """The entries of `x` at `indices` along `axis`; with None, those of `x` flattened."""
+    x, axis = with_axis(x, axis)
+    if getattr(indices, "dtype", None) == "bool":
+        indices = convert(indices, INT64)  # positions 0 and 1, not a mask
+    return index(x, along(axis, list(indices) if isinstance(indices, tuple) else indices))
+
+
+@atomic
+def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor:
+    """From each line of `x` along `axis`, the entries that the same line of `indices` names."""
+    (x, axis), indices = with_axis(x, axis), as_tensor(indices)
+    if indices.ndim != x.ndim or indices.dtype.kind not in "iu":
+        raise Error(
+            f"the indices must be integers of rank {x.ndim}, like x",
+            f"received {indices.dtype} of shape {list(indices.shape)}",
+        )
+    return index(x, tuple(indices if k == axis else coordinates(x, k) for k in range(x.ndim)))
+
+
+@atomic
+def flip(x: Tensor, axis: Any = None) -> Tensor:
+    """`x` reversed along `axis`: one, several, or None for all."""
+    x = as_tensor(x)
+    axes = normalise_axes(axis, x.ndim)
+    return index(x, tuple(slice(None, None, -1 if k in axes else None) for k in range(x.ndim)))
+
+
+def _diagonal_numbers(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise Error(f"expected a matrix or a batch of them, not shape {list(x.shape)}")
+    return coordinates(x, -1) - coordinates(x, -2)
+
+
+@atomic
+def tril(x: Tensor, k: int = 0) -> Tensor:
+    """Each matrix of `x` with zeros above its `k`-th diagonal."""
+    x = as_tensor(x)
+    return where(_diagonal_numbers(x) <= k, x, False)
+
+
+@atomic
+def triu(x: Tensor, k: int = 0) -> Tensor:
+    """Each matrix of `x` with zeros below its `k`-th diagonal."""
+    x = as_tensor(x)
+    return where(_diagonal_numbers(x) >= k, x, False)
+
+
+class Tile(Composite):
+    """`x` laid out `repetitions[k]` times along each axis `k`, counting from the last."""
+
+    def __call__(self, x: Tensor, repetitions: Any) -> Tensor:
+        x, counts = as_tensor(x), as_ints(repetitions, "repetitions")
+        if len(counts) > x.ndim:
+            x = unsqueeze(x, range(len(counts) - x.ndim))
+        return self.build(x, repetitions=(1,) * (x.ndim - len(counts)) + counts)
+
+    def infer(self, x: TensorType, *, repetitions: Axes) -> TensorType:
+        if len(repetitions) != x.ndim or min(repetitions, default=0) < 0:
+            raise Error(f"{list(repetitions)} is not a count from 0 up for each axis")
+        pairs = zip(x.shape, repetitions)
+        return x.with_shape(DYNAMIC if size == DYNAMIC else size * count for size, count in pairs)
+
+    def expand(self, x: Tensor, *, repetitions: Axes) -> Tensor:
+        for axis, count in enumerate(repetitions):
+            if count != 1 and is_static(x):
+                before, (size, *after) = x.shape[:axis], x.shape[axis:]
+                copies = expand(unsqueeze(x, axis), (*before, count, size, *after))
+                x = reshape(copies, (*before, count * size, *after))
+            elif count != 1:
+                x = concat([x] * count, axis) if count else x[along(axis, slice(0))]
+        return x
+
+
+tile = Tile("pd_op.tile")

@@ -1,0 +1,99 @@
+"""The fully connected layer, and the loss of a classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pir.core.definition import Namespace, Operand, as_tensor, atomic
+from pir.core.errors import Error, OutOfRangeError
+from pir.core.expansion import Composite
+from pir.core.operation import Op
+from pir.core.registry import lookup
+from pir.core.types import INT64, Array, DType
+from pir.core.value import Tensor
+from pir.dialects.pd_op.arithmetic import absorbing_multiply, add
+from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.normalisation import log_softmax, softmax
+from pir.dialects.pd_op.products import matmul
+from pir.dialects.pd_op.promotion import convert, floating
+from pir.dialects.pd_op.ranges import coordinates
+from pir.dialects.pd_op.reduction import numel, sum
+from pir.dialects.pd_op.shapes import normalise_axis, sizes_agree
+
+
+@atomic
+def fc(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    activation: str | Callable[[Tensor], Tensor] | None = "sigmoid",
+) -> Tensor:
+    """`activation(x @ weight + bias)`, built as those ops: an op's name, a function, or None."""
+    out = matmul(x, weight)
+    if bias is not None:
+        out = add(out, bias)
+    if isinstance(activation, str):
+        activation = lookup(f"pd_op.{activation}")
+    return out if activation is None else activation(out)
+
+
+class CheckLabel(Elementwise):
+    """`label` as it is. One that is not from 0 to `classes - 1` raises `IndexError`."""
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return [INT64] * 3
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def error(self) -> Error:
+        return OutOfRangeError("a label is negative, or not less than the number of classes")
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        label, classes = xp.broadcast_arrays(*arrays)
+        if ((label < 0) | (label >= classes)).any():
+            raise self.error()
+        return label.copy()
+
+    def scalar(self, m: Namespace, label: Operand, classes: Operand) -> Operand:
+        m.require((label >= 0) & (label < classes), self.error)
+        return label
+
+
+class CrossEntropy(Composite):
+    """The loss of each example, from `logits` whose classes lie along `axis`.
+
+    Integer `labels` name one class each, and lack that axis. Float ones are probabilities.
+    """
+
+    def __call__(self, logits: Tensor, labels: Tensor, axis: int = -1) -> Tensor:
+        logits, labels = floating(as_tensor(logits)), as_tensor(labels)
+        axis = normalise_axis(axis, logits.ndim)
+        if labels.dtype.kind != "f":
+            return self.build(logits, convert(labels, INT64), axis=axis)
+        _require_shape(labels, logits.shape, "probabilities")
+        return -sum(absorbing_multiply(labels, log_softmax(logits, axis)), axis)
+
+    def _is_label(self, logits: Tensor, labels: Tensor, axis: int) -> Tensor:
+        return coordinates(logits, axis) == unsqueeze(labels, axis)
+
+    def expand(self, logits: Tensor, labels: Tensor, *, axis: int) -> Tensor:
+        _require_shape(labels, logits.shape[:axis] + logits.shape[axis + 1 :], "integer labels")
+        is_label = self._is_label(logits, check_label(labels, numel(logits, axis)), axis)
+        return sum(where(is_label, -log_softmax(logits, axis), 0), axis)
+
+    def vjp(self, grad: Tensor, logits: Tensor, labels: Tensor, *, axis: int) -> Any:
+        slope = softmax(logits, axis) - self._is_label(logits, labels, axis)
+        return absorbing_multiply(unsqueeze(grad, axis), slope), None
+
+
+def _require_shape(labels: Tensor, shape: Sequence[int], what: str) -> None:
+    if labels.ndim != len(shape) or not all(map(sizes_agree, labels.shape, shape)):
+        raise Error(f"{what} must have shape {list(shape)}, not {list(labels.shape)}")
+
+
+check_label = CheckLabel("pd_op.check_label")
+cross_entropy = CrossEntropy("pd_op.cross_entropy")

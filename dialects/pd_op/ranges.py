@@ -1,0 +1,78 @@
+"""Tensors that count."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pir.core.definition import Attrs, Namespace, OpDef, as_tensor, atomic
+from pir.core.errors import Error
+from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_dtype
+from pir.core.value import Tensor, Value
+from pir.dialects.pd_op.creation import full, positions
+from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.offsets import constant_of, distance
+from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert
+from pir.dialects.pd_op.reduction import numel
+
+
+class Iota(OpDef):
+    """0, 1, ... up to `count - 1`, as int64. Its size is static if `count` is a constant."""
+
+    is_cheap = True
+
+    def __call__(self, count: Tensor) -> Tensor:
+        if (known := constant_of(count)) is None:
+            return self.build(count)
+        return positions(full(max(known, 0), False, BOOL))
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(*operands)
+
+    def infer(self, count: TensorType) -> TensorType:
+        if count.ndim or count.dtype.kind not in "iu":
+            raise Error("the count must be one integer")
+        return TensorType((DYNAMIC,), INT64)
+
+    def kernel(self, xp: Namespace, count: Array) -> Tensor:
+        return xp.arange(int(count), dtype=INT64)
+
+
+@atomic
+def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any = None) -> Tensor:
+    """From `start` up to but not including `stop`; given one bound, from 0 up to that.
+
+    With traced bounds the size is dynamic, unless they are a constant apart.
+    """
+    bounds = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
+    if any(getattr(x, "ndim", 0) for x in bounds):
+        raise Error("the bounds and the step of a range must have rank 0")
+    natural = common_dtype(*bounds)
+    wide = FLOAT64 if natural.kind == "f" else INT64
+    first, last, stride = map(constant_of, bounds)
+    span = distance(*bounds[:2]) if None in (first, last) else last - first
+    if stride == 0 or not math.isfinite((span or 0) / (stride or 1)):
+        raise Error("this range never ends", hint="give finite bounds and a step other than 0")
+    start, stop, step = (convert(x, wide) for x in bounds)
+    if span is None or stride is None:
+        count = convert(
+            -((start - stop) / step // 1 if wide == FLOAT64 else (start - stop) // step), INT64
+        )
+    else:
+        count = math.ceil(span / stride) if wide == FLOAT64 else -(-span // stride)
+    values = convert(iota(count), wide)
+    values = values if stride == 1 else values * step
+    values = values if first == 0 else values + start
+    return convert(values, natural if dtype is None else as_dtype(dtype))
+
+
+def coordinates(x: Tensor, axis: int) -> Tensor:
+    """Each element's position along `axis`, in a shape that broadcasts against `x`."""
+    x = as_tensor(x)
+    others = [k for k in range(x.ndim) if k != axis % x.ndim]
+    counted = iota(numel(x, axis))
+    return unsqueeze(counted, others) if others else counted
+
+
+iota = Iota("pd_op.iota")
