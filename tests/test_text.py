@@ -65,7 +65,7 @@ def test_text_as_people_save_it(saved):
         ("(%3) : tensor<f32>", "(%3) : tensor<f64>", "pop does not match"),
         ("(%3) :", "(%2) :", "must be a !cf.outlet"),
         ("%x) : tensor<i1>", "%x) : tensor<2xi1>", "do not follow"),
-        ("pd_op.add", "pd_op.ad", "did you mean pd_op.add"),
+        ("pd_op.add", "pd_op.addd", "did you mean pd_op.add"),
         ('"y"}', '"y}', "12:"),
     ],
 )
