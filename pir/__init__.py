@@ -9,6 +9,7 @@ from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.core.value import Value
 from pir.formats import *
+from pir.frontend import random
 from pir.frontend.array_api import *
 from pir.frontend.check_grads import check_grads
 from pir.frontend.control_flow import cond, fori_loop, while_loop

@@ -22,13 +22,17 @@ from pir.dialects.pd_op import (
     logic,
     normalisation,
     padding,
+    piecewise,
     products,
+    random,
     reduction,
+    rounding,
     searching,
     shifting,
     sorting,
     statistics,
     transcendental,
+    trigonometry,
 )
 from pir.dialects.pd_op.control_flow import if_, while_
 from pir.dialects.pd_op.creation import full_like, ones_like, zeros_like

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
-from pir.core.operation import Op
-from pir.core.types import Array, DType, TensorType, VectorType, tensor_type
+from pir.core.expansion import Composite
+from pir.core.registry import lookup
+from pir.core.types import FLOAT64, Array, DType, TensorType, VectorType
 from pir.core.value import Tensor, Value
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary, require_numbers
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import sizes_agree
 
@@ -33,13 +35,17 @@ class Add(Elementwise):
 class Subtract(Elementwise):
     """`x - y`."""
 
-    ufunc, is_cheap = np.subtract, True
+    ufunc, is_cheap, has_grad_op = np.subtract, True, False
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x - y
 
     def partials(self) -> Any:
         return 1, -1
+
+    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+        reduce_as = lookup("pd_op.reduce_as")
+        return [scale(reduce_as(grad, x), slope) for x, slope in zip(values, self.partials())]
 
 
 class Multiply(Elementwise):
@@ -83,42 +89,6 @@ class Divide(Elementwise):
         return 1 / y, -out / y
 
 
-def _divmod(m: Namespace, x: Operand, y: Operand) -> tuple[Operand, Operand]:
-    """NumPy's: the quotient rounds down, and the remainder has the sign of `y`."""
-    rest = m.fmod(x, y)
-    overshoots = (rest != 0) & ((rest < 0) != (y < 0))
-    remainder = m.where(overshoots, rest + y, rest)
-    if x.dtype.kind != "f":
-        quotient = m.truncated_divide(x, y)
-        return m.where(overshoots, quotient - 1, quotient), remainder
-    near = (x - rest) / y
-    near = m.where(overshoots, near - 1, near)
-    whole = m.where(near - m.floor(near) > 0.5, m.floor(near) + 1, m.floor(near))
-    quotient = m.where(y == 0, x / y, m.where(near == 0, m.copysign(0, x / y), whole))
-    return quotient, m.where(rest == 0, m.copysign(0, y), remainder)
-
-
-class FloorDivide(Elementwise):
-    """`x // y`. An integer divided by zero is zero."""
-
-    ufunc, differentiable = np.floor_divide, False
-
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        return _divmod(m, x, y)[0]
-
-
-class Remainder(Elementwise):
-    """`x % y`, with the sign of `y`."""
-
-    ufunc = np.remainder
-
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        return _divmod(m, x, y)[1]
-
-    def partials(self, x: Tensor, y: Tensor) -> Any:
-        return 1, -(x // y)
-
-
 class Negative(Elementwise):
     """`-x`."""
 
@@ -131,28 +101,62 @@ class Negative(Elementwise):
         return -1
 
 
-class Abs(Elementwise):
-    """`|x|`. Its slope at zero is zero."""
+class Positive(Unary):
+    """`+x`."""
 
-    ufunc, is_cheap = np.absolute, True
+    ufunc, is_cheap = np.positive, True
 
-    def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return m.abs(x)
+    def partials(self) -> Any:
+        return 1
+
+
+class Square(Unary):
+    """`x * x`."""
+
+    ufunc, is_cheap = np.square, True
 
     def partials(self, x: Tensor) -> Any:
-        return sign(x)
+        return x + x
 
 
-class Sign(Elementwise):
-    """-1, 0 or 1; NaN for NaN."""
+class Reciprocal(Elementwise):
+    """`1 / x`, in the dtype of `x`."""
 
-    ufunc, is_cheap, differentiable = np.sign, True, False
+    ufunc = np.reciprocal
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return m.where(x > 0, 1, m.where(x == 0, 0, m.where(x < 0, -1, x)))
+        return 1 / (x if x.dtype.kind == "f" else x.astype(FLOAT64))
+
+    def partials(self, out: Tensor) -> Any:
+        return -out * out
 
 
-class Extremum(Elementwise):
+class Scale(Composite):
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
+
+    is_cheap, has_grad_op = True, False
+
+    def expand(
+        self, x: Tensor, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
+    ) -> Tensor:
+        require_numbers({"scale": scale, "bias": bias})
+        if x.dtype.kind != "f":
+            if x.dtype.kind == "b" or scale % 1 or bias % 1:
+                raise Error(f"the result would not be {x.dtype}", hint="convert x with astype")
+            scale, bias = int(scale), int(bias)
+        if bias and not bias_after_scale:
+            x = add(x, bias)
+        if scale == 1:
+            x = lookup("pd_op.assign")(x)
+        else:
+            x = negative(x) if scale == -1 else multiply(x, scale)
+        return add(x, bias) if bias and bias_after_scale else x
+
+    def vjp(self, grad: Tensor, *, scale: float, **attrs: Any) -> Any:
+        return self(grad, scale) if math.isfinite(scale) else absorbing_multiply(grad, scale)
+
+
+class Extremum(Binary):
     """One of two operands. At a tie they share the gradient equally."""
 
     is_cheap = True
@@ -167,9 +171,6 @@ class Maximum(Extremum):
 
     ufunc = np.maximum
 
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        return m.maximum(x, y)
-
     def partials(self, x: Tensor, y: Tensor) -> Any:
         return self.shares(x > y, x == y, x.dtype)
 
@@ -178,9 +179,6 @@ class Minimum(Extremum):
     """The lesser of `x` and `y`; NaN if either is."""
 
     ufunc = np.minimum
-
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        return m.minimum(x, y)
 
     def partials(self, x: Tensor, y: Tensor) -> Any:
         return self.shares(x < y, x == y, x.dtype)
@@ -215,34 +213,16 @@ class AddN(Elementwise):
         return [grad for _ in values]
 
 
-class Pow(Elementwise):
-    """`x ** y`. For integers, a negative `y` is an error."""
-
-    ufunc = np.power
-
-    def can_raise(self, op: Op) -> bool:
-        return tensor_type(op.results[0]).dtype.kind == "i"
-
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        if y.dtype.kind == "i":
-            m.require(y >= 0, lambda: Error("Integers to negative integer powers are not allowed."))
-        return m.power(x, y)
-
-    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
-        return absorbing_multiply(y, x ** (y - 1)), absorbing_multiply(out, np.log(x))
-
-
 add = Add("pd_op.add")
 subtract = Subtract("pd_op.subtract")
 multiply = Multiply("pd_op.multiply")
 absorbing_multiply = AbsorbingMultiply("pd_op.absorbing_multiply")
 divide = Divide("pd_op.divide")
-floor_divide = FloorDivide("pd_op.floor_divide")
-remainder = Remainder("pd_op.remainder")
 negative = Negative("pd_op.negative")
-abs = Abs("pd_op.abs")
-sign = Sign("pd_op.sign")
+positive = Positive("pd_op.positive")
+square = Square("pd_op.square")
+reciprocal = Reciprocal("pd_op.reciprocal")
+scale = Scale("pd_op.scale")
 maximum = Maximum("pd_op.maximum")
 minimum = Minimum("pd_op.minimum")
 add_n = AddN("pd_op.add_n")
-pow = Pow("pd_op.pow")

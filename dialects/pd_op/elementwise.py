@@ -21,7 +21,7 @@ from pir.core.definition import (
 )
 from pir.core.errors import Error
 from pir.core.registry import lookup
-from pir.core.types import Array, DType, TensorType
+from pir.core.types import BOOL, Array, DType, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of, ufunc_dtypes
 from pir.dialects.pd_op.shapes import broadcast_shapes
@@ -35,7 +35,7 @@ class Elementwise(OpDef):
         this is the array kernel too.
     partials(..., **attrs)
         The derivative by each operand, or None. It names those of the operands, and `out`, that
-        it needs.
+        it needs. A slope that is only ever 0 or 1 may be a bool tensor.
     """
 
     scalar: Rule
@@ -114,10 +114,36 @@ class Elementwise(OpDef):
         return [None if g is None else reduce_as(g, x) for g, x in zip(grads, operands)]
 
 
+class Unary(Elementwise):
+    """A ufunc of one operand that scalar formulas have under the same name."""
+
+    ufunc: ClassVar[np.ufunc]
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return getattr(m, self.ufunc.__name__)(x)
+
+
+class Binary(Elementwise):
+    """A ufunc of two operands that scalar formulas have under the same name."""
+
+    ufunc: ClassVar[np.ufunc]
+
+    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
+        return getattr(m, self.ufunc.__name__)(x, y)
+
+
+def require_numbers(attrs: Attrs) -> None:
+    for name, value in attrs.items():
+        if not isinstance(value, int | float):
+            raise Error(f"`{name}` must be a Python number, not {value!r:.60}")
+
+
 def chain(grad: Tensor, slope: Tensor | None) -> Tensor | None:
     """`grad * slope`, such that a lane whose gradient is zero stays zero whatever its slope."""
     if slope is None:
         return None
     if isinstance(slope, int | float) and slope in (1, -1):
         return grad if slope == 1 else -grad
+    if getattr(slope, "dtype", None) is BOOL:
+        return lookup("pd_op.where")(slope, grad, 0)
     return lookup("pd_op.absorbing_multiply")(grad, slope)

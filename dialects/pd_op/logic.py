@@ -1,4 +1,4 @@
-"""Comparisons, bitwise logic and selection."""
+"""Comparisons, tests, logic and selection."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pir.core.definition import Namespace, Operand
 from pir.core.registry import lookup
 from pir.core.types import BOOL, INT64, DType
 from pir.core.value import Tensor, Value
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
 from pir.dialects.pd_op.promotion import common_dtype, kind_of
 
 
@@ -101,6 +101,66 @@ class BitwiseNot(Elementwise):
         return ~x
 
 
+class LeftShift(Binary):
+    """`x << y`. A count that is negative or too large shifts every bit out."""
+
+    ufunc, is_cheap = np.left_shift, True
+
+
+class RightShift(Binary):
+    """`x >> y`, which keeps the sign."""
+
+    ufunc, is_cheap = np.right_shift, True
+
+
+class LogicalAnd(Binary):
+    """Whether both are nonzero."""
+
+    ufunc, is_cheap = np.logical_and, True
+
+
+class LogicalOr(Binary):
+    """Whether either is nonzero."""
+
+    ufunc, is_cheap = np.logical_or, True
+
+
+class LogicalXor(Binary):
+    """Whether exactly one is nonzero."""
+
+    ufunc, is_cheap = np.logical_xor, True
+
+
+class LogicalNot(Unary):
+    """Whether `x` is zero."""
+
+    ufunc, is_cheap = np.logical_not, True
+
+
+class IsNan(Unary):
+    """Whether `x` is NaN."""
+
+    ufunc, is_cheap = np.isnan, True
+
+
+class IsInf(Unary):
+    """Whether `x` is an infinity."""
+
+    ufunc, is_cheap = np.isinf, True
+
+
+class IsFinite(Unary):
+    """Whether `x` is neither NaN nor an infinity."""
+
+    ufunc, is_cheap = np.isfinite, True
+
+
+class SignBit(Unary):
+    """Whether `x` has a minus sign, as -0.0 does."""
+
+    ufunc, is_cheap = np.signbit, True
+
+
 class Where(Elementwise):
     """`x` where `condition` holds and `y` elsewhere. Lanes left out get no gradient."""
 
@@ -127,4 +187,14 @@ bitwise_and = BitwiseAnd("pd_op.bitwise_and")
 bitwise_or = BitwiseOr("pd_op.bitwise_or")
 bitwise_xor = BitwiseXor("pd_op.bitwise_xor")
 bitwise_not = BitwiseNot("pd_op.bitwise_not")
+bitwise_left_shift = LeftShift("pd_op.bitwise_left_shift")
+bitwise_right_shift = RightShift("pd_op.bitwise_right_shift")
+logical_and = LogicalAnd("pd_op.logical_and")
+logical_or = LogicalOr("pd_op.logical_or")
+logical_xor = LogicalXor("pd_op.logical_xor")
+logical_not = LogicalNot("pd_op.logical_not")
+isnan = IsNan("pd_op.isnan")
+isinf = IsInf("pd_op.isinf")
+isfinite = IsFinite("pd_op.isfinite")
+signbit = SignBit("pd_op.signbit")
 where = Where("pd_op.where")

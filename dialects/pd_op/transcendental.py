@@ -1,26 +1,24 @@
-"""Roots, exponentials and trigonometry."""
+"""Roots, powers, exponentials, logarithms and the error function."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import math
+from typing import Any
 
 import numpy as np
 
 from pir.core.definition import Namespace, Operand
+from pir.core.errors import Error
+from pir.core.operation import Op
+from pir.core.types import tensor_type
 from pir.core.value import Tensor
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.arithmetic import absorbing_multiply
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
+from pir.dialects.pd_op.float_formula import FloatFormula
+from pir.dialects.pd_op.logic import isinf, where
 
 
-class Elementary(Elementwise):
-    """A ufunc of one operand that scalar formulas have under the same name."""
-
-    ufunc: ClassVar[np.ufunc]
-
-    def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return getattr(m, self.ufunc.__name__)(x)
-
-
-class Sqrt(Elementary):
+class Sqrt(Unary):
     """The square root."""
 
     ufunc = np.sqrt
@@ -29,7 +27,44 @@ class Sqrt(Elementary):
         return 0.5 / out
 
 
-class Exp(Elementary):
+class Rsqrt(FloatFormula):
+    """`1 / sqrt(x)`."""
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return 1 / m.sqrt(x)
+
+    def partials(self, out: Tensor) -> Any:
+        return -0.5 * out * out * out
+
+
+class Hypot(Binary):
+    """`sqrt(x * x + y * y)`, without overflow. Its slopes at the origin are zero."""
+
+    ufunc = np.hypot
+
+    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
+        length = where(out == 0, 1, out)
+        return x / length, y / length
+
+
+class Pow(Elementwise):
+    """`x ** y`. For integers, a negative `y` is an error."""
+
+    ufunc = np.power
+
+    def can_raise(self, op: Op) -> bool:
+        return tensor_type(op.results[0]).dtype.kind == "i"
+
+    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
+        if y.dtype.kind == "i":
+            m.require(y >= 0, lambda: Error("Integers to negative integer powers are not allowed."))
+        return m.power(x, y)
+
+    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
+        return absorbing_multiply(y, x ** (y - 1)), absorbing_multiply(out, log(x))
+
+
+class Exp(Unary):
     """`e ** x`."""
 
     ufunc = np.exp
@@ -38,7 +73,35 @@ class Exp(Elementary):
         return out
 
 
-class Log(Elementary):
+class Exp2(Unary):
+    """`2 ** x`."""
+
+    ufunc = np.exp2
+
+    def partials(self, out: Tensor) -> Any:
+        return out * math.log(2)
+
+
+class Expm1(Unary):
+    """`exp(x) - 1`, accurate near zero."""
+
+    ufunc = np.expm1
+
+    def partials(self, x: Tensor) -> Any:
+        return exp(x)
+
+
+class Sigmoid(FloatFormula):
+    """`1 / (1 + exp(-x))`."""
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return m.expit(x)
+
+    def partials(self, out: Tensor) -> Any:
+        return out * (1 - out)
+
+
+class Log(Unary):
     """The natural logarithm."""
 
     ufunc = np.log
@@ -47,36 +110,75 @@ class Log(Elementary):
         return 1 / x
 
 
-class Sin(Elementary):
-    """The sine of an angle in radians."""
+class Log2(Unary):
+    """The logarithm to base 2."""
 
-    ufunc = np.sin
-
-    def partials(self, x: Tensor) -> Any:
-        return cos(x)
-
-
-class Cos(Elementary):
-    """The cosine of an angle in radians."""
-
-    ufunc = np.cos
+    ufunc = np.log2
 
     def partials(self, x: Tensor) -> Any:
-        return -sin(x)
+        return math.log2(math.e) / x
 
 
-class Tanh(Elementary):
-    """The hyperbolic tangent."""
+class Log10(Unary):
+    """The logarithm to base 10."""
 
-    ufunc = np.tanh
+    ufunc = np.log10
 
-    def partials(self, out: Tensor) -> Any:
-        return 1 - out * out
+    def partials(self, x: Tensor) -> Any:
+        return math.log10(math.e) / x
+
+
+class Log1p(Unary):
+    """`log(1 + x)`, accurate near zero."""
+
+    ufunc = np.log1p
+
+    def partials(self, x: Tensor) -> Any:
+        return 1 / (1 + x)
+
+
+class LogAddExp(Binary):
+    """`log(exp(x) + exp(y))`, without overflow."""
+
+    ufunc = np.logaddexp
+
+    def partials(self, x: Tensor, y: Tensor) -> Any:
+        lead = where(isinf(x) & (x == y), 0, x - y)
+        return sigmoid(lead), sigmoid(-lead)
+
+
+class Erf(FloatFormula):
+    """The error function."""
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return m.erf(x)
+
+    def partials(self, x: Tensor) -> Any:
+        return 2 / math.sqrt(math.pi) * exp(-x * x)
+
+
+class Erfc(FloatFormula):
+    """`1 - erf(x)`, accurate for large `x`."""
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        return m.erfc(x)
+
+    def partials(self, x: Tensor) -> Any:
+        return -2 / math.sqrt(math.pi) * exp(-x * x)
 
 
 sqrt = Sqrt("pd_op.sqrt")
+rsqrt = Rsqrt("pd_op.rsqrt")
+hypot = Hypot("pd_op.hypot")
+pow = Pow("pd_op.pow")
 exp = Exp("pd_op.exp")
+exp2 = Exp2("pd_op.exp2")
+expm1 = Expm1("pd_op.expm1")
+sigmoid = Sigmoid("pd_op.sigmoid")
 log = Log("pd_op.log")
-sin = Sin("pd_op.sin")
-cos = Cos("pd_op.cos")
-tanh = Tanh("pd_op.tanh")
+log2 = Log2("pd_op.log2")
+log10 = Log10("pd_op.log10")
+log1p = Log1p("pd_op.log1p")
+logaddexp = LogAddExp("pd_op.logaddexp")
+erf = Erf("pd_op.erf")
+erfc = Erfc("pd_op.erfc")

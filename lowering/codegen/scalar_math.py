@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -133,6 +134,16 @@ def sign(x: Operand) -> Operand:
     return where(x > 0, 1, where(x == 0, 0, where(x < 0, -1, x)))
 
 
+def positive(x: Operand) -> Operand:
+    return x
+
+
+def multiply(x: Operand, y: Operand) -> Operand:
+    """Unlike `x * y`, this is rounded by itself, and never fused with an addition."""
+    x, y = unify(x, y)
+    return x.like(f"fmul {x}, {y.name}") if x.dtype.kind == "f" else x * y
+
+
 def square(x: Operand) -> Operand:
     return x * x
 
@@ -209,9 +220,16 @@ def _integer_power(x: Lanes, y: Lanes) -> Lanes:
 
 absolute = fabs = abs
 pow = power
+add, subtract, divide, negative = operator.add, operator.sub, operator.truediv, operator.neg
 
 
 # Logic.
+
+
+less, less_equal, equal = operator.lt, operator.le, operator.eq
+greater, greater_equal, not_equal = operator.gt, operator.ge, operator.ne
+bitwise_and, bitwise_or, bitwise_xor = operator.and_, operator.or_, operator.xor
+invert = operator.invert
 
 
 def logical_and(x: Operand, y: Operand) -> Operand:

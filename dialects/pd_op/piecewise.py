@@ -1,0 +1,72 @@
+"""Signs and bounds: elementwise ops that are made of straight pieces."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Namespace, Operand
+from pir.core.types import DType
+from pir.core.value import Tensor
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
+from pir.dialects.pd_op.promotion import as_operand, common_dtype
+
+
+class Abs(Unary):
+    """`|x|`. Its slope at zero is zero."""
+
+    ufunc, is_cheap = np.absolute, True
+
+    def partials(self, x: Tensor) -> Any:
+        return sign(x)
+
+
+class Sign(Unary):
+    """-1, 0 or 1; NaN for NaN."""
+
+    ufunc, is_cheap, differentiable = np.sign, True, False
+
+
+class CopySign(Binary):
+    """The size of `x` with the sign of `y`."""
+
+    ufunc, is_cheap = np.copysign, True
+
+    def partials(self, x: Tensor, out: Tensor) -> Any:
+        return sign(x) * sign(out), 0
+
+
+class Clip(Elementwise):
+    """`minimum(maximum(x, min), max)`. Exactly on a bound, `x` gets all of the gradient."""
+
+    is_cheap = True
+
+    def __call__(self, x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
+        x = as_operand(x)
+        dtype = common_dtype(x, *(as_operand(bound) for bound in (min, max) if bound is not None))
+        lowest, highest = _range_of(dtype)
+        # As in NumPy, a Python integer beyond the dtype's range is no bound.
+        if min is None or (type(min) is int and min < lowest):
+            min = lowest
+        if max is None or (type(max) is int and max > highest):
+            max = highest
+        return super().__call__(x, min, max)
+
+    def scalar(self, m: Namespace, x: Operand, min: Operand, max: Operand) -> Operand:
+        return m.clip(x, min, max)
+
+    def partials(self, x: Tensor, min: Tensor, max: Tensor) -> Any:
+        return (x >= min) & (x <= max), (x < min) & (min <= max), (x > max) | (min > max)
+
+
+def _range_of(dtype: DType) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+abs = Abs("pd_op.abs")
+sign = Sign("pd_op.sign")
+copysign = CopySign("pd_op.copysign")
+clip = Clip("pd_op.clip")

@@ -1,0 +1,116 @@
+"""Random numbers that are pure functions of a seed, a counter and their position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Namespace, Operand
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, as_dtype, as_ints
+from pir.core.value import Tensor
+from pir.dialects.pd_op.creation import full, positions
+from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.float_formula import FloatFormula
+from pir.dialects.pd_op.logic import bitwise_left_shift, bitwise_right_shift
+from pir.dialects.pd_op.promotion import common_dtype, convert
+from pir.dialects.pd_op.transcendental import log, sqrt
+from pir.dialects.pd_op.trigonometry import cos
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_KEY_PARITY = 0x1BD11BDA
+
+
+def _words(x: Operand) -> tuple[Operand, Operand]:
+    return (x >> 32).astype(INT32), x.astype(INT32)
+
+
+class Threefry(Elementwise):
+    """64 random bits for each `key` and `counter`: Threefry-2x32-20, of Salmon et al. (2011).
+
+    The high half of an int64 is the cipher's first word.
+    """
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        for x in operands:
+            if (dtype := common_dtype(x)).kind not in "iu":
+                raise Error(f"a seed or counter must be an integer, not {dtype}")
+        return INT64, INT64, INT64
+
+    def scalar(self, m: Namespace, key: Operand, counter: Operand) -> Operand:
+        first, second = _words(key)
+        keys = first, second, first ^ second ^ _KEY_PARITY
+        x, y = (word + key for word, key in zip(_words(counter), keys))
+        for group in range(1, 6):
+            for places in _ROTATIONS[(group - 1) % 2]:
+                x += y
+                y = (y << places | (y >> 32 - places) & (2**places - 1)) ^ x
+            x += keys[group % 3]
+            y += keys[(group + 1) % 3] + group
+        return x.astype(INT64) << 32 | y.astype(INT64) & 0xFFFFFFFF
+
+
+def _fraction(bits: Tensor, dtype: DType) -> Tensor:
+    """As many of the highest `bits` as `dtype` holds, as a number in [0, 1)."""
+    places = np.finfo(dtype).nmant + 1
+    whole = bitwise_right_shift(bits, 64 - places) & (2**places - 1)
+    return convert(whole if dtype == FLOAT64 else convert(whole, INT32), dtype) * 2.0**-places
+
+
+class Distribution(Composite):
+    """Element `i` is made from `threefry(threefry(seed, counter), i)`."""
+
+    def __call__(self, seed: Tensor, counter: Tensor, shape: Any, dtype: Any = "float32") -> Tensor:
+        return self.build(seed, counter, shape=as_ints(shape, "sizes"), dtype=as_dtype(dtype))
+
+    def expand(self, seed: Tensor, counter: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+        if seed.ndim or counter.ndim:
+            raise Error("a seed or counter must be a single integer")
+        if dtype.kind != "f":
+            raise Error(f"it draws floats, not {dtype}")
+        return self.draw(threefry(seed, counter), positions(full(shape, 0, BOOL)), dtype)
+
+    def draw(self, key: Tensor, index: Tensor, dtype: DType) -> Tensor:
+        raise NotImplementedError
+
+
+class Uniform(Distribution):
+    """Uniform numbers in [0, 1)."""
+
+    def draw(self, key: Tensor, index: Tensor, dtype: DType) -> Tensor:
+        return _fraction(threefry(key, index), dtype)
+
+
+class Gaussian(Distribution):
+    """Normal numbers of mean 0 and variance 1, by the Box-Muller transform."""
+
+    def draw(self, key: Tensor, index: Tensor, dtype: DType) -> Tensor:
+        bits, working = threefry(key, index), np.promote_types(dtype, FLOAT32)
+        more_bits = threefry(key, ~index) if dtype == FLOAT64 else bitwise_left_shift(bits, 32)
+        radius = sqrt(-2 * log(1 - _fraction(bits, working)))
+        return convert(radius * cos(2 * math.pi * _fraction(more_bits, working)), dtype)
+
+
+class Lerp(FloatFormula):
+    """`x + (y - x) * weight`, with the same three roundings on every back end."""
+
+    is_cheap = True
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return [common_dtype(*operands, 1.0)] * 4
+
+    def scalar(self, m: Namespace, x: Operand, y: Operand, weight: Operand) -> Operand:
+        return x + m.multiply(y - x, weight)
+
+    def partials(self, x: Tensor, y: Tensor, weight: Tensor) -> Any:
+        return 1 - weight, weight, y - x
+
+
+threefry = Threefry("pd_op.threefry")
+uniform = Uniform("pd_op.uniform")
+gaussian = Gaussian("pd_op.gaussian")
+lerp = Lerp("pd_op.lerp")
