@@ -10,13 +10,14 @@ from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule, as_ten
 from pir.core.errors import Error
 from pir.core.types import DYNAMIC, Array, Shape, TensorType
 from pir.core.value import Tensor
-from pir.dialects.pd_op.arithmetic import maximum, minimum, remainder
+from pir.dialects.pd_op.arithmetic import maximum, minimum
 from pir.dialects.pd_op.gathering import take
 from pir.dialects.pd_op.indexing import index, index_put
 from pir.dialects.pd_op.joining import concat
 from pir.dialects.pd_op.promotion import as_operand, convert
 from pir.dialects.pd_op.ranges import arange
 from pir.dialects.pd_op.reduction import numel, sum
+from pir.dialects.pd_op.rounding import remainder
 from pir.dialects.pd_op.shapes import require_one_dtype
 
 Widths = tuple[tuple[int, int], ...]
