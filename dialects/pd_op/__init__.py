@@ -20,6 +20,7 @@ from pir.dialects.pd_op import (
     layout,
     linear_systems,
     logic,
+    masks,
     normalisation,
     padding,
     piecewise,

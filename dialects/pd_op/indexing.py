@@ -10,31 +10,25 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, as_tensor
-from pir.core.errors import Error, OutOfRangeError
+from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.types import INT64, Array, Shape, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full_like, positions, zeros_like
-from pir.dialects.pd_op.layout import View
+from pir.dialects.pd_op.layout import View, reshape_as
 from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.masks import as_condition, as_entries, without_masks
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of
 from pir.dialects.pd_op.reduction import reduce_as
+from pir.dialects.pd_op.selection import Selection
 from pir.dialects.pd_op.shapes import require_broadcasts_to, require_one_dtype
-from pir.dialects.pd_op.subscript import Pick, Selection, encode, entries, fill
+from pir.dialects.pd_op.subscript import encode, entries, fill, for_numpy
+from pir.dialects.pd_op.windows import as_window
 
 
-def _checked_picks(g: Emitter, x: Operand, selection: Selection, indices: Sequence[Operand]) -> Any:
-    """Check the run-time indices, and give a reader for each."""
-    return [
-        g.checked_indices(
-            indices[read.operand],
-            selection.array_shape,
-            size,
-            partial(OutOfRangeError.of, axis=axis, size=size),
-        )
-        for axis, (read, size) in enumerate(zip(selection.reads, x.shape))
-        if isinstance(read, Pick)
-    ]
+def _resolved(entries: Sequence[Any], x: Tensor) -> list[Any]:
+    """A user's subscript in the terms of a key. Rules that build an op again skip this step."""
+    return [as_window(entry) or entry for entry in without_masks(entries, x)]
 
 
 class Slice(View):
@@ -63,18 +57,21 @@ class Slice(View):
 
 
 class Index(OpDef):
-    """`x[subscript]`, by NumPy's rules. An index out of range raises `IndexError`."""
+    """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
 
     is_cheap = is_fusable = True
     fuses_operands = False
 
     def __call__(self, x: Tensor, subscript: Any) -> Tensor:
         x = as_tensor(x)
+        return self.select(x, _resolved(as_entries(subscript), x))
+
+    def select(self, x: Tensor, subscript: Sequence[Any]) -> Tensor:
         key, indices = encode(subscript, x.shape)
         return self.build(x, *indices, key=key) if indices else slice.build(x, key=key)
 
     def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(operands[0], fill(attrs["key"], operands[1:]))
+        return self.select(operands[0], fill(attrs["key"], operands[1:]))
 
     def infer(self, x: TensorType, *indices: TensorType, key: str) -> TensorType:
         return x.with_shape(Selection(key, x.shape, indices).shape)
@@ -83,20 +80,20 @@ class Index(OpDef):
         return True
 
     def kernel(self, xp: Namespace, x: Array, *indices: Array, key: str) -> Tensor:
-        part = x[fill(key, indices)]
+        part = x[for_numpy(key, indices, x.shape)]
         return part if part.base is None else part.copy()  # `x` may be updated in place later
 
     def native(
         self, g: Emitter, result: TensorType, x: Operand, *indices: Operand, key: str
     ) -> Operand:
         selection = Selection(key, x.shape, indices)
-        locate = partial(selection.locate, picks=_checked_picks(g, x, selection, indices))
+        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         if selection.array_shape:
             return g.formula(result, lambda index: x.load(locate(index)), x, *indices)
         return x.view(result.shape, locate)
 
     def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
-        return index_add(zeros_like(x), fill(key, indices), grad)
+        return index_add.update(zeros_like(x), fill(key, indices), grad)
 
 
 class Update(OpDef):
@@ -116,11 +113,18 @@ class Update(OpDef):
                 f"writing {np.dtype(kind_of(value))} into {x.dtype} would lose information",
                 hint="convert one of them with astype",
             )
+        parts, value = as_entries(subscript), convert(value, x.dtype)
+        if (condition := as_condition(parts, x, value)) is None:
+            return self.update(x, _resolved(parts, x), value)
+        require_broadcasts_to(value.shape, x.shape)
+        return reshape_as(where(condition, self.merge(x, value), x), x)
+
+    def update(self, x: Tensor, subscript: Sequence[Any], value: Tensor) -> Tensor:
         key, indices = encode(subscript, x.shape)
         return self.build(x, convert(value, x.dtype), *indices, key=key)
 
     def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(operands[0], fill(attrs["key"], operands[2:]), operands[1])
+        return self.update(operands[0], fill(attrs["key"], operands[2:]), operands[1])
 
     def infer(self, x: TensorType, value: TensorType, *indices: TensorType, key: str) -> TensorType:
         require_one_dtype(x, value)
@@ -140,7 +144,7 @@ class Update(OpDef):
         inplace: bool = False,
     ) -> Tensor:
         out = x if inplace else xp.array(x, order="C")
-        self.write(xp, out, fill(key, indices), value)
+        self.write(xp, out, for_numpy(key, indices, x.shape), value)
         return out
 
     def native(
@@ -153,7 +157,7 @@ class Update(OpDef):
         key: str,
     ) -> Operand:
         selection = Selection(key, x.shape, indices)
-        locate = partial(selection.locate, picks=_checked_picks(g, x, selection, indices))
+        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         out, value = g.output(), value.broadcast_to(selection.shape)
         g.copy(out, x)
 
@@ -176,13 +180,13 @@ class IndexPut(Update):
 
     def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
         subscript = fill(key, indices)
-        written = index(grad, subscript)
+        written = index.select(grad, subscript)
         if any(i.ndim for i in indices):
             writer = positions(written)
-            last_writer = self(full_like(grad, -1, INT64), subscript, writer)
-            written = where(index(last_writer, subscript) == writer, written, 0)
+            last_writer = self.update(full_like(grad, -1, INT64), subscript, writer)
+            written = where(index.select(last_writer, subscript) == writer, written, 0)
         value_grad = reduce_as(written, value)  # first, so that `grad` can be updated in place
-        return self(grad, subscript, 0), value_grad
+        return self.update(grad, subscript, 0), value_grad
 
 
 class IndexAdd(Update):
@@ -198,7 +202,7 @@ class IndexAdd(Update):
         return old + new
 
     def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
-        return grad, reduce_as(index(grad, fill(key, indices)), value)
+        return grad, reduce_as(index.select(grad, fill(key, indices)), value)
 
 
 slice = Slice("pd_op.slice")

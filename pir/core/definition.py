@@ -347,7 +347,7 @@ def as_tensor(x: Any) -> Tensor:
     """`x` as a value if a program is being built, and otherwise as an array."""
     if isinstance(x, Value):
         return x
-    if isinstance(x, list | tuple) and _holds_values(x):
+    if isinstance(x, list | tuple) and holds_values(x):
         return lookup("pd_op.stack")(x)
     array = as_array(x)
     if not is_building():
@@ -360,5 +360,5 @@ def as_tensor(x: Any) -> Tensor:
     return lookup("pd_op.assign_value").build(values=array)
 
 
-def _holds_values(x: Any) -> bool:
-    return any(map(_holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)
+def holds_values(x: Any) -> bool:
+    return any(map(holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)

@@ -1,0 +1,64 @@
+"""Slices that start at run time but have a static size, such as `x[i : i + 3]`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pir.core.definition import Emitter, Operand
+from pir.core.errors import Error, OutOfRangeError
+from pir.core.types import INT64
+from pir.dialects.pd_op.offsets import constant_of, distance
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """`start : start + span : step`. Where NumPy would give fewer elements, this is an error."""
+
+    start: Any
+    span: int
+    step: int = 1
+
+    def __post_init__(self) -> None:
+        if self.span <= 0 or self.step <= 0:
+            raise Error("the span and the step of a window must be positive")
+
+    @property
+    def size(self) -> int:
+        return -(-self.span // self.step)
+
+    def fits(self, start: Operand, size: int) -> Operand:
+        # From the end, it must stop short of zero, which NumPy would read as the front.
+        from_front = (start >= 0) & (start < size - (self.size - 1) * self.step)
+        return from_front | ((start >= -size) & (start < -self.span))
+
+    def error(self, axis: int, size: int) -> Error:
+        return OutOfRangeError(
+            f"a window that spans {self.span} runs out of axis {axis} with size {size}",
+            hint="a slice of fixed length does not shrink: keep it in range, or pad the axis",
+        )
+
+    def as_slice(self, axis: int, size: int) -> slice:
+        start = int(self.start)
+        if not self.fits(start, size):
+            raise self.error(axis, size)
+        return slice(start, start + self.span, self.step)
+
+    def checked_start(self, g: Emitter, start: Operand, axis: int, size: int) -> Operand:
+        """In generated code, its first position."""
+        start = start.astype(INT64)
+        g.m.require(self.fits(start, size), lambda: self.error(axis, size))
+        return g.position(g.m.where(start < 0, start + size, start))
+
+
+def as_window(entry: Any) -> Window | None:
+    """The window that an entry of a subscript is, if it is one."""
+    if not isinstance(entry, slice):
+        return None
+    span, step = (
+        distance(entry.start, entry.stop),
+        constant_of(1 if entry.step is None else entry.step),
+    )
+    if span is None or type(step) is not int or min(span, step) <= 0:
+        return None
+    return Window(entry.start, span, step) if constant_of(entry.start) is None else None
