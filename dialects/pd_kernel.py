@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import string
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, cast
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
+from pir.core.attributes import Literal
+from pir.core.boundary import Boundary
 from pir.core.definition import OpDef
 from pir.core.errors import Error
-from pir.core.operation import Op, captured
+from pir.core.operation import Op, captured, ops_of
 from pir.core.registry import lookup
 from pir.core.types import DTYPE_NAMES, DTYPES_BY_NAME, DType, TensorType
-from pir.dialects.cf import RegionOp
+from pir.dialects.cf import RegionOp, StackCreate, StackOp, Yield
 
 
 class KernelKey(NamedTuple):
@@ -21,6 +25,11 @@ class KernelKey(NamedTuple):
     op: str
     place: str
     dtype: DType
+
+    @property
+    def kind(self) -> str:
+        """The place without its device."""
+        return self.place.rstrip(string.digits)
 
     def __str__(self) -> str:
         return f"{self.op}:{self.place}:{DTYPE_NAMES[self.dtype]}"
@@ -31,17 +40,52 @@ class KernelKey(NamedTuple):
         return cls(op, place, DTYPES_BY_NAME[dtype])
 
 
-class PhiKernel(OpDef):
-    """A call of one array kernel, with the attributes of the op that it computes."""
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+_read_key = lru_cache(maxsize=4096)(KernelKey.parse)
 
-    def infer(self, *operands: TensorType, kernel: str, inplace: bool = False, **attrs: Any) -> Any:
-        definition = lookup(KernelKey.parse(kernel).op)
-        if inplace and not definition.is_update:
-            raise Error(f"{definition.name} cannot work in place")
-        return definition.result_types(operands, attrs)
+
+class PhiKernel(OpDef):
+    """A call of one array kernel, with the attributes of the op that it computes.
+
+    `inplace` pairs results with the operands that they overwrite, and `buffers` pairs results with
+    the numbers of buffers that values take turns in.
+    """
+
+    has_effect = True  # those plans hold for the calls as they stand, so none is merged or moved
+
+    def infer(
+        self,
+        *operands: TensorType,
+        kernel: str,
+        inplace: Pairs = (),
+        buffers: Pairs = (),
+        **attrs: Any,
+    ) -> Any:
+        return lookup(KernelKey.parse(kernel).op).result_types(operands, attrs)
+
+    def key(self, op: Op) -> KernelKey:
+        return _read_key(cast(Literal, op.attributes["kernel"]).data)
+
+    def own_attrs(self, op: Op) -> dict[str, Any]:
+        """The attributes of the op that is computed."""
+        return {k: v for k, v in op.attrs.items() if k not in ("kernel", "inplace", "buffers")}
+
+    def pairs(self, op: Op, plan: str) -> Pairs:
+        """The attribute "inplace" or "buffers"."""
+        return cast(Literal, op.attributes[plan]).data if plan in op.attributes else ()
+
+    def mark(self, op: Op, **plans: Pairs) -> None:
+        for plan, pairs in plans.items():
+            if pairs:
+                op.attributes[plan] = Literal(pairs)
+            else:
+                op.attributes.pop(plan, None)
+
+    def declared_pairs(self, op: Op) -> list[tuple[int, int]]:
+        return list(self.semantics(op).inplace_pairs(op, self.key(op).kind))
 
     def semantics(self, op: Op) -> OpDef:
-        return lookup(KernelKey.parse(op.attrs["kernel"]).op)
+        return lookup(self.key(op).op)
 
     def can_raise(self, op: Op) -> bool:
         return True
@@ -49,6 +93,12 @@ class PhiKernel(OpDef):
     def verify(self, op: Op) -> None:
         if tuple(self.result_types(op.operand_types, op.attrs)) != op.result_types:
             raise Error("its result types do not follow from its operands")
+        for pair in self.pairs(op, "inplace"):
+            if pair not in self.declared_pairs(op):
+                raise Error(f"{self.key(op).op} declares no in-place pair {list(pair)}")
+        for position, number in self.pairs(op, "buffers"):
+            if position not in range(len(op.results)) or type(number) is not int or number < 0:
+                raise Error("`buffers` must pair results with numbers from 0 up")
 
 
 class JitKernel(RegionOp):
@@ -67,3 +117,17 @@ class JitKernel(RegionOp):
 
 phi_kernel = PhiKernel("pd_kernel.phi_kernel")
 jit_kernel = JitKernel("pd_kernel.jit_kernel")
+
+
+def is_structural(definition: OpDef) -> bool:
+    """Whether the interpreter itself runs such an op."""
+    return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp))
+
+
+def interpreted_ops(block: Block) -> Iterator[Op]:
+    """Every op but those inside native kernels, each before the ops in its regions."""
+    for op in ops_of(block):
+        yield op
+        if op.regions and op.definition is not jit_kernel:
+            for inner in op.blocks:
+                yield from interpreted_ops(inner)

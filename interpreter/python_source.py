@@ -16,10 +16,9 @@ from pir.core.operation import Op, captured, ops_of, terminator
 from pir.core.types import Array, TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
-from pir.lowering.inplace import is_fresh
-from pir.lowering.kernels import find_kernel
+from pir.interpreter.kernel_calls import KernelCalls
 from pir.lowering.liveness import Liveness
-from pir.lowering.places import CPUPlace
+from pir.lowering.ownership import is_fresh
 
 if TYPE_CHECKING:
     from pir.interpreter.native_kernel import NativeKernel
@@ -48,6 +47,7 @@ class PythonSource:
         self.native: dict[Op, NativeKernel] = {}
         self._names: dict[SSAValue, str] = {}
         self._liveness = Liveness(block)
+        self._calls = KernelCalls(pd_kernel.interpreted_ops(block), self._name, self._bind)
         self._indent = self._loops = 0
         self._op: Op | None = None
         self._rules = {
@@ -115,16 +115,8 @@ class PythonSource:
             self._free([*dying[op], *(result for result in op.results if not result.first_use)])
 
     def _kernel(self, op: Op) -> None:
-        attrs = op.attrs
-        key = pd_kernel.KernelKey.parse(attrs.pop("kernel"))
-        try:
-            if key.place != CPUPlace.kind:
-                raise Error(f"pir cannot run kernels on {key.place} yet", hint="use pir.CPUPlace()")
-            kernel = self._bind(find_kernel(key)(np, attrs))
-        except Error as error:
-            raise error.at(op, key.op) from None
-        results = self._name(op.results[0]) if len(op.results) == 1 else self._listed(op.results)
-        self._write(f"{results or '_'} = {kernel}({self._listed(op.operands)})")
+        for statement in self._calls.statements(op):
+            self._write(statement)
 
     def _native_kernel(self, op: Op) -> None:
         from pir.interpreter.native_kernel import NativeKernel  # LLVM is slow to import

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, ancestors, terminator, walk
-from pir.dialects import pd_op
-from pir.lowering.liveness import Liveness, Span
+from pir.core.operation import Op, ancestors, terminator
+from pir.dialects import pd_kernel, pd_op
+from pir.lowering.liveness import Liveness, Span, disjoint, overlaps
 
 
 class Move(NamedTuple):
@@ -45,10 +45,6 @@ class Tenants:
     values: list[SSAValue]
     spans: list[Span]  # sorted, and apart
 
-    def overlaps(self, span: Span) -> bool:
-        following = bisect.bisect_left(self.spans, (span[1],))
-        return following > 0 and self.spans[following - 1][1] > span[0]
-
 
 class BufferPlan:
     """Coalesces the two ends of each move unless they overlap, innermost loops first.
@@ -59,7 +55,7 @@ class BufferPlan:
     def __init__(self, block: Block, liveness: Liveness, owns: Callable[[SSAValue], bool]) -> None:
         self._liveness = liveness
         self._tenants: dict[SSAValue, Tenants] = {}
-        ops = list(walk(block))
+        ops = list(pd_kernel.interpreted_ops(block))
         for op in ops:
             if op.definition is pd_op.while_:
                 for arg, result in zip(op.blocks[0].args, op.results):
@@ -71,7 +67,7 @@ class BufferPlan:
 
     def tenants(self, value: SSAValue) -> Tenants:
         if value not in self._tenants:
-            self._tenants[value] = Tenants([value], _disjoint(self._liveness.spans(value)))
+            self._tenants[value] = Tenants([value], disjoint(self._liveness.spans(value)))
         return self._tenants[value]
 
     def is_free(self, move: Move) -> bool:
@@ -80,7 +76,7 @@ class BufferPlan:
 
     def _merge(self, first: SSAValue, second: SSAValue) -> None:
         few, many = sorted(map(self.tenants, (first, second)), key=lambda group: len(group.values))
-        if few is many or any(map(many.overlaps, few.spans)):
+        if few is many or any(overlaps(many.spans, span) for span in few.spans):
             return
         for span in few.spans:
             bisect.insort(many.spans, span)
@@ -91,13 +87,3 @@ class BufferPlan:
 def _urgency(move: Move) -> tuple[int, bool]:
     depth = sum(op.definition.is_loop for op in ancestors(move.op))
     return depth, move.op.definition.semantics(move.op).is_update
-
-
-def _disjoint(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for start, stop in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
-        elif start < stop:
-            merged.append((start, stop))
-    return merged

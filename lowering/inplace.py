@@ -1,56 +1,129 @@
-"""Letting array kernels update their operand in place."""
+"""Letting array kernels write a result over an operand that is no longer needed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
-from pir.core.attributes import Literal
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ops_of, producer
+from pir.core.operation import Op, producer
+from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.core.types import tensor_type
+from pir.core.types import DYNAMIC, tensor_type
 from pir.core.value import Value
-from pir.dialects import cf, pd_kernel, pd_op
+from pir.dialects import cf, pd_op
+from pir.dialects.pd_kernel import interpreted_ops, phi_kernel
 from pir.lowering.buffers import BufferPlan
-from pir.lowering.liveness import Liveness
-from pir.lowering.pd_op_to_kernel import call_kernel
-from pir.lowering.places import Place
+from pir.lowering.kernels import takes_out
+from pir.lowering.ownership import (
+    Ownership,
+    hands_on,
+    is_call,
+    is_fresh,
+    is_worth_reusing,
+    require_lowered,
+)
+from pir.lowering.pd_op_to_kernel import select_kernel
 
 
-def is_fresh(value: SSAValue) -> bool:
-    """Whether `value` is an array that its kernel has just allocated."""
-    op = producer(value)
-    if op is None or op.definition is not pd_kernel.phi_kernel:
-        return op is not None and op.definition is pd_kernel.jit_kernel
-    definition = op.definition.semantics(op)
-    return definition.is_built_in and not definition.is_view
+@register_pass
+def inplace(program: Program, *, skip: Collection[Any] = (), min_bytes: int = 0) -> int:
+    """Let kernels overwrite dead operands, but not those in `skip` or under `min_bytes`.
+
+    An update of a part is in place at any size, since that spares a copy of the whole.
+    """
+    require_lowered(program)
+    calls = [op for op in interpreted_ops(program.block) if is_call(op)]
+    updates, others = [], []
+    for op in calls:
+        phi_kernel.mark(op, inplace=(), buffers=())
+        if phi_kernel.semantics(op).is_update:
+            updates.append(op)
+        elif any(is_worth_reusing(x, min_bytes) for x in op.results):
+            others.append(op)
+    if not (updates or others or skip):
+        return 0
+    ownership = Ownership(program, skip)
+    if updates and _share_updated_buffers(program, ownership, phi_kernel.key(updates[0]).place):
+        ownership = Ownership(program, list(map(Value.of, ownership.skipped)))
+    for op in others:
+        if takes_out(phi_kernel.key(op)):
+            phi_kernel.mark(op, inplace=tuple(_safe_pairs(op, ownership, min_bytes)))
+    return sum(len(phi_kernel.pairs(op, "inplace")) for op in calls)
 
 
-def inplace(program: Program, place: Place) -> None:
-    """Mark the updates whose operand is not needed afterwards.
+def _safe_pairs(op: Op, ownership: Ownership, min_bytes: int) -> Iterator[tuple[int, int]]:
+    declared, liveness = phi_kernel.declared_pairs(op), ownership.liveness
+    taken: set[SSAValue] = set()
+    for position, candidate in declared:
+        result, operand = op.results[position], op.operands[candidate]
+        root = _whole_root(operand, ownership)
+        if root is None or not taken.isdisjoint((result, root)):
+            continue
+        # The declaration covers an overlap with this very array, not with another view of it.
+        is_safe = all(
+            other is operand and (position, k) in declared
+            for k, other in enumerate(op.operands)
+            if root in liveness.roots(other)
+        )
+        if (
+            is_safe
+            and _have_one_size(op, result, operand)
+            and is_worth_reusing(result, min_bytes)
+            and is_worth_reusing(root, min_bytes)
+            and ownership.is_private(root)
+            and not liveness.is_live_after(root, op)
+        ):
+            taken.update((result, root))
+            yield position, candidate
+
+
+def _whole_root(value: SSAValue, ownership: Ownership) -> SSAValue | None:
+    """The array of which `value` is all the elements, each once, if there is one."""
+    while not ownership.liveness.is_root(value) and (view := producer(value)):
+        size, value = tensor_type(value).nbytes, view.operands[0]
+        if size == DYNAMIC or size != tensor_type(value).nbytes:
+            return None
+    return value
+
+
+def _have_one_size(op: Op, result: SSAValue, operand: SSAValue) -> bool:
+    wanted, offered = tensor_type(result), tensor_type(operand)
+    if wanted.is_static:
+        return wanted.nbytes == offered.nbytes
+    if wanted != offered or not phi_kernel.semantics(op).is_elementwise:
+        return False
+    # A dynamic size may turn out to be 1 and be broadcast, unless nothing else could be larger.
+    others = (tensor_type(x).shape for x in op.operands if x is not operand)
+    return all(
+        size == 1 or own != DYNAMIC
+        for shape in others
+        for size, own in zip(reversed(shape), reversed(offered.shape))
+    )
+
+
+def _share_updated_buffers(program: Program, ownership: Ownership, place: str) -> bool:
+    """Mark the updates that can be in place, around loops too. True if that took copies.
 
     Loops, branches and stacks pass arrays by reference. So wherever an array enters or leaves a
     buffer that is updated in place, a copy is inserted.
     """
-    ops = list(_interpreted(program.block))
-    if not any(
-        op.definition is pd_kernel.phi_kernel and op.definition.semantics(op).is_update
-        for op in ops
-    ):
-        return
 
     def owns(value: SSAValue) -> bool:
         op = producer(value)
         is_passed_on = op is None or op.definition in (pd_op.while_, pd_op.if_)
-        return tensor_type(value).ndim > 0 and (is_passed_on or is_fresh(value))
+        is_writable = tensor_type(value).ndim > 0 and value not in ownership.skipped
+        return is_writable and (is_passed_on or is_fresh(value))
 
-    liveness = Liveness(program.block, lambda op: op.definition.semantics(op).is_view)
+    liveness = ownership.liveness
     plan = BufferPlan(program.block, liveness, owns)
-    interpreted = set(ops)
-    moves = [move for move in plan.moves if move.op in interpreted]
-    updates = [m for m in moves if m.op.definition is pd_kernel.phi_kernel and plan.is_free(m)]
+    updates = [
+        move
+        for move in plan.moves
+        if is_call(move.op) and plan.is_free(move) and (0, 0) in phi_kernel.declared_pairs(move.op)
+    ]
     overwritten = {plan.tenants(move.target) for move in updates}
 
     def is_overwritten(value: SSAValue) -> bool:
@@ -58,25 +131,19 @@ def inplace(program: Program, place: Place) -> None:
 
     copies = [
         (move.op, move.position)
-        for move in moves
-        if move.op.definition is not pd_kernel.phi_kernel
+        for move in plan.moves
+        if not is_call(move.op)
         and not plan.is_free(move)
         and (is_overwritten(move.source) or is_overwritten(move.target))
     ]
-    for op in ops:
-        if op.definition is cf.tuple_push:
-            copies += [(op, k) for k, x in enumerate(op.operands) if k and is_overwritten(x)]
+    for op in ownership.ops:
+        if op.definition is cf.tuple_push or (is_call(op) and hands_on(op)):
+            copies += [(op, k) for k, x in enumerate(op.operands) if is_overwritten(x)]
     for move in updates:
-        move.op.attributes["inplace"] = Literal(True)
+        phi_kernel.mark(move.op, inplace=((0, 0),))
     for op, position in copies:
-        x = Value.of(op.operands[position])
         with Builder.before(op), derived_from(op):
-            op.operands[position] = call_kernel(pd_op.assign, [x], [x.type], {}, place).results[0]
-
-
-def _interpreted(block: Block) -> Iterator[Op]:
-    for op in ops_of(block):
-        yield op
-        if op.definition is not pd_kernel.jit_kernel:
-            for inner in op.blocks:
-                yield from _interpreted(inner)
+            copy = pd_op.assign(Value.of(op.operands[position]))
+        select_kernel(copy.op, place)
+        op.operands[position] = copy.ssa
+    return bool(copies)

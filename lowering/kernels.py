@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import string
-from collections.abc import Callable, Iterable
-from functools import partial
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from pir.core.definition import Attrs, Namespace, OpDef, Rule
 from pir.core.errors import Error
@@ -38,7 +40,7 @@ def registry_version() -> tuple[Rule, ...]:
 
 def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., Any]]:
     """What makes a function of arrays from an array library and the op's attributes."""
-    definition, kind = lookup(key.op), key.place.rstrip(string.digits)
+    definition, kind = lookup(key.op), key.kind
     if specific := _SPECIFIC.get((definition, kind, key.dtype)):
         return lambda xp, attrs: partial(specific, xp, **attrs)
     if definition.kernel is not None:
@@ -49,3 +51,45 @@ def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., An
         f"it has kernels for {', '.join(known)}" if known else "it has no kernel at all",
         hint="cast its operands, or add one with pir.register_kernel",
     )
+
+
+def _is_pirs_own(key: KernelKey) -> bool:
+    definition = lookup(key.op)
+    return definition.is_built_in and (definition, key.kind, key.dtype) not in _SPECIFIC
+
+
+def _keywords(key: KernelKey) -> Collection[str]:
+    definition = lookup(key.op)
+    return _keywords_of(definition, _SPECIFIC.get((definition, key.kind, key.dtype)))
+
+
+@lru_cache(maxsize=1024)
+def _keywords_of(definition: OpDef, specific: Rule | None) -> Collection[str]:
+    is_plain = specific is None and definition.ufunc is not None and not definition.defaults
+    if is_plain and isinstance(definition.bound_kernel(np, {}), np.ufunc):
+        return ("out",)
+    kernel = specific or definition.kernel
+    return tuple(inspect.signature(kernel).parameters) if kernel else ()
+
+
+def has_own_out(key: KernelKey) -> bool:
+    """Whether the kernel writes into arrays that it is given as `out`."""
+    return "out" in _keywords(key)
+
+
+def runs_in_blocks(key: KernelKey) -> bool:
+    """Whether the kernel can be run on a part of its operands at a time."""
+    return key.kind == "cpu" and lookup(key.op).is_elementwise and _is_pirs_own(key)
+
+
+def takes_out(key: KernelKey) -> bool:
+    """Whether the results of the kernel can be put into given arrays."""
+    return has_own_out(key) or runs_in_blocks(key)
+
+
+def keeps_to_itself(key: KernelKey) -> bool:
+    """Whether the kernel is known neither to keep its operands nor to return shared memory.
+
+    A user's kernel promises so by taking `out` or `inplace`.
+    """
+    return _is_pirs_own(key) or not {"out", "inplace"}.isdisjoint(_keywords(key))

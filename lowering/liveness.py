@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,10 +12,27 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.boundary import Output
 from pir.core.operation import Op, block_of, ops_of, parent_of, producer, terminator
-from pir.dialects import pd_op
+from pir.dialects import pd_kernel, pd_op
 
 # From one instant up to, but not including, another.
 Span: TypeAlias = tuple[int, int]
+
+
+def disjoint(spans: list[Span]) -> list[Span]:
+    """The same instants, as spans that are sorted and apart."""
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
+        elif start < stop:
+            merged.append((start, stop))
+    return merged
+
+
+def overlaps(spans: list[Span], span: Span) -> bool:
+    """`spans` are sorted and apart."""
+    following = bisect.bisect_left(spans, (span[1],))
+    return following > 0 and spans[following - 1][1] > span[0]
 
 
 class Liveness:
@@ -34,6 +52,7 @@ class Liveness:
         self._roots: dict[SSAValue, dict[SSAValue, bool]] = {}
         # For each root, who reads it, and whether that op may overwrite it while doing so.
         self._readers: defaultdict[SSAValue, list[tuple[Op, bool]]] = defaultdict(list)
+        self._disjoint_spans: dict[SSAValue, list[Span]] = {}
         self._number(block)
 
     def _number(self, block: Block) -> None:
@@ -50,9 +69,12 @@ class Liveness:
                 self._readers[root].append((op, may_overwrite))
             if self._refers(op):
                 self._roots[op.results[0]] = reads
-            for inner in op.blocks:
+            for inner in op.blocks if op.definition is not pd_kernel.jit_kernel else ():
                 self._clock += 1  # so that a branch starts after the previous one's last write
                 self._number(inner)
+
+    def instant(self, op: Op) -> int:
+        return self._instant[op]
 
     def roots(self, value: SSAValue) -> dict[SSAValue, bool]:
         return self._roots.get(value, {value: True})
@@ -69,10 +91,10 @@ class Liveness:
         home, source = block_of(root), producer(root)
         if source is None:
             writes = [self._start[cast(BlockArgument, root).block]]
+        elif source.regions and source.definition is not pd_kernel.jit_kernel:
+            writes = [self._written(block) for block in source.blocks]
         else:
-            writes = [self._written(block) for block in source.blocks] or [
-                self._instant[source] + 1
-            ]
+            writes = [self._instant[source] + 1]
         spans = [(write, write + 1) for write in writes]
         for op, may_overwrite in self._readers.get(root, ()):
             stop = self._instant[op] + (1 if may_overwrite else 2)
@@ -89,6 +111,13 @@ class Liveness:
                     stop = self._instant[op] + 1
             spans += [*inside, (writes[-1], stop)]
         return spans
+
+    def is_live_after(self, root: SSAValue, op: Op) -> bool:
+        """Whether anything may read `root` once `op` is done, on a later trip too."""
+        if root not in self._disjoint_spans:
+            self._disjoint_spans[root] = disjoint(self.spans(root))
+        after = self._instant[op] + 2
+        return overlaps(self._disjoint_spans[root], (after, after + 1))
 
     def last_reader(self, root: SSAValue) -> Op | None:
         """The op, in the block that defines `root`, after which nothing reads it."""

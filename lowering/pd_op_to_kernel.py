@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from xdsl.ir import Block
 
-from xdsl.ir import Attribute, Block
-
-from pir.core.boundary import Boundary
-from pir.core.builder import Builder, derived_from
-from pir.core.definition import Attrs, OpDef
+from pir.core.attributes import Literal
 from pir.core.errors import Error
-from pir.core.operation import Op, ops_of, replace
+from pir.core.operation import Op
 from pir.core.passes import register_pass
 from pir.core.program import Program, as_program
 from pir.core.types import FLOAT32, TensorType
-from pir.core.value import Value, handles
-from pir.dialects import cf, pd_kernel
+from pir.dialects import pd_kernel
 from pir.lowering.kernels import find_kernel
 from pir.lowering.places import Place, as_place, place_named
 from pir.transforms.specialise import specialise
@@ -37,39 +32,24 @@ def choose_kernels(program: Program, *, place: str = "cpu") -> None:
 register_pass(choose_kernels, "pd_op_to_kernel")
 
 
-def is_structural(definition: OpDef) -> bool:
-    """Whether the interpreter itself runs such an op."""
-    families = Boundary | cf.RegionOp | cf.Yield | cf.StackCreate | cf.StackOp
-    return isinstance(definition, families)
-
-
 def select_kernels(block: Block, place: Place) -> None:
-    for op in ops_of(block):
-        if not is_structural(op.definition):
-            with Builder.before(op), derived_from(op):
-                try:
-                    call = call_kernel(
-                        op.definition, handles(op.operands), op.result_types, op.attrs, place
-                    )
-                except Error as error:
-                    raise error.at(op) from None
-            replace(op, call.results)
-        elif op.definition is not pd_kernel.jit_kernel:
-            for inner in op.blocks:
-                select_kernels(inner, place)
+    for op in pd_kernel.interpreted_ops(block):
+        if not pd_kernel.is_structural(op.definition):
+            select_kernel(op, str(place))
 
 
-def call_kernel(
-    definition: OpDef,
-    operands: Sequence[Value],
-    result_types: Sequence[Attribute],
-    attrs: Attrs,
-    place: Place,
-) -> Op:
-    """The dtype that chooses the kernel is that of the first operand or result that is no bool."""
-    types = [*(x.type for x in operands), *result_types]
+def select_kernel(op: Op, place: str) -> None:
+    """Turn `op` into a call of its kernel, with the same results.
+
+    The dtype that chooses the kernel is that of the first operand or result that is no bool.
+    """
+    types = (x.type for x in (*op.operands, *op.results))
     dtypes = [kind.dtype for kind in types if isinstance(kind, TensorType)] or [FLOAT32]
     dtype = next((dtype for dtype in dtypes if dtype.kind != "b"), dtypes[0])
-    key = pd_kernel.KernelKey(definition.name, str(place), dtype)
-    find_kernel(key)
-    return pd_kernel.phi_kernel.create(operands, result_types, {"kernel": str(key), **attrs})
+    key = pd_kernel.KernelKey(op.name, place, dtype)
+    try:
+        find_kernel(key)
+    except Error as error:
+        raise error.at(op) from None
+    op.__class__ = pd_kernel.phi_kernel.op_class  # much cheaper than replacing it
+    op.attributes = {"kernel": Literal(str(key)), **op.attributes}

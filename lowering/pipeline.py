@@ -9,13 +9,17 @@ from pir.core.errors import Error
 from pir.core.passes import Observer, compiling
 from pir.core.program import Program
 from pir.core.types import Shape
+from pir.lowering.array_preparation import prepare_for_arrays
 from pir.lowering.inplace import inplace
+from pir.lowering.memory import memory_optimize
 from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
 from pir.lowering.places import CPUPlace, Place
 from pir.lowering.preparation import prepare_for_native
 from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
+
+_WORTH_REUSING = 1 << 17  # bytes; a smaller array costs little to allocate
 
 
 def lower(
@@ -46,10 +50,11 @@ def lower(
 
 
 def _stages(place: Place, native: bool) -> list[tuple[str, Callable[[Program], object]]]:
-    for_native = (prepare_for_native, outline_native_regions) if native else ()
+    preparation = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)
     return [
         *simplifications(final=True),
-        *((run.__name__, run) for run in for_native),
+        *((run.__name__, run) for run in preparation),
         ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
-        ("inplace", partial(inplace, place=place)),
+        ("inplace", partial(inplace, min_bytes=_WORTH_REUSING)),
+        ("memory_optimize", partial(memory_optimize, min_bytes=_WORTH_REUSING)),
     ]

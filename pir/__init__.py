@@ -22,5 +22,6 @@ from pir.frontend.tracing import trace
 from pir.frontend.trees import tree_map
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit
 from pir.lowering.kernels import register_kernel
+from pir.lowering.memory_report import memory_report
 from pir.lowering.pd_op_to_kernel import pd_op_to_kernel
 from pir.lowering.places import CPUPlace, CUDAPlace

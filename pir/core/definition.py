@@ -301,7 +301,8 @@ class OpDef:
     def inplace_pairs(self, op: Op, place: str) -> Iterable[tuple[int, int]]:
         """Each (result, input) such that the kernel on "cpu" or "cuda" may overwrite the input."""
         if self.is_elementwise:
-            return [(0, k) for k, x in enumerate(op.inputs) if x.type == op.results[0].type]
+            inputs = op.inputs[:1] if self.is_variadic else op.inputs  # of a list, the first
+            return [(0, k) for k, x in enumerate(inputs) if x.type == op.results[0].type]
         return [(0, 0)] if self.is_update else []
 
     def flows(self, op: Op) -> Iterable[Flow]:

@@ -76,6 +76,13 @@ def text_and_resources(block: Block, *, locations: bool = False) -> tuple[str, d
     return "\n".join(["builtin.module {", *printer.block(block, ""), "}"]), printer.resources
 
 
+def printed_names(block: Block) -> dict[SSAValue, str]:
+    """What each value is called in the text of a program."""
+    printer = _Printer()
+    list(printer.block(block, ""))
+    return printer.names
+
+
 def format_program(block: Block, *, locations: bool = False, resources: bool = True) -> str:
     text, arrays = text_and_resources(block, locations=locations)
     if not (resources and arrays):

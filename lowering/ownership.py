@@ -1,0 +1,97 @@
+"""Which arrays of a kernel program are the program's own, to overwrite or to use again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from pir.core.errors import Error
+from pir.core.operation import Op, producer
+from pir.core.printer import printed_names
+from pir.core.program import Program
+from pir.core.types import TensorType, tensor_type
+from pir.core.value import Value
+from pir.dialects import pd_kernel, pd_op
+from pir.dialects.pd_kernel import interpreted_ops, jit_kernel, phi_kernel
+from pir.lowering.kernels import keeps_to_itself
+from pir.lowering.liveness import Liveness
+
+CONSTANTS = (pd_op.full, pd_op.assign_value)
+
+
+def is_call(op: Op) -> bool:
+    return op.definition is phi_kernel
+
+
+def is_view(op: Op) -> bool:
+    return op.definition.semantics(op).is_view
+
+
+def is_fresh(value: SSAValue) -> bool:
+    """Whether `value` comes from a kernel, with no live value sharing its memory."""
+    op = producer(value)
+    if op is None or not is_call(op):
+        return op is not None and op.definition is jit_kernel
+    definition = phi_kernel.semantics(op)
+    return not definition.is_view and definition not in CONSTANTS and not hands_on(op)
+
+
+def is_worth_reusing(value: SSAValue, min_bytes: int) -> bool:
+    """A tensor of rank 0 never is, since NumPy's scalars cannot be written to."""
+    kind = value.type
+    is_array = isinstance(kind, TensorType) and kind.ndim > 0
+    return is_array and not 0 <= tensor_type(value).nbytes < max(min_bytes, 1)
+
+
+def hands_on(op: Op) -> bool:
+    """Whether the arrays that `op` reads may be referred to after it, other than as its view."""
+    if is_call(op):
+        return not keeps_to_itself(phi_kernel.key(op))
+    return op.definition is not jit_kernel
+
+
+class Ownership:
+    """The analysis behind `inplace` and `memory_optimize`.
+
+    `skip` holds values, or the names that they print as, whose memory must stay untouched.
+    """
+
+    def __init__(self, program: Program, skip: Collection[Any] = ()) -> None:
+        self.ops = list(interpreted_ops(program.block))
+        self.liveness = Liveness(program.block, is_view)
+        self.skipped = {root for x in _listed(program, skip) for root in self.liveness.roots(x)}
+        #: Fetched, pushed, passed to a loop, yielded, or shown to a kernel that may hold on to it.
+        self.escaping = {
+            root
+            for op in self.ops
+            if hands_on(op)
+            for operand in op.operands
+            for root in self.liveness.roots(operand)
+        }
+
+    def is_private(self, root: SSAValue) -> bool:
+        """Whether its memory is free once `liveness` says that it is dead."""
+        return is_fresh(root) and root not in self.escaping and root not in self.skipped
+
+
+def require_lowered(program: Program) -> None:
+    for op in interpreted_ops(program.block):
+        if not is_call(op) and not pd_kernel.is_structural(op.definition):
+            hint = "run pd_op_to_kernel first"
+            raise Error("memory is planned on a kernel program", hint=hint).at(op)
+
+
+def _listed(program: Program, skip: Collection[Any]) -> Iterable[SSAValue]:
+    if not skip:
+        return
+    names = printed_names(program.block)
+    by_name = {name: value for value, name in names.items()}
+    for item in [skip] if isinstance(skip, str) else skip:
+        key = f"%{str(item).removeprefix('%')}"
+        value = item.ssa if isinstance(item, Value) else by_name.get(key)
+        if value is None or value not in names:
+            hint = "list values of the kernel program, or the names that they print as"
+            raise Error(f"there is no value {item!r} to skip", hint=hint)
+        yield value
