@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.boundary import inputs_of, outputs_of
+from pir.core.collector import collector_paused
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
@@ -21,6 +22,7 @@ from pir.interpreter.tape_limit import out_of_memory
 class Executable:
     """Takes the program's inputs in order, and gives its outputs as arrays of the caller's own."""
 
+    @collector_paused()
     def __init__(self, program: Program) -> None:
         self.program = program
         self._source = source = PythonSource(program.block)

@@ -17,8 +17,9 @@ from pir.dialects import pd_op
 from pir.dialects.pd_kernel import phi_kernel
 from pir.interpreter import overwriting
 from pir.lowering.kernels import find_kernel, has_own_out, runs_in_blocks
-from pir.lowering.ownership import CONSTANTS, hands_on, is_call, is_fresh
+from pir.lowering.ownership import hands_on, is_call, is_fresh
 from pir.lowering.places import CPUPlace
+from pir.transforms.constants import is_constant
 
 # On NumPy's scalars, an operator gives what its ufunc does in a tenth of the time.
 _OPERATORS: dict[Any, str] = {
@@ -64,7 +65,7 @@ class KernelCalls:
         except Error as error:
             raise error.at(op, key.op) from None
         if (
-            definition in CONSTANTS
+            is_constant(definition)
             and not hands_on(op)
             and (constant := self._constant(op, kernel))
         ):

@@ -17,7 +17,7 @@ from pir.core.boundary import Input
 from pir.core.operation import Op, block_of, producer
 from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.core.types import DYNAMIC, Array, TensorType
+from pir.core.types import DYNAMIC, Array, TensorType, tensor_type
 from pir.dialects.pd_kernel import interpreted_ops, phi_kernel
 from pir.lowering.kernels import takes_out
 from pir.lowering.ownership import Ownership, is_call, is_fresh, is_worth_reusing, require_lowered

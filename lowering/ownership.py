@@ -13,12 +13,11 @@ from pir.core.printer import printed_names
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Value
-from pir.dialects import pd_kernel, pd_op
+from pir.dialects import pd_kernel
 from pir.dialects.pd_kernel import interpreted_ops, jit_kernel, phi_kernel
 from pir.lowering.kernels import keeps_to_itself
 from pir.lowering.liveness import Liveness
-
-CONSTANTS = (pd_op.full, pd_op.assign_value)
+from pir.transforms.constants import is_constant
 
 
 def is_call(op: Op) -> bool:
@@ -35,7 +34,7 @@ def is_fresh(value: SSAValue) -> bool:
     if op is None or not is_call(op):
         return op is not None and op.definition is jit_kernel
     definition = phi_kernel.semantics(op)
-    return not definition.is_view and definition not in CONSTANTS and not hands_on(op)
+    return not definition.is_view and not is_constant(definition) and not hands_on(op)
 
 
 def is_worth_reusing(value: SSAValue, min_bytes: int) -> bool:

@@ -258,6 +258,10 @@ def test_the_fused_op_carries_its_attributes_and_a_gradient(run):
     [
         (lambda x, w, b: pir.tanh(x @ w + b), [4], True),
         (lambda x, w, b: pd_op.sigmoid(b + x @ w), [4], True),
+        (lambda x, w, b: pd_op.relu(x @ w + b), [4], True),
+        (lambda x, w, b: pd_op.silu(x @ w + b), [4], True),
+        (lambda x, w, b: pd_op.gelu(x @ w + b), [4], True),
+        (lambda x, w, b: pd_op.gelu(x @ w + b, approximate=True), [4], False),
         (lambda x, w, b: pir.sin(x @ w + b), [4], False),
         (lambda x, w, b: pir.tanh(x @ w + b), [2, 1, 4], False),
         (lambda x, w, b: (pir.tanh(z := x @ w + b), z), [4], False),

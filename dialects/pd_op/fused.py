@@ -15,7 +15,7 @@ from pir.dialects.pd_op.layout import reshape, transpose
 from pir.dialects.pd_op.products import matmul
 
 CHANNELS_FIRST = (0, 3, 1, 2)
-ACTIVATIONS = ("relu", "sigmoid", "silu", "tanh")
+ACTIVATIONS = ("gelu", "relu", "sigmoid", "silu", "tanh")
 
 
 class FuseEleaddTranspose(Composite):
@@ -41,12 +41,13 @@ class FusedGemmEpilogue(Composite):
             raise Error(f"there is no activation {activation!r}", hint=hint)
         if not is_bias(bias, y) or not bias.type.is_float:
             raise Error("the bias must be a float vector, of fixed size, with one entry per column")
-        return lookup(f"pd_op.{activation}").build(add.build(matmul.build(x, y), bias))
+        return lookup(f"pd_op.{activation}")(add.build(matmul.build(x, y), bias))
 
     def kernel(self, xp: Namespace, x: Array, y: Array, bias: Array, *, activation: str) -> Tensor:
         product = xp.matmul(x, y)
         product += bias
-        activate: Any = lookup(f"pd_op.{activation}").bound_kernel(xp, {})
+        definition = lookup(f"pd_op.{activation}")
+        activate: Any = definition.bound_kernel(xp, definition.defaults)
         return (
             activate(product, out=product) if isinstance(activate, xp.ufunc) else activate(product)
         )

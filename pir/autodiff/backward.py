@@ -12,6 +12,7 @@ from pir.autodiff.activity import Activity
 from pir.autodiff.sweep import backpropagate
 from pir.core.boundary import inputs_of
 from pir.core.builder import Builder, current_builder, is_building
+from pir.core.collector import collector_paused
 from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operation import block_of, ops_of, parent_of
@@ -48,6 +49,7 @@ def _require_float(value: Value, what: str) -> None:
 
 
 @atomic
+@collector_paused()
 def append_backward(
     loss: Value, wrt: Iterable[Value] | None = None, no_grad: Iterable[Value] = ()
 ) -> Gradients:

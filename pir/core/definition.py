@@ -178,7 +178,7 @@ class OpDef:
     def bind(self, arguments: Sequence[Any], attrs: Attrs) -> tuple[Sequence[Any], Attrs]:
         """Split a call into operands and attributes. Attributes may be given by position."""
         count = len(arguments) if self.is_variadic else len(self.operand_names)
-        if len(arguments) == count and not attrs and not self.defaults:
+        if len(arguments) == count and list(attrs) == list(self.defaults):
             return arguments, attrs
         by_position = dict(zip(self.defaults, arguments[count:]))
         try:
@@ -259,7 +259,10 @@ class OpDef:
         try:
             if not all(isinstance(operand, TensorType) for operand in types):
                 raise Error("its operands must be tensors")
-            return unpack(self.infer(*types, **attrs))
+            if self.has_effect or not (types and self.is_built_in):
+                return unpack(self.infer(*types, **attrs))
+            literals = ((name, Literal(value)) for name, value in attrs.items())
+            return _inferred(self, tuple(types), *literals)
         except Error as error:
             error.op_name = self.name
             if types:
@@ -314,6 +317,14 @@ class OpDef:
         """The kernel as a function of arrays alone."""
         assert self.kernel is not None
         return functools.partial(self.kernel, xp, **attrs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _inferred(
+    definition: OpDef, types: tuple[Attribute, ...], *attrs: tuple[str, Literal]
+) -> Sequence[Attribute]:
+    """A program asks the same few questions over and over, and its ops then share their types."""
+    return tuple(unpack(definition.infer(*types, **{name: x.data for name, x in attrs})))
 
 
 def positional_names(signature: inspect.Signature) -> tuple[str, ...]:

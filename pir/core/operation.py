@@ -41,7 +41,7 @@ class Op(Operation):
 
     @property
     def blocks(self) -> list[Block]:
-        return [region.block for region in self.regions]
+        return [region.block for region in self.regions] if self.regions else []
 
     def __str__(self) -> str:
         from pir.core.printer import format_op
@@ -53,7 +53,11 @@ class Op(Operation):
 
 def ops_of(block: Block) -> list[Op]:
     """The block's ops, as a list that stays valid while the block is rewritten."""
-    return cast(list[Op], list(iter(block.ops)))
+    ops, op = [], cast(Any, block.first_op)
+    while op is not None:  # much quicker than xDSL's iterator
+        ops.append(op)
+        op = op._next_op
+    return ops
 
 
 def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
@@ -62,7 +66,7 @@ def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
     while pending:
         op = pending.pop()
         yield op
-        for region in reversed(op.regions):
+        for region in op.regions[::-1]:
             pending += reversed(ops_of(region.block))
 
 

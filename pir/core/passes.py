@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import gc
 import inspect
 import re
 import time
@@ -15,6 +14,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from pir.core.builder import fresh_state
+from pir.core.collector import collector_paused
 from pir.core.errors import Error
 from pir.core.program import Program, as_program
 from pir.core.snapshot import restored_on_failure
@@ -211,16 +211,6 @@ def _count(program: Program) -> int:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Apart from any open builder, and without the cycle collector.
-
-    Nearly all that a pass allocates survives it, so collections would only walk the program over
-    and over, which makes large programs cost more for each op than small ones.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        with fresh_state():
-            yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    """Work on a whole program, apart from any builder that is open."""
+    with collector_paused(), fresh_state():
+        yield

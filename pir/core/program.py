@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
+from pir.core.collector import collector_paused
 from pir.core.errors import Error
 from pir.core.operation import Op, erase, ops_of, walk
 from pir.core.printer import format_program, text_and_resources
@@ -53,6 +54,7 @@ class Program:
         """Raise `pir.Error` at the first op that breaks a rule of the IR."""
         verify_ops(ops_of(self.block))
 
+    @collector_paused()
     def clone(self) -> Program:
         copies: dict[SSAValue, SSAValue] = {}
         module = self.module.clone(copies, clone_name_hints=False)

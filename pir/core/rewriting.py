@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 
 from xdsl.ir import Block
 
 from pir.core.definition import OpDef
 from pir.core.errors import Error
-from pir.core.operation import Op, ops_of
+from pir.core.operation import Op, ops_of, producer
 from pir.core.pattern import Pattern
 from pir.core.program import Program
 from pir.core.terms import Misses
@@ -32,7 +33,7 @@ class PatternSet:
             raise Error(f"{strays[0]!r} is not a pattern", hint="decorate it with @rewrite(...)")
         self.patterns = patterns
         self.__name__ = "+".join(pattern.name for pattern in patterns)
-        self._rooted: dict[OpDef, list[Pattern]] = {}
+        self._rooted_at = lru_cache(maxsize=4096)(self._find_rooted_at)
 
     def __add__(self, other: PatternSet) -> PatternSet:
         return PatternSet(*self.patterns, *other.patterns)
@@ -65,14 +66,19 @@ class PatternSet:
                 continue
             for inner in op.blocks:
                 yield from self._sweep(inner)
-            for pattern in self._candidates(op.definition):
+            for pattern in self._candidates(op):
                 if (built := pattern.apply(op, Misses())) is not None:
                     pending += reversed(built)
                     yield pattern, op
                     break
 
-    def _candidates(self, definition: OpDef) -> list[Pattern]:
-        if definition not in self._rooted:
-            fitting = (p for p in self.patterns if p.outputs[0].accepts(definition))
-            self._rooted[definition] = sorted(fitting, key=lambda pattern: -pattern.size)
-        return self._rooted[definition]
+    def _candidates(self, op: Op) -> list[Pattern]:
+        sources = [source.definition if (source := producer(x)) else None for x in op.inputs]
+        return self._rooted_at(op.definition, *sources)
+
+    def _find_rooted_at(self, definition: OpDef, *sources: OpDef | None) -> list[Pattern]:
+        roots = ((pattern, pattern.outputs[0]) for pattern in self.patterns)
+        fitting = (
+            p for p, root in roots if root.accepts(definition) and root.accepts_sources(sources)
+        )
+        return sorted(fitting, key=lambda pattern: -pattern.size)

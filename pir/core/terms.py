@@ -58,6 +58,10 @@ class Term:
         """This term and all those inside it."""
         yield self
 
+    def accepts(self, definition: OpDef | None) -> bool:
+        """Whether this could describe a result of such an op; None stands for a loop argument."""
+        return True
+
     def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
         """Each way to extend `found` so that this term describes `subject`."""
         for test, requirement in self._checks:
@@ -163,10 +167,15 @@ class Node(Term):
     def __getitem__(self, position: int) -> Result:
         return Result(self, position)
 
-    def accepts(self, definition: OpDef) -> bool:
-        return (
-            definition is self.kind if isinstance(self.kind, OpDef) else bool(self.kind(definition))
-        )
+    def accepts(self, definition: OpDef | None) -> bool:
+        if definition is None or isinstance(self.kind, OpDef):
+            return definition is self.kind
+        return bool(self.kind(definition))
+
+    def accepts_sources(self, sources: Sequence[OpDef | None]) -> bool:
+        """A first look at an op, by the kinds of op that its operands come from."""
+        orders = (sources, sources[::-1]) if self.is_commutative else (sources,)
+        return any(all(x.accepts(y) for x, y in zip(self.operands, order)) for order in orders)
 
     def parts(self) -> Iterator[Term]:
         yield self

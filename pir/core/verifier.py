@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from pir.core.collector import collector_paused
 from pir.core.errors import Error
 from pir.core.operation import Op, ops_of
 
 
+@collector_paused()
 def verify_ops(ops: Sequence[Op]) -> None:
     """Verify the top level of a program, or as much of it as has been built."""
     _verify(ops, (), set())

@@ -75,6 +75,11 @@ def multiply_by_one(x: Value) -> Tensor:
     return x
 
 
+@rewrite(op.scale(X, scale=Var("sign").where(lambda scale: abs(scale) == 1, "be 1 or -1"), bias=0))
+def scale_by_sign(x: Value, sign: float) -> Tensor:
+    return x if sign == 1 else -x
+
+
 @rewrite(-(-X).shared())
 def double_negation(x: Value) -> Tensor:
     return x
@@ -188,6 +193,7 @@ CANONICAL = PatternSet(
     merge_transposes,
     drop_identity_transpose,
     multiply_by_one,
+    scale_by_sign,
     double_negation,
     add_negated,
     subtract_negated,

@@ -46,15 +46,17 @@ def array_of(value: SSAValue) -> Array | None:
 class Splat(Var):
     """In a pattern, a constant with one number in every element. It stands for that number."""
 
+    def accepts(self, definition: OpDef | None) -> bool:
+        return definition is pd_op.full
+
     def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
         if (number := splat_of(subject.ssa)) is None:
             return misses.note(found, lambda: f"expected a constant, but found {subject!r}")
         return super().match(number, found, misses)
 
 
-def is_constant(value: SSAValue) -> bool:
-    op = producer(value)
-    return op is not None and op.definition in (pd_op.full, pd_op.assign_value)
+def is_constant(definition: OpDef) -> bool:
+    return definition in (pd_op.full, pd_op.assign_value)
 
 
 def _is_foldable(definition: OpDef) -> bool:
@@ -62,10 +64,13 @@ def _is_foldable(definition: OpDef) -> bool:
 
 
 def _are_constant(operands: Sequence[Value]) -> bool:
-    return bool(operands) and all(is_constant(x.ssa) for x in operands)
+    return all(x.op and is_constant(x.op.definition) for x in operands)
 
 
-@rewrite(terms.op(_is_foldable)(Rest("operands").where(_are_constant, "be constants")))
+_CONSTANTS = terms.op(is_constant)().shared(), Rest().where(_are_constant, "be constants")
+
+
+@rewrite(terms.op(_is_foldable)(*_CONSTANTS))
 def fold_constants(root: Op) -> Sequence[Value] | None:
     return fold(root)
 

@@ -42,6 +42,8 @@ _BIAS = Var("bias").where(lambda bias: bias.type.is_float, "be a float")
 
 @rewrite(op(is_activation)((_PRODUCT + _BIAS).either_order().versions(1)).versions(1))
 def dense_layer(root: Op, x: Value, y: Value, bias: Value) -> Tensor:
+    if root.attrs != root.definition.defaults:
+        return Decline("the activation must have its default attributes")
     if not is_bias(bias, y):
         return Decline(f"the bias must have one entry per column, but is a {bias.type}")
     return pd_op.fused_gemm_epilogue(x, y, bias, activation=root.name.removeprefix("pd_op."))
