@@ -97,6 +97,13 @@ FITS = {
         ((0, QUARTER_PI**2),),
         (4, 9),
     ),
+    "ASIN": Fit(
+        "asin(t) = t + t^3 P(t^2)",
+        of_root(lambda t: (mp.asin(t) - t) / t**3),
+        of_root(lambda t: t**3 / mp.asin(t)),
+        ((0, 0.25),),
+        (5, 12),
+    ),
     "ATAN": Fit(
         "atan(t) = t + t^3 P(t^2)",
         of_root(lambda t: (mp.atan(t) - t) / t**3),

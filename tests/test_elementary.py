@@ -1,8 +1,10 @@
 """The elementary functions of generated code, against references of higher precision."""
 
 import platform
+import re
 from functools import cache
 
+import llvmlite.binding as llvm
 import mpmath as mp
 import numpy as np
 import pytest
@@ -129,6 +131,14 @@ def test_results_that_are_floats_are_exact(dtype):
     assert_array_equal(native("hypot", 5 * counts, 12 * counts), 13 * counts)
 
 
+@each_dtype
+def test_fmod_is_exact(dtype):
+    x, y = operands_of("hypot", dtype)
+    near_multiples = np.nextafter(y * np.arange(y.size, dtype=dtype), 0)
+    x, y = np.concat([x, near_multiples]), np.tile(y, 2)
+    assert_array_equal(native("fmod", x, y), np.fmod(x, y))
+
+
 def everything(x, y):
     return [apply(x, function=f) for f in UNARY] + [apply(x, y, function=f) for f in BINARY]
 
@@ -170,6 +180,23 @@ def emitted(formula):
 def test_sine_and_cosine_share_their_reduction():
     both = emitted(lambda m, x: (m.sin(x), m.cos(x)))
     assert both.count("@llvm.fma") == emitted(lambda m, x: m.sin(x)).count("@llvm.fma") > 0
+
+
+def test_everything_compiles_for_arm():
+    fn = Function(16, 32)
+    for dtype, width in (("float32", 4), ("float64", 2), ("float64", 1)):
+        x = Lanes.constant(fn, 0, np.dtype(dtype)).widened(width)
+        loaded = x.like(f"load {x.type}, ptr %arrays")
+        for name in UNARY + BINARY:
+            result = getattr(scalar_math, name)(*[loaded] * (1 + (name in BINARY)))
+            fn.do(f"store volatile {result}, ptr %state")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
+    called = set(
+        re.findall(r"\bbl\s+(\w+)$", arm.emit_assembly(llvm.parse_assembly(fn.text())), re.M)
+    )
+    assert called == {"sin", "cos", "tan", "sinf", "cosf", "tanf"}  # for huge angles
 
 
 def test_an_unknown_function_is_named():

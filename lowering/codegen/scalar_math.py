@@ -19,6 +19,7 @@ from pir.lowering.codegen.elementary import (
     floats,
     logarithm,
     powers,
+    remainders,
     trigonometry,
 )
 from pir.lowering.codegen.lanes import Lanes, Operand, Variable, any_lane, intrinsic, select, unify
@@ -163,29 +164,6 @@ def clip(x: Operand, low: Operand, high: Operand) -> Operand:
     return x if high is None else minimum(x, high)
 
 
-def _safe_divisor(x: Lanes, y: Lanes) -> Lanes:
-    """1 where the processor would trap: at zero, and for the lowest integer over -1."""
-    traps = y == 0
-    if x.dtype.kind == "i":
-        traps |= (x == np.iinfo(x.dtype).min) & (y == -1)
-    return where(traps, 1, y)
-
-
-def fmod(x: Operand, y: Operand) -> Lanes:
-    x, y = unify(x, y)
-    instruction = {"f": "frem", "i": "srem", "u": "urem"}[x.dtype.kind]
-    divisor = y if x.dtype.kind == "f" else _safe_divisor(x, y)
-    rest: Lanes = x.like(f"{instruction} {x}, {divisor.name}")
-    return rest
-
-
-def truncated_divide(x: Operand, y: Operand) -> Lanes:
-    """Integer division towards zero; zero for a divisor of zero."""
-    x, y = unify(x, y)
-    instruction = "sdiv" if x.dtype.kind == "i" else "udiv"
-    return where(y == 0, 0, x.like(f"{instruction} {x}, {_safe_divisor(x, y).name}"))
-
-
 def power(x: Operand, y: Operand) -> Operand:
     exponent = _known_float(y)
     x, y = unify(x, y)
@@ -220,6 +198,7 @@ def _integer_power(x: Lanes, y: Lanes) -> Lanes:
 
 absolute = fabs = abs
 pow = power
+fmod, truncated_divide = remainders.fmod, remainders.truncated_divide
 add, subtract, divide, negative = operator.add, operator.sub, operator.truediv, operator.neg
 
 

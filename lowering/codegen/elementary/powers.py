@@ -7,6 +7,7 @@ import operator
 
 from pir.lowering.codegen.elementary.exponential import exp_of_sum
 from pir.lowering.codegen.elementary.floats import (
+    bits_of,
     copysign,
     exponent_bias,
     fabs,
@@ -15,6 +16,7 @@ from pir.lowering.codegen.elementary.floats import (
     sqrt,
 )
 from pir.lowering.codegen.elementary.logarithm import long_log
+from pir.lowering.codegen.elementary.rare_cases import rarely
 from pir.lowering.codegen.lanes import Operand, intrinsic, select
 
 #: Exponents that take at most four roundings as products, quotients and a square root.
@@ -25,7 +27,13 @@ def power(x: Operand, y: Operand) -> Operand:
     high, low = long_log(fabs(x))
     product = y * high
     tail = mul_add(y, low, fma(y, high, -product))
-    size = select((y == 0) | (fabs(x) == 1), 1, exp_of_sum(product, tail))
+    size = exp_of_sum(product, tail)
+    is_special = (bits_of(x) < 0) | (tail != tail)  # NaN if a factor of the product is not finite
+    return rarely(is_special, lambda: _special_power(x, y, size), size)
+
+
+def _special_power(x: Operand, y: Operand, size: Operand) -> Operand:
+    size = select((y == 0) | (fabs(x) == 1), 1, size)
     is_whole = intrinsic("trunc", y) == y
     is_odd = is_whole & (intrinsic("trunc", y * 0.5) != y * 0.5)
     is_complex = (x < 0) & (x > -math.inf) & ~is_whole

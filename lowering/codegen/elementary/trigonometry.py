@@ -1,4 +1,4 @@
-"""Circular functions, from `x = n pi / 2 + r`, and their inverses, from `atan` on [0, 1]."""
+"""Circular functions, from `x = n pi / 2 + r`, and their inverses."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from pir.core.types import FLOAT32, FLOAT64
-from pir.lowering.codegen.elementary.coefficients import ATAN, COS, COT, HALF_PI, SIN
+from pir.lowering.codegen.elementary.coefficients import ASIN, ATAN, COS, COT, HALF_PI, SIN
 from pir.lowering.codegen.elementary.floats import (
     bits_of,
     copysign,
@@ -17,7 +17,8 @@ from pir.lowering.codegen.elementary.floats import (
     polynomial,
     sqrt,
 )
-from pir.lowering.codegen.lanes import Lanes, Operand, Variable, any_lane, mangled, select, unify
+from pir.lowering.codegen.elementary.rare_cases import c_library, rarely
+from pir.lowering.codegen.lanes import Operand, select, unify
 
 # Up to here, three pieces of pi / 2 leave `r` accurate. The C library takes over beyond.
 _LARGEST_ANGLE = {FLOAT32: 2.0**18, FLOAT64: 2.0**44}
@@ -29,43 +30,26 @@ class _Angle(NamedTuple):
     square: Operand
     sin: Operand  # of `r`
     cos: Operand
-    is_huge: Operand
-    is_any_huge: Operand
 
 
 def _reduced(x: Operand) -> _Angle:
     """Shared by the functions of one argument. LLVM drops what none of them uses."""
     fn = x.fn
-    if (key := (_Angle, x.name, x.dtype, fn.active)) not in fn.known:
+    if (key := (_Angle, x.name, x.dtype)) not in fn.known:
         n, quadrant = nearest(x, 2 / math.pi)
         r = x
         for piece in HALF_PI[x.dtype]:
             r = fma(n, -piece, r)
-        square, is_huge = r * r, fabs(x) > _LARGEST_ANGLE[x.dtype]
+        square = r * r
         sin = r * mul_add(square, polynomial(square, SIN[x.dtype]), 1)
         cos = polynomial(square, (1, *COS[x.dtype]))
-        fn.known[key] = _Angle(quadrant, r, square, sin, cos, is_huge, any_lane(is_huge))
+        fn.known[key] = _Angle(quadrant, r, square, sin, cos)
     angle: _Angle = fn.known[key]
     return angle
 
 
-def _unless_huge(name: str, x: Operand, usual: Lanes) -> Lanes:
-    """`usual`, but the C library's `name` in lanes too large to reduce.
-
-    The calls, one for each lane, stand once in a function of their own, away from any loop.
-    """
-    fn, angle, kind = x.fn, _reduced(x), x.type
-    callee = f"{name}.{mangled(x.dtype, x.width)}"
-    fn.globals[f"huge.{callee}"] = (
-        f"declare {kind} @llvm.{callee}({kind})\n"
-        f"define internal {kind} @huge.{callee}({kind} %x) noinline cold nounwind memory(none) {{\n"
-        f"%y = call {kind} @llvm.{callee}({kind} %x)\nret {kind} %y\n}}"
-    )
-    result = Variable(usual)
-    with fn.when(angle.is_any_huge.name, rarely=True):
-        exact = x.like(f"call {kind} @huge.{callee}({x})")
-        result.set(select(angle.is_huge, exact, usual))
-    return result.get()
+def _unless_huge(name: str, x: Operand, usual: Operand) -> Operand:
+    return rarely(fabs(x) > _LARGEST_ANGLE[x.dtype], lambda: c_library(name, x), usual)
 
 
 def _sine(angle: _Angle, quarter_turns: int) -> Operand:
@@ -111,9 +95,20 @@ def arctan(x: Operand) -> Operand:
     return arctan2(x, 1)
 
 
+def _small_arcsin(size: Operand) -> tuple[Operand, Operand]:
+    """Whether `size` is above a half; and there `acos(size) / 2`, elsewhere `asin(size)`."""
+    is_large = size > 0.5
+    square = select(is_large, mul_add(size, -0.5, 0.5), size * size)
+    t = select(is_large, sqrt(square), size)
+    return is_large, mul_add(t * square, polynomial(square, ASIN[t.dtype]), t)
+
+
 def arcsin(x: Operand) -> Operand:
-    return arctan2(x, fabs(sqrt(fma(-x, x, 1))))
+    is_large, angle = _small_arcsin(fabs(x))
+    return copysign(select(is_large, mul_add(angle, -2, math.pi / 2), angle), x)
 
 
 def arccos(x: Operand) -> Operand:
-    return arctan2(sqrt(fma(-x, x, 1)), x)
+    is_large, angle = _small_arcsin(fabs(x))
+    near_an_end = select(x < 0, mul_add(angle, -2, math.pi), angle + angle)
+    return select(is_large, near_an_end, math.pi / 2 - copysign(angle, x))
