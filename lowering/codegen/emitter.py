@@ -10,7 +10,7 @@ from pir.core.types import INT64, Array, DType, Shape, TensorType
 from pir.lowering.codegen import nests, scalar_math
 from pir.lowering.codegen.arena import Arena, Buffer
 from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.index import Affine, Position, as_lanes
+from pir.lowering.codegen.index import Affine, Position, as_lanes, key_of
 from pir.lowering.codegen.lanes import Lanes, Variable, select
 from pir.lowering.codegen.matmul import matmul
 from pir.lowering.codegen.reductions import reduce, working_dtype
@@ -40,6 +40,7 @@ class Emitter:
         #: Arrays that the code points into, which must outlive it.
         self.constants: list[Array] = []
         self._destination = destination
+        self._expression: object = None  # stands for the outermost formula being evaluated
 
     # Memory.
 
@@ -92,12 +93,23 @@ class Emitter:
         tensors = [x.broadcast_to(result.shape) for x in operands]
 
         def element(index: Index) -> Lanes:
-            lanes = [x.load(index).astype(working_dtype(x.dtype)) for x in tensors]
+            lanes = [x.astype(working_dtype(x.dtype)) for x in self._load_all(tensors, index)]
             computed: Lanes = scalar(scalar_math, *lanes)
             return computed.astype(result.dtype)
 
         flat_from = max(x.flat_from for x in tensors)
         return Formula(self.fn, result.shape, result.dtype, element, tensors, flat_from)
+
+    def _load_all(self, tensors: list[Tensor], index: Index) -> list[Lanes]:
+        """Within one expression memory is read once, so `sin(x)` and `cos(x)` see the same `x`."""
+        fn, outer = self.fn, self._expression
+        self._expression = outer or object()
+        place = (self._expression, fn.width, fn.active, *map(key_of, index))
+        for x in tensors:
+            if (x, place) not in fn.known:
+                fn.known[x, place] = x.load(index)
+        self._expression = outer
+        return [fn.known[x, place] for x in tensors]
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         if isinstance(x, Memory) and x.is_contiguous:
