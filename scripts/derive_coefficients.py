@@ -119,8 +119,8 @@ FITS = {
         (8, 22),
     ),
     "ERFC": Fit(
-        "erfc(a) = exp(-a^2) P((a - 2) / (a + 2)) / (a + 2)",
-        scaled_erfc,
+        "erfc(a) = exp(-a^2) (1 + P((a - 2) / (a + 2))) / (a + 2)",
+        lambda u: scaled_erfc(u) - 1,
         lambda u: 1 / scaled_erfc(u),
         ((-1, 0.68), (-1, 0.87)),
         (11, 25),

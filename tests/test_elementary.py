@@ -9,12 +9,14 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.dialects.pd_op.elementwise import Elementwise
 from pir.interpreter.target import Target, host
 from pir.lowering.codegen import scalar_math
+from pir.lowering.codegen.elementary import trigonometry
+from pir.lowering.codegen.elementary.floats import nearest
 from pir.lowering.codegen.elementary.powers import SHORT_EXPONENTS
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes
@@ -112,6 +114,12 @@ def test_accuracy(name, dtype):
 
 
 @each_dtype
+def test_erfc_where_its_roundings_add_up(dtype):
+    x = np.array([7.3692746, 7.9928493, 0.004197246, 0.04582816], dtype)
+    check(native("erfc", x), "erfc", x)
+
+
+@each_dtype
 def test_constant_exponents(dtype):
     (x,), exponents = operands_of("exp", dtype), [*sorted(SHORT_EXPONENTS), 5, -0.3]
     for y, found in zip(exponents, pir.jit(lambda x: [x**k for k in exponents])(x)):
@@ -171,15 +179,13 @@ def test_avx2_gives_the_same_results(dtype, monkeypatch):
         assert_array_equal(found, wanted, name)
 
 
-def emitted(formula):
-    fn = Function(16, 32)
-    formula(scalar_math, Lanes(fn, "%x", np.dtype("float64"), 2))
-    return fn.text()
-
-
-def test_sine_and_cosine_share_their_reduction():
-    both = emitted(lambda m, x: (m.sin(x), m.cos(x)))
-    assert both.count("@llvm.fma") == emitted(lambda m, x: m.sin(x)).count("@llvm.fma") > 0
+@pytest.mark.parametrize("shape", [(), (64,)])
+def test_sine_and_cosine_share_their_reduction(shape, monkeypatch):
+    rounded = []
+    monkeypatch.setattr(trigonometry, "nearest", lambda *xs: rounded.append(xs) or nearest(*xs))
+    found = pir.jit(lambda x: pir.sin(x) ** 2 + pir.cos(x) ** 2)(np.full(shape, 2.0))
+    assert_allclose(found, 1, 1e-15)
+    assert len(rounded) == 1
 
 
 def test_everything_compiles_for_arm():
@@ -202,3 +208,13 @@ def test_everything_compiles_for_arm():
 def test_an_unknown_function_is_named():
     with pytest.raises(pir.Error, match=r"m\.sinc, which native code does not have"):
         native("sinc", np.ones(3))
+
+
+def test_a_formula_may_mix_numbers_and_lanes(jit):
+    class Mixed(Elementwise):
+        def scalar(self, m, x):
+            whole = m.round(x).astype(np.int32)
+            return m.arctan2(1, x) * m.sqrt(m.pi) + m.exp(whole) - m.power(2, m.clip(x, None, 1))
+
+    mixed, x = Mixed(f"test.mixed_{jit.keywords['native']}"), np.linspace(-3, 3, 20)
+    assert_allclose(jit(lambda x: mixed(x))(x), mixed.scalar(np, x), 1e-13)

@@ -25,7 +25,10 @@ def erf(x: Operand) -> Operand:
 
 def erfc(x: Operand) -> Operand:
     size = at_most(fabs(x), math.sqrt(exp_limit(x)))
-    square, shifted = size * size, size + 2
-    scaled = polynomial((size - 2) / shifted, ERFC[x.dtype]) / shifted
+    square, u = size * size, (size - 2) / (size + 2)
+    fitted, inverse = polynomial(u, ERFC[x.dtype]), mul_add(u, -0.25, 0.25)
+    # `(1 + fitted) / (size + 2)`, refined so that the rounding of those sums does not count.
+    rough = mul_add(fitted, inverse, inverse)
+    scaled = mul_add(fma(-rough, size, 1) + fma(rough, -2, fitted), inverse, rough)
     tail = exp_of_sum(-square, fma(-size, size, square)) * scaled
     return select(x < 0, 2 - tail, tail)
