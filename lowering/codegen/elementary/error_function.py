@@ -25,10 +25,13 @@ def erf(x: Operand) -> Operand:
 
 def erfc(x: Operand) -> Operand:
     size = at_most(fabs(x), math.sqrt(exp_limit(x)))
-    square, u = size * size, (size - 2) / (size + 2)
-    fitted, inverse = polynomial(u, ERFC[x.dtype]), mul_add(u, -0.25, 0.25)
-    # `(1 + fitted) / (size + 2)`, refined so that the rounding of those sums does not count.
-    rough = mul_add(fitted, inverse, inverse)
-    scaled = mul_add(fma(-rough, size, 1) + fma(rough, -2, fitted), inverse, rough)
-    tail = exp_of_sum(-square, fma(-size, size, square)) * scaled
+    square, inverse = size * size, 1 / (size + 2)
+    # Both quotients by `size + 2` are refined, so that the rounding of that sum does not count.
+    u = mul_add(inverse, -4, 1)
+    u = mul_add(fma(-size, u, fma(u + 1, -2, size)), inverse, u)
+    fitted = polynomial(u, ERFC[x.dtype])
+    scaled = mul_add(fitted, inverse, inverse)
+    scaled_low = (fma(-scaled, size, 1) + fma(scaled, -2, fitted)) * inverse
+    decay = exp_of_sum(-square, fma(-size, size, square))
+    tail = mul_add(decay, scaled, decay * scaled_low)
     return select(x < 0, 2 - tail, tail)
