@@ -59,7 +59,11 @@ class BufferPlan:
         for op in ops:
             if op.definition is pd_op.while_:
                 for arg, result in zip(op.blocks[0].args, op.results):
-                    self._merge(arg, result)
+                    # The result is the variable, even where the yield still reads a view of that.
+                    both = Tenants(
+                        [arg, result], disjoint(liveness.spans(arg) + liveness.spans(result))
+                    )
+                    self._tenants[arg] = self._tenants[result] = both
         self.moves = [move for op in ops for move in moves(op)]
         for move in sorted(self.moves, key=_urgency, reverse=True):
             if liveness.is_root(move.source) and owns(move.source) and owns(move.target):
