@@ -1,4 +1,7 @@
-"""Local simplifications. Each keeps NaN, infinities and signed zero as they were."""
+"""Local simplifications. They keep NaN, infinities and signed zero as they were.
+
+The one exception is the sign of a zero from `add_n` or `absorbing_multiply`, the ops of gradients.
+"""
 
 from __future__ import annotations
 
@@ -119,10 +122,7 @@ def small_power(x: Value, exponent: Any) -> Tensor:
 
 @rewrite(op.add_n(OPERANDS.where(lambda terms: all(x.type.is_static for x in terms), "be static")))
 def accumulate_in_place(root: Op, operands: Sequence[Value]) -> Tensor:
-    """The gradient of `x[i]` adds its row to the other terms, instead of to an array of zeros.
-
-    Leaving out a term of zeros is the one rewrite that can show: a sum of -0.0 stays -0.0.
-    """
+    """The gradient of `x[i]` adds its row to the other terms, instead of to an array of zeros."""
     rows = [x.op for x in operands if x.op and _is_lone_row(x.op, root)]
     in_rows = set(rows)
     dense = [x for x in operands if x.op not in in_rows and splat_of(x.ssa) != 0]
