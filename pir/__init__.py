@@ -2,19 +2,31 @@
 
 from pir.autodiff import append_backward
 from pir.core.builder import Builder
+from pir.core.definition import OpDef
 from pir.core.errors import Error
+from pir.core.expansion import Composite
 from pir.core.parser import parse
 from pir.core.passes import PassManager, register_pass
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.core.value import Value
+from pir.dialects.pd_op.elementwise import Elementwise
 from pir.formats import *
 from pir.frontend import random
-from pir.frontend.array_api import *
+from pir.frontend.array_api import linalg
+from pir.frontend.array_api.creation import *
+from pir.frontend.array_api.dtypes import *
+from pir.frontend.array_api.elementwise import *
+from pir.frontend.array_api.layers import *
+from pir.frontend.array_api.manipulation import *
+from pir.frontend.array_api.products import *
+from pir.frontend.array_api.searching import *
+from pir.frontend.array_api.statistics import *
 from pir.frontend.check_grads import check_grads
 from pir.frontend.control_flow import cond, fori_loop, while_loop
 from pir.frontend.custom_vjp import custom_vjp
 from pir.frontend.derivatives import grad, stop_gradient, value_and_grad
+from pir.frontend.extending import define_op
 from pir.frontend.jit import jit
 from pir.frontend.linearisation import hessian, jacobian, jvp, vjp
 from pir.frontend.mapping import scan, vmap

@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, OpTraits, Region
 
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import current_builder, is_building, state, transaction
+from pir.core.checked_kernels import checked
 from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operation import Op
@@ -119,6 +120,8 @@ class OpDef:
             (Op,),
             {"name": name, "definition": self, "traits": OpTraits(self._xdsl_traits)},
         )
+        if self.kernel is not None and not self.is_built_in:
+            self.kernel = checked(self, self.kernel)
         register(self)
         self.grad_op: GradOp | None = None
         if self.vjp is not None and self.has_grad_op and self.differentiable:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -16,6 +18,9 @@ from pir.core.types import DYNAMIC, DType, Shape, TensorType
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
+
+#: For each function of NumPy that takes traced values, what to call with its `(args, kwargs)`.
+NUMPY_FUNCTIONS: dict[Any, Callable[[Any, Any], Any]] = {}
 
 
 def is_weak(x: Tensor) -> bool:
@@ -43,6 +48,14 @@ def _method(name: str) -> Callable[..., Any]:
         return lookup(f"pd_op.{name}")(self, *arguments, **attrs)
 
     apply.__doc__ = f"`pd_op.{name}` of this value."
+    return apply
+
+
+def _like_numpy(function: Any) -> Callable[..., Any]:
+    def apply(self: Value, *arguments: Any, **options: Any) -> Tensor:
+        return function(self, *arguments, **options)
+
+    apply.__doc__ = f"`numpy.{function.__name__}` of this value."
     return apply
 
 
@@ -108,7 +121,10 @@ class Value:
     def transpose(self, *perm: Any) -> Tensor:
         return lookup("pd_op.transpose")(self, perm[0] if len(perm) == 1 else perm or None)
 
-    astype = _method("cast")
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+        return lookup("pd_op.cast")(self, dtype)
+
+    copy = _method("assign")
     squeeze = _method("squeeze")
     sum = _method("sum")
     mean = _method("mean")
@@ -116,6 +132,14 @@ class Value:
     min = _method("min")
     any = _method("any")
     all = _method("all")
+    prod, var, std = map(_like_numpy, (np.prod, np.var, np.std))
+    cumsum, cumprod = map(_like_numpy, (np.cumsum, np.cumprod))
+    argmax, argmin, argsort = map(_like_numpy, (np.argmax, np.argmin, np.argsort))
+    nonzero, searchsorted, take = map(_like_numpy, (np.nonzero, np.searchsorted, np.take))
+    dot, diagonal, trace = map(_like_numpy, (np.dot, np.diagonal, np.trace))
+    swapaxes, repeat, round = map(_like_numpy, (np.swapaxes, np.repeat, np.round))
+    flatten = ravel = _like_numpy(np.ravel)
+    clip = _method("clip")
 
     __getitem__ = _method("index")
     __add__, __radd__ = _operators("add")
@@ -129,6 +153,8 @@ class Value:
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
     __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
     __lt__, __gt__ = _operator("less_than"), _operator("greater_than")
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __eq__ = _operator("equal")
@@ -146,8 +172,22 @@ class Value:
         for definition in DEFINITIONS.values():
             if definition.ufunc is ufunc and method == "__call__" and not options:
                 return definition(*inputs)
+        if method == "__call__" and ufunc in NUMPY_FUNCTIONS:
+            return NUMPY_FUNCTIONS[ufunc](inputs, options)
         called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
         raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in NUMPY_FUNCTIONS:
+            raise TracedValueError(
+                f"pir has no counterpart of {function.__module__}.{function.__name__}",
+                hint="write it with pir's functions, or make it an op with pir.define_op",
+            )
+        return NUMPY_FUNCTIONS[function](args, kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        """The functions that take this value: `pir` itself."""
+        return sys.modules["pir"]
 
     def __len__(self) -> int:
         if self.ndim == 0 or self.shape[0] == DYNAMIC:

@@ -1,0 +1,58 @@
+"""A user's kernel is not trusted with memory or with types, which native code relies on."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pir.core.errors import Error
+from pir.core.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from pir.core.definition import Namespace, OpDef, Rule
+
+
+def checked(definition: OpDef, kernel: Rule) -> Rule:
+    """`kernel` on read-only operands, with its results held against `infer` and copied.
+
+    The copy makes it safe to return an operand, or an array that the kernel keeps.
+    """
+
+    @functools.wraps(kernel)
+    def run(xp: Namespace, *arrays: Array, **attrs: Any) -> Any:
+        memory = {name: attrs.pop(name) for name in ("out", "inplace") if name in attrs}
+        types = [TensorType(x.shape, x.dtype) for x in arrays]
+        expected: Any = definition.result_types(types, attrs)
+        if xp is np and not memory:
+            arrays = tuple(map(_read_only, arrays))
+        found = kernel(xp, *arrays, **attrs, **memory)
+        results = found if isinstance(found, tuple | list) else () if found is None else (found,)
+        results = [x if memory else xp.array(x, order="C") for x in results]
+        if len(results) != len(expected) or not all(map(_is_of, results, expected)):
+            error = Error(
+                "its kernel does not return what `infer` promises",
+                f"promised {_listed(expected)}",
+                f"returned {_listed(results)}",
+                hint="correct `infer`, or reshape or convert the result in `kernel`",
+            )
+            error.op_name = definition.name
+            raise error
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return run
+
+
+def _read_only(x: Array) -> Array:
+    view = np.asarray(x).view()
+    view.flags.writeable = False
+    return view
+
+
+def _is_of(x: Array, kind: TensorType) -> bool:
+    return bool(x.dtype == kind.dtype) and kind.accepts(kind.with_shape(x.shape))
+
+
+def _listed(tensors: Any) -> str:
+    return ", ".join(f"{x.dtype} of shape {list(x.shape)}" for x in tensors) or "nothing"

@@ -1,0 +1,128 @@
+"""New tensors. Floats are float64 unless a dtype is given."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import as_tensor, atomic
+from pir.core.errors import Error
+from pir.core.types import FLOAT64, as_dtype, as_ints
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
+from pir.dialects.pd_op.promotion import convert, floating, promote
+from pir.frontend.array_api.manipulation import broadcast_arrays
+
+__all__ = [
+    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+@atomic
+def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Tensor:
+    """`obj` as a tensor that a traced value can index. Lists may hold traced values."""
+    tensor = as_tensor(obj)
+    if copy or (isinstance(tensor, Value) and tensor.weak):
+        tensor = pd_op.assign(tensor)
+    return tensor if dtype is None else convert(tensor, as_dtype(dtype))
+
+
+def array(obj: Any, /, dtype: Any = None) -> Tensor:
+    """Like `asarray`, but always a copy."""
+    return asarray(obj, dtype, copy=True)
+
+
+def copy(x: Tensor, /) -> Tensor:
+    """A copy of `x`."""
+    return array(x)
+
+
+def from_dlpack(x: Any, /) -> Tensor:
+    """The contents of another library's array, which must be in main memory."""
+    return asarray(x if isinstance(x, Value) else np.from_dlpack(x))
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, int | float | np.generic)
+
+
+@atomic
+def full(shape: Any, fill_value: Tensor, dtype: Any = None) -> Tensor:
+    """A tensor with `fill_value`, which may be traced, broadcast to `shape`."""
+    if _is_number(fill_value):
+        return pd_op.full(shape, fill_value, np.result_type(fill_value) if dtype is None else dtype)
+    return pd_op.assign(pd_op.expand(asarray(fill_value, dtype), shape))
+
+
+@atomic
+def full_like(x: Tensor, /, fill_value: Tensor, dtype: Any = None) -> Tensor:
+    """A tensor with the shape and by default the dtype of `x`, filled with `fill_value`."""
+    if _is_number(fill_value):
+        return pd_op.full_like(x, fill_value, dtype)
+    x = as_tensor(x)
+    return pd_op.assign(
+        pd_op.expand_as(asarray(fill_value, x.dtype if dtype is None else dtype), x)
+    )
+
+
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Zeros, by default float64."""
+    return full(shape, 0.0, dtype)
+
+
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Ones, by default float64."""
+    return full(shape, 1.0, dtype)
+
+
+def empty(shape: Any, dtype: Any = None) -> Tensor:
+    """A tensor to be filled in. It holds zeros."""
+    return zeros(shape, dtype)
+
+
+def empty_like(x: Tensor, /, dtype: Any = None) -> Tensor:
+    """A tensor like `x`, to be filled in. It holds zeros."""
+    return zeros_like(x, dtype)
+
+
+@atomic
+def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on its `k`-th diagonal, and zeros elsewhere."""
+    rows, columns = as_ints([n_rows, n_rows if n_cols is None else n_cols], "sizes")
+    if min(rows, columns) < 0:
+        raise Error(f"shape {[rows, columns]} has a negative size")
+    return pd_op.cast(arange(rows)[:, None] + k == arange(columns), dtype or FLOAT64)
+
+
+@atomic
+def linspace(
+    start: Tensor, stop: Tensor, /, num: int = 50, *, dtype: Any = None, endpoint: bool = True
+) -> Tensor:
+    """`num` evenly spaced values, along a new first axis. The ends may be traced."""
+    if (num := operator.index(num)) < 0:
+        raise Error(f"the number of values cannot be {num}")
+    start, stop = map(floating, promote(start, stop))
+    span = stop - start
+    steps = pd_op.reshape(arange(num), (num, *[1] * span.ndim))
+    values = convert(steps, span.dtype) * (span / max(num - endpoint, 1)) + start
+    if endpoint and num > 1:
+        values = pd_op.where(steps == num - 1, stop, values)
+    if dtype is not None and as_dtype(dtype).kind in "iu":
+        values = pd_op.floor(values)
+    return asarray(values, dtype)
+
+
+@atomic
+def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """A grid of coordinates for each vector. "xy" swaps the first two axes; "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise Error(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shapes = ([-1 if k == axis else 1 for k in range(len(axes))] for axis in axes)
+    return broadcast_arrays(*map(pd_op.reshape, arrays, shapes))

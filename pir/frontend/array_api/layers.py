@@ -1,0 +1,70 @@
+"""The parts of neural networks. None overflows on the way to its result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pir.core.value import Tensor
+from pir.dialects import pd_op
+from pir.dialects.pd_op import fc
+
+__all__ = [
+    "cross_entropy", "elu", "fc", "gelu", "layer_norm", "leaky_relu", "log_softmax", "logsumexp",
+    "softmax", "softplus",
+]  # fmt: skip
+
+
+def softmax(x: Tensor, /, axis: Any = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to one along `axis`. An element of -inf gets exactly zero."""
+    return pd_op.softmax(x, axis)
+
+
+def log_softmax(x: Tensor, /, axis: Any = -1) -> Tensor:
+    """`log(softmax(x))`, accurate also where the softmax is too small to hold."""
+    return pd_op.log_softmax(x, axis)
+
+
+def logsumexp(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` over `axis`; by default over all axes."""
+    return pd_op.logsumexp(x, axis, keepdims)
+
+
+def layer_norm(
+    x: Tensor,
+    /,
+    scale: Tensor = None,
+    bias: Tensor = None,
+    *,
+    axis: Any = -1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon)` over `axis`, then `* scale + bias` if given."""
+    return pd_op.layer_norm(x, scale, bias, axis=axis, epsilon=epsilon)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, /, axis: int = -1) -> Tensor:
+    """The loss of each example, from `logits` whose classes lie along `axis`.
+
+    Integer `labels` name one class each, and lack that axis. Float ones are probabilities.
+    """
+    return pd_op.cross_entropy(logits, labels, axis)
+
+
+def gelu(x: Tensor, /, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution function of `x`, exactly or in the form with tanh."""
+    return pd_op.gelu(x, approximate=approximate)
+
+
+def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
+    """`x` above zero, and `negative_slope * x` below."""
+    return pd_op.leaky_relu(x, negative_slope=negative_slope)
+
+
+def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
+    """`x` above zero, and `alpha * expm1(x)` below."""
+    return pd_op.elu(x, alpha=alpha)
+
+
+def softplus(x: Tensor, /, beta: float = 1.0) -> Tensor:
+    """`log1p(exp(beta * x)) / beta`."""
+    return pd_op.softplus(x, beta=beta)

@@ -1,0 +1,99 @@
+"""NumPy's functions on traced values: `np.sum(x)` calls `pir.sum(x)`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pir.core.errors import Error
+from pir.core.value import NUMPY_FUNCTIONS, Tensor
+from pir.frontend.array_api import (
+    creation,
+    dtypes,
+    elementwise,
+    linalg,
+    manipulation,
+    products,
+    searching,
+    statistics,
+)
+
+Function = Callable[..., Any]
+
+_RENAMED = {
+    "ddof": "correction",
+    "a_min": "min",
+    "a_max": "max",
+    "reps": "repetitions",
+    "newshape": "shape",
+}
+# pir's sort is stable, which suits every kind, and a value is never written, so need not be copied.
+_IGNORED = {"kind", "copy"}
+
+
+def _trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    return statistics.sum(products.diagonal(x, offset, axis1, axis2), -1, dtype=dtype)
+
+
+def _call(theirs: Function, ours: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Leading arguments go by position, and the rest by name, since the two orders may differ."""
+    wanted = inspect.signature(ours)
+    args, kwargs = _by_name(theirs, wanted, args, kwargs)
+    options = {_RENAMED.get(name, name): x for name, x in kwargs.items() if name not in _IGNORED}
+    try:
+        wanted.bind(*args, **options)
+    except TypeError as error:
+        raise Error(
+            f"numpy.{theirs.__name__} of a traced value: {error}",
+            hint=f"it takes ({', '.join(wanted.parameters)})",
+        ) from None
+    return ours(*args, **options)
+
+
+def _by_name(
+    theirs: Function, wanted: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    kinds = [parameter.kind for parameter in wanted.parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return args, kwargs
+    try:
+        signature = inspect.signature(theirs)
+    except ValueError:  # older NumPy has none for functions written in C
+        return args, kwargs
+    given = signature.bind(*args, **kwargs).arguments
+    names = list(signature.parameters)[: max(kinds.count(inspect.Parameter.POSITIONAL_ONLY), 1)]
+    leading = [given.pop(name) for name in names if name in given]
+    extra = given.pop("kwargs", {})
+    return leading, {
+        k: x for k, x in given.items() if x is not signature.parameters[k].default
+    } | extra
+
+
+def _register() -> None:
+    families = creation, dtypes, elementwise, manipulation, products, searching, statistics
+    pairs = [(np, family) for family in families] + [(np.linalg, linalg)]
+    functions: dict[Any, Function] = {
+        getattr(theirs, name): getattr(ours, name)
+        for theirs, ours in pairs
+        for name in ours.__all__
+        if callable(getattr(theirs, name, None))
+    }
+    functions |= {
+        np.trace: _trace,
+        np.amax: statistics.max,
+        np.amin: statistics.min,
+        np.around: elementwise.round,
+        np.shape: lambda x: x.shape,
+        np.ndim: lambda x: x.ndim,
+        np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
+    }
+    NUMPY_FUNCTIONS.update(
+        {theirs: partial(_call, theirs, ours) for theirs, ours in functions.items()}
+    )
+
+
+_register()

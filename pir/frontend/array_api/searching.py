@@ -1,0 +1,57 @@
+"""Searching and sorting. NaN counts as the greatest value."""
+
+from __future__ import annotations
+
+from pir.core.definition import atomic
+from pir.core.errors import Error
+from pir.core.value import Tensor
+from pir.dialects import pd_op
+from pir.dialects.pd_op.masks import nonzero_by_axis
+
+__all__ = ["argmax", "argmin", "argsort", "nonzero", "searchsorted", "sort", "where"]
+
+
+def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where the maximum, or a NaN, first comes along `axis`; with None, in `x` flattened."""
+    return pd_op.argmax(x, axis, keepdims=keepdims)
+
+
+def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where the minimum, or a NaN, first comes along `axis`; with None, in `x` flattened."""
+    return pd_op.argmin(x, axis, keepdims=keepdims)
+
+
+@atomic
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """For each axis, the positions of the elements that are not zero. Their size is dynamic."""
+    return nonzero_by_axis(x)
+
+
+def where(condition: Tensor, x1: Tensor = None, x2: Tensor = None, /) -> Tensor:
+    """`x1` where `condition` holds and `x2` elsewhere. Lanes left out get no gradient.
+
+    With the condition alone, it is `nonzero`.
+    """
+    if (x1 is None) != (x2 is None):
+        raise Error("where takes both alternatives, or neither")
+    return nonzero(condition) if x1 is None else pd_op.where(condition, x1, x2)
+
+
+@atomic
+def searchsorted(x1: Tensor, x2: Tensor, /, side: str = "left", sorter: Tensor = None) -> Tensor:
+    """Where each of `x2` would go in the vector `x1`, which is sorted or is so by `sorter`."""
+    return pd_op.searchsorted(x1 if sorter is None else pd_op.take(x1, sorter, 0), x2, side)
+
+
+def sort(
+    x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """`x` sorted along `axis`; with None, flattened and sorted."""
+    return pd_op.sort(x, axis, descending=descending)
+
+
+def argsort(
+    x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The indices that sort `x` along `axis`. Equal elements always keep their order."""
+    return pd_op.argsort(x, axis, descending=descending)
