@@ -89,19 +89,25 @@ class _Rebuilder:
         cond, *starts = operands
         types = [x.type for x in (handles(op.results) if self.shapes is None else starts)]
         types = _widened(types, starts)
-        while True:  # each round makes one more size dynamic, so this ends
+        while True:  # each round makes one more size dynamic or settles a start, so this ends
             with transaction() as built:
                 loop = pd_op.while_(cond, starts, types)
                 yielded = self.region(op.blocks[0], loop.body)
-            if (wider := _widened(types, yielded[1:])) == types:
+            nexts = [x.type for x in yielded[1:]]
+            adopts = list(map(pd_op.placeholder.stands_for, starts, nexts))
+            if (wider := _widened(types, yielded[1:])) == types and not any(adopts):
                 self.finish(op.blocks[0], loop.body, yielded)
                 return loop.results
             discard(built)
-            types = wider
+            starts = list(map(_settled, starts, nexts))
+            types = [x.type if is_new else kind for x, is_new, kind in zip(starts, adopts, wider)]
 
     def branch(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         branch = pd_op.if_(operands[0], [x.type for x in handles(op.results)])
         yes, no = map(self.region, op.blocks, branch.op.blocks)
+        for block, own, other in zip(branch.op.blocks, (yes, no), (no, yes)):
+            with Builder(block):
+                own[:] = [_settled(x, y.type) for x, y in zip(own, other)]
         for result, found in zip(branch.op.results, _widened([x.type for x in yes], no)):
             result._type = found  # nothing uses it yet
         for old, new, yielded in zip(op.blocks, branch.op.blocks, (yes, no)):
@@ -118,3 +124,10 @@ class _Rebuilder:
 
 def _widened(types: Sequence[TensorType], values: Sequence[Value]) -> list[TensorType]:
     return [kind.join(value.type) or kind for kind, value in zip(types, values)]
+
+
+def _settled(value: Value, kind: TensorType) -> Value:
+    """A placeholder takes the type of what its variable holds otherwise."""
+    if pd_op.placeholder.stands_for(value, kind):
+        return cast(Value, pd_op.full(kind.shape, 0, kind.dtype))
+    return value

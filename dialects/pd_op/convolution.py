@@ -1,0 +1,201 @@
+"""Convolutions of `[batch, channel, *spatial]`, as matrix products of filters and patches."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import BOOL, DYNAMIC, FLOAT16, Array, Shape, TensorType
+from pir.core.value import Tensor
+from pir.dialects.pd_op.layout import reshape_as
+from pir.dialects.pd_op.promotion import promote
+from pir.dialects.pd_op.shapes import require_one_dtype, sizes_agree
+from pir.dialects.pd_op.sizes import full_with_tensor, product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sliding import (
+    MOST_UNROLLED_TAPS,
+    Paddings,
+    Planes,
+    Sliding,
+    as_paddings,
+    contiguous,
+    per_axis,
+)
+from pir.dialects.pd_op.unfolding import add_patches, patches
+
+_SMALLEST_TABLE = 64  # a smaller constant may have no memory to index at run time
+
+
+def _as_attrs(rank: int, strides: Any, paddings: Any, dilations: Any, groups: int) -> Any:
+    return {
+        "strides": per_axis(strides, rank, "strides"),
+        "paddings": as_paddings(paddings, rank),
+        "dilations": per_axis(dilations, rank, "dilations"),
+        "groups": groups,
+    }
+
+
+def _check(rank: int, x: Any, w: Any, groups: int) -> None:
+    require_one_dtype(x, w)
+    if x.dtype.kind != "f" or x.ndim != rank + 2 or w.ndim != rank + 2 or DYNAMIC in w.shape:
+        raise Error(f"it takes floats of rank {rank + 2}, and filters of a static shape")
+    if type(groups) is not int or groups < 1 or w.shape[0] % groups or 0 in w.shape:
+        raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
+
+
+def _grouped_filters(w: Tensor, groups: int) -> Tensor:
+    return w.reshape(groups, w.shape[0] // groups, -1)
+
+
+def _grouped(x: Tensor, groups: int, rows: int, rank: int) -> Tensor:
+    """`[batch, group, row, window]`, where the last `rank` axes are those of the windows."""
+    windows = product(size_of(x, axis) for axis in range(-rank, 0))
+    return reshape_to(x, [size_of(x, 0), groups, rows, windows])
+
+
+def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) -> Tensor:
+    """The transpose of the convolution of something in the shape of `like` with `w`."""
+    filters, (batch, _, *windows) = _grouped_filters(w, groups), sizes_of(y)
+    columns = filters.mT @ _grouped(y, groups, filters.shape[1], len(windows))
+    columns = reshape_to(columns, [batch, w.shape[1] * groups, *w.shape[2:], *windows])
+    return add_patches(columns, like, kernel_size=w.shape[2:], **window)
+
+
+class Conv(OpDef):
+    """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
+
+    is_fusable = True  # the result is a view of whole rows, which its user reads in place
+
+    def __init__(self, name: str, rank: int) -> None:
+        self.rank = rank
+        super().__init__(name)
+
+    def __call__(
+        self,
+        x: Tensor,
+        w: Tensor,
+        strides: Any = 1,
+        paddings: Any = 0,
+        dilations: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        attrs = _as_attrs(self.rank, strides, paddings, dilations, groups)
+        return self.build(*promote(x, w), **attrs)
+
+    def infer(
+        self,
+        x: TensorType,
+        w: TensorType,
+        *,
+        strides: Shape,
+        paddings: Paddings,
+        dilations: Shape,
+        groups: int,
+    ) -> TensorType:
+        _check(self.rank, x, w, groups)
+        if not sizes_agree(x.shape[1], w.shape[1] * groups):
+            raise Error(f"the filters take {w.shape[1] * groups} channels, not {x.shape[1]}")
+        sliding = Sliding(x.shape, w.shape[2:], strides, paddings, dilations)
+        return x.with_shape((x.shape[0], w.shape[0], *sliding.windows))
+
+    def kernel(self, xp: Namespace, x: Array, w: Array, *, groups: int, **window: Any) -> Tensor:
+        sliding, filters = Sliding(x.shape, w.shape[2:], **window), _grouped_filters(w, groups)
+        out = xp.empty((len(x), len(w), *sliding.windows), x.dtype)
+        # An image at a time, since its patches are many times its size.
+        for result, image in zip(out, sliding.patches_of(xp, sliding.padded_array(xp, x, 0))):
+            columns = image.reshape(x.shape[1] // w.shape[1], filters.shape[2], -1)
+            xp.matmul(filters, columns, out=result.reshape(groups, filters.shape[1], -1))
+        return out
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, w: Operand, *, groups: int, **window: Any
+    ) -> Operand:
+        planes = Planes(g, x, Sliding(x.shape, w.shape[2:], **window), 0)
+        batch, rows, depth = x.shape[0], w.shape[0] // groups, math.prod(w.shape[1:])
+        w = contiguous(g, w).reshaped((w.shape[0], depth))
+        if x.shape[1] == groups and depth <= MOST_UNROLLED_TAPS and x.dtype != FLOAT16:
+
+            def weighted(channel: Operand, taps: Sequence[Operand]) -> Operand:
+                terms = (w.load([channel, k]) * tap for k, tap in enumerate(taps))
+                return reduce(operator.add, terms)
+
+            return planes.combined(g, rows, weighted)
+        runs = g.scratch((batch, groups, rows, planes.length), result.dtype)
+        g.matmul(runs, w.reshaped((groups, rows, depth)), _columns(g, planes, groups))
+        return planes.cropped(runs.reshaped((batch, groups * rows, planes.length)))
+
+    def vjp(self, grad: Tensor, x: Tensor, w: Tensor, *, groups: int, **window: Any) -> Any:
+        _, rows, depth = _grouped_filters(w, groups).shape
+        columns = _grouped(patches(x, kernel_size=w.shape[2:], **window), groups, depth, self.rank)
+        w_grad = (_grouped(grad, groups, rows, self.rank) @ columns.mT).sum(0)
+        return _transposed(grad, w, x, groups, **window), reshape_as(w_grad, w)
+
+
+def _columns(g: Emitter, planes: Planes, groups: int) -> Operand:
+    """The patches as `[batch, group, channel and tap, window]`, read where they lie."""
+    batch, channels, size = planes.memory.shape
+    channels //= groups
+    if size == planes.length:
+        return planes.memory.reshaped((batch, groups, channels, size))
+    starts = np.add.outer(np.arange(channels) * size, planes.starts).ravel()
+    table = g.constant(np.resize(starts, max(len(starts), _SMALLEST_TABLE)))
+    memory = planes.memory.reshaped((batch, groups, channels * size))
+
+    def element(index: Sequence[Operand]) -> Operand:
+        image, group, row, position = index
+        return memory.load([image, group, g.position(table.load([row])) + position])
+
+    kind = TensorType((batch, groups, len(starts), planes.length), memory.dtype)
+    return g.formula(kind, element, memory)
+
+
+class ConvTranspose(Composite):
+    """The transpose of a convolution with the filters `w`, which are `[in, out / groups, *kernel]`.
+
+    `paddings` are cut off the result. A negative one after an axis adds zeros instead.
+    """
+
+    def __init__(self, name: str, rank: int) -> None:
+        self.rank = rank
+        super().__init__(name)
+
+    def __call__(
+        self,
+        x: Tensor,
+        w: Tensor,
+        strides: Any = 1,
+        paddings: Any = 0,
+        dilations: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        attrs = _as_attrs(self.rank, strides, paddings, dilations, groups)
+        return self.build(*promote(x, w), **attrs)
+
+    def expand(
+        self, x: Tensor, w: Tensor, *, strides: Shape, paddings: Any, dilations: Shape, groups: int
+    ) -> Tensor:
+        _check(self.rank, x, w, groups)
+        if not sizes_agree(x.shape[1], w.shape[0]):
+            raise Error(f"the filters take {w.shape[0]} channels, not {x.shape[1]}")
+        if isinstance(paddings, str):
+            raise Error("its paddings must be numbers")
+        batch, _, *sizes = sizes_of(x)
+        each = zip(sizes, w.shape[2:], strides, paddings, dilations)
+        sizes = [(n - 1) * s + ((k - 1) * d + 1 - sum(cut)) for n, k, s, cut, d in each]
+        like = full_with_tensor([batch, w.shape[1] * groups, *sizes], False, BOOL)
+        return _transposed(
+            x, w, like, groups, strides=strides, paddings=paddings, dilations=dilations
+        )
+
+
+conv2d = Conv("pd_op.conv2d", 2)
+conv3d = Conv("pd_op.conv3d", 3)
+conv2d_transpose = ConvTranspose("pd_op.conv2d_transpose", 2)
+conv3d_transpose = ConvTranspose("pd_op.conv3d_transpose", 3)

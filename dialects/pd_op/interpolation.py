@@ -1,0 +1,102 @@
+"""Resizing the spatial axes of `[batch, channel, *spatial]`, at the positions that Paddle takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import as_tensor
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import FLOAT32, FLOAT64, INT64, DType, Shape
+from pir.core.value import Tensor
+from pir.dialects.pd_op.gathering import take
+from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.ranges import arange
+from pir.dialects.pd_op.sizes import Size, as_shape, as_sizes, settled, size_of
+
+
+class Interpolate(Composite):
+    """`x` resized to `size`, whose entries may be values, or by a `scale` for each axis.
+
+    Result `i` is taken at `i * ratio`, where the ratio is `1 / scale` or that of the sizes. With
+    `align_corners` the first and last elements stay where they are. Otherwise linear
+    interpolation with `align_mode=0` measures from the centres of the elements.
+    """
+
+    def __init__(self, name: str, rank: int | None) -> None:
+        self.rank = rank  # None for the nearest element, at any rank
+        super().__init__(name)
+
+    def __call__(
+        self,
+        x: Tensor,
+        size: Sequence[Size] | None = None,
+        scale: Sequence[float] = (),
+        align_corners: bool = False,
+        align_mode: int = 0,
+    ) -> Tensor:
+        x, scale = as_tensor(x), tuple(map(float, scale))
+        if (size is None) == (not scale) or len(scale or size or ()) != x.ndim - 2:
+            raise Error("give either a size or a scale for each axis after batch and channel")
+        if size is None:
+            scaled = (_as(size_of(x, axis), FLOAT32) * s for axis, s in enumerate(scale, 2))
+            size = [convert(each, INT64) for each in scaled]
+        shape, operands = as_shape(size)
+        aligned = {"align_corners": bool(align_corners), "align_mode": align_mode}
+        return self.build(x, *operands, size=shape, scale=scale, **aligned)
+
+    def expand(
+        self,
+        x: Tensor,
+        *sizes: Tensor,
+        size: Shape,
+        scale: tuple[float, ...],
+        align_corners: bool,
+        align_mode: int,
+    ) -> Tensor:
+        if x.ndim != 2 + len(size) or self.rank not in (None, len(size)):
+            raise Error(f"it takes a tensor of rank {2 + (self.rank or len(size))}")
+        if 0 in size or min(scale, default=1) <= 0 or (self.rank and x.dtype.kind != "f"):
+            raise Error("sizes and scales must be positive, and only floats can be blended")
+        # Which element is nearest hangs on rounding, so that is done in Paddle's precision.
+        dtype = FLOAT64 if self.rank else FLOAT32
+        counts = list(map(settled, as_sizes(size, sizes)))
+        is_resized = sum(abs(count - size_of(x, axis)) for axis, count in enumerate(counts, 2)) > 0
+        for axis in reversed(range(2, x.ndim)):  # so that the gathers along the last are the fewest
+            count, last = counts[axis - 2], size_of(x, axis) - 1
+            if align_corners:
+                ratio = _as(last, dtype) / _as(np.maximum(count - 1, 1), dtype)
+            elif scale:
+                ratio = where(is_resized, _as(1 / scale[axis - 2], dtype), 1)
+            else:
+                ratio = _as(last + 1, dtype) / _as(count, dtype)
+            ratio, steps = where(count > 1, ratio, 0), convert(arange(count), dtype)
+            if not self.rank:
+                nearest = convert(steps * ratio + (0.5 if align_corners else 0), INT64)
+                x = take(x, np.minimum(nearest, last), axis)
+            elif align_corners or align_mode:
+                x = _blend(x, axis, steps * ratio, last)
+            else:
+                x = _blend(x, axis, np.maximum((steps + 0.5) * ratio - 0.5, 0), last)
+        return x
+
+
+def _as(number: Any, dtype: DType) -> Tensor:
+    return convert(as_tensor(number), dtype)
+
+
+def _blend(x: Tensor, axis: int, positions: Tensor, last: Size) -> Tensor:
+    low = np.minimum(convert(positions, INT64), last)
+    weight = unsqueeze(convert(positions - low, x.dtype), range(1, x.ndim - axis))
+    return take(x, low, axis) * (1 - weight) + take(x, np.minimum(low + 1, last), axis) * weight
+
+
+nearest_interp = Interpolate("pd_op.nearest_interp", None)
+linear_interp = Interpolate("pd_op.linear_interp", 1)
+bilinear_interp = Interpolate("pd_op.bilinear_interp", 2)
+trilinear_interp = Interpolate("pd_op.trilinear_interp", 3)

@@ -1,0 +1,195 @@
+"""The maximum or the mean of each window of `[batch, channel, *spatial]`."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.errors import Error
+from pir.core.expansion import Composite
+from pir.core.types import DYNAMIC, Array, DType, Shape, TensorType
+from pir.core.value import Tensor
+from pir.dialects.pd_op import reduction
+from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.ranges import arange, coordinates
+from pir.dialects.pd_op.reduction import widened
+from pir.dialects.pd_op.sizes import size_of
+from pir.dialects.pd_op.sliding import (
+    MOST_UNROLLED_TAPS,
+    Paddings,
+    Planes,
+    Sliding,
+    as_paddings,
+    per_axis,
+    same_padding,
+)
+from pir.dialects.pd_op.unfolding import add_patches, patches
+
+_REDUCTIONS: dict[str, Any] = {"max": reduction.max, "sum": reduction.sum}
+
+
+def _fill(combine: str, dtype: DType) -> float:
+    """As in Paddle, the maximum of a window that holds only padding is finite."""
+    return float(np.finfo(dtype).min) if combine == "max" else 0.0
+
+
+def _check(x: Tensor, rank: int, pooling_type: str) -> None:
+    if x.dtype.kind != "f" or x.ndim != rank + 2:
+        raise Error(f"it takes floats of rank {rank + 2}")
+    if pooling_type not in ("max", "avg"):
+        raise Error(f'the pooling type is "max" or "avg", not {pooling_type!r}')
+
+
+class ReduceWindows(OpDef):
+    """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
+
+    is_fusable = True  # the result is a view of whole rows, which its user reads in place
+
+    def infer(
+        self,
+        x: TensorType,
+        *,
+        combine: str,
+        kernel_size: Shape,
+        strides: Shape,
+        paddings: Paddings,
+        ceil_mode: bool = False,
+    ) -> TensorType:
+        if not x.is_float or combine not in _REDUCTIONS or DYNAMIC in kernel_size:
+            raise Error('it takes the "max" or the "sum" of floats, over windows of a fixed size')
+        sliding = Sliding(x.shape, kernel_size, strides, paddings, None, ceil_mode)
+        return x.with_shape((*sliding.lead, *sliding.windows))
+
+    def kernel(self, xp: Namespace, x: Array, *, combine: str, **window: Any) -> Tensor:
+        sliding = Sliding(x.shape, **window)
+        first, *taps = sliding.taps_of(xp, sliding.padded_array(xp, x, _fill(combine, x.dtype)))
+        out, ufunc = first.copy(), xp.maximum if combine == "max" else xp.add
+        for tap in taps:
+            ufunc(out, tap, out=out)
+        return out
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, *, combine: str, **window: Any
+    ) -> Operand:
+        sliding, fill = Sliding(x.shape, **window), _fill(combine, x.dtype)
+        rule = _REDUCTIONS[combine]
+        if math.prod(sliding.kernel_size) <= MOST_UNROLLED_TAPS:
+
+            def fold(channel: Operand, taps: list[Operand]) -> Operand:
+                return reduce(lambda a, b: rule.combine.scalar(g.m, a, b), taps)
+
+            return Planes(g, x, sliding, fill).combined(g, 1, fold)
+        view = sliding.padded(g, x, fill).view(sliding.patches_shape, sliding.source)
+        out = g.scratch(result.shape, result.dtype)
+        g.reduce(out, view, tuple(range(2, x.ndim)), rule.combine.scalar, rule.identity(x.dtype))
+        return out
+
+    def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:
+        seen = patches(x, fill=_fill(combine, x.dtype), **window)
+        spread = _REDUCTIONS[combine].vjp(grad, seen, axis=tuple(range(2, x.ndim)), keepdims=False)
+        return add_patches(spread, x, **window)
+
+
+class Pool(Composite):
+    """The "max" or "avg" of each window. An `exclusive` mean does not count the padding.
+
+    With `ceil_mode`, the last window may run past the end. `strides` default to `kernel_size`.
+    """
+
+    def __init__(self, name: str, rank: int) -> None:
+        self.rank = rank
+        super().__init__(name)
+
+    def __call__(
+        self,
+        x: Tensor,
+        kernel_size: Any,
+        strides: Any = None,
+        paddings: Any = 0,
+        pooling_type: str = "max",
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+    ) -> Tensor:
+        return self.build(
+            x,
+            pooling_type=pooling_type,
+            kernel_size=per_axis(kernel_size, self.rank, "sizes"),
+            strides=per_axis(kernel_size if strides is None else strides, self.rank, "strides"),
+            paddings=as_paddings(paddings, self.rank),
+            ceil_mode=bool(ceil_mode),
+            exclusive=bool(exclusive),
+        )
+
+    def expand(
+        self,
+        x: Tensor,
+        *,
+        pooling_type: str,
+        kernel_size: Shape,
+        strides: Shape,
+        paddings: Any,
+        ceil_mode: bool,
+        exclusive: bool,
+    ) -> Tensor:
+        _check(x, self.rank, pooling_type)
+        window = {"kernel_size": kernel_size, "strides": strides, "paddings": paddings}
+        if pooling_type == "max":
+            return reduce_windows(x, combine="max", ceil_mode=ceil_mode, **window)
+        total = reduce_windows(widened(x), combine="sum", ceil_mode=ceil_mode, **window)
+        count: Any = 1
+        for axis, (taps, stride) in enumerate(zip(kernel_size, strides), 2):
+            if not ceil_mode and paddings != "SAME" and paddings[axis - 2] == (0, 0):
+                count = count * taps
+                continue
+            size = size_of(x, axis)
+            before, _ = (
+                same_padding(size, taps - 1, stride) if paddings == "SAME" else paddings[axis - 2]
+            )
+            start = coordinates(total, axis) * stride - before
+            # Paddle counts as much padding after an axis as there is before it.
+            low, high = (0, size) if exclusive else (-before, size + before)
+            count = count * (np.minimum(start + taps, high) - np.maximum(start, low))
+        return convert(total / convert(count, total.dtype), x.dtype)
+
+
+class AdaptivePool(Composite):
+    """The "max" or "avg" over windows that cut each spatial axis into `size` nearly equal parts."""
+
+    def __call__(self, x: Tensor, size: Any, pooling_type: str = "avg") -> Tensor:
+        x = as_tensor(x)
+        return self.build(x, pooling_type=pooling_type, size=per_axis(size, x.ndim - 2, "sizes"))
+
+    def expand(self, x: Tensor, *, pooling_type: str, size: Shape) -> Tensor:
+        _check(x, len(size), pooling_type)
+        if min(size, default=0) < 1:
+            raise Error(f"the sizes must be positive, not {list(size)}")
+        if max(size) == 1:
+            whole = reduction.max if pooling_type == "max" else reduction.mean
+            return whole(x, range(2, x.ndim), keepdims=True)
+        pooled = widened(x)
+        for axis, parts in enumerate(size, 2):
+            pooled = self._along(pooled, axis, parts, pooling_type)
+        return convert(pooled, x.dtype)
+
+    def _along(self, x: Tensor, axis: int, parts: int, pooling_type: str) -> Tensor:
+        size = size_of(x, axis)
+        part = unsqueeze(arange(parts), range(1, x.ndim - axis))
+        start, stop = part * size // parts, -(-(part + 1) * size // parts)
+        lines = unsqueeze(x, axis)  # for each part, the whole axis
+        position = coordinates(lines, axis + 1)
+        is_inside = (position >= unsqueeze(start, 1)) & (position < unsqueeze(stop, 1))
+        if pooling_type == "max":
+            return where(is_inside, lines, -math.inf).max(axis + 1)
+        return where(is_inside, lines, 0).sum(axis + 1) / convert(stop - start, x.dtype)
+
+
+reduce_windows = ReduceWindows("pd_op.reduce_windows")
+pool2d = Pool("pd_op.pool2d", 2)
+pool3d = Pool("pd_op.pool3d", 3)
+adaptive_pool = AdaptivePool("pd_op.adaptive_pool")
