@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -35,6 +36,10 @@ def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
     is_zip = file.read(2) == b"PK"
     file.seek(0)
     text = "" if is_zip else _text(file.read(), path)
+    if re.match(r"\s*\{(?!-#)", text):
+        from pir.formats import paddle
+
+        return paddle.read(text, path, weights or path.with_suffix(".pdiparams"))
     if weights is not None:
         raise file_error(path, "only a Paddle model has its weights in a file of their own")
     if is_zip:

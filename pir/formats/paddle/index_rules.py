@@ -1,0 +1,173 @@
+"""Paddle's ops that split tensors, and that read or write a part of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from pir.core.errors import Error
+from pir.core.types import DYNAMIC, Shape
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.joining import along
+from pir.dialects.pd_op.masks import nonzero_by_axis
+from pir.dialects.pd_op.offsets import distance
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
+from pir.dialects.pd_op.sizes import Size, reshape_to, size_of, sizes_of
+from pir.formats.paddle.operands import (
+    as_vector,
+    entries,
+    integer,
+    is_exactly,
+    is_like_a_shape,
+    sizes,
+)
+from pir.formats.paddle.rules import rule
+from pir.formats.paddle.shape_rules import assign_value, broadcast_tensors
+
+_MOST_PIECES = 1 << 16
+_FAR = 2**31 - 1  # what Paddle writes for a bound that is left out
+
+
+def _select(x: Value, key: tuple[Any, ...]) -> Tensor:
+    if is_like_a_shape(x) and len(key) == 1:
+        (part,) = key
+        bounds = (part.start, part.stop, part.step) if isinstance(part, slice) else (part,)
+        if not any(isinstance(bound, Value) for bound in bounds):
+            if isinstance(part, slice):
+                return as_vector(entries(x)[part], x)
+            if -x.size <= part < x.size:
+                return entries(x)[part]
+    return x[key]
+
+
+def _pieces(x: Value, lengths: Sequence[Size], axis: int) -> list[Tensor]:
+    ends = pairwise(accumulate(lengths, initial=0))
+    return [_select(x, along(axis, slice(start, stop))) for start, stop in ends]
+
+
+def _count(pieces: int) -> int:
+    if not 0 < pieces <= _MOST_PIECES:
+        raise Error(f"it needs a fixed number of pieces, up to {_MOST_PIECES}, not {pieces}")
+    return pieces
+
+
+@rule()
+def split(x: Value, sections: Value, axis: Value) -> list[Tensor]:
+    lengths, k = sizes(sections), normalise_axis(integer(axis), x.ndim)
+    rest = size_of(x, k) - sum(length for length in lengths if not is_exactly(length, -1))
+    return _pieces(x, [rest if is_exactly(length, -1) else length for length in lengths], k)
+
+
+@rule()
+def split_with_num(x: Value, axis: Value, *, num: int) -> list[Tensor]:
+    k, shape = normalise_axis(integer(axis), x.ndim), sizes_of(x)
+    if x.shape[k] != DYNAMIC and x.shape[k] % _count(num) == 0:
+        return _pieces(x, [x.shape[k] // num] * num, k)
+    # A reshape fails unless the pieces are equal.
+    grouped = reshape_to(x, [*shape[:k], _count(num), shape[k] // num, *shape[k + 1 :]])
+    return unbind(grouped, axis=k, num=num)
+
+
+@rule("unbind", "unstack")
+def unbind(x: Value, *, axis: int, num: int = 0) -> list[Tensor]:
+    axis = normalise_axis(axis, x.ndim)
+    return [_select(x, along(axis, k)) for k in range(_count(num or x.shape[axis]))]
+
+
+def _key(x: Value, axes: Shape, dropped: Shape, *bounds: Value) -> list[Any]:
+    key: list[Any] = [slice(None)] * x.ndim
+    dropped = normalise_axes(dropped, x.ndim)
+    for axis, *limits in zip(normalise_axes(axes, x.ndim), *map(sizes, bounds), strict=True):
+        if axis in dropped:
+            key[axis] = limits[0]
+        else:
+            if distance(*limits[:2]) not in (None, 1):  # a window would refuse to be cut short
+                limits[1] = pd_op.minimum(limits[1], size_of(x, axis))
+            step = limits[2] if limits[2:] else 1
+            if not isinstance(step, Value):
+                ends = (0, _FAR) if step > 0 else (_FAR, -_FAR - 1)
+                limits = [
+                    None if is_exactly(n, usual) else n for n, usual in zip(limits, (*ends, 1))
+                ]
+            key[axis] = slice(*limits)
+    return key
+
+
+@rule("slice", "strided_slice", ignoring="infer_flags")
+def _slice(x: Value, *bounds: Value, axes: Shape, decrease_axis: Shape = ()) -> Tensor:
+    return _select(x, tuple(_key(x, axes, decrease_axis, *bounds)))
+
+
+@rule()
+def set_value_with_tensor(
+    x: Value, value: Value, *bounds: Value, axes: Shape, decrease_axes: Shape, none_axes: Shape
+) -> Tensor:
+    key = _key(x, axes, decrease_axes, *bounds)
+    for axis in reversed(none_axes):
+        key.insert(axis, None)
+    extra = value.ndim - (len(key) - len(decrease_axes))
+    value = pd_op.squeeze(value, range(extra)) if extra > 0 else value
+    return pd_op.index_put(x, tuple(key), convert(value, x.dtype))
+
+
+@rule()
+def set_value(
+    x: Value,
+    *bounds: Value,
+    axes: Shape,
+    decrease_axes: Shape,
+    none_axes: Shape,
+    shape: Shape,
+    values: tuple[Any, ...],
+) -> Tensor:
+    value = assign_value(shape=shape, dtype=x.dtype, values=values)
+    return set_value_with_tensor(
+        x, value, *bounds, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
+    )
+
+
+@rule()
+def gather(x: Value, indices: Value, axis: Value) -> Tensor:
+    return pd_op.take(x, pd_op.squeeze(indices, 1) if indices.ndim == 2 else indices, integer(axis))
+
+
+@rule()
+def index_select(x: Value, indices: Value, *, axis: int) -> Tensor:
+    return pd_op.take(x, indices, axis)
+
+
+@rule()
+def gather_nd(x: Value, indices: Value) -> Tensor:
+    return x[tuple(unbind(indices, axis=-1))]
+
+
+@rule()
+def take_along_axis(x: Value, indices: Value, *, axis: int) -> Tensor:
+    axis = normalise_axis(axis, x.ndim)
+    key = (slice(None if k == axis else size_of(indices, k)) for k in range(x.ndim))
+    return pd_op.take_along_axis(x[tuple(key)], indices, axis)
+
+
+@rule()
+def index_sample(x: Value, indices: Value) -> Tensor:
+    return pd_op.take_along_axis(x, indices, 1)
+
+
+@rule()
+def index_put(x: Value, indices: list[Value], value: Value, *, accumulate: bool) -> Tensor:
+    update = pd_op.index_add if accumulate else pd_op.index_put
+    return update(x, tuple(indices), value.reshape(()) if value.size == 1 else value)
+
+
+@rule()
+def masked_select(x: Value, mask: Value) -> Tensor:
+    x, mask = broadcast_tensors([x, mask])
+    return x[mask]
+
+
+@rule()
+def nonzero(x: Value) -> Tensor:
+    return pd_op.stack(nonzero_by_axis(x), 1)

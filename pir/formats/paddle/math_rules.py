@@ -1,0 +1,199 @@
+"""Paddle's elementwise ops, reductions and products. Results are then cast as Paddle declares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pir.core.types import DType
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.joining import along
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.shapes import normalise_axis
+from pir.formats.paddle.operands import integer, integers, number_like, sizes
+from pir.formats.paddle.rules import RULES, rule
+
+_ALIKE = """
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
+    ceil copysign cos cosh divide elu equal erf exp expm1 floor floor_divide gelu greater_equal
+    greater_than hardsigmoid hardswish isfinite isinf isnan leaky_relu lerp less_equal less_than
+    log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum multiply
+    nextafter not_equal reciprocal relu relu6 remainder rsqrt sigmoid sign silu sin sinh softplus
+    sqrt square subtract swish tan tanh trunc where
+"""
+_RENAMED = {"elementwise_pow": "pow", "bmm": "matmul", "mv": "matmul"}
+
+for _name, _own in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
+    rule(_name)(_definition := getattr(pd_op, _own))
+    RULES[f"pd_op.{_name}"].attributes = set(_definition.defaults)
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "add_n": lambda terms: pd_op.add_n(terms),
+    "celu": lambda x, *, alpha: pd_op.where(x > 0, x, alpha * pd_op.expm1(x / alpha)),
+    "hardshrink": lambda x, *, threshold: pd_op.where(abs(x) > threshold, x, 0),
+    "hardtanh": lambda x, *, t_min, t_max: pd_op.clip(x, t_min, t_max),
+    "logsigmoid": lambda x: -pd_op.softplus(-x),
+    "masked_fill": lambda x, mask, value: pd_op.where(mask, convert(value, x.dtype), x),
+    "pow": lambda x, *, y: x ** (y if x.dtype.kind == "f" else int(y)),
+    "selu": lambda x, *, scale, alpha: scale * pd_op.elu(x, alpha=alpha),
+    "softshrink": lambda x, *, threshold: x - pd_op.clip(x, -threshold, threshold),
+    "softsign": lambda x: x / (1 + abs(x)),
+    "tanh_shrink": lambda x: x - pd_op.tanh(x),
+    "thresholded_relu": lambda x, *, threshold, value: pd_op.where(x > threshold, x, value),
+    "addmm": lambda z, x, y, *, beta, alpha: beta * z + alpha * (x @ y),
+    "dot": lambda x, y: (x * y).sum(-1),
+    "numel": lambda x: pd_op.numel(x),
+    "softmax": lambda x, *, axis: pd_op.softmax(x, axis if x.ndim else None),
+    "log_softmax": lambda x, *, axis: pd_op.log_softmax(x, axis if x.ndim else None),
+}
+for _name, _formula in _FORMULAS.items():
+    rule(_name)(_formula)
+
+
+@rule("assign", "memcpy", "memcpy_d2h", "memcpy_h2d", ignoring="dst_place_type")
+def _same(x: Value) -> Tensor:
+    return x
+
+
+@rule(writes=1)
+def assign_out_(x: Value, out: Value) -> Tensor:
+    return x
+
+
+@rule("share_data", "share_data_")
+def _detach(x: Value) -> Tensor:
+    return pd_op.stop_gradient(x)
+
+
+@rule()
+def cast(x: Value, *, dtype: DType) -> Tensor:
+    return convert(x, dtype)
+
+
+@rule(**{"lambda": [20.0]})  # type: ignore[arg-type]
+def mish(x: Value) -> Tensor:
+    return x * pd_op.tanh(pd_op.softplus(x))
+
+
+@rule("round")
+def _round(x: Value, *, decimals: int = 0) -> Tensor:
+    return pd_op.rint(x * 10.0**decimals) / 10.0**decimals if decimals else pd_op.rint(x)
+
+
+@rule()
+def scale(x: Value, factor: Value, *, bias: float, bias_after_scale: bool) -> Tensor:
+    times = number_like(factor, x)
+    if x.dtype.kind == "f" and not isinstance(times, Value):
+        return pd_op.scale(x, times, bias, bias_after_scale)
+    bias = bias if x.dtype.kind == "f" else int(bias)
+    x = x if bias_after_scale or not bias else x + bias
+    x = x * times if isinstance(times, Value) or times != 1 else x
+    return x + bias if bias_after_scale and bias else x
+
+
+@rule()
+def increment(x: Value, *, value: float) -> Tensor:
+    return x + (value if x.dtype.kind == "f" else int(value))
+
+
+@rule()
+def clip(x: Value, low: Value, high: Value) -> Tensor:
+    return pd_op.clip(x, number_like(low, x), number_like(high, x))
+
+
+@rule()
+def matmul(x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Tensor:
+    return (x.mT if transpose_x and x.ndim > 1 else x) @ (y.mT if transpose_y and y.ndim > 1 else y)
+
+
+@rule()
+def einsum(operands: list[Value], *, equation: str) -> Tensor:
+    return pd_op.einsum(equation, *operands)
+
+
+def _reduction(name: str) -> Callable[..., Tensor]:
+    def reduce(
+        x: Value,
+        axes: Value | None = None,
+        *,
+        keepdim: bool,
+        axis: tuple[int, ...] = (),
+        reduce_all: bool = False,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        listed = axis if axes is None else integers(axes)
+        over = listed if listed and x.ndim and not reduce_all else None
+        return getattr(pd_op, name)(x, over, keepdim, dtype=dtype)
+
+    return reduce
+
+
+for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "logsumexp"):
+    rule(_name, *[f"a{_name}"] * (_name in ("max", "min")))(_reduction(_name))
+
+
+@rule(ignoring="epsilon")  # which only Paddle's gradient uses
+def p_norm(x: Value, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
+    over = None if asvector or not x.ndim else axis
+    if math.isinf(porder):
+        return (pd_op.max if porder > 0 else pd_op.min)(abs(x), over, keepdim)
+    if porder == 0:
+        return pd_op.sum(x != 0, over, keepdim)
+    return pd_op.sum(abs(x) ** porder, over, keepdim) ** (1 / porder)
+
+
+def _search(op: Any) -> Callable[..., Tensor]:
+    def search(x: Value, axis: Value, *, keepdims: bool, flatten: bool) -> Tensor:
+        return op(x, None if flatten or not x.ndim else integer(axis), keepdims=keepdims)
+
+    return search
+
+
+rule("argmax", ignoring="dtype")(_search(pd_op.argmax))
+rule("argmin", ignoring="dtype")(_search(pd_op.argmin))
+
+
+@rule(exclusive=[False])
+def cumsum(x: Value, axis: Value, *, flatten: bool, reverse: bool) -> Tensor:
+    return pd_op.cumsum(x, None if flatten else integer(axis), reverse=reverse)
+
+
+@rule(gives=2, ignoring="stable")
+def argsort(x: Value, *, axis: int, descending: bool) -> Any:
+    order = pd_op.argsort(x, axis, descending=descending)
+    return pd_op.take_along_axis(x, order, axis), order
+
+
+@rule(gives=2, ignoring="sorted")
+def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
+    first = along(normalise_axis(axis, x.ndim), slice(*sizes(k)))
+    order = pd_op.argsort(x, axis, descending=largest)[first]
+    return pd_op.take_along_axis(x, order, axis), order
+
+
+@rule()
+def one_hot(x: Value, classes: Value) -> Tensor:
+    return np.equal(pd_op.unsqueeze(x, -1), pd_op.arange(*sizes(classes)))
+
+
+@rule(exclusive=[False])
+def cumprod(x: Value, *, dim: int, reverse: bool) -> Tensor:
+    return pd_op.cumprod(x, dim, reverse=reverse)
+
+
+@rule(gives=2, ignoring="numeric_stable_mode", use_softmax=[True])
+def cross_entropy_with_softmax(
+    logits: Value, labels: Value, *, soft_label: bool, ignore_index: int, axis: int
+) -> Any:
+    if soft_label:
+        loss = pd_op.unsqueeze(pd_op.cross_entropy(logits, labels, axis), axis)
+    else:
+        is_ignored = labels == ignore_index
+        classes = pd_op.squeeze(pd_op.where(is_ignored, 0, labels), axis)
+        losses = pd_op.unsqueeze(pd_op.cross_entropy(logits, classes, axis), axis)
+        loss = pd_op.where(is_ignored, 0, losses)
+    return pd_op.softmax(logits, axis), loss

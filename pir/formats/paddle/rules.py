@@ -1,0 +1,98 @@
+"""The registry of Paddle's ops that pir reads, and the check of a model against it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pir.formats.paddle.document import Block, Foreign, Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: The ops that `translation.py` handles itself.
+STRUCTURAL = (
+    "builtin.combine",
+    "builtin.parameter",
+    "builtin.shadow_output",
+    "builtin.split",
+    "cf.yield",
+    "pd_op.create_array",
+    "pd_op.fetch",
+    "pd_op.if",
+    "pd_op.while",
+)
+
+
+@dataclass
+class Rule:
+    """`build(*operands, **attrs)` makes the op's first results. A list is a Python list."""
+
+    build: Callable[..., Any]
+    #: How many results it makes. The others, such as the mask of a dropout, must not be used.
+    gives: int
+    #: The attributes that make no difference to those.
+    ignoring: Collection[str]
+    #: The only values that these attributes may have.
+    only: Mapping[str, Collection[Any]]
+    #: The operand that the op overwrites with its result.
+    writes: int | None = None
+
+    @cached_property
+    def attributes(self) -> set[str]:
+        parameters = inspect.signature(self.build).parameters.values()
+        return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    *names: str, gives: int = 1, ignoring: str = "", writes: int | None = None, **only: Any
+) -> Callable[[Function], Function]:
+    """Decorate the translation of these ops, by default the one that it is named after."""
+
+    def register(build: Function) -> Function:
+        for name in names or [build.__name__]:
+            RULES[f"pd_op.{name}"] = Rule(build, gives, ignoring.split(), only, writes)
+        return build
+
+    return register
+
+
+def rule_for(name: str) -> Rule | None:
+    """An op whose name ends in `_` is the plain op, writing to its first operand."""
+    if name in RULES or (plain := RULES.get(name.removesuffix("_"))) is None:
+        return RULES.get(name)
+    return Rule(plain.build, plain.gives, plain.ignoring, plain.only, writes=0)
+
+
+def unsupported(block: Block) -> list[str]:
+    """A line for each op, attribute value and type in the model that pir cannot translate."""
+    used = {operand for node in block.walk() for operand in node.operands}
+    return sorted({problem for node in block.walk() for problem in _problems(node, used)})
+
+
+def _problems(node: Node, used: set[int]) -> Iterator[str]:
+    for described in (*node.results.values(), *node.attrs.values()):
+        if isinstance(described, Foreign):
+            yield f"the type {described.name}"
+    if node.name in STRUCTURAL:
+        return
+    found = rule_for(node.name)
+    if found is None:
+        yield f"the op {node.name}"
+        return
+    for name, value in node.attrs.items():
+        is_known = name in found.attributes or name in found.ignoring
+        if not (value in found.only[name] if name in found.only else is_known):
+            yield f"{node.name} with {name} = {value!r:.60}"
+    for position, result in enumerate(node.results):
+        if position >= found.gives and result in used:
+            yield f"result {position} of {node.name}"
+
+
+def supported_ops() -> list[str]:
+    return sorted([*STRUCTURAL, *RULES])

@@ -1,0 +1,192 @@
+"""Paddle's ops that create, rearrange and index tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pir.core.types import BOOL, DYNAMIC, DType, Shape
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
+from pir.dialects.pd_op.sizes import Size, expand_to, product, reshape_to, size_of, sizes_of
+from pir.formats.paddle.operands import (
+    integer,
+    integers,
+    is_exactly,
+    number,
+    sizes,
+)
+from pir.formats.paddle.rules import rule
+
+
+@rule()
+def data(*, name: str, shape: Shape, dtype: DType) -> Tensor:
+    return pd_op.data(name, shape, dtype)
+
+
+@rule()
+def full(*, shape: Shape, value: float, dtype: DType) -> Tensor:
+    return pd_op.full(shape, value, dtype)
+
+
+@rule()
+def full_int_array(*, value: Shape, dtype: DType) -> Tensor:
+    return pd_op.assign_value(values=np.array(value, dtype))
+
+
+@rule()
+def assign_value(*out: Value, shape: Shape, dtype: DType, values: tuple[Any, ...]) -> Tensor:
+    return pd_op.assign_value(values=np.array(values).astype(dtype).reshape(shape))
+
+
+def _filled(shape: Sequence[Size], value: Value, dtype: DType) -> Tensor:
+    fill = number(value)
+    if isinstance(fill, Value):
+        return expand_to(convert(fill, dtype), shape)
+    return pd_op.full_with_tensor(shape, fill, dtype)
+
+
+@rule()
+def full_with_tensor(value: Value, shape: Value, *, dtype: DType) -> Tensor:
+    return _filled(sizes(shape), value, dtype)
+
+
+@rule()
+def full_like(x: Value, value: Value, *, dtype: DType | None) -> Tensor:
+    return _filled(sizes_of(x), value, x.dtype if dtype is None else dtype)
+
+
+@rule()
+def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
+    return pd_op.arange(*map(number, (start, stop, step)), dtype=dtype)
+
+
+@rule("shape64", "shape")
+def _shape(x: Value) -> Tensor:
+    return pd_op.shape64(x)
+
+
+@rule()
+def reshape(x: Value, shape: Value) -> Tensor:
+    copies = x.size != 0  # in an empty tensor, 0 is a size like any other
+    given = enumerate(sizes(shape))
+    return reshape_to(x, [size_of(x, k) if copies and is_exactly(n, 0) else n for k, n in given])
+
+
+@rule()
+def flatten(x: Value, *, start_axis: int, stop_axis: int) -> Tensor:
+    if not x.ndim:
+        return x.reshape(1)
+    start, stop = normalise_axis(start_axis, x.ndim), normalise_axis(stop_axis, x.ndim) + 1
+    shape = sizes_of(x)
+    return reshape_to(x, [*shape[:start], product(shape[start:stop]), *shape[stop:]])
+
+
+@rule()
+def squeeze(x: Value, axes: Value) -> Tensor:
+    """Paddle leaves an axis that is longer than 1. A dynamic one that is named must be 1."""
+    named = normalise_axes(listed, x.ndim) if (listed := integers(axes)) and x.ndim else None
+    if named is None:
+        return pd_op.squeeze(x, [k for k, size in enumerate(x.shape) if size == 1])
+    return pd_op.squeeze(x, [k for k in named if x.shape[k] in (1, DYNAMIC)])
+
+
+@rule()
+def unsqueeze(x: Value, axes: Value) -> Tensor:
+    for axis in integers(axes):  # each counts in the result of those before it
+        x = pd_op.unsqueeze(x, axis)
+    return x
+
+
+@rule()
+def transpose(x: Value, *, perm: Shape) -> Tensor:
+    return pd_op.transpose(x, perm)
+
+
+@rule()
+def expand(x: Value, shape: Value) -> Tensor:
+    given = sizes(shape)
+    counted = enumerate(given, -len(given))
+    return expand_to(x, [size_of(x, k) if is_exactly(n, -1) else n for k, n in counted])
+
+
+@rule()
+def expand_as(x: Value, like: Value | None, *, target_shape: Shape) -> Tensor:
+    return expand_to(x, target_shape if like is None else sizes_of(like))
+
+
+@rule()
+def tile(x: Value, repeats: Value) -> Tensor:
+    counts = sizes(repeats)
+    if not any(isinstance(count, Value) for count in counts):
+        return pd_op.tile(x, counts)
+    shape = [1] * (len(counts) - x.ndim) + sizes_of(x)
+    pairs = list(zip([1] * (len(shape) - len(counts)) + counts, shape))
+    spaced = reshape_to(x, [size for _, each in pairs for size in (1, each)])
+    return reshape_to(expand_to(spaced, [n for pair in pairs for n in pair]), map(product, pairs))
+
+
+@rule()
+def concat(parts: list[Value], axis: Value) -> Tensor:
+    return pd_op.concat(parts, integer(axis))
+
+
+@rule()
+def stack(parts: list[Value], *, axis: int) -> Tensor:
+    return pd_op.stack(parts, axis)
+
+
+@rule()
+def flip(x: Value, *, axis: Shape) -> Tensor:
+    return pd_op.flip(x, axis)
+
+
+@rule()
+def roll(x: Value, shifts: Value, *, axis: Shape) -> Tensor:
+    return pd_op.roll(x, integers(shifts), axis or None)
+
+
+@rule()
+def tril(x: Value, *, diagonal: int) -> Tensor:
+    return pd_op.tril(x, diagonal)
+
+
+@rule()
+def triu(x: Value, *, diagonal: int) -> Tensor:
+    return pd_op.triu(x, diagonal)
+
+
+@rule()
+def linspace(start: Value, stop: Value, count: Value, *, dtype: DType) -> Tensor:
+    (low, high), (n,) = map(number, (start, stop)), sizes(count)
+    return pd_op.arange(n) * (high - low) / pd_op.maximum(n - 1, 1) + low
+
+
+@rule(ignoring="dtype")
+def eye(rows: Value, columns: Value) -> Tensor:
+    (height,), (width,) = sizes(rows), sizes(columns)
+    return pd_op.arange(height)[:, None] == pd_op.arange(height if is_exactly(width, -1) else width)
+
+
+@rule()
+def broadcast_tensors(parts: list[Value]) -> list[Tensor]:
+    like = reduce(pd_op.logical_or, (pd_op.zeros_like(x, BOOL) for x in parts))
+    return [pd_op.expand_as(x, like) for x in parts]
+
+
+@rule()
+def meshgrid(vectors: list[Value]) -> list[Tensor]:
+    axes = range(len(vectors))
+    return broadcast_tensors(
+        [x.reshape([-1 if k == j else 1 for k in axes]) for j, x in enumerate(vectors)]
+    )
+
+
+@rule(ignoring="output_size")
+def repeat_interleave(x: Value, *, repeats: int, axis: int) -> Tensor:
+    return pd_op.take(x, pd_op.arange(size_of(x, axis) * repeats) // repeats, axis)

@@ -1,0 +1,529 @@
+"""Saves small models with Paddle, with its outputs, into models.zip. Needs `paddlepaddle`.
+
+Each folder of the archive holds model.json, model.pdiparams and two cases, whose keys are
+`in:<feed>` and `out:<column>`. Usage: python make.py [FOLDER [NAME...]] writes loose folders.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from paddle import nn
+
+MODELS = {}
+SIZES = ({"b": 2, "t": 5, "h": 7, "w": 9}, {"b": 1, "t": 3, "h": 10, "w": 6})
+
+
+def model(function, layers=list, **feeds):
+    """A feed is a shape, with letters for dynamic sizes; `(shape, n)` holds integers below n."""
+    MODELS[function.__name__] = function, layers, feeds
+
+
+def each(layers, x):
+    return [layer(x) for layer in layers]
+
+
+def applied(name, layers, shape):
+    MODELS[name] = each, layers, {"x": shape}
+
+
+IMAGE = ["b", 4, "h", "w"]
+applied(
+    "conv2d",
+    lambda: [
+        nn.Conv2D(4, 6, 3),
+        nn.Conv2D(4, 6, 1, stride=2, bias_attr=False),
+        nn.Conv2D(4, 6, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2),
+        nn.Conv2D(4, 4, 3, padding=1, groups=4),
+        nn.Conv2D(4, 8, 3, stride=2, padding=[0, 1, 2, 1], groups=4),
+        nn.Conv2D(4, 3, 4, stride=2, padding="SAME"),
+        nn.Conv2D(4, 3, 3, dilation=2, padding="SAME"),
+        nn.Conv2D(4, 3, 2, padding="VALID"),
+        nn.Conv2D(4, 3, 3, padding=1, padding_mode="reflect"),
+    ],
+    IMAGE,
+)
+applied(
+    "conv2d_transpose",
+    lambda: [
+        nn.Conv2DTranspose(4, 3, 3),
+        nn.Conv2DTranspose(4, 6, 3, stride=2, padding=1, output_padding=1, groups=2),
+        nn.Conv2DTranspose(4, 4, (2, 3), stride=(3, 2), padding=[1, 0, 0, 2], dilation=2, groups=4),
+        nn.Conv2DTranspose(4, 2, 4, stride=2, padding="VALID"),
+    ],
+    IMAGE,
+)
+applied(
+    "channels_last",
+    lambda: [
+        nn.Conv2D(4, 5, 3, padding=1, stride=2, data_format="NHWC"),
+        nn.Conv2DTranspose(4, 5, 3, stride=2, data_format="NHWC"),
+        nn.MaxPool2D(2, data_format="NHWC"),
+        nn.AdaptiveAvgPool2D(2, data_format="NHWC"),
+        nn.BatchNorm2D(4, data_format="NHWC"),
+        nn.GroupNorm(2, 4, data_format="NHWC"),
+        nn.Upsample(scale_factor=2, mode="bilinear", data_format="NHWC"),
+        nn.Pad2D([1, 0, 2, 1], data_format="NHWC"),
+    ],
+    ["b", "h", "w", 4],
+)
+applied(
+    "one_dimension",
+    lambda: [
+        nn.Conv1D(4, 3, 3, padding=1, stride=2),
+        nn.Conv1DTranspose(4, 3, 3, stride=2),
+        nn.MaxPool1D(2),
+        nn.AvgPool1D(3, 2, 1),
+        nn.AdaptiveAvgPool1D(2),
+        nn.BatchNorm1D(4),
+        nn.Pad1D([1, 2], mode="replicate"),
+        nn.Upsample(scale_factor=2, mode="linear", data_format="NCW"),
+    ],
+    ["b", 4, "w"],
+)
+applied(
+    "three_dimensions",
+    lambda: [
+        nn.Conv3D(2, 3, 2, padding=1, stride=(1, 2, 1)),
+        nn.Conv3DTranspose(2, 3, 2, stride=2),
+        nn.MaxPool3D(2),
+        nn.AvgPool3D(2, 1, 1),
+        nn.AdaptiveAvgPool3D(2),
+        nn.Upsample(size=[3, 3, 3], mode="trilinear", data_format="NCDHW"),
+    ],
+    ["b", 2, 3, 4, 4],
+)
+applied(
+    "pooling",
+    lambda: [
+        nn.MaxPool2D(3, 2, 1),
+        nn.MaxPool2D((2, 3), (2, 2), ceil_mode=True),
+        nn.MaxPool2D(3, 2, "SAME"),
+        nn.AvgPool2D(3, 2, 1),
+        nn.AvgPool2D(3, 2, 1, exclusive=False),
+        nn.AvgPool2D(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2D(3, 2, 1, ceil_mode=True, exclusive=False),
+        nn.AvgPool2D(3, 2, "SAME"),
+        nn.AvgPool2D(2, 1, "VALID"),
+        nn.AvgPool2D(3, 1, [0, 1, 2, 0]),
+        nn.AdaptiveAvgPool2D(1),
+        nn.AdaptiveAvgPool2D((3, 4)),
+        nn.AdaptiveMaxPool2D((3, 2)),
+    ],
+    IMAGE,
+)
+applied(
+    "interpolation",
+    lambda: [
+        nn.Upsample(scale_factor=2),
+        nn.Upsample(scale_factor=[1.5, 0.7]),
+        nn.Upsample(size=[5, 13]),
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+        nn.Upsample(scale_factor=[1.5, 0.7], mode="bilinear"),
+        nn.Upsample(size=[5, 13], mode="bilinear", align_corners=True),
+        nn.Upsample(size=[5, 13], mode="bilinear", align_mode=1),
+        nn.Upsample(size=[1, 1], mode="bilinear"),
+        nn.PixelShuffle(2),
+    ],
+    IMAGE,
+)
+applied(
+    "normalisation",
+    lambda: [
+        nn.BatchNorm2D(4),
+        nn.BatchNorm2D(4, weight_attr=False, bias_attr=False),
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm2D(4),
+        nn.LayerNorm([3, 5]),
+        nn.LayerNorm(5, weight_attr=False, bias_attr=False),
+        nn.Dropout(0.25),
+        nn.Dropout(0.25, mode="downscale_in_infer"),
+        nn.PReLU(4),
+        nn.PReLU(),
+        nn.Softmax(1),
+        nn.LogSoftmax(),
+        nn.Flatten(),
+        nn.Flatten(0, 2),
+    ],
+    ["b", 4, 3, 5],
+)
+applied(
+    "padding",
+    lambda: [
+        nn.Pad2D([1, 0, 2, 1], mode, 0.5)
+        for mode in ("constant", "reflect", "replicate", "circular")
+    ],
+    IMAGE,
+)
+
+
+def activations(layers, x):
+    x = x * 3
+    plain = "relu relu6 sigmoid tanh gelu silu swish mish hardswish hardsigmoid hardtanh elu selu"
+    more = "celu softplus softsign log_sigmoid leaky_relu tanhshrink softshrink hardshrink"
+    return [
+        *[getattr(F, name)(x) for name in f"{plain} {more}".split()],
+        F.gelu(x, approximate=True),
+        F.hardsigmoid(x, 0.2, 0.4),
+        F.leaky_relu(x, 0.3),
+        F.elu(x, 0.5),
+        F.softplus(x, 2, 3),
+        F.normalize(x),
+    ]
+
+
+model(activations, x=["b", 7])
+
+
+def maths(layers, x, y):
+    anywhere = (
+        "abs exp expm1 sin cos tan sinh cosh atan asinh erf floor ceil round trunc sign square"
+    )
+    positive = "log log2 log10 log1p sqrt rsqrt reciprocal"
+    binary = "add subtract multiply divide maximum minimum remainder floor_divide"
+    return [
+        *[getattr(paddle, name)(x) for name in anywhere.split()],
+        *[getattr(paddle, name)(x.abs() + 0.1) for name in positive.split()],
+        *[getattr(paddle, name)(x, y) for name in binary.split()],
+        paddle.round((x * 4).floor() / 2),
+        paddle.atan2(y, y.flip(0)),
+        x**2,
+        x.abs() ** y,
+        -x,
+        1 - x / 3,
+        paddle.scale(x, 2.0, 1.0, bias_after_scale=False),
+        paddle.clip(x, -0.5, 0.25),
+        paddle.clip(x, min=0),
+        paddle.add_n([x, x, x]),
+        paddle.asin(x.tanh()),
+    ]
+
+
+model(maths, x=["b", 5], y=[5])
+
+
+def integers_and_logic(layers, i, j, x):
+    i, p, q = i - 4, x > 0, i <= j
+    return [
+        *[i < j, i >= j, i == j, i != j, p & q, p | q, p ^ q, ~p, i & j],
+        *[paddle.logical_or(p, q), paddle.logical_xor(p, q), paddle.isnan(x), paddle.isfinite(x)],
+        *[i // (j + 1), i % (j + 1), i / (j + 1), i * 3 + 1, paddle.clip(i, -1, 2)],
+        *[i.astype("float32"), (x * 3).astype("int32"), x.astype("bool"), p.astype("int64")],
+        *[paddle.where(p, x, -x), p.any(1), p.all(), p.sum(0), i.astype("int32").sum(), i.max(1)],
+        *[F.one_hot(j, 3), paddle.masked_fill(x, p, -1.0), paddle.arange(1, 8, 3)],
+    ]
+
+
+model(integers_and_logic, i=(["b", 4], 9), j=([4], 3), x=["b", 4])
+
+
+def reductions(layers, x):
+    return [
+        *[x.sum(), x.sum([0, 2], keepdim=True), x.sum(-1, dtype="float64"), x.mean(1), x.max(-1)],
+        *[x.min([1, 2]), x.prod(1), x.amax(1), x.logsumexp(1), x.std(1), x.var(), x.cumsum(2)],
+        *[x.argmax(1), x.argmax(), x.argmin(-1, keepdim=True, dtype="int32"), x.cumsum()],
+        *[paddle.linalg.norm(x, 2, 1), paddle.linalg.norm(x, 1, -1, True), x.sort(1), x.numel()],
+        *[x.argsort(-1, descending=True), *x.topk(2, 1), *x.topk(1, largest=False)],
+    ]
+
+
+model(reductions, x=["b", 3, "t"])
+
+
+def layout(layers, x):
+    b, t = x.shape[0], paddle.shape(x)[2]
+    return [
+        *[x.reshape([0, 2, -1]), x.reshape([b * 2, 3, t]), x.reshape([-1]), x.flatten(1)],
+        *[x.unsqueeze([0, -1]), x.unsqueeze(1).squeeze(1), x.unsqueeze(2).squeeze([1, 2])],
+        *[*x.split(3, 1), *x.split([1, -1, 2], 1), *x.unbind(1)[:2], *paddle.unstack(x, 1)[:1]],
+        *[paddle.concat([x, x * 2], -1), paddle.stack([x, -x], -1), x.tile([2, 1, 1, 2])],
+        *[x[:, :1].expand([-1, 4, -1]), x[0, 0].expand([b, 2, t]), x[:, :1].expand_as(x)],
+        *[x.flip([0, 2]), x.roll(2, 1), x.transpose([2, 0, 1]), x.tril(), x.triu(1)],
+        *[F.pad(x, [0, 0, 1, 2, 3, 0], value=2.0), paddle.zeros_like(x), paddle.ones([b, t])],
+        *[paddle.full_like(x, 3, "int32"), paddle.arange(t) * 2, x.detach(), x.tile([b, 1, 1])],
+        x + paddle.to_tensor([[1.0], [2], [3], [4], [5], [6]]),
+    ]
+
+
+model(layout, x=["b", 6, "t"])
+
+
+def indexing(layers, x, i):
+    updated, strided, by_tensor = x.clone(), x.clone(), x.clone()
+    updated[:, 1] = 7
+    strided[:, ::-2, :2] = x[:, :3, 1:3]
+    by_tensor[:, i[0]] = x[:, 0] * 2
+    return [
+        *[x[0], x[:, -1], x[:, 1:-1], x[..., 1:100], x[:, ::2], x[:, ::-1], x[:, 4:0:-2, ::-1]],
+        *[x[:, None, 2], x[:, i[0]], x[:, i[1] :], x[:, : x.shape[2]], x[:, i]],
+        *[paddle.gather(x, i, 1), paddle.index_select(x, i, 2), paddle.gather(x, i[0], 1)],
+        *[paddle.gather_nd(x[0], i.reshape([2, 2])), x.take_along_axis(x.argsort(1), 1)],
+        *[updated, strided, by_tensor],
+    ]
+
+
+model(indexing, x=["b", 6, "t"], i=([4], 3))
+
+
+def products(layers, x, y):
+    return [
+        *[x @ y, paddle.matmul(x, x, transpose_x=True), paddle.matmul(x, y[0], transpose_y=True)],
+        *[
+            paddle.bmm(x, x.transpose([0, 2, 1])),
+            paddle.dot(y[0], y[1]),
+            paddle.addmm(y, y, y, 2.0),
+        ],
+        paddle.einsum("bij,jk->bki", x, y),
+    ]
+
+
+model(products, x=["b", 3, 4], y=[4, 4])
+
+
+def recurrent(layers, x):
+    return paddle.utils.flatten([layer(x) for layer in layers])
+
+
+model(
+    recurrent,
+    lambda: [
+        nn.LSTM(3, 4, 2, direction="bidirect"),
+        nn.GRU(3, 4, 2, direction="bidirect"),
+        nn.GRU(3, 4, time_major=True),
+        nn.SimpleRNN(3, 4, activation="relu"),
+        nn.SimpleRNN(3, 4, direction="bidirect"),
+    ],
+    x=["b", "t", 3],
+)
+
+
+def ragged_sequences(layers, x, n):
+    return paddle.utils.flatten([layer(x, sequence_length=n + 1) for layer in layers])
+
+
+model(
+    ragged_sequences,
+    lambda: [nn.LSTM(3, 4, direction="bidirect"), nn.GRU(3, 4, 2)],
+    x=["b", "t", 3],
+    n=(["b"], 3),
+)
+
+
+def decoder(layers, ids):
+    x, t = layers[0](ids), paddle.shape(ids)[1]
+    return layers[1](x, x, paddle.triu(paddle.full([t, t], -1e9), 1))
+
+
+model(
+    decoder,
+    lambda: [nn.Embedding(9, 8, padding_idx=2), nn.TransformerDecoderLayer(8, 2, 12)],
+    ids=(["b", "t"], 9),
+)
+
+
+def appending_loop(layers, x):
+    state, states = paddle.zeros_like(x[:, 0]), []
+    for step in range(x.shape[1]):
+        state = paddle.tanh(layers[0](state) + x[:, step])
+        states.append(state)
+    return paddle.stack(states, 1), paddle.concat(states, -1), states[0], states[-1]
+
+
+model(appending_loop, lambda: [nn.Linear(4, 4)], x=["b", "t", 4])
+
+
+def list_with_a_start(layers, x, n):
+    states, i = [x], paddle.zeros([1], "int64")
+    while i < n:
+        if states[-1].sum() > 0:
+            states.append(layers[0](states[-1]))
+        else:
+            states.append(states[0] + 1)
+        i += 1
+    return paddle.concat(states)
+
+
+model(list_with_a_start, lambda: [nn.Linear(4, 4)], x=["b", 4], n=([1], 4))
+
+
+def growing_loop(layers, x, n):
+    i = paddle.zeros([1], "int64")
+    while i < n:
+        x = paddle.concat([x, x.sum(0, keepdim=True).tanh()])
+        i += 1
+    return x
+
+
+model(growing_loop, x=["b", 3], n=([1], 4))
+
+
+def early_return(layers, x):
+    if x.sum() > 0:
+        return x * 2
+    for _ in range(x.shape[0]):
+        if x.max() > 3:
+            break
+        x = x + 1
+    return x
+
+
+model(early_return, x=["b", 4])
+
+
+def loose_variables(layers, x):
+    total, filled = paddle.zeros([]), paddle.zeros_like(x)
+    for step in range(x.shape[1]):
+        last = x[:, step]
+        total = total + last
+        filled[:, step] = total
+    if total.sum() > 0:
+        filled[0] = -1
+    return total, last, filled
+
+
+model(loose_variables, x=["b", "t", 3])
+
+
+def chunks(layers, x):
+    start, total = paddle.zeros([], "int64"), paddle.zeros([3])
+    while start < x.shape[0]:
+        total += x[start : start + 2].mean(0)
+        start += 2
+    return total
+
+
+model(chunks, x=["t", 3])
+
+
+def array_by_index(layers, x):
+    def body(i, array):
+        paddle.tensor.array_write(paddle.tensor.array_read(array, i) * x, i + 1, array)
+        return i + 1, array
+
+    array = paddle.tensor.array_write(x, paddle.zeros([1], "int64"))
+    start = paddle.zeros([1], "int64")
+    _, array = paddle.static.nn.while_loop(lambda i, array: i < 3, body, [start, array])
+    paddle.tensor.array_write(-x, paddle.ones([1], "int64"), array)
+    return paddle.stack(array), paddle.tensor.array_length(array)
+
+
+model(array_by_index, x=["b", 3])
+
+
+applied(
+    "cells",
+    lambda: [nn.RNN(nn.LSTMCell(3, 4)), nn.BiRNN(nn.GRUCell(3, 4), nn.SimpleRNNCell(3, 4))],
+    ["b", "t", 3],
+)
+
+
+def recurring_list(layers, x):
+    terms, pairs = [x], [x, x]
+    for _ in range(x.shape[0]):
+        terms.append(terms[-1] * x)
+        terms.append(terms[-2] + terms[-1])
+        pairs.append(pairs[-2] - pairs[-1].sin())
+    return paddle.stack(terms), paddle.stack(pairs), len(terms)
+
+
+model(recurring_list, x=["t", 3])
+
+
+def masks_and_grids(layers, x, i):
+    clipped, marked = x.clone(), x.clone()
+    clipped[x > 0] = 0
+    marked[:, i] = 1.0
+    return [
+        *[clipped, marked, x[x > 0], x[:, i, i], paddle.nonzero(x > 0), x.cumprod(1)],
+        *[paddle.linspace(0, 1, 5), paddle.eye(3), *paddle.meshgrid(i, i[:2])],
+        *[x.repeat_interleave(2, 1), paddle.index_sample(x[0], i.tile([4, 1]))],
+        *[F.cross_entropy(x[0], i, ignore_index=1), F.cross_entropy(x, x.abs(), soft_label=True)],
+        *[F.channel_shuffle(x[:, :, None], 2), F.unfold(x[:, None], 2, paddings=[1, 0, 0, 2])],
+    ]
+
+
+model(masks_and_grids, x=["b", 4, 4], i=([4], 3))
+
+
+def upsampling(layers, x):
+    small, size = F.max_pool2d(x, 2), paddle.shape(x)[2:]
+    return [
+        F.interpolate(small, size, mode="bilinear") + x,
+        F.interpolate(small, [x.shape[2], 5]),
+        F.interpolate(small, size.astype("int32") * 2),
+    ]
+
+
+model(upsampling, x=IMAGE)
+
+
+def classifier(layers, x):
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+model(
+    classifier,
+    lambda: [
+        *[nn.Conv2D(4, 6, 3, padding=1), nn.BatchNorm2D(6), nn.Hardswish(), nn.MaxPool2D(2)],
+        *[nn.Conv2D(6, 6, 3, padding=1, groups=6), nn.AdaptiveAvgPool2D(1), nn.Flatten()],
+        nn.Linear(6, 3),
+    ],
+    x=IMAGE,
+)
+
+
+class Net(nn.Layer):
+    def __init__(self, function, layers):
+        super().__init__()
+        self.function, self.layers = function, nn.LayerList(layers())
+
+    def forward(self, feeds):
+        return self.function(self.layers, *feeds)
+
+
+def save(name, folder):
+    function, layers, feeds = MODELS[name]
+    feeds = {key: kind if isinstance(kind, tuple) else (kind, None) for key, kind in feeds.items()}
+    rng = np.random.default_rng(0)
+    paddle.seed(0)
+    net = Net(function, layers)
+    net.eval()
+    for parameter in net.parameters():  # so that no scale is 1, and no bias or mean 0
+        if parameter.ndim == 1:
+            parameter.set_value(rng.uniform(0.2, 1.2, parameter.shape).astype("float32"))
+    specs = [
+        paddle.static.InputSpec(
+            [-1 if size in SIZES[0] else size for size in shape], "int64" if n else "float32", key
+        )
+        for key, (shape, n) in feeds.items()
+    ]
+    path = str(folder / "model")
+    paddle.jit.save(paddle.jit.to_static(net, input_spec=[specs], full_graph=True), path)
+    (folder / "model.pdiparams.info").unlink(missing_ok=True)
+    loaded = paddle.jit.load(path)
+    for number, sizes in enumerate(SIZES):
+        arrays = {}
+        for key, (shape, n) in feeds.items():
+            shape = [sizes.get(size, size) for size in shape]
+            arrays[key] = rng.integers(0, n, shape) if n else rng.standard_normal(shape, "float32")
+        outputs = paddle.utils.flatten(loaded(*map(paddle.to_tensor, arrays.values())))
+        np.savez(
+            folder / f"case{number}.npz",
+            **{f"in:{key}": array for key, array in arrays.items()},
+            **{f"out:{column}": output.numpy() for column, output in enumerate(outputs)},
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(sys.argv[1] if sys.argv[1:] else scratch)
+        for name in sys.argv[2:] or MODELS:
+            save(name, root / name)
+        if not sys.argv[1:]:
+            shutil.make_archive(str(Path(__file__).with_name("models")), "zip", root)

@@ -1,0 +1,214 @@
+"""Models that Paddle saved. `paddle_models/make.py` makes them, with Paddle's outputs."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pir
+from pir.dialects import builtin, pd_op
+
+ARCHIVE = Path(__file__).parent / "paddle_models" / "models.zip"
+with ZipFile(ARCHIVE) as archive:
+    NAMES = sorted({name.split("/")[0] for name in archive.namelist()})
+# In the others, shapes follow from those of the feeds.
+SHAPED_BY_DATA = {
+    "array_by_index",
+    "chunks",
+    "growing_loop",
+    "indexing",
+    "list_with_a_start",
+    "loose_variables",
+    "masks_and_grids",
+    "recurring_list",
+}
+# More folders in the same layout, such as a larger corpus.
+CORPUS = sorted(Path(root).iterdir()) if (root := os.environ.get("PADDLE_PROGRAMS")) else []
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    shutil.unpack_archive(ARCHIVE, folder := tmp_path_factory.mktemp("models"))
+    return folder
+
+
+@pytest.fixture
+def model(models, tmp_path):
+    """A copy of the classifier, to damage."""
+    return Path(shutil.copytree(models / "classifier", tmp_path / "copy")) / "model.json"
+
+
+def case(folder, number=0):
+    with np.load(folder / f"case{number}.npz") as arrays:
+        feed = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
+        return feed, [arrays[f"out:{column}"] for column in range(len(arrays) - len(feed))]
+
+
+def check(core, folder, number=0):
+    feed, expected = case(folder, number)
+    for column, pair in enumerate(zip(core.run(feed).values(), expected, strict=True)):
+        assert_allclose(*pair, 1e-4, 1e-5, err_msg=f"output {column}", strict=True)
+
+
+@pytest.mark.parametrize("name", NAMES + CORPUS, ids=str)
+def test_outputs_match_paddle(models, name):
+    folder = models / name
+    program = pir.load(folder / "model.json")
+    dynamic = pir.InterpreterCore(pir.pd_op_to_kernel(pir.parse(str(program))))
+    check(dynamic, folder, 0)
+    check(dynamic, folder, 1)
+    check(native := pir.compile(program), folder)
+    if name in NAMES and name not in SHAPED_BY_DATA:
+        ops = [op.name for op in native.kernel_program(case(folder)[0]).walk()]
+        assert (ops.count("pd_kernel.jit_kernel"), ops.count("pd_kernel.phi_kernel")) == (1, 0)
+
+
+@pytest.mark.parametrize("native", [False, True], ids=["numpy", "native"])
+@pytest.mark.parametrize(
+    "name",
+    ["appending_loop", "array_by_index", "list_with_a_start", "loose_variables", "upsampling"],
+)
+def test_gradients_match_finite_differences(models, name, native):
+    program, (feed, outputs) = pir.load(models / name / "model.json"), case(models / name)
+    forward, rng = pir.compile(program, native=False), np.random.default_rng(0)
+    weights = rng.normal(size=outputs[0].shape)
+    with pir.Builder(program.block):
+        x, (out, *_) = program.feeds["x"], program.fetches.values()
+        pd_op.fetch(pir.append_backward(out * weights, [x])[x], "slope")
+    slope = pir.compile(program, native=native).run(feed)["slope"]
+    step = rng.normal(size=slope.shape).astype("float32") * 1e-3
+    above, below = (
+        forward.run({**feed, "x": feed["x"] + s})["fetch_name_0"] for s in (step, -step)
+    )
+    assert_allclose((slope * step).sum(), ((above - below) * weights).sum() / 2, 1e-2)
+
+
+def test_a_convolutional_network_is_fine_tuned_and_saved(model, tmp_path):
+    program, (feed, _) = pir.load(model), case(model.parent)
+    with pir.Builder(program.block):
+        loss = pd_op.cross_entropy(program.fetches["fetch_name_0"], np.array([0, 2])).mean()
+        filters = {name: w for name, w in program.parameters.items() if w.ndim == 4}
+        grads = pir.append_backward(loss, filters.values())
+        for name, w in filters.items():
+            builtin.set_parameter(w - 0.3 * grads[w], name)
+        pd_op.fetch(loss, "loss")
+    core = pir.compile(program)
+    losses = [core.run(feed)["loss"] for _ in range(300)]
+    assert losses[-1] < losses[0] / 4
+    pir.save(pir.load(model), tmp_path / "tuned.pir", core.scope)
+    tuned = pir.compile(pir.load(tmp_path / "tuned.pir"), native=False)
+    assert tuned.run(feed)["fetch_name_0"].argmax(1).tolist() == [0, 2]
+
+
+def test_a_loop_of_no_trips_leaves_its_list_as_it_was(models):
+    core = pir.compile(pir.load(models / "recurring_list" / "model.json"), native=False)
+    terms, pairs, length = core.run({"x": np.zeros((0, 3), "float32")}).values()
+    assert (terms.shape, pairs.shape, length) == ((1, 0, 3), (2, 0, 3), 1)
+
+
+def test_a_recurrent_cell_does_not_copy_its_lists_on_each_trip(models):
+    program = pir.load(models / "cells" / "model.json")
+    extended = [op for op in program.walk() if op.definition is pd_op.array_extend]
+    assert extended and all(op.parent is program.block for op in extended)
+
+
+def edit(model, *replacements):
+    text = model.read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    model.write_text(text)
+
+
+def test_one_error_lists_all_that_is_unsupported(model):
+    edit(
+        model,
+        ("1.hardswish", "1.sparkle"),
+        ("1.flatten", "1.fold"),
+        ('"max"', '"lp"'),
+        ('"transpose_x"', '"conjugate"'),
+        ('"float32"', '"bfloat16"'),
+    )
+    with pytest.raises(pir.Error) as caught:
+        pir.load(model)
+    assert caught.value.details == [
+        "pd_op.matmul with conjugate = False",
+        "pd_op.pool2d with pooling_type = 'lp'",
+        "the op pd_op.fold",
+        "the op pd_op.sparkle",
+        "the type bfloat16",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data[:-1], "the weights file is truncated"),
+        (lambda data: data[:10], "the weights file is truncated"),
+        (lambda data: data + data, "do not match the model: .* bytes are left"),
+        (lambda data: data.replace(b"\x10\x06", b"\x10\x07", 1), r"do not match .* shape \[7\]"),
+        (lambda data: b"\x80\x04" + data, "damaged, or not Paddle's"),
+    ],
+)
+def test_what_is_wrong_with_the_weights_is_named(model, change, message):
+    weights = model.with_suffix(".pdiparams")
+    weights.write_bytes(change(weights.read_bytes()))
+    with pytest.raises(pir.Error, match=f"model.pdiparams: .*{message}"):
+        pir.load(model)
+
+
+def test_weights_may_be_elsewhere(model):
+    moved = model.with_suffix(".pdiparams").rename(model.with_name("other"))
+    with pytest.raises(pir.Error, match="the weights file is missing"):
+        pir.load(model)
+    check(pir.compile(pir.load(model, moved), native=False), model.parent)
+
+
+def test_other_formats_are_named(model):
+    edit(model, ('"version":4', '"version":5'))
+    with pytest.raises(pir.Error, match="format version 5 is newer"):
+        pir.load(model)
+    model.write_text(model.read_text()[:500])
+    with pytest.raises(pir.Error, match=r"model.json:1:\d+: the JSON is truncated"):
+        pir.load(model)
+    model.with_suffix(".pdmodel").write_bytes(b"\n\xb3\x12\x08\x00\x10\xff")
+    with pytest.raises(pir.Error, match="the old format of Paddle 2"):
+        pir.load(model.with_suffix(".pdmodel"))
+
+
+def test_the_layout_of_the_json_does_not_matter(model):
+    expected = str(pir.load(model))
+    root = json.loads(model.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    model.write_text(json.dumps(root, indent="\t"), "utf-8-sig", newline="\r\n")
+    assert str(pir.load(model)) == expected
+
+
+def places(node):
+    """Each (container, key) in a JSON document."""
+    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+    for key in keys:
+        yield node, key
+        yield from places(node[key])
+
+
+@pytest.mark.parametrize("name", ["classifier", "list_with_a_start"])
+def test_a_mutated_model_gives_a_program_or_an_error(models, tmp_path, name):
+    path = Path(shutil.copytree(models / name, tmp_path / name)) / "model.json"
+    root, rng, refused = json.loads(path.read_text()), np.random.default_rng(0), 0
+    spots, values = list(places(root)), [None, -1, 0, 3, 2**62, 0.5, "1.add", [], [2, 2], {}, True]
+    for _ in range(150):
+        node, key = spots[rng.integers(len(spots))]
+        old, node[key] = node[key], values[rng.integers(len(values))]
+        path.write_text(json.dumps(root))
+        node[key] = old
+        try:
+            pir.load(path)
+        except pir.Error as error:
+            refused += 1
+            assert str(error).startswith(str(tmp_path))
+    assert refused > 30
