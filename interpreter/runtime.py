@@ -18,6 +18,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pir.core.types import TensorType
 from pir.interpreter.target import host
+from pir.interpreter.threads import spread_address
 
 # Offsets into PyArrayObject_fields, and slots of the C API table. Both are NumPy's stable ABI.
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (object.__basicsize__ + k for k in (0, 8, 16, 40, 48))
@@ -177,6 +178,16 @@ done:
 define i1 @pir_poll(ptr %state) {{
 start:
   %time = alloca [2 x i64]
+  %tick.field = getelementptr i64, ptr %state, i64 1
+  %host.field = getelementptr ptr, ptr %state, i64 2
+  %host = load ptr, ptr %host.field
+  %is_worker = icmp eq ptr %host, null
+  br i1 %is_worker, label %worker, label %caller
+worker:
+  %called_off = load atomic i64, ptr %tick.field monotonic, align 8
+  %is_on = icmp eq i64 %called_off, 0
+  ret i1 %is_on
+caller:
   call i32 @timespec_get(ptr %time, i32 1)
   %nanoseconds.field = getelementptr i64, ptr %time, i64 1
   %seconds = load i64, ptr %time
@@ -184,7 +195,6 @@ start:
   %coarse = shl i64 %seconds, 4
   %fine = lshr i64 %nanoseconds, 26
   %tick = or i64 %coarse, %fine
-  %tick.field = getelementptr i64, ptr %state, i64 1
   %last_tick = load i64, ptr %tick.field
   store i64 %tick, ptr %tick.field
   %thread = load ptr, ptr %state
@@ -260,9 +270,10 @@ def link(
 ) -> tuple[Callable[..., Any], Any]:
     """The builtin that calls the `@body` of `llvm`, and the libraries that it needs kept."""
     runtime = shared, method = _runtime()
-    library = host().load(
-        llvm, ["body"], {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
-    )
+    imports = {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
+    if "@pir_spread" in llvm:
+        imports["pir_spread"] = spread_address(shared["pir_poll"])
+    library = host().load(llvm, ["body"], imports)
     specs = (field for t in (*inputs, *outputs) for field in (id(t.dtype), t.ndim, *t.shape))
     table = np.array([library["body"], len(inputs), len(outputs), *specs], np.int64)
     new_builtin = _python_function(

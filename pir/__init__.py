@@ -33,6 +33,7 @@ from pir.frontend.mapping import scan, vmap
 from pir.frontend.tracing import trace
 from pir.frontend.trees import tree_map
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit
+from pir.interpreter.threads import num_threads, set_num_threads
 from pir.lowering.kernels import register_kernel
 from pir.lowering.memory_report import memory_report
 from pir.lowering.pd_op_to_kernel import pd_op_to_kernel

@@ -13,7 +13,7 @@ from pir.dialects.pd_op.shapes import normalise_axis, require_axes
 class Roll(OpDef):
     """`x` moved `shift` places along `axis`. What leaves at one end comes in at the other."""
 
-    is_cheap = True
+    is_cheap = is_fusable = True
 
     def __call__(self, x: Tensor, shift: Any, axis: Any) -> Tensor:
         x, (shift,) = as_tensor(x), as_ints(shift, "shifts")
@@ -28,11 +28,7 @@ class Roll(OpDef):
         return xp.roll(x, shift, axis)
 
     def native(self, g: Emitter, result: TensorType, x: Operand, *, shift: int, axis: int) -> Any:
-        out, size = g.output(), x.shape[axis]
-        shift %= size or 1
-        g.copy(out.window(axis, 0, shift), x.window(axis, size - shift, size))
-        g.copy(out.window(axis, shift, size), x.window(axis, 0, size - shift))
-        return out
+        return g.rolled(x, shift, axis)
 
     def vjp(self, grad: Tensor, *, shift: int, axis: int) -> Tensor:
         return self(grad, -shift, axis)

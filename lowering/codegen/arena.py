@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import math
 from dataclasses import dataclass
 
+from pir.core.types import DType, Shape
 from pir.lowering.codegen.function import Function
 
 ALIGNMENT = 64
@@ -20,8 +22,21 @@ class Buffer:
 
     pointer: str
     nbytes: int = 0
+    itemsize: int = 1
     first_use: int = 0
     last_use: int = 0
+    is_used: bool = False
+    #: Work that reads it, or that writes it, has been put off.
+    awaits_read: bool = False
+    awaits_write: bool = False
+    #: No op that is still to come reads it.
+    is_dead: bool = False
+
+    def touch(self, fn: Function) -> None:
+        """Note a use. Until the first one it takes no room, unless a loop has opened meanwhile."""
+        if not self.is_used and self.first_use > fn.settled_at:
+            self.first_use = fn.clock
+        self.is_used, self.last_use = True, fn.clock
 
 
 class Arena:
@@ -30,16 +45,18 @@ class Arena:
     def __init__(self, fn: Function) -> None:
         self._fn = fn
         self._buffers: list[Buffer] = []
-        self._loops: list[tuple[int, int]] = []
-        fn.on_loop_end = lambda opened: self._loops.append((opened, fn.clock))
 
-    def reserve(self, nbytes: int) -> Buffer:
-        pointer = f"%{self._fn.name()}"
-        self._buffers.append(Buffer(pointer, aligned(nbytes), self._fn.clock, self._fn.clock))
+    def reserve(self, shape: Shape, dtype: DType) -> Buffer:
+        pointer, nbytes = f"%{self._fn.name()}", aligned(math.prod(shape) * dtype.itemsize)
+        self._buffers.append(
+            Buffer(pointer, nbytes, dtype.itemsize, self._fn.clock, self._fn.clock)
+        )
         return self._buffers[-1]
 
     def lay_out(self) -> tuple[int, list[str]]:
         """The arena's size, and the instructions that point each buffer into `%arena`."""
+        used = (buffer for buffer in self._buffers if buffer.is_used)
+        self._buffers = sorted(used, key=lambda buffer: buffer.first_use)
         self._extend_around_loops()
         size, instructions = 0, []
         in_use: list[tuple[int, int, int]] = []  # offset, end and last use, by offset
@@ -57,7 +74,7 @@ class Arena:
 
     def _extend_around_loops(self) -> None:
         """A buffer from outside a loop that is used in it must last until the loop ends."""
-        loops = sorted(self._loops)
+        loops = sorted(self._fn.loops)
         around: list[tuple[int, int]] = []  # the loops open at the current use, outermost first
         upcoming = 0
         for buffer in sorted(self._buffers, key=lambda buffer: buffer.last_use):

@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 from pir.core.errors import Error
 from pir.core.types import INT64, Array, DType, Shape, TensorType
 from pir.lowering.codegen import nests, scalar_math
+from pir.lowering.codegen.accesses import NO_MEMORY, Access, Index, dot
 from pir.lowering.codegen.arena import Arena, Buffer
 from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.index import Affine, Position, as_lanes, key_of
+from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, select
-from pir.lowering.codegen.matmul import matmul
-from pir.lowering.codegen.reductions import reduce, working_dtype
-from pir.lowering.codegen.tensors import (
-    Formula,
-    Index,
-    Memory,
-    Tensor,
-    dot,
-    long_axes,
-    on_stack,
-    row_major,
-)
+from pir.lowering.codegen.matmul import Panels, matmul
+from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
+from pir.lowering.codegen.schedule import Schedule
+from pir.lowering.codegen.sweeps import Statement
+from pir.lowering.codegen.tensors import Formula, Memory, Tensor, all_indices, on_stack, row_major
+from pir.lowering.codegen.wrapping import rolled
 from pir.lowering.fusion import MOST_IN_REGISTERS
+
+_MOST_UNROLLED_TERMS = 64  # of a reduction whose result lives in registers
 
 
 class Emitter:
     """A fusable op returns a formula or a view. Any other fills `output()` and returns that."""
 
     m = scalar_math
-    copy = staticmethod(nests.copy)
-    reduce = staticmethod(reduce)
+    rolled = staticmethod(rolled)
+    matmul = matmul
 
     def __init__(self, fn: Function, destination: Callable[[int], Memory]) -> None:
         self.fn = fn
         self.arena = Arena(fn)
+        self.schedule = Schedule(fn, self.arena)
+        #: Operands of matrix products that were packed ahead of the loops around here.
+        self.packed: dict[Hashable, Panels] = {}
         #: Arrays that the code points into, which must outlive it.
         self.constants: list[Array] = []
         self._destination = destination
-        self._expression: object = None  # stands for the outermost formula being evaluated
 
     # Memory.
 
@@ -52,7 +51,7 @@ class Emitter:
         kind = TensorType(shape, dtype)
         if kind.size <= MOST_IN_REGISTERS:
             return on_stack(self.fn, shape, dtype)
-        return Memory(self.fn, shape, dtype, self.arena.reserve(kind.nbytes))
+        return Memory(self.fn, shape, dtype, self.arena.reserve(shape, dtype))
 
     def stored(self, x: Tensor) -> Memory:
         """A contiguous copy."""
@@ -60,16 +59,51 @@ class Emitter:
         self.copy(copy, x)
         return copy
 
+    # Whole tensors. This work is put off, to be fused with what follows.
+
+    def copy(self, target: Memory, source: Tensor) -> None:
+        if target.is_same_as(source) or not target.size:
+            return
+        if target.size > MOST_IN_REGISTERS or is_awaited(source):
+            return self.schedule.add_statement(Statement.of(target, source))
+        for index in all_indices(target.shape):
+            target.store(index, source.load(index))
+
+    def reduce(
+        self,
+        out: Memory,
+        x: Tensor,
+        axes: Sequence[int],
+        combine: Callable[..., Lanes],
+        identity: Any,
+    ) -> None:
+        """Store in `out` the elements of `x`, folded over `axes` by a scalar formula."""
+        out = out.reshaped(tuple(1 if k in axes else size for k, size in enumerate(x.shape)))
+        fold, dtype = Fold(combine, identity), working_dtype(x.dtype)
+        sizes = {axis: x.shape[axis] for axis in axes}
+        is_in_registers = not x.buffers and out.size <= MOST_IN_REGISTERS
+        is_few = x.size <= (_MOST_UNROLLED_TERMS if is_in_registers else MOST_IN_REGISTERS)
+        if x.size > out.size and (is_awaited(x) or not is_few):
+            return self.schedule.add_statement(Statement.of(out.broadcast_to(x.shape), x, fold))
+
+        def total(index: Index) -> Lanes:
+            terms = ([x.load(place).astype(dtype)] for place in nests.unrolled(index, sizes))
+            return Folder(self.fn, [fold], [dtype]).all_of(terms)[0]
+
+        reads = x.accesses if x.size == out.size else _anywhere_in(x)
+        self.copy(out, Formula(self.fn, out.shape, dtype, total, reads))
+
     # Formulas.
 
     def formula(
         self, result: TensorType, element: Callable[[Index], Lanes], *reads: Tensor
     ) -> Tensor:
-        return Formula(self.fn, result.shape, result.dtype, element, reads)
+        """`element` may load any elements of the tensors that it `reads`, and of no others."""
+        return Formula(self.fn, result.shape, result.dtype, element, _anywhere_in(*reads))
 
     def splat(self, result: TensorType, value: Any) -> Tensor:
         element = Lanes.constant(self.fn, value, result.dtype)
-        return Formula(self.fn, result.shape, result.dtype, lambda index: element, flat_from=0)
+        return Formula(self.fn, result.shape, result.dtype, lambda index: element, ())
 
     def constant(self, values: Array) -> Tensor:
         fn, kind = self.fn, TensorType(values.shape, values.dtype)
@@ -84,47 +118,24 @@ class Emitter:
 
     def positions(self, result: TensorType) -> Tensor:
         fn, strides = self.fn, row_major(result.shape)
-        return Formula(
-            fn, result.shape, INT64, lambda i: as_lanes(fn, dot(i, strides)), flat_from=0
-        )
+        reads = [Access(NO_MEMORY, strides)]
+        return Formula(fn, result.shape, INT64, lambda i: as_lanes(fn, dot(i, strides)), reads)
 
     def map(self, result: TensorType, scalar: Callable[..., Any], *operands: Tensor) -> Tensor:
         """A scalar formula over broadcast operands. As in NumPy, float16 computes as float32."""
         tensors = [x.broadcast_to(result.shape) for x in operands]
 
         def element(index: Index) -> Lanes:
-            lanes = [x.astype(working_dtype(x.dtype)) for x in self._load_all(tensors, index)]
+            lanes = [x.load(index).astype(working_dtype(x.dtype)) for x in tensors]
             computed: Lanes = scalar(scalar_math, *lanes)
             return computed.astype(result.dtype)
 
-        flat_from = max(x.flat_from for x in tensors)
-        return Formula(self.fn, result.shape, result.dtype, element, tensors, flat_from)
-
-    def _load_all(self, tensors: list[Tensor], index: Index) -> list[Lanes]:
-        """Within one expression memory is read once, so `sin(x)` and `cos(x)` see the same `x`."""
-        fn, outer = self.fn, self._expression
-        self._expression = outer or object()
-        place = (self._expression, fn.width, fn.active, *map(key_of, index))
-        for x in tensors:
-            if (x, place) not in fn.known:
-                fn.known[x, place] = x.load(index)
-        self._expression = outer
-        return [fn.known[x, place] for x in tensors]
+        reads = (access for x in tensors for access in x.accesses)
+        return Formula(self.fn, result.shape, result.dtype, element, reads)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        if isinstance(x, Memory) and x.is_contiguous:
-            return x.reshaped(shape)
-        if [x.shape[k] for k in long_axes(x.shape)] == [shape[k] for k in long_axes(shape)]:
-            view: Tensor = x.with_unit_axes(shape)
-            return view
-        if x.flat_from == 0 and x.size > MOST_IN_REGISTERS:
-            last, strides = long_axes(x.shape)[-1], row_major(shape)
-
-            def element(index: Index) -> Lanes:
-                return x.load([dot(index, strides) if k == last else 0 for k in range(x.ndim)])
-
-            return Formula(self.fn, shape, x.dtype, element, [x], flat_from=0)
-        return self.stored(x).reshaped(shape)
+        reshaped: Tensor = x.reshaped(shape) or self.stored(x).reshaped(shape)
+        return reshaped
 
     # Loops.
 
@@ -146,9 +157,6 @@ class Emitter:
         """A number as a position along an axis, which the caller knows to be in range."""
         return Affine.of(lanes)
 
-    def matmul(self, out: Memory, a: Tensor, b: Tensor) -> None:
-        matmul(out, a, b, self.scratch)
-
     def checked_indices(
         self, indices: Tensor, shape: Shape, size: int, error: Callable[[int], Error]
     ) -> Callable[[Index], Position]:
@@ -168,3 +176,12 @@ class Emitter:
             return read
         position = read(())
         return lambda index: position
+
+
+def is_awaited(x: Tensor) -> bool:
+    """Whether loading from `x` now would force the work that has been put off."""
+    return any(access.buffer.awaits_write for access in x.accesses)
+
+
+def _anywhere_in(*tensors: Tensor) -> list[Access]:
+    return [Access(buffer) for buffer in (NO_MEMORY, *(b for x in tensors for b in x.buffers))]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pir.core.errors import Error
 
@@ -13,7 +14,29 @@ if TYPE_CHECKING:
 
 # Instructions between two looks at the clock: well under a millisecond's worth.
 _FUEL = 1 << 20
+_WORTH_THREADS = 40_000  # instructions; a few microseconds
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
+
+
+_REGISTER = re.compile(r"%v\d+")
+_DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
+
+
+class _Frame:
+    """The lines of one LLVM function."""
+
+    def __init__(self) -> None:
+        self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {_FUEL}, ptr %fuel"]
+        self.lines: list[Any] = []
+
+    def text(self) -> str:
+        ending = "ret i1 true\nfailed:\nret i1 false"
+        return "\n".join(_flatten([self.prologue, "br label %start\nstart:", self.lines, ending]))
+
+
+class Bookmark(NamedTuple):
+    frame: _Frame
+    lines: list[Any]
 
 
 class Function:
@@ -26,31 +49,27 @@ class Function:
         self.width = self.active = 1
         #: Results that are available here, by what they were computed from.
         self.known: dict[Hashable, Any] = {}
+        #: The lanes in each register that is not a pointer.
+        self.registers: dict[str, Any] = {}
+        #: The least and the greatest value of loop counters.
+        self.bounds: dict[str, tuple[int, int]] = {}
         #: The op being emitted, which is blamed for errors.
         self.op: Op | None = None
         #: What the function can raise: the op, and what makes its error from a number.
         self.errors: list[tuple[Op, Callable[[int], Error]]] = []
-        #: Called when a loop is closed, with the `clock` at which it was opened.
-        self.on_loop_end: Callable[[int], None] = lambda start: None
-        self.clock = 0
+        #: Emits the work that has been put off. It is called wherever control flow splits or joins.
+        self.settle: Callable[[], None] = lambda: None
+        #: The readings of the clock at which each loop was opened and closed.
+        self.loops: list[tuple[int, int]] = []
+        self.clock = self.settled_at = 0
         self.globals: dict[str, str] = {}
-        self.prologue: list[Any] = []
-        self._lines: list[Any] = []
-        self._label = "start"
+        self._frame = _Frame()
+        self.prologue, self._lines = self._frame.prologue, self._frame.lines
         self._work = 0
-        self._fuel = self.allocate("i64")
-        self.do(f"store i64 {_FUEL}, ptr {self._fuel}")
 
     def text(self) -> str:
-        lines = [
-            "define i1 @body(ptr %arrays, ptr %state) nounwind {",
-            *_flatten(self.prologue),
-            "br label %start\nstart:",
-            *_flatten(self._lines),
-            "ret i1 true\nfailed:\nret i1 false\n}",
-            *self.globals.values(),
-        ]
-        return "\n".join(lines)
+        head = "define i1 @body(ptr %arrays, ptr %state) nounwind {"
+        return "\n".join([head, self._frame.text(), "}", *self.globals.values()])
 
     # Instructions.
 
@@ -61,7 +80,7 @@ class Function:
     def emit(self, instruction: str) -> str:
         """Append an instruction, and return the register that holds its result."""
         self.clock += 1
-        self._work += 1
+        self._work += self.width * 4 // self.vector_bytes or 1
         self._lines.append(f"%v{self.clock} = {instruction}")
         return f"%v{self.clock}"
 
@@ -81,20 +100,21 @@ class Function:
 
     def allocate(self, kind: str, alignment: int = 8) -> str:
         register = f"%{self.name()}"
-        self.prologue.append(f"{register} = alloca {kind}, align {alignment}")
+        self._frame.prologue.append(f"{register} = alloca {kind}, align {alignment}")
         return register
 
-    def bookmark(self) -> list[Any]:
-        """A place here, for instructions that may turn out to be needed."""
+    def bookmark(self) -> Bookmark:
+        """A place here, for straight-line instructions that may turn out to be needed."""
         self._lines.append(place := list[Any]())
-        return place
+        return Bookmark(self._frame, place)
 
     @contextmanager
-    def at(self, bookmark: list[Any]) -> Iterator[None]:
-        outer, self._lines = self._lines, bookmark
-        with self.lanes(1), self._scope():
+    def at(self, bookmark: Bookmark) -> Iterator[None]:
+        outer = self._frame, self._lines
+        self._frame, self._lines = bookmark
+        with self.lanes(1), self.aside():
             yield
-        self._lines = outer
+        self._frame, self._lines = outer
 
     @contextmanager
     def lanes(self, width: int, active: int | None = None) -> Iterator[None]:
@@ -106,16 +126,25 @@ class Function:
     # Control flow.
 
     @contextmanager
-    def _scope(self) -> Iterator[None]:
-        outer, self.known = self.known, {}
+    def aside(self, known: Mapping[Hashable, Any] = {}) -> Iterator[None]:
+        """For code that neither sees nor leaves known results, nor emits what has been put off."""
+        outer = self.known, self.settle
+        self.known, self.settle = dict(known), lambda: None
         yield
-        self.known = outer
+        self.known, self.settle = outer
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        outer, self.known, self.settled_at = self.known, {}, self.clock
+        yield
+        self.settle()
+        self.known, self.settled_at = outer, self.clock
 
     def _enter(self, label: str) -> None:
         self._lines.append(f"{label}:")
-        self._label = label
 
     def branch(self, cond: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        self.settle()
         first, second, join = self.name(), self.name(), self.name()
         self.do(f"br i1 {cond}, label %{first}, label %{second}")
         for label, emit_side in ((first, yes), (second, no)):
@@ -127,37 +156,72 @@ class Function:
 
     @contextmanager
     def when(self, cond: str, *, rarely: bool = False) -> Iterator[None]:
-        inside, after = self.name(), self.name()
+        """What happens only `rarely` must not touch tensors, and does not count as work."""
+        if not rarely:
+            self.settle()
+        inside, after, work = self.name(), self.name(), self._work
         self.do(f"br i1 {cond}, label %{inside}, label %{after}" + f", {_UNLIKELY}" * rarely)
         self._enter(inside)
-        with self._scope():
+        with self.aside() if rarely else self._scope():
             yield
         self.do(f"br label %{after}")
         self._enter(after)
+        self._work = work if rarely else self._work
 
     def repeat(self, enter: str, trip: Callable[[], str], most_trips: int | None = None) -> None:
         """If `enter`, run `trip` until the condition that it returns is false."""
+        self.settle()
         inside, after = self.name(), self.name()
         opened, work_before = self.clock, self._work
         self.do(f"br i1 {enter}, label %{inside}, label %{after}")
         self._enter(inside)
         with self._scope():
             again = trip()
-            work = self._work - work_before
-            if most_trips is None or most_trips * work > _FUEL:
-                self._burn(work)
-                most_trips = 0
+        work = self._work - work_before
+        if most_trips is None or most_trips * work > _FUEL:
+            self._burn(work)
         self.do(f"br i1 {again}, label %{inside}, label %{after}")
         self._enter(after)
-        self._work = work_before + most_trips * work
-        self.on_loop_end(opened)
+        self._work = work_before + (most_trips or 1) * work
+        self.loops.append((opened, self.clock))
+
+    def spread(self, count: int, body: Callable[[str, str], None]) -> None:
+        """`body(first, stop)` covers a range of `count` parts, which do not depend on one another.
+
+        It becomes a function of its own, which threads share if that pays.
+        """
+        name, frame, errors, work_before = self.name(), _Frame(), len(self.errors), self._work
+        with self.at(Bookmark(frame, frame.lines)):
+            body("%first", "%stop")
+        text = frame.text()
+        defined = {f"%{name}" for name in _DEFINITION.findall(text)}
+        captured = [x for x in dict.fromkeys(_REGISTER.findall(text)) if x not in defined]
+        context, unpacking = self.allocate(f"[{len(captured)} x i64]"), []
+        for field, x in enumerate(captured):
+            kind = self.registers[x].type if x in self.registers else "ptr"
+            slot = self.emit(f"getelementptr i64, ptr {context}, i64 {field}")
+            self.do(f"store {kind} {x}, ptr {slot}")
+            unpacking += [f"{x}.slot = getelementptr i64, ptr %context, i64 {field}"]
+            unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
+        head = f"define internal i1 @{name}(ptr %context, ptr %state, i64 %first, i64 %stop)"
+        self.globals[name] = "\n".join([head + " nounwind {", *unpacking, text, "}"])
+        # Only the calling thread can raise.
+        if self._work - work_before >= _WORTH_THREADS and len(self.errors) == errors:
+            job = ("ptr", "%state"), ("ptr", f"@{name}"), ("ptr", context), ("i64", str(count))
+            self._fail_unless(self.call("i1", "pir_spread", *job))
+        else:
+            self._fail_unless(
+                self.emit(f"call i1 @{name}(ptr {context}, ptr %state, i64 0, i64 {count})")
+            )
+        if self._work - work_before > _FUEL:
+            self._burn(_FUEL + 1)
 
     def _burn(self, work: int) -> None:
         """Count work, and after enough of it let the runtime look for Ctrl-C."""
-        left = self.emit(f"sub i64 {self.emit(f'load i64, ptr {self._fuel}')}, {work}")
-        self.do(f"store i64 {left}, ptr {self._fuel}")
+        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, _FUEL + 1)}")
+        self.do(f"store i64 {left}, ptr %fuel")
         with self.when(self.emit(f"icmp slt i64 {left}, 0"), rarely=True):
-            self.do(f"store i64 {_FUEL}, ptr {self._fuel}")
+            self.do(f"store i64 {_FUEL}, ptr %fuel")
             self._fail_unless(self.call("i1", "pir_poll", ("ptr", "%state")))
 
     def _fail_unless(self, succeeded: str) -> None:

@@ -36,6 +36,15 @@ class Affine:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def _key(self) -> Hashable:
+        return self.constant, self.step, frozenset((r.name, k) for r, k in self.terms.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Affine) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
     def __neg__(self) -> Position:
         return self * -1
 
@@ -51,11 +60,19 @@ Position: TypeAlias = int | Affine
 LANE = Affine(0, {}, 1)
 
 
-def key_of(position: Position) -> Hashable:
+def bounds_of(fn: Function, position: Position) -> tuple[int, int] | None:
+    """The least and the greatest value in any active lane, where they are known."""
     if isinstance(position, int):
-        return position
-    terms = frozenset((register.name, factor) for register, factor in position.terms.items())
-    return position.constant, position.step, terms
+        return position, position
+    if not all(register.name in fn.bounds for register in position.terms):
+        return None
+    ranges = [(fn.bounds[register.name], factor) for register, factor in position.terms.items()]
+    ends = [
+        sorted((low * k, high * k))
+        for (low, high), k in [*ranges, ((0, fn.active - 1), position.step)]
+    ]
+    low, high = (position.constant + sum(side) for side in zip(*ends))
+    return low, high
 
 
 def as_lanes(fn: Function, position: Position) -> Lanes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,6 +67,7 @@ class Lanes:
 
     def __init__(self, fn: Function, name: str, dtype: DType, width: int = 1) -> None:
         self.fn, self.name, self.dtype, self.width = fn, name, dtype, width
+        fn.registers[name] = self
 
     @classmethod
     def constant(cls, fn: Function, value: Any, dtype: DType) -> Lanes:
@@ -107,9 +108,14 @@ class Lanes:
         """`width` of the lanes, from `start` on."""
         if width == 1:
             return Lanes(self.fn, self.fn.emit(f"extractelement {self}, i32 {start}"), self.dtype)
-        picks = Lanes.constants(self.fn, list(range(start, start + width)), INT32)
-        shuffle = f"shufflevector {self}, {self.type} poison, {picks}"
-        return Lanes(self.fn, self.fn.emit(shuffle), self.dtype, width)
+        return self.shuffled(range(start, start + width))
+
+    def shuffled(self, picks: Sequence[int], other: Lanes | None = None) -> Lanes:
+        """The lanes at `picks`, where those of `other`, as wide as this, follow this one's."""
+        mask = Lanes.constants(self.fn, list(picks), INT32)
+        second = f"{self.type} poison" if other is None else other
+        shuffle = self.fn.emit(f"shufflevector {self}, {second}, {mask}")
+        return Lanes(self.fn, shuffle, self.dtype, len(picks))
 
     def cast(self, instruction: str, dtype: DType) -> Lanes:
         return self.like(f"{instruction} {self} to {llvm_type(dtype, self.width)}", dtype)

@@ -1,100 +1,270 @@
-"""Matrix products as register tiles."""
+"""Matrix products: which operand the vectors run along, what is packed, and how the work is cut."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
-from pir.core.types import DType, Shape
+from pir.core.types import Shape, TensorType
 from pir.lowering.codegen import scalar_math
+from pir.lowering.codegen.accesses import Footprint, Index
+from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.index import Affine, Position, as_lanes
-from pir.lowering.codegen.lanes import Lanes, Variable
-from pir.lowering.codegen.nests import copy, lanes_for, loop, nest, strips
-from pir.lowering.codegen.reductions import reduce, working_dtype
-from pir.lowering.codegen.tensors import Formula, Index, Memory, Tensor
+from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.nests import blocks, loops
+from pir.lowering.codegen.reductions import working_dtype
+from pir.lowering.codegen.sweeps import Statement, Sweep
+from pir.lowering.codegen.tasks import Task
+from pir.lowering.codegen.tensors import Memory, Tensor, on_stack
+from pir.lowering.codegen.tiles import Tile, multiply
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
-_TILE_ROWS = 6
-_DEPTH = 256  # of a panel of the right operand, which then stays in the first caches
-_MOST_UNROLLED = 64  # multiplications
+if TYPE_CHECKING:
+    from pir.lowering.codegen.emitter import Emitter
 
-Scratch = Callable[[Shape, DType], Memory]
+_MOST_DEPTH = (
+    512  # of a panel, which then stays in the second cache; it also bounds rounding errors
+)
+_MOST_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads, not read by each
+_MOST_UNPACKED_BYTES = 1 << 14
+_NARROW = 4  # fewer columns than this waste a vector
 
 
-def matmul(out: Memory, a: Tensor, b: Tensor, scratch: Scratch) -> None:
-    """`out = a @ b`. `scratch` gives temporary memory."""
-    a = a.with_unit_axes((1, *a.shape)) if a.ndim == 1 else a
-    batch_rank = max(a.ndim, b.ndim) - 2
-    b = b.with_unit_axes((*b.shape, 1)) if b.ndim == 1 else b
-    (m, k), n, batch = a.shape[-2:], b.shape[-1], out.shape[:batch_rank]
+class Panels(NamedTuple):
+    """A right operand as `[panel, k, column]`, so that a tile reads it in one aligned stream."""
+
+    memory: Memory
+    tile: Tile
+
+
+def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:
+    return (1, *a) if len(a) == 1 else a, (*b, 1) if len(b) == 1 else b
+
+
+def _swapped(x: Tensor) -> Tensor:
+    swapped: Tensor = x.permuted([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+    return swapped
+
+
+def _turns_round(m: int, n: int) -> bool:
+    """Vectors run along the columns, so those should be many."""
+    return n < _NARROW and m > n
+
+
+def pack_ahead(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
+    """Pack the operand at `position` for the products in a loop, if it is one that tiles stream."""
+    a, b = _as_matrices(a, b)
+    m, k, n = math.prod(a[:-1]), a[-1], b[-1]
+    turns = _turns_round(m, n)
+    is_streamed = position == (0 if turns else 1) and operand.ndim == len(b) == 2
+    if is_streamed and k > _NARROW and max(m, n) >= _NARROW and m * n and operand.size > 64:
+        key, m = (operand.accesses, operand.shape, turns), n if turns else m
+        if key not in g.packed and isinstance(operand, Memory):
+            g.packed[key] = _pack(g, _swapped(operand) if turns else operand, m)
+
+
+def _pack(g: Emitter, b: Tensor, m: int) -> Panels:
+    (k, n), dtype = b.shape, working_dtype(b.dtype)
+    tile = Tile.choose(g.fn, m, n, dtype)
+    whole, rest = divmod(n, width := tile.columns)
+    memory = g.scratch((whole + bool(rest), k, width), dtype)
+    g.copy(
+        memory.window(0, 0, whole), b.view((whole, k, width), lambda i: (i[1], i[0] * width + i[2]))
+    )
+    g.copy(memory.view((k, rest), lambda i: (whole, *i)), b.window(1, n - rest, n))
+    return Panels(memory, tile)
+
+
+def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None = None) -> None:
+    """`out = a @ b`; with a `depth`, `out += a[:, :depth] @ b[:depth]`."""
+    packed = [
+        g.packed.get((x.accesses, x.shape, x is a)) if isinstance(x, Memory) else None
+        for x in (a, b)
+    ]
+    a, b = (x.reshaped(shape) for x, shape in zip((a, b), _as_matrices(a.shape, b.shape)))
+    batch = out.shape[: max(a.ndim, b.ndim) - 2]
+    (m, k), n = a.shape[-2:], b.shape[-1]
     out = out.reshaped((*batch, m, n))
+    if (
+        out.size
+        and batch
+        and b.size == k * n
+        and (rows := a.reshaped((out.size // n, k)))
+        and (flat := out.reshaped((out.size // n, n)))
+    ):
+        out, a, b, batch, m = flat, rows, b.reshaped((k, n)), (), out.size // n
     a, b = a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n))
-    swap = [*range(batch_rank), batch_rank + 1, batch_rank]
-    if n < 4 and m > n:  # vectors run along the columns, so those should be many
-        out, a, b, m, n = out.permuted(swap), b.permuted(swap), a.permuted(swap), n, m
+    if turns := _turns_round(m, n):
+        out, a, b, m, n = _swapped(out), _swapped(b), _swapped(a), n, m  # type: ignore[assignment]
+    panels = None if batch else packed[0 if turns else 1]
 
-    is_tiny = out.size <= MOST_IN_REGISTERS and out.size * k <= _MOST_UNROLLED
-    if is_tiny or k == 0 or n < 4 or (m < 4 and k > 1 and not _rows_are_adjacent(b)):
-        return _dot_products(out, a, b, is_tiny)
-    wide = working_dtype(out.dtype)
-    total = out if wide == out.dtype else scratch(out.shape, wide)
-    nest(out.fn, batch, lambda index: _tiles(total, a, b, index, scratch))
-    copy(out, total)
+    is_tiny = not out.size or (out.size <= MOST_IN_REGISTERS and out.size * k <= 64)
+    is_strided = m < _NARROW and not (panels or _rows_are_adjacent(b))
+    if depth is None and (
+        is_tiny or k <= 1 or n < _NARROW or is_strided or (turns and k <= _NARROW)
+    ):
+        return _sum_of_products(g, out, a, b)
+    dtype = working_dtype(out.dtype)
+    total = out if dtype == out.dtype else g.scratch(out.shape, dtype)
+    if depth is not None:
+        g.copy(total, out)
+    tile = panels.tile if panels else Tile.choose(g.fn, m, n, dtype)
+    if not isinstance(a, Memory) and n > tile.columns:
+        a = g.stored(a)
+    nbytes = k * n * dtype.itemsize
+    by_columns = (
+        not batch
+        and n >= 2 * tile.columns
+        and (m < 8 * tile.rows or (nbytes > _MOST_SHARED_BYTES and n >= 4 * tile.columns))
+    )
+    is_fine_unpacked = _rows_are_adjacent(b) and (
+        m <= 2 * tile.rows or nbytes <= _MOST_UNPACKED_BYTES
+    )
+    if not (panels or batch or by_columns or is_fine_unpacked or depth is not None):
+        panels = _pack(g, b, m)
+        panels.memory.buffer.is_dead = True
+    packs = not (panels or is_fine_unpacked)
+    g.schedule.add_task(_Product(g, total, a, panels or b, tile, by_columns, packs, depth))
+    g.copy(out, total)
 
 
 def _rows_are_adjacent(x: Tensor) -> bool:
     return isinstance(x, Memory) and x.strides[-1] == 1
 
 
-def _dot_products(out: Memory, a: Tensor, b: Tensor, unroll: bool) -> None:
-    wide = working_dtype(out.dtype)
-
-    def product(index: Index) -> Lanes:
-        *batch, i, j, k = index
-        term: Lanes = a.load([*batch, i, k]).astype(wide) * b.load([*batch, k, j]).astype(wide)
-        return term
-
-    products = Formula(out.fn, (*out.shape, a.shape[-1]), wide, product, flat_from=out.ndim)
-    reduce(out, products, [out.ndim], lambda m, x, y: x + y, 0, unroll)
+def _sum_of_products(g: Emitter, out: Memory, a: Tensor, b: Tensor) -> None:
+    shape, dtype = (*out.shape, a.shape[-1]), working_dtype(out.dtype)
+    left = a.view(shape, lambda i: (*i[:-2], i[-1]))
+    right = b.view(shape, lambda i: (*i[:-3], i[-1], i[-2]))
+    products = g.map(TensorType(shape, dtype), lambda m, x, y: x * y, left, right)
+    g.reduce(out, products, [out.ndim], lambda m, x, y: x + y, 0)
 
 
-def _tiles(out: Memory, a: Tensor, b: Tensor, batch: Index, scratch: Scratch) -> None:
-    fn, dtype, (m, depth), n = out.fn, out.dtype, a.shape[-2:], out.shape[-1]
-    rows = min(m, _TILE_ROWS)
-    vectors = fn.vector_registers // 8 * (2 if rows <= 2 else 1)
-    width = vectors * lanes_for(fn, dtype)
-    packs = m > 4 * _TILE_ROWS or (m > rows and not _rows_are_adjacent(b))
-    packed = scratch((min(depth, _DEPTH), width), dtype) if packs else None
+class _Product(Task):
+    """Its rows are panels if it goes `by_columns`, else the first axis of the result."""
 
-    def panel(j: Position, first: Position) -> None:
-        stop: Position = depth
-        if depth > _DEPTH:
-            stop = Affine.of(scalar_math.minimum(as_lanes(fn, first + _DEPTH), depth))
-        lane = Affine(0, {}, j.step) if isinstance(j, Affine) and j.step else 0
+    def __init__(
+        self,
+        g: Emitter,
+        out: Memory,
+        a: Tensor,
+        b: Tensor | Panels,
+        tile: Tile,
+        by_columns: bool,
+        packs: bool,
+        depth: Position | None,
+    ) -> None:
+        self.g, self.out, self.a, self.b, self.tile, self.depth = g, out, a, b, tile, depth
+        self.by_columns, self.has_own_frame = by_columns, packs
+        self.right = b.memory if isinstance(b, Panels) else b
+        self.touched = dict.fromkeys([*a.buffers, *self.right.buffers, out.buffer])
+        self.written = {out.buffer: None}
+        self.rows = -(-out.shape[-1] // tile.columns) if by_columns else out.shape[0]
+        weight = self.right.size if by_columns else a.size
+        self.row_bytes = max(out.size, weight) * out.dtype.itemsize // self.rows
+        if by_columns:
+            self.rows = out.shape[-1]
+            self.row_bytes, self.least_rows = self.row_bytes // tile.columns, tile.columns
+        elif out.ndim == 2:
+            self.least_rows = min(self.rows, tile.rows * (8 if packs else 2))
 
-        def b_row(k: Position) -> Lanes:
-            return b.load([*batch, k, j]).astype(dtype)
+    def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
+        for x in (self.out, self.a, self.right):
+            has_rows = not self.by_columns and (x is not self.right or self.out.ndim > 2)
+            for buffer, strides, offset, _ in (access for access in x.accesses if access.is_memory):
+                yield (
+                    buffer,
+                    Footprint.of(strides, x.shape, offset) if strides and has_rows else None,
+                )
 
-        if packed is not None:
-            loop(fn, first, stop, lambda k: packed.store([k - first, lane], b_row(k)), 1, _DEPTH)
+    def emit(self, start: Position, count: int, block: Position) -> None:
+        *batch, m, n = self.out.shape
+        if self.by_columns:
+            self._matrix((), 0, m, start, count)
+        elif not batch:
+            self._matrix((), start, count, 0, n)
+        else:
+            sizes = dict(enumerate([count, *batch[1:]]))
+            loops(
+                self.g.fn,
+                [0] * len(batch),
+                sizes,
+                lambda i: self._matrix([i[0] + start, *i[1:]], 0, m, 0, n),
+            )
 
-        def tile(top: Position, height: int) -> None:
-            sums = [Variable(Lanes.constant(fn, 0, dtype).widened(fn.width)) for _ in range(height)]
+    def _matrix(self, batch: Index, top: Position, height: int, left: Position, width: int) -> None:
+        fn, k = self.g.fn, self.a.shape[-1]
+        step = -(-k // -(-k // _MOST_DEPTH))
+        room = (
+            on_stack(fn, (step, self.tile.columns), self.out.dtype) if self.has_own_frame else None
+        )
 
-            def accumulate(k: Position) -> None:
-                right = b_row(k) if packed is None else packed.load([k - first, lane])
-                for row, total in enumerate(sums):
-                    total.set(total.get() + a.load([*batch, top + row, k]).astype(dtype) * right)
+        def layer(first: Position, most: int, adds: bool) -> None:
+            depth: Position = most
+            if self.depth is not None:
+                depth = Affine.of(scalar_math.minimum(as_lanes(fn, self.depth - first), most))
 
-            loop(fn, first, stop, accumulate, 1, _DEPTH)
-            for row, total in enumerate(sums):
-                index = [*batch, top + row, j]
-                out.store(index, out.load(index) + total.get() if depth > _DEPTH else total.get())
+            def panel(offset: Position, columns: int) -> None:
+                right = self._panel(batch, first, most, left + offset, columns, room)
 
-        loop(fn, 0, m - m % rows, lambda top: tile(top, rows), rows)
-        if m % rows:
-            tile(m - m % rows, m % rows)
+                def tile(row: Position, rows: int) -> None:
+                    def keep(i: int, j: Position, total: Lanes) -> None:
+                        index = [*batch, top + row + i, left + offset + j]
+                        self.out.store(index, self.out.load(index) + total if adds else total)
 
-    if depth > _DEPTH:
-        zero = Lanes.constant(fn, 0, dtype)
-        nest(fn, (m, n), lambda index: out.store([*batch, *index], zero), lanes_for(fn, dtype))
-    loop(fn, 0, depth, lambda first: strips(fn, n, width, lambda j: panel(j, first)), _DEPTH)
+                    def factor(i: int, at: Position) -> Lanes:
+                        return self.a.load([*batch, top + row + i, first + at])
+
+                    multiply(
+                        fn,
+                        self.out.dtype,
+                        Tile(rows, columns),
+                        depth,
+                        most,
+                        factor,
+                        lambda *at: right.load(at),
+                        keep,
+                    )
+
+                blocks(fn, height, self.tile.rows, tile)
+
+            blocks(fn, width, self.tile.columns, panel)
+
+        if k <= step:
+            return layer(0, k, self.depth is not None)
+        if self.depth is None:
+            zeros = self.g.splat(TensorType((height, width), self.out.dtype), 0)
+            _copy_now(
+                self.g,
+                self.out.view(zeros.shape, lambda i: (*batch, top + i[0], left + i[1])),
+                zeros,
+            )
+        blocks(fn, k, step, lambda first, most: layer(first, most, True))
+
+    def _panel(
+        self,
+        batch: Index,
+        first: Position,
+        depth: int,
+        left: Position,
+        columns: int,
+        room: Memory | None,
+    ) -> Tensor:
+        fn = self.g.fn
+        if isinstance(self.b, Panels):
+            number = (
+                left // self.tile.columns
+                if isinstance(left, int)
+                else Affine.of(scalar_math.truncated_divide(as_lanes(fn, left), self.tile.columns))
+            )
+            return self.right.view((depth, columns), lambda i: (number, first + i[0], i[1]))
+        panel = self.right.view((depth, columns), lambda i: (*batch, first + i[0], left + i[1]))
+        if room is None:
+            return panel
+        _copy_now(self.g, packed := room.view(panel.shape, lambda index: index), panel)
+        return packed
+
+
+def _copy_now(g: Emitter, target: Memory, source: Tensor) -> None:
+    Sweep(g.arena, Statement.of(target, source)).emit_whole()

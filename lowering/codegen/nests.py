@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise, product
 
 from pir.core.types import INT64, DType, Shape
+from pir.lowering.codegen.accesses import Index, long_axes
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Variable
-from pir.lowering.codegen.tensors import Index, Memory, Tensor, all_indices, long_axes
+from pir.lowering.codegen.loads import next_power_of_two
+from pir.lowering.codegen.tensors import all_indices
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
 
 def lanes_for(fn: Function, dtype: DType) -> int:
     """How many elements fill a vector. Narrow ones count as 4 bytes, as they are often widened."""
     return fn.vector_bytes // max(dtype.itemsize, 4)
-
-
-def next_power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
 
 
 def loop(
@@ -31,15 +30,16 @@ def loop(
     most_trips: int | None = None,
 ) -> None:
     """`for i in range(start, stop, step): body(i)`, for a positive step."""
-    if isinstance(start, int) and isinstance(stop, int):
-        most_trips = len(range(start, stop, step))
-        if most_trips <= 1:
-            return body(start) if most_trips else None
+    steps = range(start, stop, step) if isinstance(start, int) and isinstance(stop, int) else None
+    if steps is not None and (most_trips := len(steps)) <= 1:
+        return body(start) if steps else None
     first, end = as_lanes(fn, start), as_lanes(fn, stop)
     counter = Variable(first)
 
     def trip() -> str:
         position = counter.get()
+        if steps:
+            fn.bounds[position.name] = steps[0], steps[-1]
         body(Affine.of(position))
         counter.set(following := position.like(f"add nsw {position}, {step}", INT64))
         again: str = (following < end).name
@@ -48,64 +48,66 @@ def loop(
     fn.repeat((first < end).name, trip, most_trips)
 
 
-def strips(fn: Function, count: int, width: int, body: Callable[[Position], None]) -> None:
-    """Cover `count` positions with vectors of `width`, and what is left with one narrower."""
+def strips(
+    fn: Function,
+    count: int,
+    width: int,
+    body: Callable[[Position], None],
+    seams: Iterable[int] = (),
+) -> None:
+    """Cover `count` positions with vectors of `width`, and what is left with one narrower.
+
+    No loop runs across one of the `seams`.
+    """
 
     def strip(start: Position, active: int) -> None:
         with fn.lanes(next_power_of_two(active), active):
             body(start + LANE if active > 1 else start)
 
     whole = count - count % width
-    loop(fn, 0, whole, lambda start: strip(start, width), width)
+    ends = {end for seam in seams for end in (seam // width * width, -(-seam // width) * width)}
+    for start, stop in pairwise(sorted({0, whole, *(end for end in ends if 0 < end < whole)})):
+        loop(fn, start, stop, lambda start: strip(start, width), width)
     if whole < count:
         strip(whole, count - whole)
 
 
-def flattened(shape: Shape, flat_from: int) -> Shape:
-    """`shape` with its axes from `flat_from` on merged into the last long one."""
-    merged = [axis for axis in long_axes(shape) if axis >= flat_from]
-    total = math.prod(shape[flat_from:])
-    return tuple(
-        n if k not in merged else total if k == merged[-1] else 1 for k, n in enumerate(shape)
-    )
+def blocks(fn: Function, count: int, size: int, body: Callable[[Position, int], None]) -> None:
+    """`body(start, size)` for each whole block, and then for what is left."""
+    loop(fn, 0, count - count % size, lambda start: body(start, size), size)
+    if count % size:
+        body(count - count % size, count % size)
 
 
-def nest(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
-    """Call `body` for each index in row-major order, `width` at a time along the last long axis."""
+def with_position(index: Index, axis: int, position: Position) -> Index:
+    return [*index[:axis], position, *index[axis + 1 :]]
 
-    def descend(index: list[Position], axes: Sequence[int]) -> None:
-        if not axes:
-            return body(index)
 
-        def at(position: Position) -> None:
-            descend([*index[: axes[0]], position, *index[axes[0] + 1 :]], axes[1:])
+def loops(
+    fn: Function, index: Index, sizes: Mapping[int, int], body: Callable[[Index], None]
+) -> None:
+    """A loop for each axis in `sizes`, outermost first. `index` gives the other positions."""
+    if not sizes:
+        return body(index)
+    (axis, size), *inner = sizes.items()
+    loop(fn, 0, size, lambda i: loops(fn, with_position(index, axis, i), dict(inner), body))
 
-        if len(axes) == 1 and width > 1:
-            strips(fn, shape[axes[0]], width, at)
-        else:
-            loop(fn, 0, shape[axes[0]], at)
 
-    if math.prod(shape):
-        descend([0] * len(shape), long_axes(shape))
+def unrolled(index: Index, sizes: Mapping[int, int]) -> list[Index]:
+    places = (dict(zip(sizes, positions)) for positions in product(*map(range, sizes.values())))
+    return [[place.get(axis, position) for axis, position in enumerate(index)] for place in places]
 
 
 def each(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
-    """Like `nest`, but unrolled for a shape whose tensors live in registers."""
-    if math.prod(shape) > MOST_IN_REGISTERS:
-        return nest(fn, shape, body, width)
-    for index in all_indices(shape):
-        body(index)
-
-
-def copy(target: Memory, source: Tensor) -> None:
-    if target.is_same_as(source):
+    """Call `body` for each index in row-major order, `width` at a time along the last long axis."""
+    sizes = {axis: shape[axis] for axis in long_axes(shape)}
+    if math.prod(shape) <= MOST_IN_REGISTERS:
+        for index in all_indices(shape):
+            body(index)
         return
-    fn, shape = target.fn, target.shape
-    if target.size > MOST_IN_REGISTERS:
-        shape = flattened(shape, max(target.flat_from, source.flat_from))
-    each(
-        fn,
-        shape,
-        lambda index: target.store(index, source.load(index)),
-        lanes_for(fn, target.dtype),
-    )
+    last, size = sizes.popitem()
+
+    def row(index: Index) -> None:
+        strips(fn, size, width, lambda i: body(with_position(index, last, i)))
+
+    loops(fn, [0] * len(shape), sizes, row)

@@ -3,137 +3,137 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pir.core.types import FLOAT16, FLOAT32, DType
 from pir.lowering.codegen import scalar_math
+from pir.lowering.codegen.accesses import Index
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, active_lanes, select
-from pir.lowering.codegen.nests import flattened, lanes_for, loop, nest, next_power_of_two
-from pir.lowering.codegen.tensors import Index, Memory, Tensor, all_indices, long_axes
-from pir.lowering.fusion import MOST_IN_REGISTERS
+from pir.lowering.codegen.nests import loop, unrolled, with_position
 
 _BLOCK = 32  # terms added one after another before their sum starts a new level
+_MOST_UNROLLED = 4
+
+# One partial result for each of the reductions that share a loop.
+Partials = list[Lanes]
 
 
 def working_dtype(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT16 else dtype
 
 
+class Fold(NamedTuple):
+    """An associative scalar formula, `combine(m, x, y)`, and its identity."""
+
+    combine: Callable[..., Lanes]
+    identity: Any
+
+
 @dataclass
-class _Folder:
+class Folder:
     fn: Function
-    x: Tensor
-    combine: Callable[[Lanes, Lanes], Lanes]
-    identity: Lanes
+    folds: Sequence[Fold]
+    dtypes: Sequence[DType]
 
-    def load(self, index: Index) -> Lanes:
-        return self.x.load(index).astype(self.identity.dtype)
+    def identities(self) -> Partials:
+        return [Lanes.constant(self.fn, f.identity, t) for f, t in zip(self.folds, self.dtypes)]
 
-    def fold(self, count: int, term: Callable[[Position], Lanes]) -> Lanes:
-        """`term(0)` to `term(count - 1)` combined, in each lane."""
+    def combine(self, left: Partials, right: Partials) -> Partials:
+        return [fold.combine(scalar_math, x, y) for fold, x, y in zip(self.folds, left, right)]
+
+    def all_of(self, terms: Iterable[Partials]) -> Partials:
+        """The identity comes first, since it makes a sum of negative zeros positive."""
+        return functools.reduce(self.combine, terms, self.identities())
+
+    def over(
+        self, index: Index, sizes: Mapping[int, int], leaf: Callable[[Index], Partials]
+    ) -> Partials:
+        """`leaf` combined, in each lane, over the axes in `sizes`."""
+        if not sizes:
+            return leaf(index)
+        if math.prod(sizes.values()) <= _MOST_UNROLLED:
+            return self.all_of(map(leaf, unrolled(index, sizes)))
+        (axis, size), *rest = sizes.items()
         step = 1
-        while step * _BLOCK < count:
+        while step * _BLOCK < size:
             step *= _BLOCK
-        return self._fold_level(0, count, step, count, term)
+        return self._level(
+            0,
+            size,
+            step,
+            size,
+            lambda i: self.over(with_position(index, axis, i), dict(rest), leaf),
+        )
 
-    def _fold_level(
+    def _level(
         self,
         start: Position,
         stop: Position,
         step: int,
         count: int,
-        term: Callable[[Position], Lanes],
-    ) -> Lanes:
-        total = Variable(self.identity.widened(self.fn.width))
+        term: Callable[[Position], Partials],
+    ) -> Partials:
+        totals = [Variable(identity.widened(self.fn.width)) for identity in self.identities()]
 
         def add(position: Position) -> None:
             if step == 1:
-                part = term(position)
+                parts = term(position)
             else:
                 end = position + step
                 if count % step:
                     end = Affine.of(scalar_math.minimum(as_lanes(self.fn, end), count))
-                part = self._fold_level(position, end, step // _BLOCK, count, term)
-            total.set(self.combine(total.get(), part))
+                parts = self._level(position, end, step // _BLOCK, count, term)
+            for total, combined in zip(totals, self.combine([x.get() for x in totals], parts)):
+                total.set(combined)
 
         loop(self.fn, start, stop, add, step, most_trips=_BLOCK)
-        return total.get()
+        return [total.get() for total in totals]
 
-    def over(self, index: Index, sizes: dict[int, int], leaf: Callable[[Index], Lanes]) -> Lanes:
-        """`leaf` combined over the axes in `sizes`."""
-        if not sizes:
-            return leaf(index)
-        (axis, size), *rest = sizes.items()
-        return self.fold(size, lambda i: self.over(_with(index, axis, i), dict(rest), leaf))
-
-    def along(self, index: Index, axis: int, size: int) -> Lanes:
+    def along(
+        self, index: Index, axis: int, size: int, leaf: Callable[[Index], Partials]
+    ) -> Partials:
         """One row combined into the lanes of a vector."""
         fn, width = self.fn, self.fn.width
         whole, rest = divmod(size, width)
-        total = self.fold(whole, lambda i: self.load(_with(index, axis, i * width + LANE)))
+
+        def strip(index: Index) -> Partials:
+            return leaf(with_position(index, axis, index[axis] * width + LANE))
+
+        parts = [self.over(index, {axis: whole}, strip)] if whole else []
         if rest:
             with fn.lanes(width, rest):
-                tail = self.load(_with(index, axis, whole * width + LANE))
-                total = self.combine(total, select(active_lanes(fn), tail, self.identity))
-        return total
+                tail = zip(strip(with_position(index, axis, whole)), self.identities())
+                parts.append([select(active_lanes(fn), x, identity) for x, identity in tail])
+        return [x.widened(width) for x in (self.all_of(parts) if rest else parts[0])]
 
-    def across(self, lanes: Lanes) -> Lanes:
-        while lanes.width > 1:
-            half = lanes.width // 2
-            lanes = self.combine(lanes.part(0, half), lanes.part(half, half))
-        return lanes
+    def across(self, parts: Partials, width: int = 1) -> Partials:
+        """The lanes of each combined, until `width` are left."""
+        while (half := parts[0].width // 2) >= width:
+            parts = self.combine(
+                [x.part(0, half) for x in parts], [x.part(half, half) for x in parts]
+            )
+        return parts
 
+    def across_each(self, rows: Sequence[Partials]) -> Partials:
+        """For as many rows as there are lanes, lane k holds the lanes of row k combined.
 
-def _with(index: Index, axis: int, position: Position) -> Index:
-    return [*index[:axis], position, *index[axis + 1 :]]
-
-
-def reduce(
-    out: Memory,
-    x: Tensor,
-    axes: Sequence[int],
-    combine: Callable[..., Lanes],
-    identity: Any,
-    unroll: bool = False,
-) -> None:
-    """Store in `out` the elements of `x` combined over `axes` by the scalar formula `combine`."""
-    fn = x.fn
-    start = Lanes.constant(fn, identity, working_dtype(x.dtype))
-    folder = _Folder(fn, x, functools.partial(combine, scalar_math), start)
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    out = out.with_unit_axes(kept)
-    long = long_axes(x.shape)
-
-    if x.size == 0:
-        nest(fn, kept, lambda index: out.store(index, start))
-    elif unroll or x.size <= MOST_IN_REGISTERS:
-        offsets = all_indices(tuple(size if k in axes else 1 for k, size in enumerate(x.shape)))
-        for index in all_indices(kept):
-            terms = (folder.load([i + j for i, j in zip(index, offset)]) for offset in offsets)
-            out.store(index, functools.reduce(folder.combine, terms, start))
-    elif long[-1] in axes:
-        last_kept = max((axis for axis in long if axis not in axes), default=-1)
-        shape = flattened(x.shape, max(x.flat_from, last_kept + 1))
-        *outer, inner = (axis for axis in long_axes(shape) if axis in axes)
-        # Two vectors at a time hide some of the latency of the additions.
-        width = min(2 * lanes_for(fn, x.dtype), next_power_of_two(shape[inner]))
-
-        def reduce_rows(index: Index) -> None:
-            with fn.lanes(width):
-                sizes = {axis: shape[axis] for axis in outer}
-                lanes = folder.over(
-                    index, sizes, lambda row: folder.along(row, inner, shape[inner])
+        That takes three instructions a row, where `across` takes two for each halving.
+        """
+        width = len(rows)
+        while len(rows) > 1:
+            pairs = list(zip(rows[::2], rows[1::2]))
+            rows = [
+                self.combine(
+                    *(
+                        [a.shuffled(range(k, 2 * width, 2), b) for a, b in zip(*pair)]
+                        for k in (0, 1)
+                    )
                 )
-            out.store(index, folder.across(lanes))
-
-        nest(fn, kept, reduce_rows)
-    else:
-        sizes = {axis: x.shape[axis] for axis in long if axis in axes}
-        width = 4 * lanes_for(fn, x.dtype)
-        nest(
-            fn, kept, lambda index: out.store(index, folder.over(index, sizes, folder.load)), width
-        )
+                for pair in pairs
+            ]
+        return rows[0]

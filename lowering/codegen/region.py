@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -10,14 +11,25 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.definition import unpack
 from pir.core.errors import Error
-from pir.core.operation import Op, ancestors, comes_before, ops_of, producer, terminator, walk
+from pir.core.operation import (
+    Op,
+    ancestors,
+    block_of,
+    comes_before,
+    ops_of,
+    producer,
+    terminator,
+    users,
+    walk,
+)
 from pir.core.types import BOOL, Array, tensor_type
 from pir.dialects import cf, pd_op
 from pir.lowering.buffers import BufferPlan, Tenants
 from pir.lowering.codegen.arena import ALIGNMENT, Buffer
-from pir.lowering.codegen.emitter import Emitter
+from pir.lowering.codegen.emitter import Emitter, is_awaited
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.matmul import pack_ahead
 from pir.lowering.codegen.stacks import ARENA_FIELD, Stack
 from pir.lowering.codegen.tensors import Memory, Registers, Tensor
 from pir.lowering.fusion import inlined_ops, is_small
@@ -53,7 +65,9 @@ class _Region:
         self.read_in_place = {
             op for op in walk(body) if op.definition is cf.tuple_pop and _outlives_pushes(op)
         }
-        self.plan = BufferPlan(body, Liveness(body, self.inlined.__contains__), self.owns)
+        self.liveness = Liveness(body, self.inlined.__contains__)
+        self.plan = BufferPlan(body, self.liveness, self.owns)
+        self.reserved: dict[Op, list[Memory]] = {}
         self.homes: dict[Tenants, Memory] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
         self.stacks: dict[Op, Stack] = {}
@@ -79,7 +93,11 @@ class _Region:
         return self.homes[tenants]
 
     def define(self, value: SSAValue, tensor: Tensor) -> None:
-        self.tensors[value] = Registers(tensor) if is_small(value) else tensor
+        if is_small(value) and is_awaited(tensor):  # it waits in memory, with what it depends on
+            is_home = self.homes.get(self.plan.tenants(value)) is tensor
+            self.tensors[value] = tensor if is_home else self.g.stored(tensor)
+        else:
+            self.tensors[value] = Registers(tensor) if is_small(value) else tensor
 
     def emit(self) -> NativeCode:
         fn, results = self.fn, terminator(self.body).operands
@@ -96,6 +114,7 @@ class _Region:
         self.block(self.body)
         for result, output in zip(results, outputs):
             self.g.copy(output, self.tensors[result])
+        fn.settle()
         return self.finish(workspace_position=len(arrays))
 
     def array_pointer(self, position: int, name: str | None = None) -> str:
@@ -122,9 +141,31 @@ class _Region:
         return NativeCode(fn.text(), arena_bytes, entry_bytes, fn.errors, self.g.constants)
 
     def block(self, block: Block) -> None:
-        for op in ops_of(block)[:-1]:
+        ops = ops_of(block)[:-1]
+        for op in filter(_is_only_stack_op_here, ops):
+            self.reserve_entry(op)
+        dying: defaultdict[Op | None, list[SSAValue]] = defaultdict(list)
+        for op in ops:
             self.fn.op = op
             self.rules.get(op.definition, self.ordinary)(op)
+            for result in (x for x in op.results if self.is_temporary(x)):
+                dying[self.liveness.last_reader(result) or op].append(result)
+            for value in dying.pop(op, ()):
+                self.home(value).buffer.is_dead = self.home(value).buffer.nbytes > 0
+
+    def is_temporary(self, value: SSAValue) -> bool:
+        """Whether `value` is computed into memory that it shares with no other."""
+        op = producer(value)
+        if op is None or op.definition in self.rules or op in self.inlined or is_small(value):
+            return False
+        return len(self.plan.tenants(value).values) == 1
+
+    def reserve_entry(self, push: Op) -> None:
+        """With room on the stack from the start of a block, values are computed into it."""
+        self.reserved[push] = entry = self.stacks[cf.stack_of(push)].push()
+        for value, room in zip(push.operands[1:], entry):
+            if block_of(value) is push.parent and self.is_temporary(value):
+                self.homes.setdefault(self.plan.tenants(value), room)
 
     def ordinary(self, op: Op) -> None:
         assert op.definition.native is not None
@@ -161,6 +202,19 @@ class _Region:
             )
         return first.name
 
+    def move_and_test(self, values: Sequence[SSAValue], cond: SSAValue, loop: Op) -> str:
+        """The test comes last if it can, so that the moves fuse with the work that it waits for."""
+        early = None if is_small(cond) else self.truth(cond, loop)
+        self.move(values, loop.blocks[0].args)
+        return early or self.truth(cond, loop)
+
+    def pack_invariants(self, loop: Op) -> None:
+        for op in walk([loop]):
+            for position, x in enumerate(op.operands if op.definition is pd_op.matmul else ()):
+                if x in self.tensors:
+                    a, b = (tensor_type(operand).shape for operand in op.operands)
+                    pack_ahead(self.g, a, b, position, self.tensors[x])
+
     def loop(self, op: Op) -> None:
         (body,) = op.blocks
         cond, *starts = op.operands
@@ -170,13 +224,12 @@ class _Region:
             for arg in body.args:
                 self.define(arg, self.home(arg))
             self.block(body)
-            goes_on = self.truth(again, op)
-            self.move(nexts, body.args)
-            return goes_on
+            return self.move_and_test(nexts, again, op)
 
-        enter = self.truth(cond, op)
-        self.move(starts, body.args)
+        packed, enter = dict(self.g.packed), self.move_and_test(starts, cond, op)
+        self.pack_invariants(op)
         self.fn.repeat(enter, trip)
+        self.g.packed = packed
         for result in op.results:
             self.define(result, self.home(result))
 
@@ -197,7 +250,9 @@ class _Region:
         self.stacks[op] = Stack(self.fn, len(self.stacks), cf.joined_types(tuples or [()]))
 
     def push(self, op: Op) -> None:
-        self.stacks[cf.stack_of(op)].push([self.tensors[x] for x in op.operands[1:]])
+        entry = self.reserved[op] if op in self.reserved else self.stacks[cf.stack_of(op)].push()
+        for room, value in zip(entry, op.operands[1:]):
+            self.g.copy(room, self.tensors[value])
 
     def pop(self, op: Op) -> None:
         entries = self.stacks[cf.stack_of(op)].pop(lambda: cf.tuple_pop.underflow(op))
@@ -223,4 +278,14 @@ def _outlives_pushes(pop: Op) -> bool:
     return all(
         outermost(push) is not outermost(pop) and comes_before(outermost(push), outermost(pop))
         for push in cf.pushes(stack)
+    )
+
+
+def _is_only_stack_op_here(op: Op) -> bool:
+    """Whether `op` is a push on a stack from outside its block, and its only use there."""
+    if op.definition is not cf.tuple_push or (stack := cf.stack_of(op)).parent is op.parent:
+        return False
+    others = (user for handle in stack.results for user in users(handle) if user is not op)
+    return not any(
+        outer.parent is op.parent for user in others for outer in (user, *ancestors(user))
     )

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 
 from pir.core.errors import Error
 from pir.core.types import INT64, TensorType
-from pir.lowering.codegen import nests
 from pir.lowering.codegen.arena import ALIGNMENT, Buffer, aligned
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes, Variable
-from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.codegen.tensors import Memory
 
 # The workspace is a table of int64: the arena's address, then each stack's address and capacity.
 ARENA_FIELD = 0
@@ -29,6 +28,7 @@ class Stack:
     def __init__(self, fn: Function, number: int, types: Sequence[TensorType]) -> None:
         self._fn, self._number, self._types = fn, number, types
         self._offsets = []
+        self._in_use: list[Memory] = []
         self.entry_bytes, widest = 0, 1
         for kind in types:
             alignment = ALIGNMENT if kind.nbytes >= 4 * ALIGNMENT else kind.dtype.itemsize
@@ -47,23 +47,28 @@ class Stack:
             base = fn.emit(f"inttoptr {self._address.get()} to ptr")
             start = fn.emit(f"getelementptr i8, ptr {base}, {position * self.entry_bytes}")
             pointers = [fn.emit(f"getelementptr i8, ptr {start}, i64 {k}") for k in self._offsets]
-        return [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers)]
+        entry = [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers)]
+        self._in_use = [x for x in self._in_use if x.buffer.awaits_read] + entry
+        return entry
 
-    def push(self, values: Sequence[Tensor]) -> None:
+    def push(self) -> list[Memory]:
+        """Room for one more tuple. What has been put off may point into the memory that moves."""
         fn, size = self._fn, self.size.get()
         if self.entry_bytes:
+            if any(x.buffer.awaits_read or x.buffer.awaits_write for x in self._in_use):
+                fn.settle()
             with fn.when((size >= self._capacity.get()).name, rarely=True):
                 fn.ask_host(~self._number, (size + 1).name)
-                for variable, field in zip(
-                    (self._address, self._capacity), stack_fields(self._number)
-                ):
+                fields = stack_fields(self._number)
+                for variable, field in zip((self._address, self._capacity), fields):
                     variable.set(read_workspace(fn, field))
-        for target, value in zip(self._entry(size), values):
-            nests.copy(target, value)
         self.size.set(size + 1)
+        return self._entry(size)
 
     def pop(self, underflow: Callable[[], Error]) -> list[Memory]:
         """The top tuple where it lies, which the next push overwrites or moves."""
+        if any(x.buffer.awaits_write for x in self._in_use):
+            self._fn.settle()
         size = self.size.get()
         self._fn.raise_if((size == 0).name, lambda number: underflow())
         self.size.set(top := size - 1)

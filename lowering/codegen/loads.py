@@ -1,0 +1,90 @@
+"""Moving lanes to and from memory, in the cheapest way that their addresses allow."""
+
+from __future__ import annotations
+
+from pir.core.types import BOOL, UINT8, DType
+from pir.lowering.codegen.arena import Buffer
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.index import Affine, Position, as_lanes
+from pir.lowering.codegen.lanes import Lanes, llvm_type, mangled
+
+#: Lanes at most this far apart are moved as whole vectors and shuffled, which beats a gather.
+MOST_SHUFFLED_STEP = 4
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _in_memory(dtype: DType) -> DType:
+    return UINT8 if dtype == BOOL else dtype
+
+
+def stored_type(dtype: DType) -> str:
+    return llvm_type(_in_memory(dtype))
+
+
+def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str:
+    buffer.touch(fn)
+    if isinstance(offset, int) and not offset:
+        return buffer.pointer
+    return fn.emit(
+        f"getelementptr {stored_type(dtype)}, ptr {buffer.pointer}, {as_lanes(fn, offset)}"
+    )
+
+
+class _Span:
+    """Where the lanes lie. With a `step` they are evenly spread over `width` adjacent elements."""
+
+    def __init__(self, fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> None:
+        self.step: int | None = 0
+        self.width, self.places = 1, range(1)
+        if isinstance(offset, Affine):
+            step = offset.step if fn.width > 1 else 0
+            if abs(step) > MOST_SHUFFLED_STEP or any(r.width > 1 for r in offset.terms):
+                self.step, self.width, self.places = None, fn.width, range(fn.active)
+            elif step:
+                lowest = min(0, step * (fn.active - 1))
+                self.step, self.width = step, fn.width * next_power_of_two(abs(step))
+                self.places = range(-lowest, step * fn.active - lowest, step)
+                offset = Affine(offset.constant + lowest, offset.terms, 0)
+        self.pointer = address(fn, buffer, offset, dtype)
+        self.is_whole = self.step is not None and len(self.places) == self.width
+        self._fn, self._dtype = fn, _in_memory(dtype)
+
+    def masked(self, action: str) -> tuple[str, tuple[str, str], tuple[str, str]]:
+        """The intrinsic that moves only the lanes that count, its address, and its mask."""
+        kind, suffix = "ptr", "p0"
+        if self.step is None:
+            action = {"load": "gather", "store": "scatter"}[action]
+            kind, suffix = f"<{self.width} x ptr>", f"v{self.width}p0"
+        mask = Lanes.constants(self._fn, [k in self.places for k in range(self.width)], BOOL)
+        name = f"llvm.masked.{action}.{mangled(self._dtype, self.width)}.{suffix}"
+        return name, (f"{kind} align {self._dtype.itemsize}", self.pointer), (mask.type, mask.name)
+
+
+def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Lanes:
+    span = _Span(fn, buffer, offset, dtype)
+    kind = llvm_type(_in_memory(dtype), span.width)
+    if span.is_whole:
+        loaded = fn.emit(f"load {kind}, ptr {span.pointer}, align {dtype.itemsize}")
+    else:
+        loaded = fn.call(kind, *span.masked("load"), (kind, "zeroinitializer"))
+    lanes = Lanes(fn, loaded, _in_memory(dtype), span.width)
+    if span.step not in (None, 0, 1):
+        lanes = lanes.shuffled([span.places[min(k, fn.active - 1)] for k in range(fn.width)])
+    return lanes.astype(dtype)
+
+
+def store(buffer: Buffer, offset: Position, value: Lanes) -> None:
+    fn, dtype = value.fn, value.dtype
+    span = _Span(fn, buffer, offset, dtype)
+    value = value.astype(_in_memory(dtype)).widened(min(fn.width, span.width))
+    if span.step not in (None, 0, 1):
+        places = span.places
+        value = value.shuffled([places.index(k) if k in places else 0 for k in range(span.width)])
+    if span.is_whole:
+        fn.do(f"store {value}, ptr {span.pointer}, align {dtype.itemsize}")
+    else:
+        name, *where = span.masked("store")
+        fn.call("void", name, (value.type, value.name), *where)

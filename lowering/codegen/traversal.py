@@ -1,0 +1,239 @@
+"""The order in which a sweep visits its elements, and the axis along which its vectors lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pir.lowering.codegen.accesses import SEAM, Access, Index
+from pir.lowering.codegen.index import LANE, Position
+from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.loads import MOST_SHUFFLED_STEP, next_power_of_two
+from pir.lowering.codegen.nests import (
+    blocks,
+    lanes_for,
+    loop,
+    loops,
+    strips,
+    unrolled,
+    with_position,
+)
+from pir.lowering.codegen.reductions import Folder, Partials, working_dtype
+from pir.lowering.codegen.tensors import on_stack
+
+if TYPE_CHECKING:
+    from pir.lowering.codegen.sweeps import Sweep
+
+_MOST_UNROLLED = 4  # trips of the short loops that end up inside the vector loop
+
+
+class Traversal:
+    """`visit(index)` does a sweep's work on some lanes, and `keep(index, totals)` ends a reduction.
+
+    `sizes` are the loops, and `origin` is where in the sweep's tensors they start.
+    """
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        sizes: dict[int, int],
+        accesses: Sequence[Access],
+        origin: Index,
+        visit: Callable[..., Partials],
+        keep: Callable[[Index, Partials], None],
+    ) -> None:
+        self.sweep, self.fn, self.accesses, self.origin = sweep, sweep.fn, accesses, origin
+        self.visit, self.keep = visit, keep
+        self.sizes = {axis: size for axis, size in sizes.items() if size > 1} or {max(sizes): 1}
+        self.zero: Index = [0] * len(sweep.shape)
+        self.lanes = min(lanes_for(self.fn, x.dtype) for s in sweep.statements for x in s[:2])
+        reductions = [statement for statement in sweep.statements if statement.fold]
+        dtypes = [working_dtype(statement.source.dtype) for statement in reductions]
+        self.folder = Folder(self.fn, [s.fold for s in reductions if s.fold], dtypes)
+        self.seams = [access for access in accesses if access.buffer is SEAM]
+        is_opaque = any(access.strides is None for access in accesses)
+        self.axis = (
+            max(self.sizes) if is_opaque else min(sorted(self.sizes, reverse=True), key=self._cost)
+        )
+
+    def emit(self) -> None:
+        if not self.folder.folds:
+            return self._map()
+        self._reduce_along() if self.axis in self.sweep.reduced else self._reduce_across()
+
+    def _cost(self, axis: int) -> float:
+        """Roughly the instructions for an element, if vectors lie along `axis`."""
+        size, cost = self.sizes[axis], 4.0 * len(self.sweep.statements)
+        turned = self._turned(axis)[1]
+        for access in self.accesses:
+            step = abs(access.strides[axis]) if access.strides else 1
+            is_written = access.buffer in self.sweep.written
+            if access in turned:
+                cost += 5
+            elif step > 1:
+                cost += (1 + step if step <= MOST_SHUFFLED_STEP else 1.5 * self.lanes) * (
+                    1 + is_written
+                )
+            else:
+                cost += 1
+        cost *= -(-size // self.lanes) / size
+        folded = math.prod(n for k, n in self.sizes.items() if k in self.sweep.reduced)
+        return cost + 6 * len(self.folder.folds) / folded * (axis in self.sweep.reduced)
+
+    def _turned(self, axis: int) -> tuple[int, list[Access]]:
+        """Another axis, and the operands that are best read along it and then transposed."""
+        strided = [
+            access
+            for access in self.accesses
+            if access.is_memory
+            and access.strides
+            and abs(access.strides[axis]) > MOST_SHUFFLED_STEP
+            and access.buffer not in self.sweep.written
+        ]
+        if not (self.folder.folds or self.seams):
+            for other in (k for k, size in self.sizes.items() if k != axis and size >= 8):
+                if turned := [a for a in strided if a.strides and a.strides[other] == 1]:
+                    return other, turned
+        return axis, []
+
+    def _split(self, sizes: dict[int, int]) -> tuple[dict[int, int], dict[int, int]]:
+        """The loops that go around the vector loop, and the short ones that are unrolled in it."""
+        inner = {axis: size for axis, size in sizes.items() if axis > self.axis}
+        inner = inner if math.prod(inner.values()) <= _MOST_UNROLLED else {}
+        return {k: n for k, n in sizes.items() if k != self.axis and k not in inner}, inner
+
+    def _rows(self, sizes: dict[int, int], width: int, body: Callable[[Index], Any]) -> None:
+        outer, inner = self._split(sizes)
+        seams = [
+            cut
+            for seam in self.seams
+            if seam.strides
+            and seam.strides[self.axis] == 1
+            and isinstance(cut := -seam.offset - self.origin[self.axis], int)
+        ]
+
+        def row(index: Index) -> None:
+            def strip(position: Position) -> None:
+                for place in unrolled(with_position(index, self.axis, position), inner):
+                    body(place)
+
+            strips(self.fn, self.sizes[self.axis], width, strip, seams)
+
+        loops(self.fn, self.zero, outer, row)
+
+    def _map(self) -> None:
+        other, turned = self._turned(self.axis)
+        if not turned:
+            return self._rows(self.sizes, self.lanes, self.visit)
+        outer = {k: n for k, n in self.sizes.items() if k not in (self.axis, other)}
+
+        def plane(index: Index) -> None:
+            def band(position: Position) -> None:
+                placed = with_position(index, self.axis, position)
+                blocks(
+                    self.fn,
+                    self.sizes[other],
+                    self.lanes,
+                    lambda *span: self._square(placed, other, turned, *span),
+                )
+
+            strips(self.fn, self.sizes[self.axis], self.lanes, band)
+
+        loops(self.fn, self.zero, outer, plane)
+
+    def _square(
+        self, index: Index, other: int, turned: Sequence[Access], top: Position, height: int
+    ) -> None:
+        """`height` vectors, whose `turned` operands are loaded along `other`."""
+        fn, side, count = self.fn, self.lanes, self.fn.active
+        left = index[self.axis] - (LANE if count > 1 else 0)
+        squares = []
+        for access in turned:
+            memory = self.sweep.memory(access)
+            with fn.lanes(side, height):
+                corner = [
+                    a + b for a, b in zip(with_position(index, other, top + LANE), self.origin)
+                ]
+                column = left + self.origin[self.axis]
+                lines = [
+                    memory.load(with_position(corner, self.axis, column + k)) for k in range(count)
+                ]
+            squares.append(square := on_stack(fn, (side, side), memory.dtype))
+            with fn.lanes(side):
+                for k, line in enumerate(_transposed(lines, side)[:height]):
+                    square.store([k, LANE], line)
+
+        def row(k: Position) -> None:
+            lanes = [square.load([k, LANE if count > 1 else 0]) for square in squares]
+            self.visit(with_position(index, other, top + k), zip(turned, lanes))
+
+        loop(fn, 0, height, row)
+
+    def _kept_and_reduced(self) -> tuple[dict[int, int], dict[int, int]]:
+        reduced = {axis: size for axis, size in self.sizes.items() if axis in self.sweep.reduced}
+        return {axis: size for axis, size in self.sizes.items() if axis not in reduced}, reduced
+
+    def _reduce_across(self) -> None:
+        """Each lane has a total of its own. Several vectors at a time hide the adder's latency."""
+        kept, reduced = self._kept_and_reduced()
+        is_light = len(self.accesses) <= 4 and math.prod(reduced.values()) > _MOST_UNROLLED
+        width = self.lanes * (4 if is_light else 1)
+        self._rows(
+            kept,
+            width,
+            lambda i: self.keep(
+                i,
+                self.folder.over(i, reduced, self.visit)
+                if reduced
+                else self.folder.all_of([self.visit(i)]),
+            ),
+        )
+
+    def _reduce_along(self) -> None:
+        """The lanes hold parts of one total."""
+        fn, folder, lanes = self.fn, self.folder, self.lanes
+        kept, reduced = self._kept_and_reduced()
+        size = reduced.pop(self.axis)
+        vectors = 1 if size < 8 * lanes or len(self.accesses) > 6 else 2 if size < 32 * lanes else 4
+        width = min(vectors * lanes, next_power_of_two(size))
+
+        def totals(index: Index) -> Partials:
+            with fn.lanes(width):
+                return folder.over(
+                    index, reduced, lambda i: folder.along(i, self.axis, size, self.visit)
+                )
+
+        rows = min(lanes, width)
+        if not kept or rows < 4 or size > 64 * lanes or kept[last := max(kept)] < rows // 2:
+            return loops(fn, self.zero, kept, lambda i: self.keep(i, folder.across(totals(i))))
+        squares = [on_stack(fn, (rows, rows), dtype) for dtype in folder.dtypes]
+        height = kept.pop(last)
+
+        def bunch(index: Index, top: Position, count: int) -> None:
+            def row(k: Position) -> None:
+                parts = folder.across(totals(with_position(index, last, top + k)), rows)
+                with fn.lanes(rows):
+                    for square, part in zip(squares, parts):
+                        square.store([k, LANE], part)
+
+            loop(fn, 0, count, row)
+            with fn.lanes(rows):
+                lines = [[square.load([k, LANE]) for square in squares] for k in range(count)]
+            with fn.lanes(rows, count):
+                lines += lines[-1:] * (rows - count)
+                self.keep(with_position(index, last, top + LANE), folder.across_each(lines))
+
+        loops(
+            fn, self.zero, kept, lambda i: blocks(fn, height, rows, lambda *span: bunch(i, *span))
+        )
+
+
+def _transposed(lines: Sequence[Lanes], side: int) -> list[Lanes]:
+    """Interleaving the two halves, log2(side) times over, transposes a square."""
+    lines, half = [*lines, *[lines[-1]] * (side - len(lines))], side // 2
+    low = [k // 2 + side * (k % 2) for k in range(side)]
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:])
+        lines = [a.shuffled([k + shift for k in low], b) for a, b in pairs for shift in (0, half)]
+    return lines
