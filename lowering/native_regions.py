@@ -22,6 +22,9 @@ _CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
 def outline_native_regions(program: Program) -> None:
     """What cannot be compiled stays as it is, between the regions or around them."""
     interpreted = {op for op in program.walk() if not _is_compilable(op)}
+    if not any(op.definition.is_loop for op in program.walk()):  # so no loop loses its native tape
+        compilable = (op for op in program.walk() if op not in interpreted)
+        interpreted |= {op for op in compilable if op.definition.prefers_kernel(op)}
     while True:  # each round hands one more stack to the interpreter, so this ends
         runs = list(_runs(program.block, interpreted))
         run_of = {op: number for number, run in enumerate(runs) for op in walk(run)}

@@ -147,3 +147,34 @@ def test_a_closed_over_mask_is_read_again_when_it_changes(jit):
 def test_a_mask_that_does_not_fit_a_dynamic_axis_is_an_error(jit):
     with pytest.raises(pir.Error):
         jit(lambda x: x[x > 0][np.array([True])])(np.ones(3))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("size", [129, 256, 301])
+def test_long_lines_are_sorted_natively_in_a_loop_and_by_numpy_outside_one(size, descending):
+    def orders(x):
+        return pir.sort(x, 0, descending=descending), pir.argsort(x, 0, descending=descending)
+
+    def in_loop(x, trips):
+        return pir.fori_loop(0, trips, lambda i, *_: orders(x + i), (x, pir.zeros_like(x, int)))
+
+    x = np.random.default_rng(0).choice([*range(40), np.nan, INF, -INF], (size, 2))
+    for f, args, is_native in [(orders, (x,), False), (in_loop, (x, 1), True)]:
+        kernels = str(pir.compile(pir.trace(f, *args)).kernel_program())
+        assert ("phi_kernel" not in kernels) == is_native
+        for found, expected in zip(pir.jit(f)(*args), orders(x)):
+            assert_array_equal(found, expected)
+
+
+def test_vmap_over_the_ops_that_sweep_sort_and_solve(jit):
+    def f(a, i):
+        x = pir.linalg.solve(a @ a.T + pir.eye(4), pir.cumprod(a[0]))
+        x = pir.sort(x) * pir.argmax(x) + pir.cumsum(pir.softmax(x)) + pir.logsumexp(a, 0)
+        return (
+            pir.pad(x, 1)[i : i + 2].prod() + pir.cross_entropy(x, i) + pir.var(a[pir.argsort(x)])
+        )
+
+    a, i = np.random.default_rng(0).normal(size=(3, 4, 4)), np.array([1, 0, 3])
+    found = jit(pir.vmap(pir.grad(f)))(a, i)
+    assert_allclose(found, [jit(pir.grad(f))(*lane) for lane in zip(a, i)], 1e-9)
+    pir.check_grads(lambda a: f(a, pir.asarray(1)), (a[0],))

@@ -91,14 +91,16 @@ class Tile(Composite):
         return x.with_shape(DYNAMIC if size == DYNAMIC else size * count for size, count in pairs)
 
     def expand(self, x: Tensor, *, repetitions: Axes) -> Tensor:
-        for axis, count in enumerate(repetitions):
-            if count != 1 and is_static(x):
-                before, (size, *after) = x.shape[:axis], x.shape[axis:]
-                copies = expand(unsqueeze(x, axis), (*before, count, size, *after))
-                x = reshape(copies, (*before, count * size, *after))
-            elif count != 1:
+        repeated = [(axis, count) for axis, count in enumerate(repetitions) if count != 1]
+        if not is_static(x):
+            for axis, count in repeated:
                 x = concat([x] * count, axis) if count else x[along(axis, slice(0))]
-        return x
+            return x
+        # A new axis for the copies goes in front of each repeated one.
+        counts = {axis + earlier: count for earlier, (axis, count) in enumerate(repeated)}
+        spread = unsqueeze(x, list(counts))
+        copies = expand(spread, [counts.get(k, size) for k, size in enumerate(spread.shape)])
+        return reshape(copies, [size * count for size, count in zip(x.shape, repetitions)])
 
 
 tile = Tile("pd_op.tile")

@@ -10,13 +10,15 @@ import numpy as np
 from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
 from pir.core.errors import Error
 from pir.core.operation import Op
-from pir.core.types import FLOAT32, FLOAT64, INT64, Array, TensorType
+from pir.core.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_type
 from pir.core.value import Tensor
 from pir.dialects.pd_op.gathering import tril
 from pir.dialects.pd_op.layout import squeeze, unsqueeze
 from pir.dialects.pd_op.promotion import convert, floating, promote
 from pir.dialects.pd_op.reduction import reduce_as, widened
 from pir.dialects.pd_op.shapes import broadcast_shapes, require_one_dtype, sizes_agree
+
+_MOST_UNBLOCKED = 64  # rows; past this, LAPACK's blocked elimination wins
 
 
 class LinAlgError(Error, np.linalg.LinAlgError):
@@ -31,6 +33,9 @@ class OnSquareMatrices(OpDef):
 
     def can_raise(self, op: Op) -> bool:
         return True
+
+    def prefers_kernel(self, op: Op) -> bool:
+        return tensor_type(op.operands[0]).shape[-1] > _MOST_UNBLOCKED
 
     def error(self) -> Error:
         return LinAlgError(self.failure)

@@ -15,7 +15,7 @@ from pir.dialects.pd_op.conversion import stop_gradient
 from pir.dialects.pd_op.layout import Axes, squeeze
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import convert, floating
-from pir.dialects.pd_op.reduction import Mean, max, mean, restore_axes, sum, widened
+from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, restore_axes, sum, widened
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.dialects.pd_op.statistics import centred
 
@@ -65,7 +65,7 @@ class LogSoftmax(AlongLines):
         return grad - absorbing_multiply(sum(grad, axis, keepdims=True), np.exp(out))
 
 
-class LogSumExp(Mean):
+class LogSumExp(OverAxesInFloats):
     """`log(sum(exp(x)))` over `axis`."""
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:

@@ -189,11 +189,13 @@ def widened(x: Tensor) -> Tensor:
     return convert(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
-class Mean(OverAxes, Composite):
-    """The mean over `axis`. That of integers or bools is a float64."""
-
+class OverAxesInFloats(OverAxes, Composite):
     def operand_dtype(self, dtype: DType) -> DType:
         return dtype if dtype.kind == "f" else FLOAT64
+
+
+class Mean(OverAxesInFloats):
+    """The mean over `axis`. That of integers or bools is a float64."""
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         total = sum(widened(x), axis, keepdims)

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
 from pir.core.errors import Error
 from pir.core.expansion import Composite
-from pir.core.types import INT64, Array, TensorType
+from pir.core.types import INT32, INT64, Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op import reduction
 from pir.dialects.pd_op.gathering import with_axis
 from pir.dialects.pd_op.layout import reshape
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.promotion import promote
+from pir.dialects.pd_op.promotion import convert, promote
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import require_one_dtype
 from pir.dialects.pd_op.sorting import precedes
@@ -35,8 +35,10 @@ class ArgExtreme(Composite):
 
     def expand(self, x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
         is_best = (x == self.extreme(x, axis, keepdims=True)) | (x != x)
-        candidates = where(is_best, coordinates(x, axis), reduction.numel(x, axis) - 1)
-        return reduction.min(candidates, axis, keepdims)
+        dtype = INT32 if 0 <= x.shape[axis] < 2**31 else INT64  # narrow lanes fill a vector better
+        last = convert(reduction.numel(x, axis) - 1, dtype)
+        candidates = where(is_best, convert(coordinates(x, axis), dtype), last)
+        return convert(reduction.min(candidates, axis, keepdims), INT64)
 
 
 class Argmax(ArgExtreme):

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
-from pir.core.types import INT64, Array, TensorType
+from pir.core.operation import Op
+from pir.core.types import INT64, Array, TensorType, tensor_type
 from pir.core.value import Tensor
 from pir.dialects.pd_op.creation import zeros_like
 from pir.dialects.pd_op.gathering import with_axis
@@ -90,15 +91,17 @@ class Ordering(OpDef):
     result: Callable[..., Any]
     fuses_operands = False
 
-    def __call__(
-        self, x: Tensor, axis: int | None = -1, *, descending: bool = False, stable: bool = True
-    ) -> Tensor:
+    def __call__(self, x: Tensor, axis: int | None = -1, *, descending: bool = False) -> Tensor:
         x, axis = with_axis(x, axis)
         return self.build(x, axis=axis, descending=bool(descending))
 
     def infer(self, x: TensorType, *, axis: int, descending: bool) -> TensorType:
         require_axes((axis,), x.ndim)
         return x
+
+    def prefers_kernel(self, op: Op) -> bool:
+        axis: int = op.attrs["axis"]
+        return tensor_type(op.operands[0]).shape[axis] > _MOST_RANKED
 
     def native(
         self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool

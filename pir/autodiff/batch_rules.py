@@ -126,7 +126,13 @@ def _update(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
     return op.definition(x.value, subscript, value.aligned(part.ndim))
 
 
-_BY_AXIS = {f"pd_op.{name}" for name in ("concat", "roll", "squeeze", "stack", "unsqueeze")}
+_BY_AXIS = {
+    f"pd_op.{name}"
+    for name in (
+        *("concat", "roll", "squeeze", "stack", "unsqueeze"),
+        *("argmax", "argmin", "argsort", "cholesky", "cumprod", "cumsum", "recurrence", "sort"),
+    )
+}
 _RULES: dict[str, BatchRule] = {
     "pd_op.transpose": _transpose,
     "pd_op.reshape": _reshape,

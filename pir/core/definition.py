@@ -304,6 +304,10 @@ class OpDef:
         """Whether running `op` may fail, shapes that do not fit aside."""
         return False
 
+    def prefers_kernel(self, op: Op) -> bool:
+        """Whether, at the static sizes of `op`, the array kernel is far ahead of native code."""
+        return False
+
     def inplace_pairs(self, op: Op, place: str) -> Iterable[tuple[int, int]]:
         """Each (result, input) such that the kernel on "cpu" or "cuda" may overwrite the input."""
         if self.is_elementwise:

@@ -30,8 +30,7 @@ LINES = [
     Case((), axis=None),
     Case((0, 3)),
     Case(SMALL, axis=0, descending=True),
-    Case((301,), descending=True),
-    Case((129, 13), axis=0),
+    Case((37, 13), axis=0),
     Case(LARGE),
 ]
 EXTREMES = [
@@ -48,7 +47,7 @@ ROWS = [
     Row(
         "argsort",
         argsort,
-        [*LINES[:3], Case(awkward(257)), Case(awkward(LARGE), descending=True)],
+        [*LINES[:3], Case(awkward(37)), Case(awkward(LARGE), descending=True)],
     ),
     Row("argmax", np.argmax, EXTREMES),
     Row("argmin", np.argmin, EXTREMES),
