@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.checked_kernels import checked
 from pir.core.definition import Attrs, Namespace, OpDef, Rule
 from pir.core.errors import Error
 from pir.core.registry import lookup
@@ -27,7 +28,7 @@ def register_kernel(
 
     def register(kernel: Rule) -> Rule:
         for dtype in dtypes:
-            _SPECIFIC[op, as_place(place).kind, as_dtype(dtype)] = kernel
+            _SPECIFIC[op, as_place(place).kind, as_dtype(dtype)] = checked(op, kernel)
         return kernel
 
     return register

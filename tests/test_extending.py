@@ -109,3 +109,10 @@ def test_a_kernel_may_return_its_operand_or_an_array_that_it_keeps(jit):
 def test_faulty_declarations_are_named(name, rules, message):
     with pytest.raises(pir.Error, match=message):
         pir.define_op(name)(rules)
+
+
+def test_a_registered_kernel_is_checked_too():
+    op = primitive(lambda x: x)
+    pir.register_kernel(op, dtypes=["float32"])(lambda xp, x: x[:1])
+    with pytest.raises(pir.Error, match="does not return what `infer` promises"):
+        pir.jit(lambda x: op(x))(np.zeros(3, "float32"))
