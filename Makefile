@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -14,6 +14,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/has-test
+	$(BIN)/python scripts/write_op_reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
