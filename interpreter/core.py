@@ -9,6 +9,7 @@ from pir.core.boundary import inputs_of, outputs_of
 from pir.core.errors import Error
 from pir.core.operation import Op, move_before
 from pir.core.program import Program, as_program
+from pir.core.tracebacks import public, shorten
 from pir.core.types import Array
 from pir.dialects import builtin, pd_op
 from pir.interpreter.executable import Executable
@@ -22,6 +23,7 @@ class InterpreterCore:
     A parameter that `scope` lacks starts from the value in the program.
     """
 
+    @public
     def __init__(self, kernels: Program, scope: Scope | None = None) -> None:
         if not isinstance(scope, Scope | None):
             raise Error(
@@ -53,6 +55,11 @@ class InterpreterCore:
     def __reduce__(self) -> tuple[Any, ...]:
         return InterpreterCore, (self._source, self.scope)
 
+    def __repr__(self) -> str:
+        feeds = ", ".join(f"{name}: {op.results[0].type}" for name, op in self._feeds.items())
+        fetches = ", ".join(self._source.fetches)
+        return f"<InterpreterCore ({feeds}) -> ({fetches}), {len(self._parameters)} parameters>"
+
     def _prepare(self) -> None:
         self._executable = Executable(self._source)
 
@@ -67,6 +74,7 @@ class InterpreterCore:
             *(conform(held[k] if k in held else op.attrs["value"], op) for k, op in parameters),
         ]
 
+    @public
     def kernel_program(self, feed: Mapping[str, Any] | None = None) -> Program:
         """The kernel program that runs; `feed` is needed only where it depends on the shapes."""
         return self._executable_for(() if feed is None else self._arrays(feed)).program.clone()
@@ -74,12 +82,17 @@ class InterpreterCore:
     def run(self, feed: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The fetched arrays by name, in the order of the fetches."""
         feed, held, results = {} if feed is None else feed, self.scope.arrays, None
-        if type(feed) is dict and len(feed) == len(self._feeds):
-            results = self._latest(*map(feed.get, self._feeds), *map(held.get, self._parameters))
-        if results is None:
-            arrays = self._arrays(feed)
-            executable = self._executable_for(arrays)
-            self._latest, results = executable.strict, executable(arrays)
+        try:
+            if type(feed) is dict and len(feed) == len(self._feeds):
+                feeds, parameters = map(feed.get, self._feeds), map(held.get, self._parameters)
+                results = self._latest(*feeds, *parameters)
+            if results is None:
+                arrays = self._arrays(feed)
+                executable = self._executable_for(arrays)
+                self._latest, results = executable.strict, executable(arrays)
+        except BaseException as error:  # `public` would cost time on every call
+            shorten(error)
+            raise
         if self._only_fetches:
             return dict(zip(self._outputs, results))
         fetched: dict[str, Array] = {}

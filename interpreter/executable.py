@@ -26,7 +26,7 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._source = source = PythonSource(program.block)
-        namespace = dict(source.bound)
+        namespace: dict[str, Any] = {**source.bound, "__name__": __name__}
         exec(compile("\n".join(source.lines), "<pir kernel program>", "exec"), namespace)
         self._namespace = namespace
         self._run: Callable[..., tuple[Array, ...]] = namespace["run"]

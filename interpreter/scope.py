@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from pir.core.definition import as_array
+from pir.core.displayed import Displayed
 from pir.core.types import Array, TensorType, as_dtype
 
+_MOST_SHOWN = 6
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load
 
 
@@ -20,7 +23,7 @@ def _aligned_copy(array: Array) -> Array:
     return copy
 
 
-class Scope(MutableMapping[str, Array]):
+class Scope(MutableMapping[str, Array], Displayed):
     """Parameters by name. Several cores may share one; setting a name stores a copy."""
 
     def __init__(self, arrays: Mapping[str, Any] | None = None) -> None:
@@ -46,5 +49,7 @@ class Scope(MutableMapping[str, Array]):
         return Scope, (self.arrays,)
 
     def __repr__(self) -> str:
-        types = (f"{name!r}: {TensorType(x.shape, x.dtype)}" for name, x in self.arrays.items())
-        return f"Scope({{{', '.join(types)}}})"
+        first = islice(self.arrays.items(), _MOST_SHOWN)
+        types = [f"{name!r}: {TensorType(x.shape, x.dtype)}" for name, x in first]
+        rest = [f"... {len(self) - _MOST_SHOWN} more"] if len(self) > _MOST_SHOWN else []
+        return f"Scope({{{', '.join(types + rest)}}})"

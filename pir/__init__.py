@@ -1,4 +1,4 @@
-"""An SSA tensor IR that differentiates through loops and branches and runs them code."""
+"""An SSA tensor IR that differentiates through loops and branches and runs them natively."""
 
 from pir.autodiff import append_backward
 from pir.core.builder import Builder
@@ -8,6 +8,7 @@ from pir.core.expansion import Composite
 from pir.core.parser import parse
 from pir.core.passes import PassManager, register_pass
 from pir.core.program import Program
+from pir.core.tracebacks import publish as _publish
 from pir.core.types import TensorType
 from pir.core.value import Value
 from pir.dialects.pd_op.elementwise import Elementwise
@@ -38,3 +39,5 @@ from pir.lowering.kernels import register_kernel
 from pir.lowering.memory_report import memory_report
 from pir.lowering.pd_op_to_kernel import pd_op_to_kernel
 from pir.lowering.places import CPUPlace, CUDAPlace
+
+_publish(globals())

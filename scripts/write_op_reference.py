@@ -35,16 +35,13 @@ def parameters(signature):
 
 
 def op_row(op):
-    signature = inspect.signature(op.__call__)
-    if any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-        signature = op.signature
     if not op.differentiable:
         gradient = "zero"
     elif op.grad_op:
         gradient = f"`{op.grad_op.name.partition('.')[2]}`"
     else:
         gradient = "inline" if op.vjp or op.expand else "-"
-    return f"| `{op.name}{parameters(signature)}` | {summary(type(op))} | {gradient} |"
+    return f"| `{op.name}{parameters(inspect.signature(op))}` | {summary(type(op))} | {gradient} |"
 
 
 def reference():

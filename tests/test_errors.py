@@ -82,7 +82,7 @@ def test_kernels_are_chosen_by_op_place_and_dtype():
     pir.register_kernel(halve, dtypes=["float32"])(lambda xp, x: x / 2)
     single, double = (pir.trace(halve, np.ones(2, dtype)) for dtype in ("float32", "float64"))
     assert 'kernel = "test.halve:cpu:f32"' in str(pir.pd_op_to_kernel(single))
-    assert_array_equal(pir.compile(single).run({"input": np.float32([2, 4])})["out"], [1, 2])
+    assert_array_equal(pir.compile(single).run({"x": np.float32([2, 4])})["out"], [1, 2])
     with pytest.raises(pir.Error, match="no kernel for cpu with float64"):
         pir.pd_op_to_kernel(double)
 

@@ -1,5 +1,6 @@
 """Tensor ops, with Paddle's names and NumPy's semantics. A file holds one family."""
 
+from keyword import iskeyword
 from typing import Any
 
 from pir.core.registry import DEFINITIONS
@@ -61,4 +62,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *(name[6:] for name in DEFINITIONS if name.startswith("pd_op."))]
+    ops = (name[6:] for name in DEFINITIONS if name.startswith("pd_op."))
+    return [*__all__, *(name for name in ops if not iskeyword(name))]

@@ -22,6 +22,9 @@ from pir.dialects.cf import RegionOp
 class _Handle:
     op: Op
 
+    def __repr__(self) -> str:
+        return repr(self.op)
+
     @property
     def cond(self) -> Value:
         return Value.of(self.op.operands[0])

@@ -12,9 +12,11 @@ from pir.autodiff.activity import Activity
 from pir.autodiff.sweep import backpropagate
 from pir.core.boundary import inputs_of
 from pir.core.builder import Builder, current_builder, is_building
+from pir.core.cells import open_for_cell
 from pir.core.collector import collector_paused
 from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.location import user_frame
 from pir.core.operation import block_of, ops_of, parent_of
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
@@ -61,8 +63,12 @@ def append_backward(
     """
     (loss,) = _as_values([loss], "the loss")
     _require_float(loss, "the loss")
+    if not is_building() and (block := block_of(loss.ssa)):
+        open_for_cell(block, user_frame())
     block = block_of(loss.ssa)
-    if block is None or parent_of(block) or (is_building() and parent_of(current_builder().block)):
+    if block is None:
+        raise Error("the loss is no longer part of a program", hint="run its cell again")
+    if parent_of(block) or (is_building() and parent_of(current_builder().block)):
         raise Error(
             "append_backward works at the top level of a program",
             hint="inside a loop or branch, use pir.grad",

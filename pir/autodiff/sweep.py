@@ -55,12 +55,12 @@ class _Sweep:
     def run(self, ops: Sequence[Op], grads: Cotangents) -> None:
         for op in ops:
             if op in self.activity.stacks:
-                with derived_from(op):
+                with derived_from(op, is_derivative=True):
                     self.transposed_stacks[op] = cf.stack_create()
         for op in reversed(ops):
             is_reached = op in self.activity.sources and any(x in grads for x in op.results)
             if is_reached or op in self.activity.moves_stacks:
-                with derived_from(op):
+                with derived_from(op, is_derivative=True):
                     self.rules.get(op.definition, self.ordinary)(op, grads)
 
     def ordinary(self, op: Op, grads: Cotangents) -> None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Block, SSAValue
 
+from pir.core.cells import open_for_cell
 from pir.core.errors import Error
-from pir.core.location import describe
+from pir.core.location import derivative_location, describe
 from pir.core.operation import (
     Op,
     ancestors,
@@ -21,6 +23,7 @@ from pir.core.operation import (
     parent_of,
     producer,
 )
+from pir.core.tracebacks import public, shorten
 
 if TYPE_CHECKING:
     from pir.core.definition import OpDef
@@ -48,8 +51,13 @@ state = _ThreadState()
 
 
 class Builder:
-    """Inside `with Builder(block):`, ops are added to `block`, at first to its end."""
+    """Inside `with Builder(block):`, ops are added to `block`, at first to its end.
 
+    In a notebook cell, a `with` that fails adds nothing, and running the cell again replaces what
+    it and the cells after it built.
+    """
+
+    @public
     def __init__(self, block: Block) -> None:
         self.set_insertion_point_to_end(block)
 
@@ -60,11 +68,22 @@ class Builder:
         return builder
 
     def __enter__(self) -> Self:
+        if not state.builders:
+            self._undo = open_for_cell(self.block, sys._getframe(1))
         state.builders.append(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, *_: object) -> None:
         state.builders.pop()
+        if error is not None and not state.builders:
+            shorten(error)
+            if self._undo is not None:
+                self._undo.restore()
+
+    def __repr__(self) -> str:
+        parent = parent_of(self.block)
+        home = f"{parent.name} at {describe(parent.location)}" if parent else "a program"
+        return f"<Builder in {home}>"
 
     def set_insertion_point_to_end(self, block: Block) -> None:
         """Add ops at the end of `block`, ahead of its `cf.yield` if it has one."""
@@ -146,6 +165,12 @@ def _out_of_scope(value: SSAValue, here: Block) -> Error:
             origin,
             hint="return the value from that region, and use the result of the loop or branch",
         )
+    if not all(x and isinstance(x.get_toplevel_object(), ModuleOp) for x in (home, here)):
+        return Error(
+            "an operand, or the region being built, is no longer part of a program",
+            origin,
+            hint="a pass removed it, its cell failed, or an earlier cell ran again; make it anew",
+        )
     return Error(
         "an operand belongs to another program, or to a trace that has ended",
         origin,
@@ -179,9 +204,10 @@ def fresh_state(**settings: Any) -> Iterator[None]:
 
 
 @contextmanager
-def derived_from(op: Op) -> Iterator[None]:
+def derived_from(op: Op, *, is_derivative: bool = False) -> Iterator[None]:
     """Ops built inside are the compiler's: they take the location of `op` and skip scope checks."""
-    outer, state.origin = state.origin, op.location
+    origin = derivative_location(op.name, op.location) if is_derivative else op.location
+    outer, state.origin = state.origin, origin
     try:
         yield
     finally:

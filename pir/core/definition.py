@@ -16,10 +16,12 @@ from xdsl.ir import Attribute, Block, OpTraits, Region
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import current_builder, is_building, state, transaction
 from pir.core.checked_kernels import checked
+from pir.core.documentation import OpDoc, call_signature
 from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operation import Op
 from pir.core.registry import lookup, register
+from pir.core.tracebacks import shorten
 from pir.core.types import Array, TensorType, VectorType, as_dtype
 from pir.core.value import Tensor, Value, handles
 
@@ -51,6 +53,7 @@ def atomic(build: Callable[P, R]) -> Callable[P, R]:
         except Error as error:
             if error.op_name is None and args and isinstance(args[0], OpDef):
                 error.op_name = args[0].name
+            shorten(error)
             raise
 
     return build_all_or_nothing
@@ -130,11 +133,16 @@ class OpDef:
             self.grad_op = derivative.GradOp(self)
 
     def __init_subclass__(cls) -> None:
+        cls.__doc__ = OpDoc(cls.__doc__)  # type: ignore[assignment]
         if "__call__" in vars(cls):
             cls.__call__ = atomic(cls.__call__)  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(type(self).__doc__ or "")
 
     @property
     def is_built_in(self) -> bool:
@@ -156,6 +164,10 @@ class OpDef:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.Signature(list(self.declared_parameters()))
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return call_signature(self)
 
     @functools.cached_property
     def operand_names(self) -> tuple[str, ...]:

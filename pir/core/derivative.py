@@ -49,7 +49,10 @@ class GradOp(Composite):
     def __init__(self, forward: OpDef) -> None:
         self.forward = forward
         super().__init__(f"{forward.name}_grad")
-        self.__doc__ = f"The gradients of the operands of `{forward.name}`."
+
+    @property
+    def description(self) -> str:
+        return f"The gradients of those operands of `{self.forward.name}` that `wrt` numbers."
 
     @property
     def is_built_in(self) -> bool:

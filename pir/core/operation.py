@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
 
 from pir.core.attributes import Literal
+from pir.core.location import describe
 from pir.core.types import VectorType
 
 if TYPE_CHECKING:
@@ -48,7 +49,10 @@ class Op(Operation):
 
         return format_op(self)
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        types = [", ".join(map(str, kinds)) for kinds in (self.operand_types, self.result_types)]
+        inside = f", around {len(list(walk([self]))) - 1} ops" if self.regions else ""
+        return f"<{self.name}: ({types[0]}) -> ({types[1]}) at {describe(self.location)}{inside}>"
 
 
 def ops_of(block: Block) -> list[Op]:

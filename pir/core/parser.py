@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import BaseParser, ParserState
 from xdsl.utils.exceptions import ParseError
@@ -23,7 +23,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import MAX_NESTING
 from pir.core.errors import Error
-from pir.core.location import describe, file_location
+from pir.core.location import derivative_location, describe, file_location
 from pir.core.operation import Op
 from pir.core.program import Program
 from pir.core.registry import lookup
@@ -127,14 +127,21 @@ class _Parser(BaseParser):
         self.parse_punctuation(":")
         self.define(name, block.insert_arg(self.type(), len(block.args)), start)
 
-    def stated_location(self) -> FileLineColLoc | None:
+    def stated_location(self) -> LocationAttr | None:
         if not self.parse_optional_keyword("loc"):
             return None
         with self.in_parens():
-            filename, numbers = self.string(), []
-            for _ in range(2):
-                self.parse_punctuation(":")
-                numbers.append(self.parse_integer(allow_boolean=False, allow_negative=False))
+            text = self.string()
+            if self._current_token.kind is not Kind.L_PAREN:
+                return self.place_in(text)
+            with self.in_parens():
+                return derivative_location(text, self.place_in(self.string()))
+
+    def place_in(self, filename: str) -> FileLineColLoc:
+        numbers = []
+        for _ in range(2):
+            self.parse_punctuation(":")
+            numbers.append(self.parse_integer(allow_boolean=False, allow_negative=False))
         return file_location(filename, *numbers)
 
     def value_name(self) -> str:

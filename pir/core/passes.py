@@ -15,9 +15,11 @@ from xdsl.utils.exceptions import ArgSpecParseError
 
 from pir.core.builder import fresh_state
 from pir.core.collector import collector_paused
+from pir.core.displayed import Displayed
 from pir.core.errors import Error
 from pir.core.program import Program, as_program
 from pir.core.snapshot import restored_on_failure
+from pir.core.tracebacks import public
 
 # Rewrites a program in place, takes its options by keyword, and may return how much it changed.
 Pass: TypeAlias = Callable[..., int | None]
@@ -115,7 +117,7 @@ class PassRun(NamedTuple):
     seconds: float
 
 
-class PassReport(list[PassRun]):
+class PassReport(list[PassRun], Displayed):
     """A row for each pass that ran. It prints as a table."""
 
     def __str__(self) -> str:
@@ -137,6 +139,7 @@ class PassManager:
     pass. `print_each` is True or a file, and `after_each(name, program)` sees every stage.
     """
 
+    @public
     def __init__(
         self,
         pipeline: str | Iterable[str | Pass | tuple[str, Mapping[str, Any]]] = "",
@@ -149,6 +152,10 @@ class PassManager:
         self.steps = [found for item in items for found in _steps_of(item)]
         self.verify_each, self.print_each, self.after_each = verify_each, print_each, after_each
 
+    def __repr__(self) -> str:
+        return f"<PassManager {','.join(each.name for each in self.steps)}>"
+
+    @public
     def run(self, program: Program) -> PassReport:
         """If a pass fails, the error names it and `program` is left as it was."""
         report = PassReport()

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.attributes import format_literal, quote
+from pir.core.location import differentiated_op, source_of
 from pir.core.operation import Op, ops_of
 from pir.core.types import Array
 
 _ALIGNMENT = "40000000"  # MLIR starts a blob with its alignment, as a little-endian uint32
 
 
-class _Printer:
+class Printer:
+    """Gives the lines of ops, and names their values as it meets them."""
+
     def __init__(self, locations: bool = False) -> None:
         self.locations = locations
         self.names: dict[SSAValue, str] = {}
@@ -54,8 +56,10 @@ class _Printer:
             yield line + (" else {" if position else " {")
             yield from self.block(block, indent)
             line = indent + "}"
-        if self.locations and isinstance(at := op.location, FileLineColLoc):
-            line += f" loc({quote(at.filename.data)}:{at.line.data}:{at.column.data})"
+        if self.locations and (at := source_of(op.location)):
+            place = f"{quote(at.filename.data)}:{at.line.data}:{at.column.data}"
+            forward = differentiated_op(op.location)
+            line += f" loc({quote(forward)}({place}))" if forward else f" loc({place})"
         yield line
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
@@ -67,18 +71,18 @@ class _Printer:
 
 
 def format_op(op: Op) -> str:
-    return "\n".join(_Printer().op(op, ""))
+    return "\n".join(Printer().op(op, ""))
 
 
 def text_and_resources(block: Block, *, locations: bool = False) -> tuple[str, dict[str, Array]]:
     """The text of a program, and apart from it the large arrays that it names."""
-    printer = _Printer(locations)
+    printer = Printer(locations)
     return "\n".join(["builtin.module {", *printer.block(block, ""), "}"]), printer.resources
 
 
 def printed_names(block: Block) -> dict[SSAValue, str]:
     """What each value is called in the text of a program."""
-    printer = _Printer()
+    printer = Printer()
     list(printer.block(block, ""))
     return printer.names
 

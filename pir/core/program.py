@@ -9,15 +9,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from pir.core.collector import collector_paused
+from pir.core.displayed import Displayed
 from pir.core.errors import Error
 from pir.core.operation import Op, erase, ops_of, walk
 from pir.core.printer import format_program, text_and_resources
+from pir.core.tracebacks import public
 from pir.core.types import Array
 from pir.core.value import Value, suggest_name
 from pir.core.verifier import verify_ops
 
 
-class Program:
+class Program(Displayed):
     """Ops are added with `with pir.Builder(program.block):`; `print(program)` shows them."""
 
     def __init__(self, module: ModuleOp | None = None) -> None:
@@ -50,6 +52,7 @@ class Program:
         """Every op, each before those in its regions."""
         return walk(self.block)
 
+    @public
     def verify(self) -> None:
         """Raise `pir.Error` at the first op that breaks a rule of the IR."""
         verify_ops(ops_of(self.block))

@@ -12,8 +12,10 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from pir.core.errors import Error, TracedValueError
-from pir.core.operation import Op, producer
+from pir.core.location import describe
+from pir.core.operation import Op, block_of, parent_of, producer
 from pir.core.registry import DEFINITIONS, lookup
+from pir.core.tracebacks import public
 from pir.core.types import DYNAMIC, DType, Shape, TensorType
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
@@ -29,6 +31,7 @@ def is_weak(x: Tensor) -> bool:
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    @public
     def apply(*operands: Tensor) -> Tensor:
         if operands[-1] is None or isinstance(operands[-1], str):
             return NotImplemented
@@ -44,6 +47,7 @@ def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def _method(name: str) -> Callable[..., Any]:
+    @public
     def apply(self: Value, *arguments: Any, **attrs: Any) -> Tensor:
         return lookup(f"pd_op.{name}")(self, *arguments, **attrs)
 
@@ -52,6 +56,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _like_numpy(function: Any) -> Callable[..., Any]:
+    @public
     def apply(self: Value, *arguments: Any, **options: Any) -> Tensor:
         return function(self, *arguments, **options)
 
@@ -163,6 +168,7 @@ class Value:
     __abs__, __invert__ = _operator("abs"), _operator("bitwise_not")
     __hash__ = object.__hash__
 
+    @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
         if "out" in options:
             raise Error(
@@ -177,6 +183,7 @@ class Value:
         called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
         raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
 
+    @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in NUMPY_FUNCTIONS:
             raise TracedValueError(
@@ -200,6 +207,7 @@ class Value:
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TracedValueError("values cannot be changed", hint="write `x = x.at[i].set(v)`")
 
+    @public
     def __bool__(self) -> NoReturn:
         raise TracedValueError(
             "Python's `if`, `while`, `and`, `or` and `not` cannot test a traced value",
@@ -209,6 +217,7 @@ class Value:
             hint="combine conditions with &, | and ~, and choose by element with pir.where",
         )
 
+    @public
     def __index__(self) -> NoReturn:
         raise TracedValueError(
             "a traced value cannot be used as a Python number",
@@ -219,6 +228,7 @@ class Value:
 
     __int__ = __float__ = item = __index__
 
+    @public
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TracedValueError(
             "a traced value cannot become a NumPy array",
@@ -228,7 +238,10 @@ class Value:
         )
 
     def __repr__(self) -> str:
-        return f"<{self.op.name if self.op else 'loop argument'}: {self.type}>"
+        source = self.op or parent_of(block_of(self.ssa))
+        name = f"%{self.ssa.name_hint} = " if self.ssa.name_hint else ""
+        place = f" at {describe(source.location)}" if source else ""
+        return f"<{name}{self.op.name if self.op else 'loop argument'}: {self.type}{place}>"
 
 
 class At:

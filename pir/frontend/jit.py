@@ -14,6 +14,7 @@ from pir.core.builder import state
 from pir.core.definition import as_array
 from pir.core.errors import Error
 from pir.core.program import Program
+from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
 from pir.frontend.arguments import Arguments, StaticRule, static_at
 from pir.frontend.fast_call import MISS, fast_call
@@ -67,16 +68,20 @@ class Jitted:
         self._latest: Callable[..., Any] = lambda args, kwargs: MISS
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if state.builders:
-            return self._function(*args, **kwargs)
-        if not self._is_fresh():
-            self._forget()
-        elif (results := self._latest(args, kwargs)) is not MISS:
-            return results
-        arguments = Arguments(args, kwargs, self._rule)
-        version = self._version(arguments)
-        arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
-        return version.results.build(version.executable(arrays))
+        try:
+            if state.builders:
+                return self._function(*args, **kwargs)
+            if not self._is_fresh():
+                self._forget()
+            elif (results := self._latest(args, kwargs)) is not MISS:
+                return results
+            arguments = Arguments(args, kwargs, self._rule)
+            version = self._version(arguments)
+            arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
+            return version.results.build(version.executable(arrays))
+        except BaseException as error:  # `public` would cost time on every call
+            shorten(error)
+            raise
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pir.core.definition import OpDef, atomic
 from pir.core.errors import Error
+from pir.core.tracebacks import publish
 from pir.core.types import FLOAT64
 from pir.core.value import Tensor
 from pir.dialects import pd_op
@@ -76,3 +77,6 @@ def _parameters(drawn: Tensor, **given: Tensor) -> list[Tensor]:
                 hint="give `shape` the shape of the whole result",
             )
     return parameters
+
+
+publish(globals())

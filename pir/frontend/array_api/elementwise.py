@@ -97,7 +97,7 @@ Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 def _named(function: Function, op: OpDef, name: str | None) -> Function:
     function.__name__ = function.__qualname__ = name or op.name.removeprefix("pd_op.")
-    function.__doc__ = op.__doc__
+    function.__doc__ = op.description
     return function
 
 

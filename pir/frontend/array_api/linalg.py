@@ -7,6 +7,7 @@ from typing import Any
 
 from pir.core.definition import as_tensor, atomic
 from pir.core.errors import Error
+from pir.core.tracebacks import publish
 from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
@@ -83,3 +84,6 @@ def norm(x: Tensor, /, ord: Any = None, axis: Any = None, keepdims: bool = False
     if ord not in (None, "fro") and len(normalise_axes(axis, x.ndim)) != 1:
         raise Error(f"there is no matrix norm of order {ord!r}", hint="see vector_norm")
     return vector_norm(x, axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
+
+
+publish(globals())
