@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,12 @@ class NativeKernel:
     def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
         workspace = self._pool.take()
         serve = partial(self._serve, workspace)
+        start = perf_counter() if workspace.calls_until_review == 1 else None
         results: tuple[Array, ...] | None = self._entry(serve, workspace.table, *arrays)
+        if start is None:
+            workspace.calls_until_review -= 1
+        elif results is not None:
+            workspace.review(perf_counter() - start)
         self._pool.give_back(workspace)
         return results
 

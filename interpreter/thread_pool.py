@@ -180,10 +180,10 @@ done:
   ret i64 %threads
 }}
 
-define i1 @pir_spread(ptr %state, ptr %function, ptr %context, i64 %count) {{
+define i1 @pir_spread(ptr %function, ptr %context, ptr %state, i64 %count, i64 %useful) {{
 start:
   %allowed = load atomic i64, ptr @wanted monotonic, align 8
-  %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
+  %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %useful)
   %is_alone = icmp sle i64 %wanted, 1
   br i1 %is_alone, label %alone, label %lock
 lock:

@@ -9,8 +9,9 @@ from weakref import WeakSet
 import numpy as np
 
 from pir.interpreter import tape_limit
+from pir.interpreter.sharing import thresholds
 from pir.lowering.codegen.arena import ALIGNMENT, aligned
-from pir.lowering.codegen.stacks import ARENA_FIELD, stack_fields
+from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD, stack_fields
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.region import NativeCode
@@ -54,6 +55,12 @@ class Workspace:
         self.table = np.zeros(stack_fields(len(self._stacks))[0], np.int64)
         self.nbytes = 0
         self._resize(self._arena, code.arena_bytes, ARENA_FIELD)
+        self._thresholds = thresholds(code.shareable)
+        self.table[LEAST_SHARED_FIELD], self.calls_until_review = next(self._thresholds)
+
+    def review(self, seconds: float) -> None:
+        """Given the time of the latest call, choose which loops threads share in the next ones."""
+        self.table[LEAST_SHARED_FIELD], self.calls_until_review = self._thresholds.send(seconds)
 
     def _resize(self, block: _Block, nbytes: int, field: int) -> None:
         self.nbytes += nbytes - block.nbytes

@@ -6,7 +6,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 
-SHAPES = [(3, 5), (17, 19), (64, 64), (130, 3), (3, 700), (257, 33), (6, 40, 24), (2, 3, 50, 16)]
+SHAPES = [
+    (3, 5),
+    (17, 19),
+    (64, 64),
+    (130, 3),
+    (3, 700),
+    (257, 33),
+    (900, 5, 3),
+    (90, 6, 6),
+    (6, 40, 24),
+    (2, 3, 50, 16),
+]
 
 
 def random_step(random, values):
@@ -41,7 +52,7 @@ def random_step(random, values):
     return pick(steps)()
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs_and_their_gradients(seed):
     def f(*values):
         random, values = np.random.default_rng(seed), list(values)

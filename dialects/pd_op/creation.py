@@ -54,6 +54,21 @@ class Full(OpDef):
         return g.splat(result, value)
 
 
+class Scratch(OpDef):
+    """A tensor of zeros that a program promises to overwrite before it reads them."""
+
+    is_cheap = is_fusable = True
+
+    def infer(self, *, shape: Shape, dtype: DType) -> TensorType:
+        return full.infer(shape=shape, value=0, dtype=dtype)
+
+    def kernel(self, xp: Namespace, *, shape: Shape, dtype: DType) -> Tensor:
+        return xp.zeros(shape, dtype)
+
+    def native(self, g: Emitter, result: TensorType, **attrs: Any) -> Operand:
+        return g.unset(result)
+
+
 class AssignValue(OpDef):
     """A constant array."""
 
@@ -108,5 +123,6 @@ def ones_like(x: Tensor, dtype: Any = None) -> Tensor:
 
 
 full = Full("pd_op.full")
+scratch = Scratch("pd_op.scratch")
 assign_value = AssignValue("pd_op.assign_value")
 positions = Positions("pd_op.positions")

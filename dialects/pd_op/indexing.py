@@ -160,6 +160,11 @@ class Update(OpDef):
         locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         out, value = g.output(), value.broadcast_to(selection.shape)
         g.copy(out, x)
+        if not selection.array_shape:
+            part = out.view(selection.shape, locate)
+            kind = result.with_shape(part.shape)
+            g.copy(part, g.map(kind, lambda m, old, new: self.merge(old, new), part, value))
+            return out
 
         def update(index: Sequence[Operand]) -> None:
             target = locate(index)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
-from pir.core.types import Array, TensorType
+from pir.core.types import INT64, Array, TensorType
 from pir.core.value import Tensor
-from pir.dialects.pd_op.layout import squeeze, unsqueeze
+from pir.dialects.pd_op.creation import full, positions
+from pir.dialects.pd_op.layout import reshape, squeeze, unsqueeze
+from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.reduction import reduce_as
-from pir.dialects.pd_op.shapes import broadcast_shapes, require_one_dtype, sizes_agree
+from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, require_one_dtype, sizes_agree
 
 
 class Matmul(OpDef):
@@ -52,7 +55,52 @@ class Matmul(OpDef):
         if x.ndim == 1:
             x_grad, y_grad = self.vjp(unsqueeze(grad, -2), unsqueeze(x, 0), y)
             return squeeze(x_grad, 0), y_grad
-        return reduce_as(grad @ y.mT, x), reduce_as(x.mT @ grad, y)
+        x_grad = reduce_as(grad @ y.mT, x)
+        if x.ndim > y.ndim == 2 and is_static(x, grad):  # one product sums over the batch as well
+            x, grad = as_matrix(x), as_matrix(grad)
+        return x_grad, reduce_as(x.mT @ grad, y)
+
+
+def as_matrix(x: Tensor) -> Tensor:
+    """With its leading axes, which are static, merged into one."""
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+class AddProducts(OpDef):
+    """`total + x[:count].T @ y[:count]`: the outer products of the first `count` rows, added."""
+
+    is_update, fuses_operands = True, False
+
+    def infer(
+        self, total: TensorType, x: TensorType, y: TensorType, count: TensorType
+    ) -> TensorType:
+        require_one_dtype(total, x, y)
+        if not (total.is_float and count == TensorType((), INT64)):
+            raise Error("it takes three float matrices and an int64 count")
+        is_matrices = x.ndim == y.ndim == 2 and x.is_static and x.shape[0] == y.shape[0]
+        if not (is_matrices and y.is_static and total.shape == (x.shape[1], y.shape[1])):
+            raise Error("its matrices need the static shapes [m, n], [k, m] and [k, n]")
+        return total
+
+    def kernel(
+        self, xp: Namespace, total: Array, x: Array, y: Array, count: Array, inplace: bool = False
+    ) -> Tensor:
+        rows = slice(max(int(count), 0))
+        return xp.add(total, x[rows].T @ y[rows], out=total if inplace else None)
+
+    def expand(self, total: Tensor, x: Tensor, y: Tensor, count: Tensor) -> Tensor:
+        counts = positions(full((x.shape[0], 1), 0)) < count
+        return total + where(counts, x, 0).mT @ where(counts, y, 0)
+
+    def native(
+        self, g: Emitter, result: TensorType, total: Operand, x: Operand, y: Operand, count: Operand
+    ) -> Operand:
+        g.copy(out := g.output(), total)
+        if x.size and y.size:
+            rows = g.position(g.m.maximum(count.load(()), 0))
+            g.matmul(out, x.permuted((1, 0)), y, depth=rows)
+        return out
 
 
 matmul = Matmul("pd_op.matmul")
+add_products = AddProducts("pd_op.add_products")

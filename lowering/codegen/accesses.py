@@ -45,6 +45,25 @@ class Access(NamedTuple):
         strides: tuple[Any, ...] = tuple(dot(column, self.strides) for column in columns)
         return Access(self.buffer, strides, self.offset + dot(origin, self.strides), self.dtype)
 
+    def is_apart_from(self, other: Access, shape: Shape) -> bool:
+        """Whether the two, of one buffer, are known to have no element in common."""
+        shift = other.offset - self.offset
+        if self.strides is None or self.strides != other.strides or not isinstance(shift, int):
+            return False
+        axes = sorted(((abs(k), n) for k, n in zip(self.strides, shape) if k), reverse=True)
+        return not _is_reachable(shift, axes)
+
+
+def _is_reachable(shift: int, axes: Sequence[tuple[int, int]]) -> bool:
+    """Whether steps along axes, each a stride and a size, may add up to `shift`."""
+    if not axes:
+        return shift == 0
+    (stride, size), *inner = axes
+    if sum(k * (n - 1) for k, n in inner) >= stride:  # the axes interleave
+        return True
+    nearest = (shift // stride, shift // stride + 1)
+    return any(abs(n) < size and _is_reachable(shift - n * stride, inner) for n in nearest)
+
 
 class AffineMap(NamedTuple):
     origin: Index

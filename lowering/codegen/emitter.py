@@ -17,7 +17,15 @@ from pir.lowering.codegen.matmul import Panels, matmul
 from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
 from pir.lowering.codegen.schedule import Schedule
 from pir.lowering.codegen.sweeps import Statement
-from pir.lowering.codegen.tensors import Formula, Memory, Tensor, all_indices, on_stack, row_major
+from pir.lowering.codegen.tensors import (
+    Formula,
+    Memory,
+    Tensor,
+    Unset,
+    all_indices,
+    on_stack,
+    row_major,
+)
 from pir.lowering.codegen.wrapping import rolled
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
@@ -62,7 +70,7 @@ class Emitter:
     # Whole tensors. This work is put off, to be fused with what follows.
 
     def copy(self, target: Memory, source: Tensor) -> None:
-        if target.is_same_as(source) or not target.size:
+        if target.is_same_as(source) or not target.size or isinstance(source, Unset):
             return
         if target.size > MOST_IN_REGISTERS or is_awaited(source):
             return self.schedule.add_statement(Statement.of(target, source))
@@ -104,6 +112,9 @@ class Emitter:
     def splat(self, result: TensorType, value: Any) -> Tensor:
         element = Lanes.constant(self.fn, value, result.dtype)
         return Formula(self.fn, result.shape, result.dtype, lambda index: element, ())
+
+    def unset(self, result: TensorType) -> Tensor:
+        return Unset(self.fn, result.shape, result.dtype, ())
 
     def constant(self, values: Array) -> Tensor:
         fn, kind = self.fn, TensorType(values.shape, values.dtype)

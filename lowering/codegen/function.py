@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # Instructions between two looks at the clock: well under a millisecond's worth.
 _FUEL = 1 << 20
-_WORTH_THREADS = 40_000  # instructions; a few microseconds
+_WORTH_A_THREAD = 12_000  # instructions; about a microsecond
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
 
@@ -61,6 +61,8 @@ class Function:
         self.settle: Callable[[], None] = lambda: None
         #: The readings of the clock at which each loop was opened and closed.
         self.loops: list[tuple[int, int]] = []
+        #: The work in each loop that threads may share. They do if it reaches `%least_shared`.
+        self.shareable: set[int] = set()
         self.clock = self.settled_at = 0
         self.globals: dict[str, str] = {}
         self._frame = _Frame()
@@ -205,15 +207,18 @@ class Function:
             unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
         head = f"define internal i1 @{name}(ptr %context, ptr %state, i64 %first, i64 %stop)"
         self.globals[name] = "\n".join([head + " nounwind {", *unpacking, text, "}"])
+        work, job = min(self._work - work_before, 1 << 62), f"ptr {context}, ptr %state"
         # Only the calling thread can raise.
-        if self._work - work_before >= _WORTH_THREADS and len(self.errors) == errors:
-            job = ("ptr", "%state"), ("ptr", f"@{name}"), ("ptr", context), ("i64", str(count))
-            self._fail_unless(self.call("i1", "pir_spread", *job))
+        if (useful := min(work // _WORTH_A_THREAD, count)) > 1 and len(self.errors) == errors:
+            self.shareable.add(work)
+            is_shared = self.emit(f"icmp sge i64 {work}, %least_shared")
+            threads = self.emit(f"select i1 {is_shared}, i64 {useful}, i64 1")
+            self.globals["pir_spread"] = "declare i1 @pir_spread(ptr, ptr, ptr, i64, i64)"
+            call = f"call i1 @pir_spread(ptr @{name}, {job}, i64 {count}, i64 {threads})"
         else:
-            self._fail_unless(
-                self.emit(f"call i1 @{name}(ptr {context}, ptr %state, i64 0, i64 {count})")
-            )
-        if self._work - work_before > _FUEL:
+            call = f"call i1 @{name}({job}, i64 0, i64 {count})"
+        self._fail_unless(self.emit(call))
+        if work > _FUEL:
             self._burn(_FUEL + 1)
 
     def _burn(self, work: int) -> None:

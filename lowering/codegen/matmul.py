@@ -12,7 +12,8 @@ from pir.lowering.codegen.accesses import Footprint, Index
 from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.nests import blocks, loops
+from pir.lowering.codegen.layouts import fills_better
+from pir.lowering.codegen.nests import blocks, lanes_for, loop, loops
 from pir.lowering.codegen.reductions import working_dtype
 from pir.lowering.codegen.sweeps import Statement, Sweep
 from pir.lowering.codegen.tasks import Task
@@ -47,16 +48,16 @@ def _swapped(x: Tensor) -> Tensor:
     return swapped
 
 
-def _turns_round(m: int, n: int) -> bool:
+def _turns_round(m: int, n: int, like: Tensor) -> bool:
     """Vectors run along the columns, so those should be many."""
-    return n < _NARROW and m > n
+    return (n < _NARROW and m > n) or fills_better(m, n, lanes_for(like.fn, like.dtype))
 
 
 def pack_ahead(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
     """Pack the operand at `position` for the products in a loop, if it is one that tiles stream."""
     a, b = _as_matrices(a, b)
     m, k, n = math.prod(a[:-1]), a[-1], b[-1]
-    turns = _turns_round(m, n)
+    turns = _turns_round(m, n, operand)
     is_streamed = position == (0 if turns else 1) and operand.ndim == len(b) == 2
     if is_streamed and k > _NARROW and max(m, n) >= _NARROW and m * n and operand.size > 64:
         key, m = (operand.accesses, operand.shape, turns), n if turns else m
@@ -95,12 +96,12 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
     ):
         out, a, b, batch, m = flat, rows, b.reshaped((k, n)), (), out.size // n
     a, b = a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n))
-    if turns := _turns_round(m, n):
+    if turns := _turns_round(m, n, out):
         out, a, b, m, n = _swapped(out), _swapped(b), _swapped(a), n, m  # type: ignore[assignment]
     panels = None if batch else packed[0 if turns else 1]
 
     is_tiny = not out.size or (out.size <= MOST_IN_REGISTERS and out.size * k <= 64)
-    is_strided = m < _NARROW and not (panels or _rows_are_adjacent(b))
+    is_strided = (m < _NARROW and not (panels or _rows_are_adjacent(b))) or 1 in out.strides[:-2]
     if depth is None and (
         is_tiny or k <= 1 or n < _NARROW or is_strided or (turns and k <= _NARROW)
     ):
@@ -206,7 +207,9 @@ class _Product(Task):
                 depth = Affine.of(scalar_math.minimum(as_lanes(fn, self.depth - first), most))
 
             def panel(offset: Position, columns: int) -> None:
-                right = self._panel(batch, first, most, left + offset, columns, room)
+                right = self._panel(batch, first, most, left + offset, columns)
+                if room is not None:
+                    right = self._packed(right, room, depth)
 
                 def tile(row: Position, rows: int) -> None:
                     def keep(i: int, j: Position, total: Lanes) -> None:
@@ -243,13 +246,7 @@ class _Product(Task):
         blocks(fn, k, step, lambda first, most: layer(first, most, True))
 
     def _panel(
-        self,
-        batch: Index,
-        first: Position,
-        depth: int,
-        left: Position,
-        columns: int,
-        room: Memory | None,
+        self, batch: Index, first: Position, depth: int, left: Position, columns: int
     ) -> Tensor:
         fn = self.g.fn
         if isinstance(self.b, Panels):
@@ -259,10 +256,18 @@ class _Product(Task):
                 else Affine.of(scalar_math.truncated_divide(as_lanes(fn, left), self.tile.columns))
             )
             return self.right.view((depth, columns), lambda i: (number, first + i[0], i[1]))
-        panel = self.right.view((depth, columns), lambda i: (*batch, first + i[0], left + i[1]))
-        if room is None:
-            return panel
-        _copy_now(self.g, packed := room.view(panel.shape, lambda index: index), panel)
+        return self.right.view((depth, columns), lambda i: (*batch, first + i[0], left + i[1]))
+
+    def _packed(self, panel: Tensor, room: Memory, depth: Position) -> Tensor:
+        packed = room.view(panel.shape, lambda index: index)
+
+        def copy_row(k: Position) -> None:
+            _copy_now(self.g, *(x.window(0, k, k + 1) for x in (packed, panel)))
+
+        if isinstance(depth, int):
+            _copy_now(self.g, packed, panel)
+        else:
+            loop(self.g.fn, 0, depth, copy_row, most_trips=panel.shape[0])
         return packed
 
 

@@ -28,7 +28,7 @@ def working_dtype(dtype: DType) -> DType:
 
 
 class Fold(NamedTuple):
-    """An associative scalar formula, `combine(m, x, y)`, and its identity."""
+    """An associative and commutative scalar formula, `combine(m, x, y)`, and its identity."""
 
     combine: Callable[..., Lanes]
     identity: Any
@@ -60,7 +60,7 @@ class Folder:
             return self.all_of(map(leaf, unrolled(index, sizes)))
         (axis, size), *rest = sizes.items()
         step = 1
-        while step * _BLOCK < size:
+        while 2 * step * _BLOCK < size:
             step *= _BLOCK
         return self._level(
             0,
@@ -88,7 +88,7 @@ class Folder:
                 if count % step:
                     end = Affine.of(scalar_math.minimum(as_lanes(self.fn, end), count))
                 parts = self._level(position, end, step // _BLOCK, count, term)
-            for total, combined in zip(totals, self.combine([x.get() for x in totals], parts)):
+            for total, combined in zip(totals, self.combine(parts, [x.get() for x in totals])):
                 total.set(combined)
 
         loop(self.fn, start, stop, add, step, most_trips=_BLOCK)

@@ -18,20 +18,23 @@ from pir.core.operation import (
     comes_before,
     ops_of,
     producer,
+    reachable,
     terminator,
     users,
     walk,
 )
 from pir.core.types import BOOL, Array, tensor_type
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.reduction import Reduction
 from pir.lowering.buffers import BufferPlan, Tenants
 from pir.lowering.codegen.arena import ALIGNMENT, Buffer
 from pir.lowering.codegen.emitter import Emitter, is_awaited
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.layouts import laid_out
 from pir.lowering.codegen.matmul import pack_ahead
-from pir.lowering.codegen.stacks import ARENA_FIELD, Stack
-from pir.lowering.codegen.tensors import Memory, Registers, Tensor
+from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD, Stack
+from pir.lowering.codegen.tensors import Memory, Registers, Tensor, row_major
 from pir.lowering.fusion import inlined_ops, is_small
 from pir.lowering.liveness import Liveness
 
@@ -47,10 +50,11 @@ class NativeCode:
     entry_bytes: list[int]  # of a tuple on each stack
     errors: list[tuple[Op, Callable[[int], Error]]]
     constants: list[Array]
+    shareable: set[int]  # the work in each loop that threads may share
 
     @property
     def needs_workspace(self) -> bool:
-        return bool(self.arena_bytes or any(self.entry_bytes))
+        return bool(self.arena_bytes or any(self.entry_bytes) or self.shareable)
 
 
 def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCode:
@@ -89,7 +93,9 @@ class _Region:
         """The memory that `value` is computed into."""
         tenants, kind = self.plan.tenants(value), tensor_type(value)
         if tenants not in self.homes:
-            self.homes[tenants] = self.g.scratch(kind.shape, kind.dtype)
+            home = self.g.scratch(kind.shape, kind.dtype)
+            is_free = all(map(_takes_any_layout, tenants.values))
+            self.homes[tenants] = laid_out(home) if is_free else home
         return self.homes[tenants]
 
     def define(self, value: SSAValue, tensor: Tensor) -> None:
@@ -107,7 +113,7 @@ class _Region:
             arrays.append(Memory(fn, kind.shape, kind.dtype, Buffer(self.array_pointer(position))))
         outputs = arrays[len(self.body.args) :]
         for arg, array in zip(self.body.args, arrays):
-            self.define(arg, array)
+            self.define(arg, self.rearranged(arg, array))
         for result, output in zip(results, outputs):
             if self.owns(result):
                 self.homes.setdefault(self.plan.tenants(result), output)
@@ -116,6 +122,19 @@ class _Region:
             self.g.copy(output, self.tensors[result])
         fn.settle()
         return self.finish(workspace_position=len(arrays))
+
+    def rearranged(self, arg: SSAValue, array: Memory) -> Memory:
+        """An input in the layout that suits vectors, if it is read often enough to pay for that."""
+        readers = (op for x in reachable([arg], _views_of) for op in users(x))
+        is_reread = any(
+            (op.definition is pd_op.matmul and array.ndim > 2)
+            or (op.definition.is_elementwise and _rereads(op, array.size))
+            for op in readers
+        )
+        if is_small(arg) or not is_reread or laid_out(array).is_same_as(array):
+            return array
+        self.g.copy(copy := laid_out(self.g.scratch(array.shape, array.dtype)), array)
+        return copy
 
     def array_pointer(self, position: int, name: str | None = None) -> str:
         field, pointer = self.fn.name(), name or self.fn.name()
@@ -132,13 +151,20 @@ class _Region:
             fn.prologue.append(f"%arena = alloca [{arena_bytes} x i8], align {ALIGNMENT}")
             arena_bytes = 0
         else:
-            fn.prologue.append(
-                f"%arena.field = getelementptr i64, ptr %workspace, i64 {ARENA_FIELD}"
-            )
-            fn.prologue.append("%arena = load ptr, ptr %arena.field")
+            self.read_field(ARENA_FIELD, "arena", "ptr")
+        if fn.shareable:
+            self.read_field(LEAST_SHARED_FIELD, "least_shared", "i64")
         fn.prologue += pointers
         entry_bytes = [stack.entry_bytes for stack in self.stacks.values()]
-        return NativeCode(fn.text(), arena_bytes, entry_bytes, fn.errors, self.g.constants)
+        return NativeCode(
+            fn.text(), arena_bytes, entry_bytes, fn.errors, self.g.constants, fn.shareable
+        )
+
+    def read_field(self, field: int, name: str, kind: str) -> None:
+        self.fn.prologue += [
+            f"%{name}.field = getelementptr i64, ptr %workspace, i64 {field}",
+            f"%{name} = load {kind}, ptr %{name}.field",
+        ]
 
     def block(self, block: Block) -> None:
         ops = ops_of(block)[:-1]
@@ -165,7 +191,8 @@ class _Region:
         self.reserved[push] = entry = self.stacks[cf.stack_of(push)].push()
         for value, room in zip(push.operands[1:], entry):
             if block_of(value) is push.parent and self.is_temporary(value):
-                self.homes.setdefault(self.plan.tenants(value), room)
+                if _takes_any_layout(value) or room.strides == row_major(room.shape):
+                    self.homes.setdefault(self.plan.tenants(value), room)
 
     def ordinary(self, op: Op) -> None:
         assert op.definition.native is not None
@@ -266,6 +293,27 @@ class _Region:
         size, kind = self.stacks[cf.stack_of(op)].size.get(), tensor_type(op.results[0])
         answer: Lanes = size > 0 if kind.dtype == BOOL else size
         self.define(op.results[0], self.g.formula(kind, lambda index: answer))
+
+
+def _takes_any_layout(value: SSAValue) -> bool:
+    """Other ops may count on an output that is row-major."""
+    op = producer(value)
+    return (
+        op is None
+        or bool(op.regions)
+        or op.definition.is_fusable
+        or op.definition is pd_op.matmul
+        or isinstance(op.definition, Reduction | cf.StackOp)
+    )
+
+
+def _views_of(value: SSAValue) -> list[SSAValue]:
+    return [op.results[0] for op in users(value) if op.definition.is_view]
+
+
+def _rereads(op: Op, size: int) -> bool:
+    is_in_loop = any(outer.definition.is_loop for outer in ancestors(op))
+    return is_in_loop or tensor_type(op.results[0]).size >= 4 * size
 
 
 def _outlives_pushes(pop: Op) -> bool:

@@ -151,12 +151,17 @@ def square(x: Operand) -> Operand:
 
 def maximum(x: Operand, y: Operand) -> Lanes:
     x, y = unify(x, y)
-    return where((x > y) | (x != x) if x.dtype.kind == "f" else x > y, x, y)
+    return _or_nan(x, where(x > y, x, y))
 
 
 def minimum(x: Operand, y: Operand) -> Lanes:
     x, y = unify(x, y)
-    return where((x < y) | (x != x) if x.dtype.kind == "f" else x < y, x, y)
+    return _or_nan(x, where(x < y, x, y))
+
+
+def _or_nan(x: Lanes, picked: Lanes) -> Lanes:
+    """In a reduction `x` is the new term, so the test for NaN does not wait for the total."""
+    return where(x != x, math.nan, picked) if x.dtype.kind == "f" else picked
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Operand:

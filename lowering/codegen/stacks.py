@@ -9,14 +9,15 @@ from pir.core.types import INT64, TensorType
 from pir.lowering.codegen.arena import ALIGNMENT, Buffer, aligned
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes, Variable
+from pir.lowering.codegen.layouts import laid_out
 from pir.lowering.codegen.tensors import Memory
 
-# The workspace is a table of int64: the arena's address, then each stack's address and capacity.
-ARENA_FIELD = 0
+# The workspace is a table of int64: these two fields, then each stack's address and capacity.
+ARENA_FIELD, LEAST_SHARED_FIELD = 0, 1
 
 
 def stack_fields(number: int) -> tuple[int, int]:
-    return 1 + 2 * number, 2 + 2 * number
+    return 2 + 2 * number, 3 + 2 * number
 
 
 def read_workspace(fn: Function, field: int) -> Lanes:
@@ -47,7 +48,8 @@ class Stack:
             base = fn.emit(f"inttoptr {self._address.get()} to ptr")
             start = fn.emit(f"getelementptr i8, ptr {base}, {position * self.entry_bytes}")
             pointers = [fn.emit(f"getelementptr i8, ptr {start}, i64 {k}") for k in self._offsets]
-        entry = [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers)]
+        rooms = (Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers))
+        entry = list(map(laid_out, rooms))
         self._in_use = [x for x in self._in_use if x.buffer.awaits_read] + entry
         return entry
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from pir.lowering.codegen.accesses import (
@@ -78,12 +78,11 @@ class Sweep(Task):
             return False
         if new.fold and new.target.buffer in self.touched:
             return False
-        at_stake = [
-            access.buffer
-            for access in accesses
-            if access.buffer in self.written or access.buffer is new.target.buffer
-        ]
-        return len(at_stake) == len(set(at_stake))
+        written = {*self.written, new.target.buffer}
+        return all(
+            a.buffer is not b.buffer or a.is_apart_from(b, self.shape)
+            for a, b in combinations((x for x in accesses if x.buffer in written), 2)
+        )
 
     # As a task, once all of its statements are in.
 
@@ -116,7 +115,10 @@ class Sweep(Task):
         self.row_bytes = (
             elements // self.rows * max(4, *(s.source.dtype.itemsize for s in self.statements))
         )
-        self.least_rows = 32 if self._leading in self.reduced and len(self.sizes) > 1 else 1
+        if len(self.sizes) > 1:
+            steps = [a.strides[self._leading] for a in self.accesses if a.is_memory and a.strides]
+            rows_are_lanes = 2 * steps.count(1) >= len(steps) - steps.count(0) > 0
+            self.least_rows = 64 if rows_are_lanes else 32 if self._leading in self.reduced else 1
         seams = (access.strides for access in self.accesses if access.buffer is SEAM)
         if len(self.sizes) == 1 and any(seams):  # the vectors must know where the seams are
             self.least_rows = self.rows

@@ -128,6 +128,13 @@ class Formula(Tensor):
         return element
 
 
+class Unset(Tensor):
+    """Elements that nothing reads, so that a copy of them can be left out."""
+
+    def load(self, index: Index) -> Lanes:
+        return Lanes.constant(self.fn, 0, self.dtype)
+
+
 class Memory(Tensor):
     """Strided elements of a buffer."""
 

@@ -11,6 +11,13 @@ ROWS = [
         [Case(values=np.arange(n).astype(dtype)) for n in (0, 3, 19) for dtype in ALL],
         ("bool",),
     ),
+    Row(
+        "scratch",
+        lambda x: x,
+        [*map(Case, SHAPES)],
+        call=lambda x: pd_op.scratch(shape=x.shape, dtype=x.dtype).at[...].set(x),
+        dynamic=False,
+    ),
     Row("iota", np.arange, [Case(np.array(n)) for n in (-1, 0, 19)], ("int64",), native=False),
     Row(
         "arange",

@@ -18,6 +18,18 @@ def regular(n, *batch):
 
 ROWS = [
     Row(
+        "add_products",
+        lambda total, x, y, count: total + x[: max(count, 0)].T @ y[: max(count, 0)],
+        [
+            Case((2, 3), (0, 2), (0, 3), np.int64(1)),
+            Case((2, 3), (4, 2), (4, 3), np.int64(-1)),
+            Case((2, 3), (4, 2), (4, 3), np.int64(9)),
+            Case((5, 19), (7, 5), (7, 19), np.int64(3)),
+        ],
+        FLOATS,
+        dynamic=False,
+    ),
+    Row(
         "matmul",
         np.matmul,
         [

@@ -1,0 +1,143 @@
+"""Sums of matrix products over the trips of a loop, such as the gradient of a weight.
+
+A thin product costs a pass over the whole sum for little arithmetic. So the trips only collect the
+factors, and every few hundred rows one product adds them all.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from xdsl.ir import BlockArgument
+
+from pir.autodiff.structured import add_variable, also_yield
+from pir.core.builder import Builder, derived_from
+from pir.core.operation import Op, producer, terminator
+from pir.core.program import Program
+from pir.core.types import INT64, tensor_type
+from pir.core.value import Tensor, Value, handles
+from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.products import as_matrix
+
+_COLLECTED_ROWS = 256
+_LEAST_ELEMENTS = 256  # of a sum; a smaller one costs less to add to than its factors to collect
+
+Factors = tuple[Tensor, Tensor]  # `x` and `y`, which stand for `x.T @ y`
+
+
+class _Sum(NamedTuple):
+    """A loop variable that is only added to."""
+
+    position: int
+    others: list[Value]
+    products: list[Factors]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        x, y = self.products[0]
+        return x.shape[1], y.shape[1]
+
+    @property
+    def rows(self) -> int:
+        return sum(x.shape[0] for x, _ in self.products)
+
+    @property
+    def is_thin(self) -> bool:
+        m, n = self.shape
+        return 2 * self.rows <= _COLLECTED_ROWS and 2 * self.rows * (m + n) <= m * n
+
+
+def collect_products(program: Program) -> int:
+    count = 0
+    for loop in [op for op in program.walk() if op.definition is pd_op.while_]:
+        (body,) = loop.blocks
+        with Builder.before(terminator(body)), derived_from(loop):
+            sums = [found for arg in body.args if (found := _as_sum(arg))]
+            can_tell_last_trip = tensor_type(terminator(body).operands[0]).size == 1
+            if thin := [each for each in sums if each.is_thin and can_tell_last_trip]:
+                _collect(loop, thin)
+        count += len(thin)
+    return count
+
+
+def _as_sum(arg: BlockArgument) -> _Sum | None:
+    kind, total = tensor_type(arg), terminator(arg.block).operands[arg.index + 1]
+    adder = producer(total)
+    if (
+        not (kind.is_float and kind.is_static and kind.size >= _LEAST_ELEMENTS)
+        or adder is None
+        or adder.definition not in (pd_op.add, pd_op.add_n)
+        or any(x.type != kind for x in adder.inputs)
+        or not (total.has_one_use() and arg.has_one_use() and arg in adder.inputs)
+    ):
+        return None
+    found = _Sum(arg.index, [], [])
+    for term in handles(adder.inputs):
+        factors = _factors(term, arg.block)
+        if factors and (not found.products or factors[0].shape[1] == found.shape[0]):
+            found.products.append(factors)
+        else:
+            found.others.append(term)
+    return found if found.products else None
+
+
+def _factors(term: Value, body: object) -> Factors | None:
+    """Those of a product that only the sum needs, which may be reshaped, negated or transposed."""
+    op = term.op
+    if op is None or op.parent is not body or not term.ssa.has_one_use():
+        return None
+    operands = handles(op.operands)
+    if op.definition is pd_op.matmul:
+        x, y = operands
+        is_plain = x.ndim >= y.ndim == 2 and x.type.is_static and y.type.is_static and y.shape[0]
+        return (as_matrix(x).mT, y) if is_plain else None
+    if op.definition not in (pd_op.reshape, pd_op.negative, pd_op.transpose):
+        return None
+    if (inner := _factors(operands[0], body)) is None or op.definition is pd_op.reshape:
+        return inner
+    x, y = inner
+    if op.definition is pd_op.negative:
+        return -x, y
+    is_swap = op.attrs["perm"] == (1, 0) and operands[0].shape == (x.shape[1], y.shape[1])
+    return (y, x) if is_swap else None
+
+
+def _collect(loop: Op, sums: list[_Sum]) -> None:
+    last = terminator(loop.blocks[0])
+    trips = _COLLECTED_ROWS // max(each.rows for each in sums)
+    with Builder.before(loop):
+        held, _ = add_variable(loop, pd_op.full((), 0, INT64))
+    is_due = (held + 1 == trips) | ~Value.of(last.operands[0]).reshape(())
+    also_yield(loop, 0, [pd_op.where(is_due, 0, held + 1)])
+    buffers: dict[tuple[int, ...], Tensor] = {}
+
+    def collected(parts: tuple[Tensor, ...]) -> Tensor:
+        """The rows of this trip below those of the ones before."""
+        if (key := tuple(map(id, parts))) not in buffers:
+            ends = [0, *accumulate(x.shape[0] for x in parts)]
+            shape = (trips, ends[-1], parts[0].shape[1])
+            with Builder.before(loop):
+                buffer, _ = add_variable(loop, pd_op.scratch(shape=shape, dtype=parts[0].dtype))
+            for x, (start, stop) in zip(parts, pairwise(ends)):
+                buffer = buffer.at[held, start:stop].set(x)
+            also_yield(loop, 0, [buffer])
+            buffers[key] = buffer
+        return buffers[key]
+
+    factors = [[collected(parts) for parts in zip(*each.products)] for each in sums]
+    totals = [pd_op.add_n(x.others) if len(x.others) > 1 else x.others[0] for x in sums]
+    branch = pd_op.if_(is_due, [x.type for x in totals])
+    with Builder(branch.then_block):
+        cf.yield_(
+            [
+                pd_op.add_products(
+                    total.reshape(each.shape), *map(as_matrix, pair), (held + 1) * each.rows
+                ).reshape(total.shape)
+                for each, total, pair in zip(sums, totals, factors)
+            ]
+        )
+    with Builder(branch.else_block):
+        cf.yield_(totals)
+    for each, result in zip(sums, branch.results):
+        last.operands[each.position + 1] = result.ssa

@@ -1,0 +1,80 @@
+"""Products that leave their loop, ahead of it or after it, give what the plain loop gives."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pir
+from pir.lowering.pipeline import lower
+
+random = np.random.default_rng(0)
+W, XS = random.standard_normal((40, 40)) / 8, random.standard_normal((300, 2, 40))
+
+
+def lowered(f, *args):
+    return lower(pir.trace(f, *args), {}, pir.CPUPlace(), native=True)
+
+
+def products_in_loops(f, *args):
+    loops = (op for op in lowered(f, *args).walk() if op.name == "pd_op.while")
+    return sum(inner.name == "pd_op.matmul" for op in loops for inner in op.walk())
+
+
+def assert_as_on_arrays(f, *args):
+    close = lambda a, b: assert_allclose(a, b, rtol=1e-9, atol=1e-11 * abs(b).max(), strict=True)
+    pir.tree_map(close, pir.jit(f)(*args), pir.jit(f, native=False)(*args))
+
+
+STEPS = {
+    "rows": lambda h, w: h @ w,
+    "transposed": lambda h, w: h @ w.T,
+    "negated": lambda h, w: h @ -w,
+    "vector": lambda h, w: h + w @ h[0],
+    "twice": lambda h, w: pir.sin(h @ w) @ w + w[0] * w.mean(),
+    "stacked": lambda h, w: h + (w.reshape(2, 20, 40) @ h[1]).reshape(40),
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_the_gradient_of_a_weight_is_collected_over_trips(step):
+    def f(w, xs, trips):
+        body = lambda i, h: (pir.tanh(step(h, w)) + xs[i],)
+        return pir.sum(pir.fori_loop(0, trips, body, (xs[0],))[0] ** 2)
+
+    assert "pd_op.add_products" in str(lowered(pir.grad(f), W, XS, 1))
+    for trips in (0, 1, 63, 64, 65, 128, 129, 256, 300):
+        assert_as_on_arrays(pir.grad(f), W, XS, trips)
+
+
+def test_a_sum_that_the_loop_reads_is_not_put_off():
+    def f(xs):
+        body = lambda i, total: (total + xs[i].T @ (xs[i] * pir.cos(total[0])),)
+        return pir.fori_loop(0, 9, body, (pir.zeros((40, 40)),))
+
+    assert_as_on_arrays(f, XS)
+
+
+def test_a_sum_of_no_trips_is_untouched():
+    def f(xs, total, trips):
+        return pir.fori_loop(0, trips, lambda i, total: (total + xs[i].T @ xs[i],), (total,))[0]
+
+    assert_array_equal(np.signbit(pir.jit(f)(XS, np.full((40, 40), -0.0), 0)), True)
+    assert_allclose(pir.jit(f)(XS, W, 300), W + np.einsum("tbi,tbj->ij", XS, XS), atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("product", "xs"),
+    [(lambda x, w: x @ w, XS), (lambda x, w: x @ w, XS[:, 0]), (lambda x, w: w @ x, XS[:, 0])],
+)
+def test_the_product_of_each_trips_row_moves_ahead(product, xs):
+    def f(w, xs):
+        return pir.fori_loop(3, 50, lambda i, h: (pir.sin(h + product(xs[i], w)),), (xs[0],))
+
+    assert products_in_loops(f, W, xs) == 0
+    assert_as_on_arrays(f, W, xs)
+
+
+def test_a_row_out_of_range_still_raises():
+    f = lambda w, xs: pir.fori_loop(0, 301, lambda i, h: (h + xs[i] @ w,), (xs[0],))
+    with pytest.raises(IndexError, match="300"):
+        pir.jit(f)(W, XS)
