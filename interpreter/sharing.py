@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Generator
 
-
 # Instructions in a loop. The first is taken until calls have been timed.
 _LIKELY, _CERTAIN = 250_000, 2_000_000
 _TRIAL_CALLS = 3

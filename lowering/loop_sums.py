@@ -7,13 +7,13 @@ factors, and every few hundred rows one product adds them all.
 from __future__ import annotations
 
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from xdsl.ir import BlockArgument
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.autodiff.structured import add_variable, also_yield
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, producer, terminator
+from pir.core.operation import Op, replace, terminator
 from pir.core.program import Program
 from pir.core.types import INT64, tensor_type
 from pir.core.value import Tensor, Value, handles
@@ -30,7 +30,7 @@ class _Sum(NamedTuple):
     """A loop variable that is only added to."""
 
     position: int
-    others: list[Value]
+    other_terms: dict[Op, list[Value]]  # of each op that adds to it
     products: list[Factors]
 
     @property
@@ -61,28 +61,39 @@ def collect_products(program: Program) -> int:
     return count
 
 
+def _adders(arg: BlockArgument) -> list[Op]:
+    """The ops that add to a loop variable, if nothing else in the body reads it."""
+    adders: list[Op] = []
+    total: SSAValue = arg
+    while (use := total.get_unique_use()) is not None:
+        op = cast(Op, use.operation)
+        if op is terminator(arg.block):
+            return adders if use.index == arg.index + 1 else []
+        is_adder = op.definition in (pd_op.add, pd_op.add_n)
+        if op.parent is arg.block and is_adder and set(op.operand_types) == {arg.type}:
+            adders.append(op)
+        elif op.parent is not arg.block or op.definition is not pd_op.index_add or use.index:
+            break
+        total = op.results[0]
+    return []
+
+
 def _as_sum(arg: BlockArgument) -> _Sum | None:
-    kind, total = tensor_type(arg), terminator(arg.block).operands[arg.index + 1]
-    adder = producer(total)
-    if (
-        not (kind.is_float and kind.is_static and kind.size >= _LEAST_ELEMENTS)
-        or adder is None
-        or adder.definition not in (pd_op.add, pd_op.add_n)
-        or any(x.type != kind for x in adder.inputs)
-        or not (total.has_one_use() and arg.has_one_use() and arg in adder.inputs)
-    ):
+    kind, found = tensor_type(arg), _Sum(arg.index, {}, [])
+    if not (kind.is_float and kind.is_static and kind.size >= _LEAST_ELEMENTS):
         return None
-    found = _Sum(arg.index, [], [])
-    for term in handles(adder.inputs):
-        factors = _factors(term, arg.block)
-        if factors and (not found.products or factors[0].shape[1] == found.shape[0]):
-            found.products.append(factors)
-        else:
-            found.others.append(term)
+    for adder in _adders(arg):
+        others = found.other_terms[adder] = []
+        for term in handles(adder.operands):
+            factors = _factors(term, arg.block)
+            if factors and (not found.products or factors[0].shape[1] == found.shape[0]):
+                found.products.append(factors)
+            else:
+                others.append(term)
     return found if found.products else None
 
 
-def _factors(term: Value, body: object) -> Factors | None:
+def _factors(term: Value, body: Block) -> Factors | None:
     """Those of a product that only the sum needs, which may be reshaped, negated or transposed."""
     op = term.op
     if op is None or op.parent is not body or not term.ssa.has_one_use():
@@ -126,7 +137,7 @@ def _collect(loop: Op, sums: list[_Sum]) -> None:
         return buffers[key]
 
     factors = [[collected(parts) for parts in zip(*each.products)] for each in sums]
-    totals = [pd_op.add_n(x.others) if len(x.others) > 1 else x.others[0] for x in sums]
+    totals = handles(last.operands[each.position + 1] for each in sums)
     branch = pd_op.if_(is_due, [x.type for x in totals])
     with Builder(branch.then_block):
         cf.yield_(
@@ -141,3 +152,6 @@ def _collect(loop: Op, sums: list[_Sum]) -> None:
         cf.yield_(totals)
     for each, result in zip(sums, branch.results):
         last.operands[each.position + 1] = result.ssa
+        for adder, terms in reversed(each.other_terms.items()):
+            with Builder.before(adder):
+                replace(adder, [(pd_op.add_n(terms) if len(terms) > 1 else terms[0]).ssa])

@@ -190,9 +190,9 @@ class _Region:
         """With room on the stack from the start of a block, values are computed into it."""
         self.reserved[push] = entry = self.stacks[cf.stack_of(push)].push()
         for value, room in zip(push.operands[1:], entry):
-            if block_of(value) is push.parent and self.is_temporary(value):
-                if _takes_any_layout(value) or room.strides == row_major(room.shape):
-                    self.homes.setdefault(self.plan.tenants(value), room)
+            fits = _takes_any_layout(value) or room.strides == row_major(room.shape)
+            if fits and block_of(value) is push.parent and self.is_temporary(value):
+                self.homes.setdefault(self.plan.tenants(value), room)
 
     def ordinary(self, op: Op) -> None:
         assert op.definition.native is not None

@@ -15,7 +15,7 @@ ROWS = [
         "scratch",
         lambda x: x,
         [*map(Case, SHAPES)],
-        call=lambda x: pd_op.scratch(shape=x.shape, dtype=x.dtype).at[...].set(x),
+        call=lambda x: pd_op.index_put(pd_op.scratch(shape=x.shape, dtype=x.dtype), ..., x),
         dynamic=False,
     ),
     Row("iota", np.arange, [Case(np.array(n)) for n in (-1, 0, 19)], ("int64",), native=False),
