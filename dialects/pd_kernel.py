@@ -102,7 +102,10 @@ class PhiKernel(OpDef):
 
 
 class JitKernel(RegionOp):
-    """A region that runs as one native function of the op's operands."""
+    """A region that runs as one native function of the op's operands.
+
+    With a `place`, it is generated for that CUDA device instead.
+    """
 
     region_count = 1
 
@@ -115,13 +118,34 @@ class JitKernel(RegionOp):
             raise Error("its region must yield values of its result types")
 
 
+class Memcpy(OpDef):
+    """Its operands on the place `to`. One that is there already is not copied."""
+
+    has_effect = True
+
+    def infer(self, *values: TensorType, to: str) -> Sequence[TensorType]:
+        if not (values and isinstance(to, str)):
+            raise Error("it takes tensors, and the name of a place")
+        return values
+
+
+memcpy = Memcpy("pd_kernel.memcpy")
 phi_kernel = PhiKernel("pd_kernel.phi_kernel")
 jit_kernel = JitKernel("pd_kernel.jit_kernel")
 
 
 def is_structural(definition: OpDef) -> bool:
     """Whether the interpreter itself runs such an op."""
-    return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp))
+    return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy))
+
+
+def place_of(op: Op) -> str | None:
+    """The name of the place where a kernel or a copy puts its results."""
+    if op.definition is phi_kernel:
+        return phi_kernel.key(op).place
+    if op.definition is jit_kernel:
+        return str(op.attrs.get("place", "cpu"))
+    return op.attrs["to"] if op.definition is memcpy else None
 
 
 def interpreted_ops(block: Block) -> Iterator[Op]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from pir.core.boundary import inputs_of, outputs_of
+from pir.core.definition import as_array
+from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.operation import Op, move_before
 from pir.core.program import Program, as_program
@@ -74,6 +76,16 @@ class InterpreterCore:
             *(conform(held[k] if k in held else op.attrs["value"], op) for k, op in parameters),
         ]
 
+    def _placed(self, arrays: Sequence[Array], executable: Executable) -> list[Array]:
+        """Parameters move to a device for good, and are only lent back to a run on the host."""
+        feeds, parameters = arrays[: len(self._feeds)], arrays[len(self._feeds) :]
+        if executable.device is None:
+            return [*map(as_array, feeds), *map(on_host, parameters)]
+        parameters = list(map(executable.device.hold, parameters))
+        held = self.scope.arrays
+        held.update((name, x) for name, x in zip(self._parameters, parameters) if name in held)
+        return [*feeds, *parameters]
+
     @public
     def kernel_program(self, feed: Mapping[str, Any] | None = None) -> Program:
         """The kernel program that runs; `feed` is needed only where it depends on the shapes."""
@@ -89,6 +101,7 @@ class InterpreterCore:
             if results is None:
                 arrays = self._arrays(feed)
                 executable = self._executable_for(arrays)
+                arrays = self._placed(arrays, executable)
                 self._latest, results = executable.strict, executable(arrays)
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)

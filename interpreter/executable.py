@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import TracebackType
 from typing import Any
 
@@ -15,6 +16,7 @@ from pir.core.operation import Op, ops_of
 from pir.core.program import Program
 from pir.core.types import Array, tensor_type
 from pir.dialects import pd_kernel
+from pir.interpreter.cuda.device import device_of
 from pir.interpreter.python_source import PythonSource
 from pir.interpreter.tape_limit import out_of_memory
 
@@ -25,18 +27,25 @@ class Executable:
     @collector_paused()
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._source = source = PythonSource(program.block)
+        self.device = device = device_of(program.block)
+        with device.current if device else nullcontext():
+            self._source = source = PythonSource(program.block, device)
         namespace: dict[str, Any] = {**source.bound, "__name__": __name__}
         exec(compile("\n".join(source.lines), "<pir kernel program>", "exec"), namespace)
         self._namespace = namespace
         self._run: Callable[..., tuple[Array, ...]] = namespace["run"]
-        self._kernel = self._sole_kernel()
+        self._run = device.running(self._run) if device else self._run
+        self._kernel = None if device else self._sole_kernel()
         self._types = [tensor_type(op.results[0]) for op in inputs_of(program.block)]
 
     @property
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
         """The fastest way in. It returns None unless it gets plain arrays of the inputs' types."""
-        return self._kernel or self._run_if_typed
+        return self._run_if_taken if self.device else self._kernel or self._run_if_typed
+
+    def _run_if_taken(self, *arrays: Any) -> tuple[Array, ...] | None:
+        assert self.device is not None
+        return self(arrays) if all(map(self.device.takes, arrays, self._types)) else None
 
     def _run_if_typed(self, *arrays: Any) -> tuple[Array, ...] | None:
         for x, kind in zip(arrays, self._types):

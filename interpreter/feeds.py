@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pir.core.definition import as_array
+from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.location import describe
 from pir.core.operation import Op
-from pir.core.types import Array, DType, TensorType, tensor_type
+from pir.core.types import Array, DType, TensorType, as_dtype, tensor_type
+from pir.interpreter.cuda.loading import import_cupy
+
+
+def as_feed(x: Any) -> Array:
+    """Like `as_array`, but an array on a GPU stays there, and is not copied."""
+    if not is_on_gpu(x):
+        return as_array(x)
+    cupy = import_cupy()
+    array: Array = x if type(x) is cupy.ndarray else cupy.from_dlpack(x)
+    as_dtype(array.dtype)
+    return array
 
 
 def check_names(feed: Any, expected: Collection[str]) -> None:
@@ -46,7 +58,13 @@ def conform(given: Any, op: Op) -> Array:
 
 
 def _in_dtype(given: Any, dtype: DType) -> Array:
-    is_typed = hasattr(given, "dtype")
+    if is_on_gpu(given):
+        found: Any = as_feed(given)
+        if found.dtype.kind != dtype.kind or found.dtype > dtype:  # its values decide
+            return _in_dtype(found.get(), dtype)
+        with found.device:
+            return cast(Array, found.astype(dtype, copy=False))
+    is_typed = hasattr(given, "dtype") or hasattr(given, "__dlpack__")
     array = (
         given
         if is_typed and type(given) is np.ndarray and given.dtype.kind in "biuf"

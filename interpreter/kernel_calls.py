@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from pir.core.definition import Namespace
 from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import pd_op
 from pir.dialects.pd_kernel import phi_kernel
 from pir.interpreter import overwriting
-from pir.lowering.kernels import find_kernel, has_own_out, runs_in_blocks
+from pir.interpreter.cuda.checks import CheckingCupy
+from pir.lowering.kernels import find_kernel, has_own_out, is_corrected, runs_in_blocks
 from pir.lowering.ownership import hands_on, is_call, is_fresh
 from pir.lowering.places import CPUPlace
 from pir.transforms.constants import is_constant
@@ -42,12 +44,19 @@ _WORTH_KEEPING = 1024  # bytes of a constant, made once instead of in each run
 
 
 class KernelCalls:
-    """`name(value)` gives a value's variable, and `bind(x)` a global name for anything else."""
+    """`name(value)` gives a value's variable, and `bind(x)` a global name for anything else.
+
+    `xp` is the array library of the kernels that do not run on the host.
+    """
 
     def __init__(
-        self, ops: Iterable[Op], name: Callable[[SSAValue], str], bind: Callable[[Any], str]
+        self,
+        ops: Iterable[Op],
+        name: Callable[[SSAValue], str],
+        bind: Callable[[Any], str],
+        xp: Namespace,
     ) -> None:
-        self._name, self._bind = name, bind
+        self._name, self._bind, self._xp = name, bind, xp
         self._scalars: dict[SSAValue, str] = {}
         self._buffers: dict[int, TensorType] = {}
         marks = (phi_kernel.pairs(op, "buffers") for op in ops if is_call(op))
@@ -58,16 +67,15 @@ class KernelCalls:
         definition, results = phi_kernel.semantics(op), op.results
         if definition.is_update and phi_kernel.pairs(op, "inplace"):
             attrs["inplace"] = True
+        xp = np if key.place == CPUPlace.kind else self._xp
         try:
-            if key.place != CPUPlace.kind:
-                raise Error(f"pir cannot run kernels on {key.place} yet", hint="use pir.CPUPlace()")
-            kernel = find_kernel(key)(np, attrs)
+            kernel = find_kernel(key)(CheckingCupy(xp, op) if is_corrected(key) else xp, attrs)
         except Error as error:
             raise error.at(op, key.op) from None
         if (
             is_constant(definition)
             and not hands_on(op)
-            and (constant := self._constant(op, kernel))
+            and (constant := self._constant(op, kernel, xp))
         ):
             call = constant
         elif isinstance(kernel, np.ufunc) and kernel in _OPERATORS and _is_scalar(results[0]):
@@ -85,13 +93,15 @@ class KernelCalls:
             elif not self._tenants_left[number]:
                 yield f"b{number} = None"
 
-    def _constant(self, op: Op, kernel: Callable[..., Any]) -> str | None:
+    def _constant(self, op: Op, kernel: Callable[..., Any], xp: Namespace) -> str | None:
         if phi_kernel.semantics(op) is pd_op.assign_value:
-            return self._bind(op.attrs["values"])
+            return self._bind(xp.asarray(op.attrs["values"]))
         if tensor_type(op.results[0]).nbytes > _WORTH_KEEPING:
             return None
         with np.errstate(all="ignore"):
             array = kernel()
+        if xp is not np:
+            return self._bind(array)
         array.flags.writeable = False
         if not array.ndim:  # ufuncs are quicker on the array, and operators on the scalar
             self._scalars[op.results[0]] = self._bind(array[()])

@@ -40,12 +40,13 @@ def in_blocks(kernel: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
 
 def writable(view: Array) -> Array | None:
     """A broadcast is read-only even where it repeats nothing; the kernel then allocates."""
-    return view if view.flags.writeable else None
+    return view if getattr(view.flags, "writeable", True) else None  # CuPy has no such flag
 
 
 def reinterpreted(kind: TensorType, operand: Array) -> Array | None:
     """The bytes of `operand` as another type, unless they are not in row-major order."""
-    return within(kind, operand) if operand.flags.c_contiguous and operand.flags.writeable else None
+    is_usable = operand.flags.c_contiguous and writable(operand) is not None
+    return within(kind, operand) if is_usable else None
 
 
 def within(kind: TensorType, buffer: Array) -> Array | None:

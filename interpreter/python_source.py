@@ -16,9 +16,11 @@ from pir.core.operation import Op, captured, ops_of, terminator
 from pir.core.types import Array, TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
+from pir.interpreter.cuda.device import Device
 from pir.interpreter.kernel_calls import KernelCalls
 from pir.lowering.liveness import Liveness
 from pir.lowering.ownership import is_fresh
+from pir.lowering.places import CPUPlace
 
 if TYPE_CHECKING:
     from pir.interpreter.native_kernel import NativeKernel
@@ -40,19 +42,22 @@ def _underflow(op: Op) -> None:
 class PythonSource:
     """`lines` define `run` among the globals `bound`; `ops` holds the op behind each line."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, device: Device | None = None) -> None:
+        self._device, xp = device, device.xp if device else np
         self.lines: list[str] = []
         self.ops: list[Op | None] = []
         self.bound: dict[str, Any] = {"np": np, "ArrayStack": ArrayStack, "TapeMeter": TapeMeter}
+        self.bound["xp"] = xp
         self.native: dict[Op, NativeKernel] = {}
         self._names: dict[SSAValue, str] = {}
         self._liveness = Liveness(block)
-        self._calls = KernelCalls(pd_kernel.interpreted_ops(block), self._name, self._bind)
+        self._calls = KernelCalls(pd_kernel.interpreted_ops(block), self._name, self._bind, xp)
         self._indent = self._loops = 0
         self._op: Op | None = None
         self._rules = {
             pd_kernel.phi_kernel: self._kernel,
             pd_kernel.jit_kernel: self._native_kernel,
+            pd_kernel.memcpy: self._copy,
             pd_op.while_: self._loop,
             pd_op.if_: self._branch,
             cf.stack_create: self._stack_create,
@@ -95,7 +100,7 @@ class PythonSource:
         seen, parts = set(), []
         for value in values:
             is_own = is_fresh(value) and value not in seen
-            parts.append(f"np.{'asarray' if is_own else 'array'}({self._name(value)}), ")
+            parts.append(f"xp.{'asarray' if is_own else 'array'}({self._name(value)}), ")
             seen.add(value)
         return "".join(parts)
 
@@ -124,6 +129,12 @@ class PythonSource:
         self.native[op] = NativeKernel(op)
         call = f"{self._bind(self.native[op].lenient())}({self._listed(op.operands)})"
         self._write(f"({self._listed(op.results)}) = {call}")
+
+    def _copy(self, op: Op) -> None:
+        if self._device is None:
+            return self._assign(op.results, op.operands)
+        copy = self._device.to_host if op.attrs["to"] == CPUPlace.kind else self._device.to_device
+        self._write(f"{self._listed(op.results)}= {self._bind(copy)}({self._listed(op.operands)})")
 
     def _truth(self, cond: SSAValue, op: Op) -> str:
         self._op = op

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_array
 from pir.core.displayed import Displayed
+from pir.core.dlpack import on_host
 from pir.core.types import Array, TensorType, as_dtype
+from pir.interpreter.feeds import as_feed
 
 _MOST_SHOWN = 6
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load
@@ -34,7 +35,12 @@ class Scope(MutableMapping[str, Array], Displayed):
         return self.arrays[name]
 
     def __setitem__(self, name: str, array: Any) -> None:
-        self.arrays[name] = _aligned_copy(as_array(array))
+        array = as_feed(array)
+        if isinstance(array, np.ndarray):
+            self.arrays[name] = _aligned_copy(array)
+        else:
+            with array.device:
+                self.arrays[name] = array.copy()
 
     def __delitem__(self, name: str) -> None:
         del self.arrays[name]
@@ -46,7 +52,7 @@ class Scope(MutableMapping[str, Array], Displayed):
         return len(self.arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scope, (self.arrays,)
+        return Scope, ({name: on_host(x) for name, x in self.arrays.items()},)
 
     def __repr__(self) -> str:
         first = islice(self.arrays.items(), _MOST_SHOWN)

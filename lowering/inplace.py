@@ -46,7 +46,7 @@ def inplace(program: Program, *, skip: Collection[Any] = (), min_bytes: int = 0)
     if not (updates or others or skip):
         return 0
     ownership = Ownership(program, skip)
-    if updates and _share_updated_buffers(program, ownership, phi_kernel.key(updates[0]).place):
+    if updates and _share_updated_buffers(program, ownership):
         ownership = Ownership(program, list(map(Value.of, ownership.skipped)))
     for op in others:
         if takes_out(phi_kernel.key(op)):
@@ -104,7 +104,7 @@ def _have_one_size(op: Op, result: SSAValue, operand: SSAValue) -> bool:
     )
 
 
-def _share_updated_buffers(program: Program, ownership: Ownership, place: str) -> bool:
+def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:
     """Mark the updates that can be in place, around loops too. True if that took copies.
 
     Loops, branches and stacks pass arrays by reference. So wherever an array enters or leaves a
@@ -124,24 +124,25 @@ def _share_updated_buffers(program: Program, ownership: Ownership, place: str) -
         for move in plan.moves
         if is_call(move.op) and plan.is_free(move) and (0, 0) in phi_kernel.declared_pairs(move.op)
     ]
-    overwritten = {plan.tenants(move.target) for move in updates}
+    places = {plan.tenants(move.target): phi_kernel.key(move.op).place for move in updates}
 
-    def is_overwritten(value: SSAValue) -> bool:
-        return any(plan.tenants(root) in overwritten for root in liveness.roots(value))
+    def overwritten_on(*values: SSAValue) -> str | None:
+        homes = (plan.tenants(root) for value in values for root in liveness.roots(value))
+        return next((places[home] for home in homes if home in places), None)
 
     copies = [
-        (move.op, move.position)
+        (move.op, move.position, place)
         for move in plan.moves
         if not is_call(move.op)
         and not plan.is_free(move)
-        and (is_overwritten(move.source) or is_overwritten(move.target))
+        and (place := overwritten_on(move.source, move.target))
     ]
     for op in ownership.ops:
         if op.definition is cf.tuple_push or (is_call(op) and hands_on(op)):
-            copies += [(op, k) for k, x in enumerate(op.operands) if is_overwritten(x)]
+            copies += [(op, k, on) for k, x in enumerate(op.operands) if (on := overwritten_on(x))]
     for move in updates:
         phi_kernel.mark(move.op, inplace=((0, 0),))
-    for op, position in copies:
+    for op, position, place in copies:
         with Builder.before(op), derived_from(op):
             copy = pd_op.assign(Value.of(op.operands[position]))
         select_kernel(copy.op, place)

@@ -15,7 +15,8 @@ from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import DTYPE_NAMES, as_dtype
 from pir.dialects.pd_kernel import KernelKey
-from pir.lowering.places import Place, as_place
+from pir.lowering.cuda.corrections import CORRECTED
+from pir.lowering.places import CUDAPlace, Place, as_place
 
 # An op's own `kernel` serves every place and dtype. These take precedence over it.
 _SPECIFIC: dict[tuple[OpDef, str, Any], Rule] = {}
@@ -39,10 +40,21 @@ def registry_version() -> tuple[Rule, ...]:
     return tuple(_SPECIFIC.values())
 
 
+def _specific(key: KernelKey) -> Rule | None:
+    definition = lookup(key.op)
+    corrected = CORRECTED.get(definition) if key.kind == CUDAPlace.kind else None
+    return _SPECIFIC.get((definition, key.kind, key.dtype), corrected)
+
+
+def is_corrected(key: KernelKey) -> bool:
+    """Whether the kernel is one of pir's that make up for CuPy."""
+    return _is_pirs_own(key) and _specific(key) is not None
+
+
 def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., Any]]:
     """What makes a function of arrays from an array library and the op's attributes."""
     definition, kind = lookup(key.op), key.kind
-    if specific := _SPECIFIC.get((definition, kind, key.dtype)):
+    if specific := _specific(key):
         return lambda xp, attrs: partial(specific, xp, **attrs)
     if definition.kernel is not None:
         return definition.bound_kernel
@@ -61,7 +73,7 @@ def _is_pirs_own(key: KernelKey) -> bool:
 
 def _keywords(key: KernelKey) -> Collection[str]:
     definition = lookup(key.op)
-    return _keywords_of(definition, _SPECIFIC.get((definition, key.kind, key.dtype)))
+    return _keywords_of(definition, _specific(key))
 
 
 @lru_cache(maxsize=1024)

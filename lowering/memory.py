@@ -18,9 +18,10 @@ from pir.core.operation import Op, block_of, producer
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.types import DYNAMIC, Array, TensorType, tensor_type
-from pir.dialects.pd_kernel import interpreted_ops, phi_kernel
+from pir.dialects.pd_kernel import interpreted_ops, phi_kernel, place_of
 from pir.lowering.kernels import takes_out
 from pir.lowering.ownership import Ownership, is_call, is_fresh, is_worth_reusing, require_lowered
+from pir.lowering.places import CPUPlace
 
 
 class Size(NamedTuple):
@@ -165,15 +166,17 @@ class _Pool:
 
 def plan_buffers(ownership: Ownership, min_bytes: int) -> list[Buffer]:
     """Each tenancy takes the smallest dead buffer of its block that fits, or a new one."""
-    groups: defaultdict[tuple[Block | None, int], list[Tenancy]] = defaultdict(list)
+    groups: defaultdict[tuple[Block | None, int, str], list[Tenancy]] = defaultdict(list)
     for tenancy in tenancies(ownership, min_bytes):
-        groups[block_of(tenancy.values[0]), tenancy.size.growth].append(tenancy)
+        first = tenancy.values[0]
+        place = place_of(cast(Op, first.owner)) or CPUPlace.kind
+        groups[block_of(first), tenancy.size.growth, place].append(tenancy)
     barriers: defaultdict[Block | None, list[int]] = defaultdict(list)
     for op in ownership.ops:
         if op.regions:
             barriers[op.parent].append(ownership.liveness.instant(op))
     buffers = []
-    for (block, _), peers in groups.items():
+    for (block, _, _), peers in groups.items():
         pool, ahead = _Pool(ownership, peers), barriers[block][::-1]
         for tenancy in peers:
             while ahead and ahead[-1] <= tenancy.start:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from xdsl.ir import Block
 
 from pir.core.attributes import Literal
@@ -11,8 +13,10 @@ from pir.core.passes import register_pass
 from pir.core.program import Program, as_program
 from pir.core.types import FLOAT32, TensorType
 from pir.dialects import pd_kernel
+from pir.lowering.cuda.copies import HOST, insert_copies
+from pir.lowering.cuda.placement import Placement
 from pir.lowering.kernels import find_kernel
-from pir.lowering.places import Place, as_place, place_named
+from pir.lowering.places import CUDAPlace, Place, as_place, place_named
 from pir.transforms.specialise import specialise
 
 
@@ -33,9 +37,15 @@ register_pass(choose_kernels, "pd_op_to_kernel")
 
 
 def select_kernels(block: Block, place: Place) -> None:
+    """For a CUDA place, this also leaves some ops on the host and inserts the copies."""
+    on_host: Collection[Op] = ()
+    if isinstance(place, CUDAPlace):
+        placement = Placement(block)
+        on_host = set(filter(placement.runs_on_host, pd_kernel.interpreted_ops(block)))
+        insert_copies(block, placement, str(place))
     for op in pd_kernel.interpreted_ops(block):
         if not pd_kernel.is_structural(op.definition):
-            select_kernel(op, str(place))
+            select_kernel(op, HOST if op in on_host else str(place))
 
 
 def select_kernel(op: Op, place: str) -> None:

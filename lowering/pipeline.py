@@ -10,11 +10,12 @@ from pir.core.passes import Observer, compiling
 from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.array_preparation import prepare_for_arrays
+from pir.lowering.cuda.read_ahead import read_ahead
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
 from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
-from pir.lowering.places import CPUPlace, Place
+from pir.lowering.places import CPUPlace, CUDAPlace, Place
 from pir.lowering.preparation import prepare_for_native
 from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
@@ -51,9 +52,11 @@ def lower(
 
 def _stages(place: Place, native: bool) -> list[tuple[str, Callable[[Program], object]]]:
     preparation = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)
+    for_device = [("read_ahead", read_ahead)] if isinstance(place, CUDAPlace) else []
     return [
         *simplifications(final=True),
         *((run.__name__, run) for run in preparation),
+        *for_device,
         ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
         ("inplace", partial(inplace, min_bytes=_WORTH_REUSING)),
         ("memory_optimize", partial(memory_optimize, min_bytes=_WORTH_REUSING)),

@@ -21,10 +21,14 @@ class CPUPlace:
 
 @dataclass(frozen=True)
 class CUDAPlace:
-    """A CUDA device. Programs can be lowered for it, but not yet run there."""
+    """A CUDA device, with CuPy's arrays."""
 
     device: int = 0
     kind = "cuda"
+
+    def __post_init__(self) -> None:
+        if type(self.device) is not int or not 0 <= self.device < 10_000:
+            raise Error(f"{self.device!r} is not the number of a CUDA device", hint="count from 0")
 
     def __str__(self) -> str:
         return f"{self.kind}{self.device}"
@@ -40,9 +44,9 @@ def as_place(place: object) -> Place:
 
 
 def place_named(name: str) -> Place:
-    """The place that prints as `name`."""
-    if cuda := re.fullmatch(r"cuda(\d{0,4})", name):
+    """The place that prints as `name`. A colon may stand before the number of a device."""
+    if cuda := re.fullmatch(r"cuda(?::?(\d{1,4}))?", name):
         return CUDAPlace(int(cuda[1] or 0))
     if name != CPUPlace.kind:
-        raise Error(f"there is no place {name!r}", hint="use cpu, cuda or cuda1")
+        raise Error(f"{name!r} is not a place", hint="use cpu, cuda or cuda:N")
     return CPUPlace()

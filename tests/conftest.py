@@ -1,3 +1,5 @@
+import importlib
+import sys
 from functools import partial
 
 import pytest
@@ -24,3 +26,29 @@ def run(request):
 @pytest.fixture(params=[False, True], ids=["numpy", "native"])
 def jit(request):
     return partial(pir.jit, native=request.param)
+
+
+def _forget_compiled_functions():
+    """They hold the module that was CuPy when they were compiled."""
+    sys.modules["pir.frontend.jit"]._shared.clear()
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Puts the stand-in in CuPy's place, and gives the machine that it simulates."""
+    import cupy_stand_in
+
+    for name, module in cupy_stand_in.MODULES.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    cupy_stand_in.machine.reset()
+    _forget_compiled_functions()
+    yield cupy_stand_in.machine
+    _forget_compiled_functions()
+
+
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cupy(request):
+    """The stand-in, or under `pytest -m gpu` CuPy itself."""
+    if request.param == "stand-in":
+        request.getfixturevalue("machine")
+    return importlib.import_module("cupy")

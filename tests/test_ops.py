@@ -38,6 +38,7 @@ STRUCTURAL = {
     "cf.tuple_push": "test_builder.py",
     "cf.yield": "test_builder.py",
     "pd_kernel.jit_kernel": "test_runtime.py",
+    "pd_kernel.memcpy": "test_cuda.py",
     "pd_kernel.phi_kernel": "test_builder.py",
     "pd_op.custom_vjp": "test_derivatives.py",
     "pd_op.data": "test_builder.py",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -10,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pir.cli.arrays import read_feeds, write_results
-from pir.core.errors import Error
+from pir.core.dlpack import on_host
 from pir.core.passes import PassManager
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.formats import files
 from pir.interpreter import InterpreterCore, compile
-from pir.lowering.places import CPUPlace, CUDAPlace, Place
+from pir.lowering.places import place_named
 
 
 def show(options: Namespace) -> None:
@@ -43,13 +42,13 @@ def opt(options: Namespace) -> None:
 
 def run(options: Namespace) -> None:
     """run a program, and print or save its results"""
-    program, place = _load(options), _place(options.place)
+    program, place = _load(options), place_named(options.place)
     feed = read_feeds(options.feeds, list(program.feeds))
     if any(op.name.startswith("pd_kernel.") for op in program.walk()):
         core = InterpreterCore(program)
     else:
         core = compile(program, place, native=not options.no_native)
-    results = core.run(feed)
+    results = {name: on_host(array) for name, array in core.run(feed).items()}
     if options.output:
         return write_results(results, Path(options.output))
     for name, array in results.items():
@@ -70,14 +69,6 @@ def _load(options: Namespace) -> Program:
 def _write(text: str) -> None:
     """IR is UTF-8, whatever the locale."""
     sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
-
-
-def _place(name: str) -> Place:
-    if cuda := re.fullmatch(r"cuda(?::(\d+))?", name):
-        return CUDAPlace(int(cuda[1] or 0))
-    if name != "cpu":
-        raise Error(f"{name!r} is not a place", hint="use cpu, cuda or cuda:N")
-    return CPUPlace()
 
 
 def _summary(program: Program) -> Iterator[str]:

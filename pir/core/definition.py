@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, Block, OpTraits, Region
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import current_builder, is_building, state, transaction
 from pir.core.checked_kernels import checked
+from pir.core.dlpack import is_on_gpu
 from pir.core.documentation import OpDoc, call_signature
 from pir.core.errors import Error
 from pir.core.location import user_location
@@ -98,6 +99,8 @@ class OpDef:
     has_grad_op: ClassVar[bool] = True
     #: Does something besides giving results, so it is never merged, moved or recomputed.
     has_effect: ClassVar[bool] = False
+    #: Its kernel takes only NumPy's arrays, so a CUDA place copies its operands to the host.
+    needs_host: ClassVar[bool] = False
     is_terminator: ClassVar[bool] = False
     #: Its region runs any number of times.
     is_loop: ClassVar[bool] = False
@@ -363,6 +366,11 @@ def unpack(results: Any) -> Sequence[Any]:
 
 def as_array(x: Any) -> Array:
     """An array of a supported dtype, from anything that NumPy reads as one."""
+    if type(x) is not np.ndarray and hasattr(type(x), "__dlpack__"):
+        if is_on_gpu(x):
+            hint = "pass it as an argument or a feed with place=pir.CUDAPlace(0), or use its .get()"
+            raise Error("this array is on a GPU, but is needed on the host", hint=hint)
+        x = x if hasattr(x, "__array__") else np.from_dlpack(x)
     try:
         array = np.asarray(x)
     except ValueError as error:

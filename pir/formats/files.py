@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from pir.core.attributes import Literal, freeze
 from pir.core.definition import as_array
+from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.parser import parse
 from pir.core.program import Program, as_program
@@ -90,7 +91,7 @@ def _with_parameters(program: Program, scope: Mapping[str, Any]) -> Program:
     program = program.clone()
     for name, parameter in program.parameters.items():
         if name in scope and parameter.op is not None:
-            array = as_array(scope[name])
+            array = as_array(on_host(scope[name]))
             if (found := TensorType(array.shape, array.dtype)) != parameter.type:
                 raise Error(f"the scope holds a {found} for {name!r}, not a {parameter.type}")
             parameter.op.attributes["value"] = Literal(freeze(array))

@@ -8,17 +8,18 @@ from contextlib import suppress
 from typing import Any
 
 from pir.core.attributes import exact_key
-from pir.core.definition import as_array
 from pir.core.errors import Error
 from pir.core.value import is_weak
 from pir.frontend.trees import Structure, flatten
+from pir.interpreter.feeds import as_feed
 
 # Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
 StaticRule = Callable[[int | str, Any], bool]
 
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | complex) or hasattr(type(leaf), "__array__")
+    is_array = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
+    return is_array or isinstance(leaf, int | float | complex)
 
 
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:
@@ -62,7 +63,7 @@ class Arguments:
 
     def _array(self, position: int) -> Any:
         try:
-            return as_array(self.leaves[position])
+            return as_feed(self.leaves[position])
         except Error as error:
             error.message = f"argument {self.places[position]}: {error.message}"
             raise

@@ -13,6 +13,7 @@ from pir.frontend.arguments import Arguments, static_key
 from pir.frontend.source import Source
 from pir.frontend.trees import Structure
 from pir.interpreter.executable import Executable
+from pir.interpreter.feeds import as_feed
 
 MISS = object()
 
@@ -63,7 +64,8 @@ def fast_call(
             inputs.append(name)
         else:
             refuse(f"type({name}) is not {bind(type(leaf))}")
-            inputs.append(f"{bind(np.asanyarray)}({name})")
+            is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray)
+            inputs.append(f"{bind(as_feed if is_foreign else np.asanyarray)}({name})")
     inputs += map(bind, hidden)
     source.lines.append(f" out = {bind(executable.strict)}({', '.join(inputs)})")
     refuse("out is None")

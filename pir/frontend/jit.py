@@ -78,6 +78,7 @@ class Jitted:
             arguments = Arguments(args, kwargs, self._rule)
             version = self._version(arguments)
             arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
+            arrays = arrays if version.executable.device else list(map(as_array, arrays))
             return version.results.build(version.executable(arrays))
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)

@@ -1,0 +1,1 @@
+"""Running on a CUDA device, through CuPy."""

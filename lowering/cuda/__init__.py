@@ -1,0 +1,1 @@
+"""Lowering for a CUDA place. Nothing here imports CuPy or needs a device."""

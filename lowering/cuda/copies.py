@@ -1,0 +1,96 @@
+"""Copies between the host and a device. Each one to the host is a wait, so those are merged."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.builder import Builder, derived_from
+from pir.core.copying import Copier
+from pir.core.operation import (
+    Op,
+    add_results,
+    ancestors,
+    block_of,
+    move_before,
+    ops_of,
+    producer,
+    reachable,
+    replace,
+)
+from pir.core.value import handles
+from pir.dialects import pd_kernel
+from pir.lowering.cuda.placement import Placement, is_input
+from pir.lowering.places import CPUPlace
+from pir.transforms.constants import is_constant
+
+HOST = CPUPlace.kind
+
+
+def copy_before(anchor: Op, values: Sequence[SSAValue], to: str) -> Sequence[SSAValue]:
+    with Builder.before(anchor), derived_from(anchor):
+        types = [x.type for x in values]
+        return pd_kernel.memcpy.create(handles(values), types, {"to": to}).results
+
+
+def insert_copies(block: Block, placement: Placement, device: str) -> None:
+    """A value is copied once, in the block that defines it, so never inside a loop for nothing."""
+    copies: dict[tuple[SSAValue, bool], SSAValue] = {}
+    ops = list(pd_kernel.interpreted_ops(block))
+    for op, demands in [(op, list(placement.demands(op))) for op in ops]:
+        for position, on_host in demands:
+            value = op.operands[position]
+            if on_host == placement.is_on_host(value) and not is_input(value):
+                continue
+            if (value, on_host) not in copies:
+                anchor = next(x for x in (op, *ancestors(op)) if x.parent is block_of(value))
+                copies[value, on_host] = _moved(value, HOST if on_host else device, anchor)
+            op.operands[position] = copies[value, on_host]
+    for each in (block, *(inner for op in ops for inner in op.blocks)):
+        _merge_reads(each)
+
+
+def _moved(value: SSAValue, to: str, anchor: Op) -> SSAValue:
+    source = producer(value)
+    if to == HOST or source is None or not is_constant(source.definition):
+        return copy_before(anchor, [value], to)[0]
+    with Builder.before(anchor):
+        return Copier().copy([source])[0].results[0]
+
+
+def _merge_reads(block: Block) -> None:
+    """A copy to the host joins the one before it, if what it copies can be computed by then."""
+    latest: Op | None = None
+    since: dict[Op, int] = {}
+    for position, op in enumerate(ops_of(block)):
+        if not _is_read(op):
+            since[op] = position
+            continue
+        needed = computing(op.operands, since)
+        if latest is None or latest in needed or not all(map(_can_move, needed)):
+            latest, since = op, {op: position}
+            continue
+        for early in sorted(needed, key=since.pop):
+            move_before(early, latest)
+        latest.operands = [*latest.operands, *op.operands]
+        replace(op, add_results(latest, op.result_types))
+
+
+def computing(values: Sequence[SSAValue], among: Collection[Op]) -> set[Op]:
+    """Those of `among` that `values` depend on, short of what their regions read."""
+
+    def sources(values: Sequence[SSAValue]) -> list[Op]:
+        return [cast(Op, x.owner) for x in values if x.owner in among]
+
+    return reachable(sources(values), lambda op: sources(op.operands))
+
+
+def _is_read(op: Op) -> bool:
+    return op.definition is pd_kernel.memcpy and op.attrs["to"] == HOST
+
+
+def _can_move(op: Op) -> bool:
+    is_plain = not (op.regions or op.definition.has_effect)
+    return is_plain or op.definition in (pd_kernel.memcpy, pd_kernel.jit_kernel)

@@ -1,0 +1,85 @@
+"""Subscripts on CuPy, where an index out of range wraps round and repeated writes race."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pir.core.definition import Namespace, OpDef
+from pir.core.errors import OutOfRangeError
+from pir.core.operation import Op
+from pir.core.types import INT32, INT64, Array, Shape, TensorType
+from pir.dialects import pd_op
+from pir.dialects.pd_op.selection import Selection
+from pir.dialects.pd_op.subscript import fill, with_axes
+
+_FIRST_INDEX: dict[OpDef, int] = {pd_op.index: 1, pd_op.index_put: 2, pd_op.index_add: 2}
+
+
+def index_operands(op: Op) -> Sequence[int]:
+    """The positions of the run-time values in the subscript of `op`, if it has one."""
+    return range(_FIRST_INDEX.get(op.definition, len(op.operands)), len(op.operands))
+
+
+def bound_operands(op: Op) -> Sequence[int]:
+    """Those of them that bound a slice or start a window."""
+    if not (positions := index_operands(op)):
+        return ()
+    entries = fill(op.attrs["key"], [[k] for k in positions])
+    return [k for k in positions if [k] not in entries]
+
+
+def _checked(xp: Namespace, key: str, indices: Sequence[Any], shape: Shape) -> dict[int, Array]:
+    """The index arrays on the device, by axis. CuPy itself checks Python's integers."""
+    entries = with_axes(fill(key, indices), len(shape))
+    arrays = {axis: entry for entry, axis in entries if isinstance(entry, xp.ndarray)}
+    for axis, array in arrays.items() if all(x.size for x in arrays.values()) else ():
+        error = partial(OutOfRangeError.of, axis=axis, size=shape[axis])
+        if not shape[axis]:  # there is nothing to wrap round to
+            raise error(int(array.ravel()[0]))
+        xp.require_within(array, -shape[axis], shape[axis] - 1, error, axis)
+    return arrays
+
+
+def _numbers(xp: Namespace, indices: Sequence[Array]) -> list[Any]:
+    """CuPy would upload a NumPy array of rank 0, and then let it wrap."""
+    return [x if isinstance(x, xp.ndarray) else int(x) for x in indices]
+
+
+def index(xp: Namespace, x: Array, *indices: Array, key: str) -> Any:
+    numbers = _numbers(xp, indices)
+    _checked(xp, key, numbers, x.shape)
+    return pd_op.index.kernel(xp, x, *numbers, key=key)
+
+
+def index_put(
+    xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
+) -> Any:
+    """Every write to one element is given the value of the last."""
+    numbers = _numbers(xp, indices)
+    arrays = _checked(xp, key, numbers, x.shape)
+    if value.size > 1 and math.prod(array.size for array in arrays.values()) > 1:
+        selection = Selection(key, x.shape, [TensorType(i.shape, i.dtype) for i in indices])
+        first, among = selection.array_position, selection.array_shape
+        subscript, count = tuple(arrays.values()), math.prod(among)
+        writer = xp.empty([x.shape[axis] for axis in arrays], INT64)
+        writer[subscript] = -1
+        xp.maximum.at(writer, subscript, xp.arange(count, dtype=INT64).reshape(among))
+        shape = (1,) * (len(selection.shape) - value.ndim) + value.shape
+        before, after = shape[:first], shape[first + len(among) :]
+        lined_up = xp.broadcast_to(value, before + among + after).reshape((*before, count, *after))
+        value = lined_up.take(writer[subscript], first)
+    return pd_op.index_put.kernel(xp, x, value, *numbers, key=key, inplace=inplace)
+
+
+def index_add(
+    xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
+) -> Any:
+    """`add.at` has no loop for bools or for integers of less than 32 bits."""
+    numbers = _numbers(xp, indices)
+    add = partial(pd_op.index_add.kernel, xp, key=key)
+    if not _checked(xp, key, numbers, x.shape) or x.dtype.kind == "f" or x.dtype.itemsize >= 4:
+        return add(x, value, *numbers, inplace=inplace)
+    return add(x.astype(INT32), value.astype(INT32), *numbers, inplace=True).astype(x.dtype)

@@ -1,0 +1,116 @@
+"""Which values of a program for a CUDA place stay on the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from typing import cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.boundary import Input
+from pir.core.operation import Op, parent_of, producer, reachable
+from pir.core.types import TensorType, tensor_type
+from pir.dialects import cf, pd_kernel, pd_op
+from pir.lowering.cuda.indexing import bound_operands, index_operands
+
+_MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
+
+
+class Placement:
+    """A value is on the host if a decision there needs it and it depends on no device data.
+
+    A feed of one element counts as host data. Parameters and all other feeds are device data.
+    """
+
+    def __init__(self, block: Block) -> None:
+        self._follows: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        self._precedes: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        ops = list(pd_kernel.interpreted_ops(block))
+        for op in (op for op in ops if not _gives_host_data(op)):
+            for sources, targets in op.definition.flows(op):
+                self._link(sources, targets)
+                together = [*sources, *targets] if op.definition is cf.tuple_pop else targets
+                self._link(together[:1], together[1:])
+                self._link(together[1:], together[:1])
+        device_data = (x for op in ops if not _gives_host_data(op) for x in _device_data(op))
+        bound: set[Hashable] = reachable(device_data, self._follows.__getitem__)
+        wanted = (x for op in ops for x in _wanted_on_host(op) if x not in bound)
+        self._on_host = reachable(wanted, self._precedes.__getitem__)
+
+    def _link(self, sources: Sequence[Hashable], targets: Sequence[Hashable]) -> None:
+        for source in sources:
+            self._follows[source] += targets
+        for target in targets:
+            self._precedes[target] += sources
+
+    def is_on_host(self, value: Hashable) -> bool:
+        return value in self._on_host
+
+    def runs_on_host(self, op: Op) -> bool:
+        return op.definition.needs_host or any(map(self.is_on_host, op.results))
+
+    def demands(self, op: Op) -> Iterator[tuple[int, bool]]:
+        """For each operand whose contents `op` reads, whether they must be on the host."""
+        homes: dict[int, Hashable] = dict(_variables(op))
+        homes |= {k: op.operands[k] for k in index_operands(op) if _is_scalar(op.operands[k])}
+        numbers, ignored = read_on_host(op), op.definition.shape_only(op)
+        for k, x in enumerate(op.operands if op.definition is not pd_kernel.memcpy else ()):
+            if isinstance(x.type, TensorType) and k not in ignored:
+                is_host = self.is_on_host(homes[k]) if k in homes else self.runs_on_host(op)
+                yield k, is_host or k in numbers
+
+
+def read_on_host(op: Op) -> Collection[int]:
+    """The operands that Python itself reads: conditions, sizes and the bounds of slices."""
+    owner = cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
+    if owner.definition is pd_op.while_ or op.definition is pd_op.if_:
+        return (0,)
+    if op.definition.needs_host or op.definition in (pd_op.iota, pd_op.full_with_tensor):
+        return range(len(op.operands))
+    return bound_operands(op)
+
+
+def is_input(value: SSAValue) -> bool:
+    """A feed or a parameter is wherever the caller has it."""
+    op = producer(value)
+    return op is not None and isinstance(op.definition, Input)
+
+
+def _variables(op: Op) -> Iterable[tuple[int, Hashable]]:
+    """The operands that become loop variables, results of a branch or entries of a stack."""
+    if op.definition is cf.tuple_push:
+        return ((k, cf.Slot(cf.stack_of(op), k - 1)) for k in range(1, len(op.operands)))
+    if op.definition in (pd_op.while_, cf.yield_):
+        owner = cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
+        return enumerate(owner.results, start=owner.definition is pd_op.while_)
+    return ()
+
+
+def _gives_host_data(op: Op) -> bool:
+    definition = op.definition
+    return definition.needs_host or definition in (pd_kernel.memcpy, cf.has_elements, cf.stack_size)
+
+
+def _device_data(op: Op) -> Iterable[SSAValue]:
+    definition, tensors = op.definition, [x for x in op.results if isinstance(x.type, TensorType)]
+    if isinstance(definition, Input):
+        return (x for x in tensors if definition is not pd_op.data or tensor_type(x).size != 1)
+    if definition is pd_kernel.jit_kernel or not definition.is_built_in:
+        return tensors
+    return (x for x in tensors if not 0 <= tensor_type(x).size <= _MOST_ON_HOST)
+
+
+def _wanted_on_host(op: Op) -> Iterator[Hashable]:
+    yield from (op.operands[k] for k in read_on_host(op))
+    yield from (op.operands[k] for k in index_operands(op) if _is_scalar(op.operands[k]))
+    yield from (variable for k, variable in _variables(op) if _is_counter(op.operands[k]))
+    yield from op.results if _gives_host_data(op) else ()
+
+
+def _is_scalar(value: SSAValue) -> bool:
+    return not tensor_type(value).ndim
+
+
+def _is_counter(value: SSAValue) -> bool:
+    return tensor_type(value).size == 1 and not tensor_type(value).is_float

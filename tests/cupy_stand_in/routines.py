@@ -1,0 +1,183 @@
+"""CuPy's functions other than ufuncs."""
+
+from contextlib import contextmanager
+
+import numpy as np
+
+from cupy_stand_in.arrays import converted, launched, memory, ndarray, operand
+from cupy_stand_in.runtime import machine, thread
+
+FUNCTIONS = {}
+
+
+def offered(function):
+    FUNCTIONS[function.__name__] = function
+    return function
+
+
+@offered
+def array(obj, dtype=None, *, order="K"):
+    source = obj._memory if isinstance(obj, ndarray) else np.asarray(obj)
+    machine.counts["uploads"] += bool(source.ndim) and not isinstance(obj, ndarray)
+    return launched(converted(source, dtype or source.dtype.newbyteorder("=")))
+
+
+@offered
+def asarray(a, dtype=None):
+    if isinstance(a, ndarray) and a.device.id == thread.devices[-1]:
+        return a.astype(dtype or a.dtype, copy=False)
+    return array(a, dtype)
+
+
+@offered
+def ascontiguousarray(a, dtype=None):
+    plain = a.astype(dtype or a.dtype, copy=not memory(a).flags.c_contiguous)
+    return plain if plain.ndim else plain.reshape(1)
+
+
+@offered
+def from_dlpack(array):
+    if array.__dlpack_device__()[0] != 2:
+        raise TypeError("CPU arrays cannot be directly imported to CuPy.")
+    return array.__dlpack__(stream=1)[...]
+
+
+@offered
+def empty(shape, dtype=float):
+    made = launched(np.empty(shape, dtype))
+    made._memory.reshape(-1).view(np.uint8).fill(1 if made.dtype == bool else 0x7B)
+    machine.counts["launches"] -= 1
+    return made
+
+
+@offered
+def full(shape, fill_value, dtype=None):
+    return launched(np.full(shape, operand(fill_value), dtype))
+
+
+@offered
+def zeros(shape, dtype=float):
+    return full(shape, 0, dtype)
+
+
+@offered
+def arange(start, *, dtype=None):
+    assert isinstance(start, int)
+    return launched(np.arange(start, dtype=dtype))
+
+
+@offered
+def broadcast_to(array, shape):
+    return array._view(np.broadcast_to(memory(array), shape))
+
+
+@offered
+def broadcast_arrays(*args):
+    return tuple(broadcast_to(x, np.broadcast_shapes(*(x.shape for x in args))) for x in args)
+
+
+@offered
+def expand_dims(a, axis):
+    return a._view(np.expand_dims(memory(a), axis))
+
+
+@offered
+def flip(a, axis=None):
+    return a._view(np.flip(memory(a), axis))
+
+
+def as_strided(x, shape=None, strides=None):
+    return ndarray(np.lib.stride_tricks.as_strided(memory(x), shape, strides))
+
+
+@offered
+def concatenate(tup, axis=0):
+    return launched(np.concatenate(list(map(memory, tup)), axis))
+
+
+@offered
+def stack(tup, axis=0):
+    return launched(np.stack(list(map(memory, tup)), axis))
+
+
+@offered
+def roll(a, shift, axis=None):
+    return launched(np.roll(memory(a), shift, axis))
+
+
+@offered
+def where(condition, x, y):
+    return launched(np.where(memory(condition), operand(x), operand(y)))
+
+
+@offered
+def clip(a, a_min, a_max):
+    x, low, high = memory(a), operand(a_min), operand(a_max)
+    return launched(np.where(low > high, high, np.where(x < low, low, np.where(x > high, high, x))))
+
+
+@offered
+def matmul(a, b, out=None):
+    product = launched(np.matmul(memory(a), memory(b)))
+    if out is not None:
+        assert (out.shape, out.dtype) == (product.shape, product.dtype)
+        memory(out)[...] = memory(product)
+    return product if out is None else out
+
+
+@offered
+def nonzero(a):
+    machine.counts["waits"] += 1
+    return tuple(map(launched, np.nonzero(memory(a))))
+
+
+@offered
+def argsort(a, axis=-1, kind=None):
+    """A vector is sorted by its bits, which puts a NaN with a minus sign first."""
+    assert kind in (None, "stable")
+    x = memory(a)
+    if x.ndim == 1:
+        return launched(np.lexsort([x, ~(np.isnan(x) & np.signbit(x))]))
+    return launched(np.argsort(x, axis, kind="stable"))
+
+
+@offered
+def sort(a, axis=-1, kind=None):
+    return launched(np.take_along_axis(memory(a), memory(argsort(a, axis, kind)), axis))
+
+
+@offered
+def searchsorted(a, v, side="left"):
+    return launched(np.searchsorted(memory(a), memory(v), side))
+
+
+@contextmanager
+def errstate(*, linalg):
+    outer, thread.linalg = thread.linalg, linalg
+    try:
+        yield
+    finally:
+        thread.linalg = outer
+
+
+def factored(routine, *arrays):
+    """Silent on a matrix that does not suit, unless told to wait and see."""
+    if arrays[0].shape[-1] != arrays[0].shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    machine.counts["waits"] += thread.linalg == "raise"
+    try:
+        return launched(routine(*map(memory, arrays)))
+    except np.linalg.LinAlgError:
+        if thread.linalg == "raise":
+            raise
+        return full(arrays[-1].shape, np.nan, arrays[0].dtype)
+
+
+def solve(a, b):
+    if a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    return factored(np.linalg.solve, a, b)
+
+
+def cholesky(a):
+    return factored(np.linalg.cholesky, a)

@@ -1,0 +1,409 @@
+"""A CUDA place: what goes where, what is waited for, feeds and results, and what can be missing."""
+
+import pickle
+import sys
+import threading
+
+import numpy as np
+import on_cuda
+import pytest
+from building import build
+from numpy.testing import assert_allclose, assert_array_equal
+from programs import PROGRAMS, branch_in_loop, rows_updated, scanned
+
+import pir
+from pir.cli import main
+from pir.dialects import builtin, pd_op
+
+GPU = pir.CUDAPlace(0)
+X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
+
+
+def counted(machine, function, *args):
+    """What a second call asks of the machine, with its arrays already on the device."""
+    cupy, jitted = sys.modules["cupy"], pir.jit(function, place=GPU)
+    given = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
+    jitted(*given)
+    machine.counts.clear()
+    found, counts = jitted(*given), machine.counts.copy()
+    assert_allclose(on_cuda.fetched(found), pir.jit(function, native=False)(*args), 1e-12)
+    return counts
+
+
+def slope(function):
+    return pir.grad(lambda x, *rest: pir.sum(function(x, *rest) ** 2))
+
+
+# Places and copies.
+
+
+def test_the_kernel_program_shows_places_and_copies():
+    def f(x, n):
+        (y,) = pir.fori_loop(0, n, lambda i, y: (y + i,), (x,))
+        return pir.cond(y.sum() > 0, lambda: y, lambda: -y)
+
+    kernels = pir.pd_op_to_kernel(pir.trace(f, X, 3), GPU)
+    shown = [op.attrs.get("kernel") or op.attrs.get("to") for op in kernels.walk()]
+    assert {"pd_op.add:cpu:i64", "pd_op.less_than:cpu:i64", "pd_op.add:cuda0:f64"} < set(shown)
+    assert (shown.count("cpu"), shown.count("cuda0")) == (2, 2)  # n and the test; x and i
+    assert 'pd_kernel.memcpy(%x) {to = "cuda0"}' in str(kernels)
+    assert str(pir.parse(str(kernels))) == str(kernels)
+
+
+@pytest.mark.parametrize("f", [rows_updated, scanned, slope(rows_updated), slope(scanned)])
+def test_a_counted_loop_and_its_gradient_never_wait_or_upload(machine, f):
+    counts = counted(machine, f, X, W)
+    assert counts["launches"] and not counts["waits"] and not counts["uploads"]
+
+
+def test_a_loop_that_is_timed_by_numbers_never_waits(machine):
+    def f(x, end, step):
+        return pir.while_loop(lambda t, y: t < end, lambda t, y: (t + step, y * t), (1.0, x))[1]
+
+    assert not counted(machine, slope(f), X, 2.0, 0.1)["waits"]
+
+
+def halving(x, w):
+    return pir.while_loop(lambda y: y[0] > 1, lambda y: (y / 2,), (x,))[0]
+
+
+def gathering(x, w):
+    step = lambda y: (y / 2 + 0 * w[pir.argsort(y)] * w[pir.argmax(y)],)
+    return pir.while_loop(lambda y: y[0] > 1, step, (x,))[0]
+
+
+def adaptive(x, w):
+    def step(y, size):
+        trial = y / 2
+        y = pir.cond(pir.sin(trial[0]) > 0, lambda: trial * pir.cos(w / 99), lambda: trial)
+        return y, pir.cond(size > y.size * trial[1], lambda: size / 2, lambda: size + 1)
+
+    y, size = pir.while_loop(lambda y, size: y[0] > 1, step, (x, w[0]))
+    return y * size
+
+
+@pytest.mark.parametrize("f", [halving, gathering, adaptive, slope(halving), slope(adaptive)])
+@pytest.mark.parametrize("trips", [0, 1, 20])
+def test_any_other_loop_waits_once_a_trip(machine, f, trips):
+    assert counted(machine, f, np.full(3, 0.9 * 2.0**trips), W)["waits"] == 1 + trips
+
+
+def test_branches_of_a_counted_loop_wait_once_a_trip(machine):
+    def step(i, y):
+        first = pir.cond(y[0] > 0.5, lambda: y / 2, lambda: y + 1)
+        return (pir.cond(pir.cos(y[1]) > 0.5, lambda: first * 3, lambda: first),)
+
+    assert counted(machine, lambda x: pir.fori_loop(0, 7, step, (x,))[0], X)["waits"] == 7
+    assert counted(machine, branch_in_loop, X, W)["waits"] == 5
+
+
+def test_nothing_that_can_raise_is_computed_ahead(cupy):
+    def step(i, y):
+        return i + 1, pir.cond(y[i] > 0.5, lambda: y * 2, lambda: y + 1)
+
+    f = lambda x: pir.while_loop(lambda i, y: (y.sum() < 99) & (i < 3), step, (0, x))[1]
+    on_cuda.assert_same_on_both(f, X, place=GPU)
+
+
+def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
+    f = lambda x, rows: pir.fori_loop(0, 50, lambda i, y: (y[rows],), (x,))[0]
+    assert counted(machine, f, X, np.array([2, 0, -2]))["waits"] == 1
+
+
+def test_every_control_flow_program_reads_back_from_text():
+    for f in PROGRAMS:
+        kernels = pir.pd_op_to_kernel(pir.trace(f, X, W), pir.CUDAPlace(1))
+        pir.parse(str(kernels)).verify()
+
+
+# Where CuPy is not NumPy.
+
+
+@pytest.mark.parametrize("bad", [3, -4, 2**40])
+@pytest.mark.parametrize("f", [lambda x, i: x[i], lambda x, i: x.at[i].set(1.0), slope(pir.take)])
+def test_an_index_out_of_range_raises(cupy, f, bad):
+    jitted = pir.jit(f, place=GPU)
+    for index in (bad, cupy.asarray(bad), np.array([0, bad])):
+        with pytest.raises(IndexError, match=rf"test_cuda.py.*[iI]ndex {bad} is out of bounds"):
+            jitted(X, index)
+    assert_array_equal(jitted(X, np.array([0, -3])).get(), pir.jit(f)(X, np.array([0, -3])))
+
+
+def test_a_bad_index_stops_a_loop_that_wrapping_would_keep_going(cupy):
+    f = lambda links: pir.while_loop(lambda i: i >= 0, lambda i: (links[i],), (links[0],))
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        pir.jit(f, place=GPU)(np.array([1, 2, 3]))
+    with pytest.raises(IndexError, match="size 0"):
+        pir.jit(lambda x, i: x[i], place=GPU)(np.zeros(0), np.array([0, 0]))
+
+
+def test_a_bad_index_in_one_trip_is_not_forgotten(cupy):
+    f = lambda x, rows: pir.fori_loop(0, 3, lambda i, y: (y[rows[i]],), (x,))
+    with pytest.raises(IndexError, match="index -9 is out of bounds"):
+        pir.jit(f, place=GPU)(X, np.array([[0, 1, 2], [0, -9, 2], [0, 1, 2]]))
+
+
+@pytest.mark.parametrize(
+    "subscript",
+    [
+        lambda i: i,
+        lambda i: (slice(None), i),
+        lambda i: (i[:, None], i[:2]),
+        lambda i: (1, slice(1, None), i),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
+def test_repeated_indices(cupy, subscript, dtype):
+    rng, index = np.random.default_rng(0), np.array([1, -2, 0, 1, 0])
+    x = rng.integers(-100, 100, (3, 3, 3)).astype(dtype)
+    value = rng.integers(-1, 2, x[subscript(index)].shape).astype(dtype)
+    f = lambda x, i, v: pir.stack([x.at[subscript(i)].set(v), x.at[subscript(i)].add(v)])
+    on_cuda.assert_same_on_both(f, x, index, value, place=GPU)
+
+
+FLOATS = np.array([0.0, -0.0, 0.1, 1, -1, -7.5, 3e4, np.inf, -np.inf, np.nan, -np.nan])
+INTEGERS = np.array([0, 1, -1, 2, -7, 63, 64, 2**32, 2**53 + 1, -(2**63), 2**63 - 1])
+
+
+@pytest.mark.parametrize(
+    ("f", "values"),
+    [
+        *((f, FLOATS) for f in (pd_op.floor_divide, pd_op.remainder)),
+        *((f, FLOATS.astype("float16")) for f in (pd_op.floor_divide, pd_op.remainder)),
+        *((f, INTEGERS) for f in (pd_op.floor_divide, pd_op.remainder, pd_op.fmod)),
+        *((f, INTEGERS) for f in (pd_op.bitwise_left_shift, pd_op.bitwise_right_shift)),
+        (lambda x, y: pir.clip(x, y, 2) + 0, FLOATS),
+        (lambda x, y: pir.argmax(x + y, 1) - 99 * pir.argmin(x + y, 0), FLOATS),
+        (lambda x, y: pir.argsort(y) - 99 * pir.argsort(y, descending=True), FLOATS),
+        (lambda x, y: pir.sort(y) + 0, FLOATS),
+    ],
+)
+def test_corners_follow_numpy(cupy, f, values):
+    on_cuda.assert_same_on_both(f, values[:, None], values, place=GPU)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "int8", "uint8"])
+def test_casts_that_do_not_fit_give_what_native_code_gives(cupy, dtype):
+    x = np.array([*FLOATS, 300, -300, 3e9, -3e9, 1e19, -1e19])
+    f = lambda x: (x.astype(dtype), pir.reciprocal(x.astype(dtype)))
+    assert_array_equal(on_cuda.jit(f, GPU)(x), pir.jit(f)(x))
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "message"),
+    [
+        (lambda a: pir.linalg.solve(a, a), np.ones((2, 2)), "singular"),
+        (lambda a: pir.linalg.cholesky(-a), np.ones((3, 2, 2)), "not positive definite"),
+        (lambda n: 2**n, np.array([1, -1]), "negative integer powers"),
+        (lambda n: pd_op.cross_entropy(pir.ones((2, 3)), n), np.array([1, -1]), "label"),
+    ],
+)
+def test_what_cupy_passes_over_is_an_error(cupy, f, x, message):
+    with pytest.raises(pir.Error, match=f"test_cuda.py.*{message}"):
+        pir.jit(f, place=GPU)(x)
+
+
+def test_the_stand_in_is_strict(machine):
+    import cupy
+
+    x = cupy.asarray(X)
+    for mistake in (lambda: x + X, lambda: np.asarray(x), lambda: cupy.add(x, x, where=True)):
+        with pytest.raises(TypeError):
+            mistake()
+    with pytest.raises(NotImplementedError):
+        cupy.maximum.reduce(x)
+    assert float(x[cupy.asarray(4)]) == X[1] and float(cupy.asarray(1.0) // 0.1) == 10
+    assert float(cupy.asarray(np.float32(1e-40)) * 2) == 0 and machine.counts["waits"] == 3
+
+
+@pytest.mark.gpu
+def test_the_stand_in_offers_only_what_cupy_does():
+    import cupy
+    import cupy_stand_in
+
+    def missing(ours, theirs):
+        names = (name for name in vars(ours) if not name.startswith("_"))
+        return [name for name in names if not hasattr(theirs, name)]
+
+    assert not missing(cupy_stand_in.cupy, cupy) + missing(cupy_stand_in.ndarray, cupy.ndarray)
+    assert not missing(cupy_stand_in.cupy.cuda, cupy.cuda)
+
+
+# Feeds, parameters and results.
+
+
+class Foreign:
+    """Another library's array, which speaks nothing but DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def test_feeds_of_any_kind_give_results_on_the_device(cupy):
+    core, jitted = pir.compile(build(lambda x: x * 2, [-1]), GPU), pir.jit(pir.exp, place=GPU)
+    on_device = cupy.asarray(X)
+    for x in (X, X.astype(">f8"), on_device, Foreign(X), Foreign(on_device)) * 2:
+        assert_array_equal(core.run({"x0": x})["out0"].get(), X * 2)
+        assert_allclose(jitted(x).get(), np.exp(X))
+    assert_array_equal(pir.jit(lambda x: x * 2)(Foreign(X)), X * 2)
+    assert_array_equal(core.run({"x0": on_device[::-2]})["out0"].get(), X[::-2] * 2)
+
+
+def test_a_feed_that_is_in_place_is_not_copied(machine):
+    import cupy
+
+    core = pir.compile(build(lambda x: -x, [3]), GPU)
+    for x in (on_device := cupy.asarray(X), Foreign(on_device)):
+        machine.counts.clear()
+        core.run({"x0": x})
+        assert +machine.counts == {"launches": 1}
+
+
+def test_a_device_feed_is_converted_only_where_nothing_is_lost(cupy):
+    core = on_cuda.compiled(build(lambda x: -x, [2], dtype="float32"), GPU)
+    for dtype in ("float16", "int64"):
+        assert_array_equal(core.run({"x0": cupy.asarray([1, 2], dtype)})["out0"], [-1, -2])
+    for x in ([0.1, 0.2], [2**24 + 1, 0]):
+        with pytest.raises(pir.Error, match="lose information"):
+            core.run({"x0": cupy.asarray(x)})
+
+
+def test_results_share_no_memory_with_feeds_or_constants(cupy):
+    f, x = pir.jit(lambda x: (x, x[::-1], pir.ones(3), pir.asarray(W * 1)), place=GPU), X.copy()
+    given = cupy.asarray(x)
+    for _ in range(2):
+        results = f(given)
+        assert_array_equal(on_cuda.fetched(results), [X, X[::-1], np.ones(3), W])
+        for result in results:
+            result[...] = 0
+
+
+def training_step():
+    program = pir.Program()
+    with pir.Builder(program.block):
+        w = builtin.parameter("w", W)
+        builtin.set_parameter(w * builtin.parameter("rate", np.full(3, 0.5)), "w")
+        pd_op.fetch(w.sum(), "total")
+    return program
+
+
+def test_parameters_stay_on_the_device(machine):
+    core = pir.compile(training_step(), GPU)
+    for _ in range(3):
+        core.run()
+    assert (machine.counts["uploads"], machine.counts["waits"]) == (2, 0)
+    core.scope["w"] = X
+    assert float(core.run()["total"]) == X.sum()
+
+
+def test_a_scope_on_the_device_can_be_saved_pickled_and_used_on_the_host(cupy, tmp_path):
+    program = training_step()
+    core = pir.compile(program, GPU, scope=pir.Scope({"w": cupy.asarray(X)}))
+    core.run()
+    pir.save(program, tmp_path / "model.pir", scope=core.scope)
+    on_host = pir.compile(pir.load(tmp_path / "model.pir")), pir.compile(program, scope=core.scope)
+    for other in (pickle.loads(pickle.dumps(core)), *on_host):
+        assert_allclose(float(other.run()["total"]), X.sum() / 2)
+
+
+def test_another_device_and_several_threads(machine):
+    import cupy
+
+    jitted, outcomes = pir.jit(lambda x, i: x[i], place=pir.CUDAPlace(1)), []
+    assert jitted(cupy.asarray(X), np.array([0, 1])).device.id == 1
+
+    def call(index):
+        for _ in range(50):
+            try:
+                outcomes.append((index, jitted(X, np.array([0, index])).size))
+            except IndexError:
+                outcomes.append((index, None))
+
+    threads = [threading.Thread(target=call, args=(index,)) for index in (1, 5)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert set(outcomes) == {(1, 2), (5, None)} and cupy.cuda.Device().id == 0
+
+
+def test_a_device_array_never_goes_to_the_host_unasked(cupy):
+    x = cupy.asarray(X)
+    for mistake in (
+        lambda: pir.jit(pir.exp)(x),
+        lambda: pir.compile(build(pir.exp, [3])).run({"x0": x}),
+        lambda: pir.jit(lambda y: y * x, place=GPU)(x),
+    ):
+        with pytest.raises(pir.Error, match=r"on a GPU(.|\n)*place=pir.CUDAPlace"):
+            mistake()
+
+
+def test_running_out_of_device_memory_names_checkpoints(machine):
+    machine.free_bytes = 1000
+    with pytest.raises(MemoryError, match="checkpoints"):
+        pir.jit(lambda x: x * x[:, None], place=GPU)(np.ones(99))
+
+
+@pir.define_op("test.running_median")
+class RunningMedian(pir.OpDef):
+    needs_host = True
+
+    def infer(self, x):
+        return x
+
+    def kernel(self, xp, x):
+        return np.array([np.median(x[: k + 1]) for k in range(len(x))])
+
+
+@pir.define_op("test.doubled")
+class Doubled(pir.OpDef):
+    def infer(self, x):
+        return x
+
+    def kernel(self, xp, x):
+        return xp.add(x, x)
+
+
+def test_users_ops_run_on_the_device_or_ask_for_the_host(machine):
+    counts = counted(machine, lambda x: Doubled(RunningMedian(Doubled(x))), X)
+    assert (counts["waits"], counts["uploads"]) == (1, 1)
+
+
+def test_the_command_line(cupy, tmp_path, capsys):
+    pir.save(build(lambda x: x * 2, [2]), path := tmp_path / "double.mlir")
+    assert main(["run", str(path), "[1, 2]", "--place", "cuda:0"]) == 0
+    assert "[2. 4.]" in capsys.readouterr().out
+
+
+# What can be missing.
+
+
+def test_without_cupy(machine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(pir.Error, match=r"CuPy, which is not installed\n.*pip install.*cuda12x"):
+        pir.jit(pir.exp, place=GPU)(X)
+
+
+@pytest.mark.parametrize(
+    ("state", "number", "message"),
+    [
+        ({"has_driver": False}, 0, "no working CUDA driver(.|\n)*install NVIDIA's driver"),
+        ({"devices": 0}, 0, "no CUDA device 0: the driver finds none"),
+        ({}, 2, "no CUDA device 2: the driver finds 2"),
+    ],
+)
+def test_without_a_driver_or_that_device(machine, state, number, message):
+    vars(machine).update(state)
+    with pytest.raises(pir.Error, match=message):
+        pir.compile(build(lambda x: x, []), pir.CUDAPlace(number))
+
+
+@pytest.mark.parametrize("number", [-1, "0", 0.0, None])
+def test_a_device_has_a_number(number):
+    with pytest.raises(pir.Error, match="not the number of a CUDA device"):
+        pir.CUDAPlace(number)

@@ -1,0 +1,78 @@
+"""The op table, the control-flow tests and Paddle's models, on a CUDA place."""
+
+import importlib
+import inspect
+from functools import partial
+from types import SimpleNamespace
+
+import on_cuda
+import pytest
+import test_ops
+import test_paddle
+from building import build, random_feed, run_plainly
+from numpy.testing import assert_allclose
+from programs import PROGRAMS
+from test_backward import program  # noqa: F401
+from test_derivatives import W, X
+from test_ops import samples  # noqa: F401
+from test_paddle import models  # noqa: F401
+from test_random_programs import SIDE, Author
+
+import pir
+
+SUITES = """backward builder derivatives elementwise known_faults op_corners plumbing_ops
+random_subscripts vmap"""
+
+# Their tests that run a program through a fixture are collected here too, with the fixtures below.
+globals().update(
+    (name, test)
+    for suite in SUITES.split()
+    for name, test in vars(importlib.import_module(f"test_{suite}")).items()
+    if name.startswith("test_") and {"jit", "run"} & set(inspect.signature(test).parameters)
+    if name != "test_matrices_that_do_not_suit_are_errors"  # it expects to be the caller
+)
+
+
+@pytest.fixture
+def place(cupy):
+    return pir.CUDAPlace(0)
+
+
+@pytest.fixture
+def jit(place):
+    return partial(on_cuda.jit, place=place)
+
+
+@pytest.fixture(params=[on_cuda.plainly, on_cuda.compiled])
+def run(request, place):
+    return lambda source, feed=None: request.param(source, place).run(feed)
+
+
+def test_op_table(samples, place):  # noqa: F811
+    way = SimpleNamespace(core=partial(on_cuda.compiled, place=place), dynamic=False, native=False)
+    test_ops.test_values_and_derivatives(samples, way)
+
+
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_gradients_through_control_flow(f, place):
+    slopes = pir.grad(lambda x, w: pir.sum(f(x, w) ** 2), (0, 1))
+    expected = pir.jit(slopes, native=False)(X, W)
+    assert_allclose(on_cuda.jit(slopes, place)(X, W), expected, 1e-10, 1e-12)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_programs(seed, place):
+    source = build(Author(seed).function, [SIDE, SIDE], [SIDE, SIDE])
+    feed = random_feed(source)
+    planned = pir.pd_op_to_kernel(source, place)
+    pir.PassManager("inplace,memory_optimize").run(planned)
+    expected = run_plainly(source, feed)
+    for core in (on_cuda.compiled(source, place), on_cuda.Core(pir.InterpreterCore(planned))):
+        for name, found in core.run(feed).items():
+            assert_allclose(found, expected[name], 1e-7, 1e-9, strict=True)
+
+
+@pytest.mark.parametrize("name", test_paddle.NAMES + test_paddle.CORPUS, ids=str)
+def test_paddles_models(models, name, place):  # noqa: F811
+    core = on_cuda.compiled(pir.load(models / name / "model.json"), place)
+    test_paddle.check(core, models / name)
