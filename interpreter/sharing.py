@@ -10,7 +10,7 @@ from collections.abc import Collection, Generator
 
 # Instructions in a loop. The first is taken until calls have been timed.
 _LIKELY, _CERTAIN = 250_000, 2_000_000
-_TRIAL_CALLS = 3
+_TRIAL_CALLS = 5  # the first ones wake the threads and move the data
 _FIRST_REST, _LONGEST_REST = 32, 2048  # calls between trials
 
 
@@ -26,5 +26,5 @@ def thresholds(shareable: Collection[int]) -> Generator[tuple[int, int], float, 
         for least, taken in times.items():
             for _ in range(_TRIAL_CALLS):
                 taken.append((yield least, 1))
-        yield min(times, key=lambda least: sorted(times[least])[_TRIAL_CALLS // 2]), rest
+        yield min(times, key=lambda least: sorted(times[least])[1]), rest
         rest = min(2 * rest, _LONGEST_REST)

@@ -1,8 +1,8 @@
 """The one pool of threads, among which native code shares out the blocks of large loops.
 
 Each thread has its own share of a job, so that from job to job it meets the same data. Once done
-with that it takes from the others, so a caller never waits for a thread that is asleep. A thread
-spins for a fraction of a millisecond after a job, and then sleeps.
+with that it takes from the far end of the others, so a caller never waits for a thread that is
+asleep. A thread spins for about half a millisecond after a job, and then sleeps.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ from __future__ import annotations
 import platform
 
 MOST_THREADS = 256
-_SPINS = 8192
+_SPINS = 1 << 15
 
 _PAUSE = {"x86_64": "call void @llvm.x86.sse2.pause()"}.get(platform.machine(), "fence seq_cst")
 
-# A share is {blocks left, end, blocks taken at a time, function, context}, in its own cache line.
-# A thread reads the last three only after it has taken blocks, which keeps the job from ending.
+# A share is {blocks left, end, blocks taken at a time, function, context, start}, in its own cache
+# line. A thread reads the rest only after it has taken blocks, which keeps the job from ending.
 SOURCE = f"""
-%Share = type {{ i64, i64, i64, ptr, ptr, [11 x i64] }}
+%Share = type {{ i64, i64, i64, ptr, ptr, i64, [10 x i64] }}
 @wanted = global i64 1
 @started = internal global i64 0
 @busy = internal global i64 0, align 128
@@ -52,13 +52,15 @@ define internal i1 @is_on() {{
 }}
 
 ; Runs what is left of one share, and returns how many blocks that was.
-define internal i64 @drain(i64 %number, ptr %state) {{
+define internal i64 @drain(i64 %number, i1 %is_own, ptr %state) {{
 start:
   %share = getelementptr %Share, ptr @shares, i64 %number
   %end.field = getelementptr %Share, ptr %share, i64 0, i32 1
   %grain.field = getelementptr %Share, ptr %share, i64 0, i32 2
   %function.field = getelementptr %Share, ptr %share, i64 0, i32 3
   %context.field = getelementptr %Share, ptr %share, i64 0, i32 4
+  %start.field = getelementptr %Share, ptr %share, i64 0, i32 5
+  %side = select i1 %is_own, ptr %start.field, ptr %end.field
   br label %look
 look:
   %done = phi i64 [0, %start], [%more_done, %next]
@@ -76,10 +78,13 @@ check:
   %is_on = call i1 @is_on()
   br i1 %is_on, label %run, label %next
 run:
-  %end = load i64, ptr %end.field
+  %backward = sub i64 0, %count
+  %move = select i1 %is_own, i64 %count, i64 %backward
+  %edge = atomicrmw add ptr %side, i64 %move monotonic
+  %moved = add i64 %edge, %move
   %function = load ptr, ptr %function.field
   %context = load ptr, ptr %context.field
-  %first = sub i64 %end, %left
+  %first = select i1 %is_own, i64 %edge, i64 %moved
   %stop = add i64 %first, %count
   %succeeded = call i1 %function(ptr %context, ptr %state, i64 %first, i64 %stop)
   br i1 %succeeded, label %next, label %interrupted
@@ -106,7 +111,8 @@ visit:
   %k = phi i64 [0, %start], [%following, %more]
   %sum = add i64 %own, %k
   %number = urem i64 %sum, %threads
-  call i64 @drain(i64 %number, ptr %state)
+  %is_own = icmp eq i64 %k, 0
+  call i64 @drain(i64 %number, i1 %is_own, ptr %state)
   %following = add i64 %k, 1
   %pending = load atomic i64, ptr @pending monotonic, align 8
   %is_over = icmp eq i64 %pending, 0
@@ -212,6 +218,8 @@ deal:
   %grain.field = getelementptr %Share, ptr %share, i64 0, i32 2
   %function.field = getelementptr %Share, ptr %share, i64 0, i32 3
   %context.field = getelementptr %Share, ptr %share, i64 0, i32 4
+  %start.field = getelementptr %Share, ptr %share, i64 0, i32 5
+  store i64 %first, ptr %start.field
   store i64 %end, ptr %end.field
   store atomic i64 %grain, ptr %grain.field monotonic, align 8
   store ptr %function, ptr %function.field

@@ -54,6 +54,8 @@ def inlined_ops(block: Block) -> set[Op]:
 def _ways(op: Op, user: Op, position: int, readers: dict[Op, set[Hashable]]) -> set[Hashable]:
     """How `user` reads the result of `op`. None means that it may read an element repeatedly."""
     definition, shape = user.definition, tensor_type(op.results[0]).shape
+    if user.parent is op.parent and definition.is_terminator and op.definition.is_view:
+        return {(user, position)}  # it is copied out, once
     if user.parent is not op.parent or not definition.fuses_operands:
         return {None}
     if definition.is_terminator or user.regions:  # stored, so that it can be where they want it

@@ -29,6 +29,7 @@ _MOST_DEPTH = (
 )
 _MOST_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads, not read by each
 _MOST_UNPACKED_BYTES = 1 << 14
+_MOST_SCATTERED = 1 << 19  # elements of a transposed left operand that is read where it lies
 _NARROW = 4  # fewer columns than this waste a vector
 
 
@@ -111,14 +112,13 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
     if depth is not None:
         g.copy(total, out)
     tile = panels.tile if panels else Tile.choose(g.fn, m, n, dtype)
-    if not isinstance(a, Memory) and n > tile.columns:
+    is_scattered = a.size > _MOST_SCATTERED and not _rows_are_adjacent(a) and n > 8 * tile.columns
+    if is_scattered or (not isinstance(a, Memory) and n > tile.columns):
         a = g.stored(a)
     nbytes = k * n * dtype.itemsize
-    by_columns = (
-        not batch
-        and n >= 2 * tile.columns
-        and (m < 8 * tile.rows or (nbytes > _MOST_SHARED_BYTES and n >= 4 * tile.columns))
-    )
+    # Every thread reads the whole of the operand that is not split.
+    is_right_large = n >= m or (nbytes > _MOST_SHARED_BYTES and n >= 4 * tile.columns)
+    by_columns = not batch and n >= 2 * tile.columns and (m < 8 * tile.rows or is_right_large)
     is_fine_unpacked = _rows_are_adjacent(b) and (
         m <= 2 * tile.rows or nbytes <= _MOST_UNPACKED_BYTES
     )

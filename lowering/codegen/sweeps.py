@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import combinations, pairwise
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from pir.lowering.codegen.accesses import (
 )
 from pir.lowering.codegen.arena import Arena, Buffer
 from pir.lowering.codegen.index import Position
+from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.reductions import Fold, Partials, working_dtype
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import STORES_ARE_KNOWN, Memory, Tensor
@@ -53,6 +54,8 @@ class Sweep(Task):
         self.statements: list[Statement] = []
         self.accesses: dict[Access, None] = {}
         self.touched, self.written = {}, {}
+        #: Buffers that it loads from ahead of any store.
+        self.read: set[Buffer] = set()
         self.reduced: tuple[int, ...] = ()
         #: Buffers whose contents no other code reads, so that they are never stored.
         self.private: set[Buffer] = set()
@@ -60,6 +63,8 @@ class Sweep(Task):
         self.add(first)
 
     def add(self, statement: Statement) -> None:
+        stored = {each.target.access for each in self.statements}
+        self.read.update(x.buffer for x in statement.source.accesses if x not in stored)
         self.statements.append(statement)
         self.accesses |= dict.fromkeys([*statement.source.accesses, statement.target.access])
         self.touched |= dict.fromkeys([*statement.source.buffers, statement.target.buffer])
@@ -116,9 +121,10 @@ class Sweep(Task):
             elements // self.rows * max(4, *(s.source.dtype.itemsize for s in self.statements))
         )
         if len(self.sizes) > 1:
-            steps = [a.strides[self._leading] for a in self.accesses if a.is_memory and a.strides]
-            rows_are_lanes = 2 * steps.count(1) >= len(steps) - steps.count(0) > 0
-            self.least_rows = 64 if rows_are_lanes else 32 if self._leading in self.reduced else 1
+            steps = ([a.strides[k] for k in self.sizes] for a in self.accesses if a.strides)
+            rows_are_lanes = any(first == 1 and any(others) for first, *others in steps)
+            if rows_are_lanes or self._leading in self.reduced:
+                self.least_rows = 64 if rows_are_lanes and self.reduced else 32
         seams = (access.strides for access in self.accesses if access.buffer is SEAM)
         if len(self.sizes) == 1 and any(seams):  # the vectors must know where the seams are
             self.least_rows = self.rows
@@ -157,9 +163,13 @@ class Sweep(Task):
                 position + start if k == leading else position for k, position in enumerate(index)
             ]
 
-        def visit(index: Index, at_hand: Iterable[tuple[Access, object]] = ()) -> Partials:
+        def visit(
+            index: Index,
+            loaded: Mapping[Access, Lanes] = {},
+            rooms: Mapping[Access, tuple[Memory, Index]] = {},
+        ) -> Partials:
             index, terms = placed(index), []
-            known = {self.memory(access).key(index): lanes for access, lanes in at_hand}
+            known = {self.memory(access).key(index): lanes for access, lanes in loaded.items()}
             with fn.aside({STORES_ARE_KNOWN: True} | scalars | known):
                 for target, source, fold in self.statements:
                     element = source.load(index)
@@ -168,7 +178,8 @@ class Sweep(Task):
                         continue
                     fn.known[target.key(index)] = element = element.astype(target.dtype)
                     if target.buffer not in self.private:
-                        target.store(index, element)
+                        memory, place = rooms.get(target.access, (target, index))
+                        memory.store(place, element)
             return terms
 
         def keep(index: Index, totals: Partials) -> None:

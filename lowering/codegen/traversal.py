@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from pir.lowering.codegen.accesses import SEAM, Access, Index
 from pir.lowering.codegen.index import LANE, Position
-from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.loads import MOST_SHUFFLED_STEP, next_power_of_two
 from pir.lowering.codegen.nests import (
     blocks,
@@ -20,6 +19,7 @@ from pir.lowering.codegen.nests import (
     with_position,
 )
 from pir.lowering.codegen.reductions import Folder, Partials, working_dtype
+from pir.lowering.codegen.squares import Squares
 from pir.lowering.codegen.tensors import on_stack
 
 if TYPE_CHECKING:
@@ -82,14 +82,14 @@ class Traversal:
         return cost + 6 * len(self.folder.folds) / folded * (axis in self.sweep.reduced)
 
     def _turned(self, axis: int) -> tuple[int, list[Access]]:
-        """Another axis, and the operands that are best read along it and then transposed."""
+        """Another axis, and the tensors that are best moved along it, and transposed."""
         strided = [
             access
             for access in self.accesses
             if access.is_memory
             and access.strides
             and abs(access.strides[axis]) > MOST_SHUFFLED_STEP
-            and access.buffer not in self.sweep.written
+            and not (access.buffer in self.sweep.written and access.buffer in self.sweep.read)
         ]
         if not (self.folder.folds or self.seams):
             for other in (k for k, size in self.sizes.items() if k != axis and size >= 8):
@@ -127,48 +127,14 @@ class Traversal:
         if not turned:
             return self._rows(self.sizes, self.lanes, self.visit)
         outer = {k: n for k, n in self.sizes.items() if k not in (self.axis, other)}
-
-        def plane(index: Index) -> None:
-            def band(position: Position) -> None:
-                placed = with_position(index, self.axis, position)
-                blocks(
-                    self.fn,
-                    self.sizes[other],
-                    self.lanes,
-                    lambda *span: self._square(placed, other, turned, *span),
-                )
-
-            strips(self.fn, self.sizes[self.axis], self.lanes, band)
-
-        loops(self.fn, self.zero, outer, plane)
-
-    def _square(
-        self, index: Index, other: int, turned: Sequence[Access], top: Position, height: int
-    ) -> None:
-        """`height` vectors, whose `turned` operands are loaded along `other`."""
-        fn, side, count = self.fn, self.lanes, self.fn.active
-        left = index[self.axis] - (LANE if count > 1 else 0)
-        squares = []
-        for access in turned:
-            memory = self.sweep.memory(access)
-            with fn.lanes(side, height):
-                corner = [
-                    a + b for a, b in zip(with_position(index, other, top + LANE), self.origin)
-                ]
-                column = left + self.origin[self.axis]
-                lines = [
-                    memory.load(with_position(corner, self.axis, column + k)) for k in range(count)
-                ]
-            squares.append(square := on_stack(fn, (side, side), memory.dtype))
-            with fn.lanes(side):
-                for k, line in enumerate(_transposed(lines, side)[:height]):
-                    square.store([k, LANE], line)
-
-        def row(k: Position) -> None:
-            lanes = [square.load([k, LANE if count > 1 else 0]) for square in squares]
-            self.visit(with_position(index, other, top + k), zip(turned, lanes))
-
-        loop(fn, 0, height, row)
+        memories = [self.sweep.memory(access) for access in turned]
+        read = [x for x in memories if x.buffer not in self.sweep.written]
+        written = [x for x in memories if x.buffer in self.sweep.written]
+        squares = Squares(
+            self.fn, self.lanes, self.axis, other, self.origin, read, written, self.visit
+        )
+        width, height = self.sizes[self.axis], self.sizes[other]
+        loops(self.fn, self.zero, outer, lambda index: squares.cover(index, width, height))
 
     def _kept_and_reduced(self) -> tuple[dict[int, int], dict[int, int]]:
         reduced = {axis: size for axis, size in self.sizes.items() if axis in self.sweep.reduced}
@@ -227,13 +193,3 @@ class Traversal:
         loops(
             fn, self.zero, kept, lambda i: blocks(fn, height, rows, lambda *span: bunch(i, *span))
         )
-
-
-def _transposed(lines: Sequence[Lanes], side: int) -> list[Lanes]:
-    """Interleaving the two halves, log2(side) times over, transposes a square."""
-    lines, half = [*lines, *[lines[-1]] * (side - len(lines))], side // 2
-    low = [k // 2 + side * (k % 2) for k in range(side)]
-    for _ in range(half.bit_length()):
-        pairs = zip(lines[:half], lines[half:])
-        lines = [a.shuffled([k + shift for k in low], b) for a, b in pairs for shift in (0, half)]
-    return lines

@@ -1,0 +1,100 @@
+"""Sweeps over tensors that lie across one another, a square at a time, turned in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pir.lowering.codegen.accesses import Index
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
+from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.loads import next_power_of_two
+from pir.lowering.codegen.nests import blocks, loop, with_position
+from pir.lowering.codegen.scalar_math import minimum
+from pir.lowering.codegen.tensors import Memory, on_stack
+
+_BAND = 16  # squares
+
+Span = tuple[Position, int]  # where a side of a square starts, and its length
+
+
+@dataclass
+class Squares:
+    """Vectors lie along `axis`, but the elements of `read` and `written` along `other`.
+
+    `visit(index, loaded, rooms)` does the work on one vector. It is given the lanes of each tensor
+    in `read`, and a row to store in for each in `written`.
+    """
+
+    fn: Function
+    side: int
+    axis: int
+    other: int
+    origin: Index  # of the index, in the tensors
+    read: Sequence[Memory]
+    written: Sequence[Memory]
+    visit: Callable[..., Any]
+
+    def cover(self, index: Index, width: int, height: int) -> None:
+        """In bands, so that what is read stays in the cache and what is written comes in runs."""
+        fn, side = self.fn, self.side
+        length, breadth = (height, width) if self.written else (width, height)
+        whole = length - length % side
+
+        def square(along: Span, across: Span) -> None:
+            self._square(index, *((across, along) if self.written else (along, across)))
+
+        def band(start: Position) -> None:
+            stop = Affine.of(minimum(as_lanes(fn, start + _BAND * side), whole))
+
+            def column(*across: Any) -> None:
+                loop(fn, start, stop, lambda k: square((k, side), across), side, most_trips=_BAND)
+
+            blocks(fn, breadth, side, column)
+
+        loop(fn, 0, whole, band, _BAND * side)
+        if whole < length:
+            blocks(fn, breadth, side, lambda *across: square((whole, length - whole), across))
+
+    def _square(self, index: Index, columns: Span, rows: Span) -> None:
+        fn, side, (left, width), (top, height) = self.fn, self.side, columns, rows
+        corner, lane = with_position(index, self.other, top + LANE), LANE if width > 1 else 0
+        lines = [
+            [a + b for a, b in zip(with_position(corner, self.axis, left + k), self.origin)]
+            for k in range(width)
+        ]
+        sources = [on_stack(fn, (side, side), x.dtype) for x in self.read]
+        sinks = [on_stack(fn, (side, side), x.dtype) for x in self.written]
+        for memory, square in zip(self.read, sources):
+            with fn.lanes(side, height):
+                loaded = [memory.load(line) for line in lines]
+            with fn.lanes(side):
+                for k, row in enumerate(_transposed(loaded, side)[:height]):
+                    square.store([k, LANE], row)
+
+        def visit_row(k: Position) -> None:
+            place = with_position(with_position(index, self.axis, left + lane), self.other, top + k)
+            with fn.lanes(next_power_of_two(width), width):
+                given = {x.access: s.load([k, lane]) for x, s in zip(self.read, sources)}
+                rooms = {x.access: (s, [k, lane]) for x, s in zip(self.written, sinks)}
+                self.visit(place, given, rooms)
+
+        loop(fn, 0, height, visit_row)
+        for memory, square in zip(self.written, sinks):
+            with fn.lanes(side):
+                computed = [square.load([k, LANE]) for k in range(height)]
+            with fn.lanes(side, height):
+                for line, lanes in zip(lines, _transposed(computed, side)):
+                    memory.store(line, lanes)
+
+
+def _transposed(lines: Sequence[Lanes], side: int) -> list[Lanes]:
+    """Interleaving the two halves, log2(side) times over, transposes a square."""
+    lines, half = [*lines, *[lines[-1]] * (side - len(lines))], side // 2
+    low = [k // 2 + side * (k % 2) for k in range(side)]
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:])
+        lines = [a.shuffled([k + shift for k in low], b) for a, b in pairs for shift in (0, half)]
+    return lines
