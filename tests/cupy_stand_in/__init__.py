@@ -2,7 +2,7 @@
 
 It offers a part of what CuPy does and nothing else, goes wrong where CuPy does, refuses to mix host
 and device arrays, and counts what would cost time on a GPU. Where a GPU's result is undefined, it
-picks one that differs from NumPy's.
+picks one that differs from NumPy's. A kernel that needs more of CuPy adds that here.
 """
 
 from types import SimpleNamespace

@@ -143,6 +143,9 @@ class ndarray:
         values = np.broadcast_to(converted(operand(value), x.dtype), places.shape)
         x.flat[places.ravel()[::-1]] = values.ravel()[::-1]
 
+    def __matmul__(self, other):
+        return launched(np.matmul(memory(self), memory(other)))
+
     def __len__(self):
         return len(self._memory)
 

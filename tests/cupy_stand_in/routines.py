@@ -118,7 +118,7 @@ def clip(a, a_min, a_max):
 
 @offered
 def matmul(a, b, out=None):
-    product = launched(np.matmul(memory(a), memory(b)))
+    product = ndarray.__matmul__(a, b)
     if out is not None:
         assert (out.shape, out.dtype) == (product.shape, product.dtype)
         memory(out)[...] = memory(product)
