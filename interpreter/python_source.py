@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -18,12 +18,10 @@ from pir.dialects import cf, pd_kernel, pd_op
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
 from pir.interpreter.cuda.device import Device
 from pir.interpreter.kernel_calls import KernelCalls
+from pir.interpreter.native_kernel import NativeKernel
 from pir.lowering.liveness import Liveness
 from pir.lowering.ownership import is_fresh
 from pir.lowering.places import CPUPlace
-
-if TYPE_CHECKING:
-    from pir.interpreter.native_kernel import NativeKernel
 
 _MOST_NESTED_LOOPS = 16  # Python allows 20 in one function
 _WORTH_FREEING = 1024  # bytes
@@ -124,8 +122,6 @@ class PythonSource:
             self._write(statement)
 
     def _native_kernel(self, op: Op) -> None:
-        from pir.interpreter.native_kernel import NativeKernel  # LLVM is slow to import
-
         self.native[op] = NativeKernel(op)
         call = f"{self._bind(self.native[op].lenient())}({self._listed(op.operands)})"
         self._write(f"({self._listed(op.results)}) = {call}")

@@ -261,7 +261,7 @@ def _runtime() -> tuple[Any, _MethodDef]:
     )
     numpy_api = open_capsule(_multiarray_umath._ARRAY_API, None)
     imports = {"PyArray_NewFromDescr": numpy_api[_NEW_FROM_DESCR]}
-    library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports)
+    library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports, hastily=True)
     return library, _MethodDef(b"jit_kernel", library["pir_entry"], _METH_FASTCALL, None)
 
 

@@ -22,8 +22,9 @@ class Target:
         self.vector_bytes = 64 if "+avx512vl" in enabled else 32 if "+avx" in enabled else 16
         self.vector_registers = 16 if "+sse2" in enabled and self.vector_bytes < 64 else 32
         triple = llvm.Target.from_triple(llvm.get_process_triple())
-        self._machine = triple.create_target_machine(
-            cpu, features, opt=2, reloc="pic", codemodel="small"
+        self._machine, self._hasty_machine = (
+            triple.create_target_machine(cpu, features, opt=opt, reloc="pic", codemodel="small")
+            for opt in (2, 0)
         )
         self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._names = itertools.count()
@@ -42,10 +43,13 @@ class Target:
         )
         return module
 
-    def load(self, text: str, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
+    def load(
+        self, text: str, exports: Sequence[str], imports: Mapping[str, int], hastily: bool = False
+    ) -> Any:
         """A library that maps each export to its address, and is unloaded when it is dropped."""
         builder = llvm.JITLibraryBuilder().add_current_process()
-        builder.add_object_img(self._machine.emit_object(self.optimised(text)))
+        machine = self._hasty_machine if hastily else self._machine
+        builder.add_object_img(machine.emit_object(self.optimised(text)))
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from pir.core.errors import Error
+from pir.interpreter.target import host
 from pir.interpreter.thread_pool import MOST_THREADS, SOURCE
 
 _chosen: int | None = None
@@ -36,10 +37,9 @@ def set_num_threads(count: int | None) -> None:
 @cache
 def spread_address(poll_address: int) -> int:
     """That of `pir_spread`. The threads start with its first call, and again after a fork."""
-    from pir.interpreter.target import host  # LLVM is slow to import
-
     exports = ["pir_spread", "reset", "ring", "wanted"]
-    _pools.append(library := host().load(SOURCE, exports, {"pir_poll": poll_address}))
+    library = host().load(SOURCE, exports, {"pir_poll": poll_address}, hastily=True)
+    _pools.append(library)
     # The threads may still run this code while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((host(), library)))
     reset = ctypes.PYFUNCTYPE(None)(library["reset"])

@@ -19,6 +19,7 @@ _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 _REGISTER = re.compile(r"%v\d+")
+_LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
 _DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
 
@@ -65,6 +66,7 @@ class Function:
         self.shareable: set[int] = set()
         self.clock = self.settled_at = 0
         self.globals: dict[str, str] = {}
+        self._subroutines: dict[str, str] = {}  # names by text
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
         self._work = 0
@@ -187,20 +189,41 @@ class Function:
         self._work = work_before + (most_trips or 1) * work
         self.loops.append((opened, self.clock))
 
+    def _apart(self, body: Callable[[], None]) -> tuple[str, dict[str, str]]:
+        """The text of `body` as another function, and the types of the registers that it needs."""
+        frame = _Frame()
+        with self.at(Bookmark(frame, frame.lines)):
+            body()
+        text = frame.text()
+        defined = {f"%{name}" for name in _DEFINITION.findall(text)}
+        return text, {
+            x: self.registers[x].type if x in self.registers else "ptr"
+            for x in _REGISTER.findall(text)
+            if x not in defined
+        }
+
+    def subroutine(self, body: Callable[[], None]) -> None:
+        """Call `body` as a function, which is compiled once however many places have its like."""
+        text, captured = self._apart(body)
+        arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
+        numbers: dict[str, int] = {}
+        definition = _LOCAL.sub(
+            lambda found: f"r{numbers.setdefault(found[0], len(numbers))}",
+            f"({arguments}) nounwind {{\n{text}\n}}",
+        )
+        name = self._subroutines.setdefault(definition, self.name())
+        self.globals[name] = f"define internal i1 @{name}{definition}"
+        self._fail_unless(self.emit(f"call i1 @{name}({arguments})"))
+
     def spread(self, count: int, body: Callable[[str, str], None]) -> None:
         """`body(first, stop)` covers a range of `count` parts, which do not depend on one another.
 
         It becomes a function of its own, which threads share if that pays.
         """
-        name, frame, errors, work_before = self.name(), _Frame(), len(self.errors), self._work
-        with self.at(Bookmark(frame, frame.lines)):
-            body("%first", "%stop")
-        text = frame.text()
-        defined = {f"%{name}" for name in _DEFINITION.findall(text)}
-        captured = [x for x in dict.fromkeys(_REGISTER.findall(text)) if x not in defined]
+        name, errors, work_before = self.name(), len(self.errors), self._work
+        text, captured = self._apart(lambda: body("%first", "%stop"))
         context, unpacking = self.allocate(f"[{len(captured)} x i64]"), []
-        for field, x in enumerate(captured):
-            kind = self.registers[x].type if x in self.registers else "ptr"
+        for field, (x, kind) in enumerate(captured.items()):
             slot = self.emit(f"getelementptr i64, ptr {context}, i64 {field}")
             self.do(f"store {kind} {x}, ptr {slot}")
             unpacking += [f"{x}.slot = getelementptr i64, ptr %context, i64 {field}"]

@@ -26,11 +26,21 @@ def stored_type(dtype: DType) -> str:
 
 def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str:
     buffer.touch(fn)
-    if isinstance(offset, int) and not offset:
-        return buffer.pointer
-    return fn.emit(
-        f"getelementptr {stored_type(dtype)}, ptr {buffer.pointer}, {as_lanes(fn, offset)}"
-    )
+    pointer, element = buffer.pointer, stored_type(dtype)
+    if isinstance(offset, Affine) and not _is_vector(offset):
+        # Neighbours share all but the constant, which keeps the code short.
+        moving = Affine(0, offset.terms, 0)
+        if (key := (pointer, element, moving)) not in fn.known:
+            shift = as_lanes(fn, moving)
+            fn.known[key] = fn.emit(f"getelementptr {element}, ptr {pointer}, {shift}")
+        pointer, offset = fn.known[key], offset.constant
+    if offset == 0:
+        return pointer
+    return fn.emit(f"getelementptr {element}, ptr {pointer}, {as_lanes(fn, offset)}")
+
+
+def _is_vector(offset: Affine) -> bool:
+    return bool(offset.step) or any(register.width > 1 for register in offset.terms)
 
 
 class _Span:

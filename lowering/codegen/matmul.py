@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pir.core.types import Shape, TensorType
 from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.accesses import Footprint, Index
 from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.index import Affine, Position, as_lanes
-from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.layouts import fills_better
 from pir.lowering.codegen.nests import blocks, lanes_for, loop, loops
 from pir.lowering.codegen.reductions import working_dtype
@@ -212,23 +211,9 @@ class _Product(Task):
                     right = self._packed(right, room, depth)
 
                 def tile(row: Position, rows: int) -> None:
-                    def keep(i: int, j: Position, total: Lanes) -> None:
-                        index = [*batch, top + row + i, left + offset + j]
-                        self.out.store(index, self.out.load(index) + total if adds else total)
-
-                    def factor(i: int, at: Position) -> Lanes:
-                        return self.a.load([*batch, top + row + i, first + at])
-
-                    multiply(
-                        fn,
-                        self.out.dtype,
-                        Tile(rows, columns),
-                        depth,
-                        most,
-                        factor,
-                        lambda *at: right.load(at),
-                        keep,
-                    )
+                    a = _part(self.a, (rows, most), batch, top + row, first)
+                    out = _part(self.out, (rows, columns), batch, top + row, left + offset)
+                    multiply(out, a, right, depth, adds)
 
                 blocks(fn, height, self.tile.rows, tile)
 
@@ -238,11 +223,7 @@ class _Product(Task):
             return layer(0, k, self.depth is not None)
         if self.depth is None:
             zeros = self.g.splat(TensorType((height, width), self.out.dtype), 0)
-            _copy_now(
-                self.g,
-                self.out.view(zeros.shape, lambda i: (*batch, top + i[0], left + i[1])),
-                zeros,
-            )
+            _copy_now(self.g, _part(self.out, zeros.shape, batch, top, left), zeros)
         blocks(fn, k, step, lambda first, most: layer(first, most, True))
 
     def _panel(
@@ -255,8 +236,8 @@ class _Product(Task):
                 if isinstance(left, int)
                 else Affine.of(scalar_math.truncated_divide(as_lanes(fn, left), self.tile.columns))
             )
-            return self.right.view((depth, columns), lambda i: (number, first + i[0], i[1]))
-        return self.right.view((depth, columns), lambda i: (*batch, first + i[0], left + i[1]))
+            return _part(self.right, (depth, columns), [number], first, 0)
+        return _part(self.right, (depth, columns), batch, first, left)
 
     def _packed(self, panel: Tensor, room: Memory, depth: Position) -> Tensor:
         packed = room.view(panel.shape, lambda index: index)
@@ -269,6 +250,10 @@ class _Product(Task):
         else:
             loop(self.g.fn, 0, depth, copy_row, most_trips=panel.shape[0])
         return packed
+
+
+def _part(x: Tensor, shape: Shape, batch: Index, top: Position, left: Position) -> Any:
+    return x.view(shape, lambda index: (*batch, top + index[0], left + index[1]))
 
 
 def _copy_now(g: Emitter, target: Memory, source: Tensor) -> None:

@@ -21,7 +21,7 @@ from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import Position
 from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.loads import load, store, stored_type
+from pir.lowering.codegen.loads import address, load, store, stored_type
 
 #: In `fn.known` while every store is noted there too, so that an element need be loaded only once.
 STORES_ARE_KNOWN = "stores are known"
@@ -155,6 +155,11 @@ class Memory(Tensor):
     def view(self, shape: Shape, source: Callable[[Index], Index]) -> Memory:
         _, strides, offset, _ = self.access.through(AffineMap.probe(shape, source))
         return Memory(self.fn, shape, self.dtype, self.buffer, strides, offset)
+
+    def rebased(self) -> Memory:
+        """The same elements behind a pointer to the first, which no schedule or arena watches."""
+        first = Buffer(address(self.fn, self.buffer, self.offset, self.dtype))
+        return Memory(self.fn, self.shape, self.dtype, first, self.strides)
 
     def is_same_as(self, other: Tensor) -> bool:
         return isinstance(other, Memory) and self.access == other.access

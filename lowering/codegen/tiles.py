@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pir.core.types import DType
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.lanes import Lanes, Variable
 from pir.lowering.codegen.nests import lanes_for, loop
+from pir.lowering.codegen.tensors import Memory, Tensor
 
+_WORTH_A_CALL = 256  # multiply-adds of vectors
 _IN_FLIGHT = 8  # independent multiply-adds that keep a core's pipelines full
 
 
@@ -52,42 +53,45 @@ def _step_cost(rows: int, vectors: int) -> float:
     return max(rows * vectors, loads) + 0.25 * loads
 
 
-def multiply(
-    fn: Function,
-    dtype: DType,
-    tile: Tile,
-    depth: Position,
-    most_depth: int,
-    left: Callable[[int, Position], Lanes],
-    right: Callable[[Position, Position], Lanes],
-    keep: Callable[[int, Position, Lanes], None],
-) -> None:
-    """`keep(row, column, sum(left(row, k) * right(k, column) for k in range(depth)))`."""
-    lanes = lanes_for(fn, dtype)
-    vectors = [(start, min(lanes, tile.columns - start)) for start in range(0, tile.columns, lanes)]
+def multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
+    """`out = a[:, :depth] @ b[:depth]`, or `+=` if it `adds`, for an `out` that fits registers."""
+    fn = out.fn
+    if out.size * a.shape[1] < _WORTH_A_CALL * lanes_for(fn, out.dtype):
+        return _multiply(out, a, b, depth, adds)
+    # Given pointers of its own, the code does not show where in its tensors the tile lies.
+    parts: list[Any] = [x.rebased() if isinstance(x, Memory) else x for x in (out, a, b)]
+    fn.subroutine(lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
+    for buffer in (*out.buffers, *a.buffers, *b.buffers):
+        buffer.touch(fn)
+
+
+def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
+    fn, dtype, (rows, columns) = out.fn, out.dtype, out.shape
+    lanes, most_depth = lanes_for(fn, dtype), a.shape[1]
+    vectors = [(start + LANE, min(lanes, columns - start)) for start in range(0, columns, lanes)]
     # A small tile sums every other step apart, so that no step waits for the one before.
-    ways = max(1, min(_IN_FLIGHT // (tile.rows * len(vectors)), most_depth // 8))
+    ways = max(1, min(_IN_FLIGHT // (rows * len(vectors)), most_depth // 8))
     ways = next(
         n for n in range(ways, 0, -1) if n == 1 or (isinstance(depth, int) and depth % n == 0)
     )
     zero = Lanes.constant(fn, 0, dtype).widened(lanes)
-    sums = [[[Variable(zero) for _ in vectors] for _ in range(tile.rows)] for _ in range(ways)]
+    sums = [[[Variable(zero) for _ in vectors] for _ in range(rows)] for _ in range(ways)]
 
     def step(first: Position) -> None:
-        for way, rows in enumerate(sums):
+        for way, way_sums in enumerate(sums):
             factors = []
-            for start, active in vectors:
+            for column, active in vectors:
                 with fn.lanes(lanes, active):
-                    factors.append(right(first + way, start + LANE).astype(dtype))
-            for row, totals in enumerate(rows):
-                factor = left(row, first + way).astype(dtype).widened(lanes)
+                    factors.append(b.load([first + way, column]).astype(dtype))
+            for row, totals in enumerate(way_sums):
+                factor = a.load([row, first + way]).astype(dtype).widened(lanes)
                 for total, other in zip(totals, factors):
                     total.set(total.get() + factor * other)
 
     with fn.lanes(1):
         loop(fn, 0, depth, step, ways, most_depth)
-    for row in range(tile.rows):
-        for position, (start, active) in enumerate(vectors):
+    for row in range(rows):
+        for position, (column, active) in enumerate(vectors):
             with fn.lanes(lanes, active):
                 total = functools.reduce(operator.add, (way[row][position].get() for way in sums))
-                keep(row, start + LANE, total)
+                out.store([row, column], out.load([row, column]) + total if adds else total)

@@ -375,7 +375,7 @@ def as_array(x: Any) -> Array:
         array = np.asarray(x)
     except ValueError as error:
         raise Error(f"this {type(x).__name__} is not an array: {error}") from None
-    if isinstance(x, np.ma.MaskedArray):
+    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to import
         raise Error("a masked array would lose its mask", hint="pass array.filled(value)")
     if array.dtype.kind in "OUS":
         raise Error(f"expected an array or a number that fits 64 bits, not {x!r:.60}")
