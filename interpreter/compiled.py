@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, partial
 from typing import Any
 
 from pir.core.program import Program
@@ -11,14 +11,13 @@ from pir.core.types import Array, Shape
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
+from pir.interpreter.versions import Versions
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
-MOST_SIGNATURES = 64  # compiled versions kept of one program or function
-
 
 class _CompiledCore(InterpreterCore):
-    """Lowers its `pd_op` program once for each combination of dynamic sizes that it is fed."""
+    """Lowers its `pd_op` program for the combinations of dynamic sizes that it is fed."""
 
     def __init__(self, program: Program, place: Place, native: bool, scope: Scope | None) -> None:
         self._place, self._native = place, native
@@ -30,20 +29,31 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        # Bound to locals, since a cycle through `self` would keep the weights alive.
-        source, place, native = self._source, self._place, self._native
-        names = self._dynamic.values()
-
-        @lru_cache(maxsize=MOST_SIGNATURES)
-        def compiled(*shapes: Shape) -> Executable:
-            return Executable(lower(source, dict(zip(names, shapes)), place, native))
-
-        self._compiled = compiled
+        self._versions = Versions[Executable]()
         if not self._dynamic:
-            compiled()
+            self._versions.kept[()] = self._lowered((), True)
+
+    def _shapes(self, arrays: Sequence[Array]) -> tuple[Shape, ...]:
+        return tuple(arrays[k].shape for k in self._dynamic if arrays)
+
+    @cached_property
+    def _for_any_shapes(self) -> Executable:
+        return Executable(lower(self._source, {}, self._place, native=False))
+
+    def _lowered(self, shapes: Sequence[Shape], is_kept: bool) -> Executable:
+        if not is_kept:
+            return self._for_any_shapes
+        by_name = dict(zip(self._dynamic.values(), shapes))
+        return Executable(lower(self._source, by_name, self._place, self._native))
 
     def _executable_for(self, arrays: Sequence[Array]) -> Executable:
-        return self._compiled(*(arrays[k].shape for k in self._dynamic if arrays))
+        shapes = self._shapes(arrays)
+        return self._versions.kept.get(shapes) or self._lowered(shapes, True)
+
+    def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        shapes = self._shapes(arrays)
+        build, call = partial(self._lowered, shapes), partial(self._call, arrays)
+        return self._versions.run(shapes, build, call)
 
 
 def compile(

@@ -68,6 +68,16 @@ class InterpreterCore:
     def _executable_for(self, arrays: Sequence[Array]) -> Executable:
         return self._executable
 
+    def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        return self._call(arrays, self._executable, True)
+
+    def _call(
+        self, arrays: Sequence[Array], executable: Executable, is_kept: bool
+    ) -> tuple[Array, ...]:
+        if is_kept:
+            self._latest = executable.strict
+        return executable(self._placed(arrays, executable))
+
     def _arrays(self, feed: Mapping[str, Any]) -> list[Array]:
         check_names(feed, self._feeds)
         held, parameters = self.scope.arrays, self._parameters.items()
@@ -99,10 +109,7 @@ class InterpreterCore:
                 feeds, parameters = map(feed.get, self._feeds), map(held.get, self._parameters)
                 results = self._latest(*feeds, *parameters)
             if results is None:
-                arrays = self._arrays(feed)
-                executable = self._executable_for(arrays)
-                arrays = self._placed(arrays, executable)
-                self._latest, results = executable.strict, executable(arrays)
+                results = self._run(self._arrays(feed))
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from pir.core.types import Shape, TensorType
 from pir.lowering.codegen import scalar_math
@@ -30,6 +30,8 @@ _MOST_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads,
 _MOST_UNPACKED_BYTES = 1 << 14
 _MOST_SCATTERED = 1 << 19  # elements of a transposed left operand that is read where it lies
 _NARROW = 4  # fewer columns than this waste a vector
+
+T = TypeVar("T", bound=Tensor)
 
 
 class Panels(NamedTuple):
@@ -252,8 +254,8 @@ class _Product(Task):
         return packed
 
 
-def _part(x: Tensor, shape: Shape, batch: Index, top: Position, left: Position) -> Any:
-    return x.view(shape, lambda index: (*batch, top + index[0], left + index[1]))
+def _part(x: T, shape: Shape, batch: Index, top: Position, left: Position) -> T:
+    return cast(T, x.view(shape, lambda index: (*batch, top + index[0], left + index[1])))
 
 
 def _copy_now(g: Emitter, target: Memory, source: Tensor) -> None:

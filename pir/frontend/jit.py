@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -21,8 +21,8 @@ from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.surroundings import Handover, Surroundings
 from pir.frontend.tracing import HiddenInputs, trace_call
 from pir.frontend.trees import Structure
-from pir.interpreter.compiled import MOST_SIGNATURES
 from pir.interpreter.executable import Executable
+from pir.interpreter.versions import Versions
 from pir.lowering.kernels import registry_version
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
@@ -54,6 +54,10 @@ class _Version:
     read_afresh: set[Handover]
     call: Callable[..., Any]
 
+    @property
+    def program(self) -> Program:
+        return self.executable.program
+
 
 class Jitted:
     """A function under `jit`. Inside another trace or a builder, it adds its ops to that."""
@@ -61,9 +65,9 @@ class Jitted:
     def __init__(
         self, function: Callable[..., Any], native: bool, place: Place, rule: StaticRule
     ) -> None:
-        functools.update_wrapper(self, function, updated=())
+        update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
-        self._versions: OrderedDict[Hashable, _Version] = OrderedDict()
+        self._versions = Versions[_Version]()
         self._is_fresh: Callable[[], bool] = bool
         self._latest: Callable[..., Any] = lambda args, kwargs: MISS
 
@@ -76,10 +80,8 @@ class Jitted:
             elif (results := self._latest(args, kwargs)) is not MISS:
                 return results
             arguments = Arguments(args, kwargs, self._rule)
-            version = self._version(arguments)
-            arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
-            arrays = arrays if version.executable.device else list(map(as_array, arrays))
-            return version.results.build(version.executable(arrays))
+            build, call = partial(self._compile, arguments), partial(self._call, arguments)
+            return self._versions.run(arguments.signature(), build, call)
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
@@ -91,28 +93,27 @@ class Jitted:
         return f"jit({getattr(self._function, '__name__', self._function)})"
 
     def _forget(self) -> None:
-        self._versions = OrderedDict()
+        self._versions = Versions()
         self._latest = lambda args, kwargs: MISS
 
-    def _version(self, arguments: Arguments) -> _Version:
-        signature, versions = arguments.signature(), self._versions
-        version = versions.pop(signature, None)
-        if version is None:
-            versions[signature] = version = self._compile(arguments)
-            if len(versions) > MOST_SIGNATURES:
-                versions.popitem(last=False)
-            self._is_fresh = self._guard(list(versions.values()))
-        versions[signature], self._latest = version, version.call
-        return version
+    def _call(self, arguments: Arguments, version: _Version, is_kept: bool) -> Any:
+        if is_kept:
+            self._latest = version.call
+        arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
+        arrays = arrays if version.executable.device else list(map(as_array, arrays))
+        return version.results.build(version.executable(arrays))
 
-    def _compile(self, arguments: Arguments) -> _Version:
+    def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.static))
         traced = trace_call(self._function, arguments, inputs)
-        executable = executable_for(traced.program, self._place, self._native)
+        executable = executable_for(traced.program, self._place, self._native and is_kept)
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)
         afresh = inputs.read_afresh()
-        return _Version(executable, traced.results, hidden, arguments.static, afresh, call)
+        version = _Version(executable, traced.results, hidden, arguments.static, afresh, call)
+        if is_kept:
+            self._is_fresh = self._guard([*self._versions.kept.values(), version])
+        return version
 
     def _guard(self, versions: list[_Version]) -> Callable[[], bool]:
         """Taken after tracing, so that what the function itself changes does not count."""
@@ -134,7 +135,7 @@ def jit(
     when a global, a closure variable or an object that it reads has changed.
     """
     if function is None:
-        return functools.partial(jit, native=native, place=place, static_argnums=static_argnums)
+        return partial(jit, native=native, place=place, static_argnums=static_argnums)
     require_callable(function, "jit")
     rule = static_at(function, as_ints(static_argnums, "static_argnums"))
     return Jitted(function, native, as_place(place), rule)
