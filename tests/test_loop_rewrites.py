@@ -1,4 +1,4 @@
-"""Products that leave their loop, ahead of it or after it, give what the plain loop gives."""
+"""Work that leaves its loop, or is done twice to spare the tape, gives the same results."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,15 @@ def test_a_row_out_of_range_still_raises():
     f = lambda w, xs: pir.fori_loop(0, 301, lambda i, h: (h + xs[i] @ w,), (xs[0],))
     with pytest.raises(IndexError, match="300"):
         pir.jit(f)(W, XS)
+
+
+@pytest.mark.parametrize(("count", "saves_pairs"), [(4, True), (100, False)])
+def test_pairs_are_computed_again_from_the_points_if_that_costs_less(count, saves_pairs):
+    def f(x):
+        pull = lambda i, x: (x + ((x[:, None] - x) ** 2).mean(1) / 9,)
+        return pir.sum(pir.fori_loop(0, 3, pull, (x,))[0] ** 2)
+
+    x = np.linspace(0, 1, count)
+    (push,) = (op for op in pir.trace(pir.grad(f), x).walk() if op.name == "cf.tuple_push")
+    assert any(v.type.size == count**2 for v in push.operands[1:]) == saves_pairs
+    pir.check_grads(f, (x,))

@@ -16,6 +16,7 @@ from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import require_axes
 
 _MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
+_ALWAYS_NATIVE = 12  # for lines this short, NumPy spends its time going from one to the next
 
 Order = Callable[[Operand, Operand], Operand]
 # Takes a position of the sorted line, the element that belongs there, and where that came from.
@@ -100,8 +101,9 @@ class Ordering(OpDef):
         return x
 
     def prefers_kernel(self, op: Op) -> bool:
-        axis: int = op.attrs["axis"]
-        return tensor_type(op.operands[0]).shape[axis] > _MOST_RANKED
+        kind = tensor_type(op.operands[0])
+        length: int = kind.shape[op.attrs["axis"]]
+        return length > _ALWAYS_NATIVE and kind.size * length > _MOST_RANKED**2 // 4
 
     def native(
         self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool

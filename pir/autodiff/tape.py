@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,9 @@ from pir.core.operation import Op, ancestors, block_of, ops_of, producer, reacha
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
+
+_LEAST_WEIGHED_BYTES = 1 << 15  # a smaller value stays in the cache, so saving it costs little
+_CHEAP_SHARE, _DEAR_SHARE = 1 / 16, 3 / 4  # what computing an element costs beside saving it
 
 
 class Tape:
@@ -83,24 +87,32 @@ class Tape:
     def _plan(
         self, forward: Block, backward: Block, needed: Iterable[SSAValue]
     ) -> tuple[list[Op], list[SSAValue]]:
-        """The ops to repeat and the values to save, such that repeating never adds to the tape.
+        """The ops to repeat and the values to save, whichever costs less for each value.
 
-        The one exception is an integer scalar: saving `i` beats saving `xs[i]`.
+        Prices are in bytes of tape. An integer scalar is free: saving `i` beats saving `xs[i]`.
         """
         at_hand = set(needed) | {x for op in walk(backward) for x in _contents_read(op)}
+        prices: dict[SSAValue, float] = {}  # of what is computed again
         invariant: set[SSAValue] = set()
         repeatable: set[Op] = set()
+
+        def price(x: SSAValue, reader: Op) -> float:
+            is_free = x in at_hand or self._is_free(x, reader, forward)
+            return 0 if is_free else prices.get(x, _bytes(x) or math.inf)
+
         for op in ops_of(forward):
             if op.definition.has_effect or op.regions or not _repeats_exactly(op):
                 continue
             is_invariant = self.op.definition.is_loop and all(
                 x in invariant or block_of(x) is not forward for x in op.inputs
             )
-            if (is_invariant or op.definition.is_cheap) and all(
-                x in at_hand or self._is_free(x, op, forward) for x in _contents_read(op)
-            ):
+            saving = sum(map(_bytes, op.results))
+            repeating = sum(price(x, op) for x in set(_contents_read(op)))
+            if repeating or not (is_invariant or op.definition.is_cheap):
+                repeating += _work(op)
+            if not repeating or repeating < saving:
                 repeatable.add(op)
-                at_hand.update(op.results)
+                prices.update(dict.fromkeys(op.results, repeating))
                 invariant.update(op.results if is_invariant else ())
 
         def ingredients(x: SSAValue) -> list[SSAValue]:
@@ -127,6 +139,21 @@ class Tape:
             return True
         # It would go on the tape of an outer region, which pays unless only a part of it is read.
         return kind.is_static and kind.size <= tensor_type(reader.results[0]).size
+
+
+def _bytes(x: SSAValue) -> int:
+    """Zero where they are not known."""
+    return tensor_type(x).nbytes if tensor_type(x).is_static else 0
+
+
+def _work(op: Op) -> float:
+    """What it costs to run `op`, as the bytes that go to memory and back in that time."""
+    definition, nbytes = op.definition, max(map(_bytes, (*op.results, *op.inputs)))
+    if definition.is_view:
+        return 0
+    if not (definition.is_cheap or definition.is_elementwise) or nbytes < _LEAST_WEIGHED_BYTES:
+        return math.inf
+    return nbytes * (_CHEAP_SHARE if definition.is_cheap else _DEAR_SHARE)
 
 
 def _contents_read(op: Op) -> list[SSAValue]:

@@ -1,0 +1,14 @@
+"""How every benchmark here times a call."""
+
+import statistics
+import time
+
+
+def median_seconds(call, duration=0.5):
+    """Of as many calls as fit in `duration`, and at least five."""
+    times, end = [], time.perf_counter() + duration
+    while len(times) < 5 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
