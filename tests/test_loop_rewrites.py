@@ -90,3 +90,11 @@ def test_pairs_are_computed_again_from_the_points_if_that_costs_less(count, save
     (push,) = (op for op in pir.trace(pir.grad(f), x).walk() if op.name == "cf.tuple_push")
     assert any(v.type.size == count**2 for v in push.operands[1:]) == saves_pairs
     pir.check_grads(f, (x,))
+
+
+def test_a_value_goes_on_the_tape_once():
+    f = lambda x: pir.fori_loop(0, 3, lambda i, x: (x * x[0] + x[0] * x[1],), (x,))[0].sum()
+    ops = lowered(pir.grad(f), np.ones(2)).walk()
+    (push,) = (op for op in ops if op.name == "cf.tuple_push")
+    assert len(set(push.operands)) == len(push.operands)
+    pir.check_grads(f, (np.array([0.5, 0.7]),))

@@ -23,6 +23,7 @@ from pir.dialects.pd_op.shapes import sizes_agree
 class Add(Elementwise):
     """`x + y`."""
 
+    keeps_nan = True
     ufunc, is_cheap = np.add, True
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
@@ -35,6 +36,7 @@ class Add(Elementwise):
 class Subtract(Elementwise):
     """`x - y`."""
 
+    keeps_nan = True
     ufunc, is_cheap, has_grad_op = np.subtract, True, False
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
@@ -51,6 +53,7 @@ class Subtract(Elementwise):
 class Multiply(Elementwise):
     """`x * y`."""
 
+    keeps_nan = True
     ufunc, is_cheap = np.multiply, True
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
@@ -82,6 +85,7 @@ class AbsorbingMultiply(Multiply):
 class Divide(Elementwise):
     """`x / y`."""
 
+    keeps_nan = True
     ufunc = np.divide
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
@@ -94,6 +98,7 @@ class Divide(Elementwise):
 class Negative(Elementwise):
     """`-x`."""
 
+    keeps_nan = True
     ufunc, is_cheap = np.negative, True
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
@@ -115,6 +120,7 @@ class Positive(Unary):
 class Square(Unary):
     """`x * x`."""
 
+    keeps_nan = True
     ufunc, is_cheap = np.square, True
 
     def partials(self, x: Tensor) -> Any:
@@ -161,6 +167,7 @@ class Scale(Composite):
 class Extremum(Binary):
     """One of two operands. At a tie they share the gradient equally."""
 
+    keeps_nan = True
     is_cheap = True
 
     def shares(self, wins: Tensor, ties: Tensor, dtype: DType) -> Any:
@@ -189,6 +196,7 @@ class Minimum(Extremum):
 class AddN(Elementwise):
     """The sum of a list of tensors of one shape."""
 
+    keeps_nan = True
     is_cheap, has_grad_op = True, False
 
     def __call__(self, values: Any) -> Tensor:

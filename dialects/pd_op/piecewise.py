@@ -16,6 +16,7 @@ from pir.dialects.pd_op.promotion import as_operand, common_dtype
 class Abs(Unary):
     """`|x|`. Its slope at zero is zero."""
 
+    keeps_nan = True
     ufunc, is_cheap = np.absolute, True
 
     def partials(self, x: Tensor) -> Any:

@@ -22,6 +22,7 @@ from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, require_one_d
 class Matmul(OpDef):
     """`x @ y`: leading axes broadcast, and a vector is a row on the left, a column on the right."""
 
+    keeps_nan = True
     ufunc, fuses_operands = np.matmul, False
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
@@ -69,6 +70,7 @@ def as_matrix(x: Tensor) -> Tensor:
 class AddProducts(OpDef):
     """`total + x[:count].T @ y[:count]`: the outer products of the first `count` rows, added."""
 
+    keeps_nan = True
     is_update, fuses_operands = True, False
 
     def infer(

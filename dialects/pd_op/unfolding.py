@@ -20,6 +20,8 @@ from pir.dialects.pd_op.sliding import Paddings, Sliding
 class Patches(OpDef):
     """`[batch, channel, *kernel, *windows]`: what each window covers, with `fill` as padding."""
 
+    keeps_nan = True
+
     def infer(
         self,
         x: TensorType,
@@ -53,6 +55,8 @@ class Patches(OpDef):
 
 class AddPatches(OpDef):
     """The transpose of `patches`: each added where it lies in zeros of the shape of `like`."""
+
+    keeps_nan = True
 
     def infer(
         self,

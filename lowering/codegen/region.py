@@ -37,6 +37,7 @@ from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD, Stack
 from pir.lowering.codegen.tensors import Memory, Registers, Tensor, row_major
 from pir.lowering.fusion import inlined_ops, is_small
 from pir.lowering.liveness import Liveness
+from pir.lowering.speculation import Guess, guess_for
 
 _MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
 
@@ -51,19 +52,27 @@ class NativeCode:
     errors: list[tuple[Op, Callable[[int], Error]]]
     constants: list[Array]
     shareable: set[int]  # the work in each loop that threads may share
+    may_guess_wrong: bool
 
     @property
     def needs_workspace(self) -> bool:
         return bool(self.arena_bytes or any(self.entry_bytes) or self.shareable)
 
 
-def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCode:
-    return _Region(body, Function(vector_bytes, vector_registers)).emit()
+class WrongGuessError(Error):
+    """A result is NaN, so code that took a `Guess` may have gone wrong."""
+
+
+def generate(
+    body: Block, vector_bytes: int, vector_registers: int, guesses: bool = False
+) -> NativeCode:
+    guess = guess_for(body) if guesses else Guess()
+    return _Region(body, Function(vector_bytes, vector_registers), guess).emit()
 
 
 class _Region:
-    def __init__(self, body: Block, fn: Function) -> None:
-        self.body, self.fn = body, fn
+    def __init__(self, body: Block, fn: Function, guess: Guess) -> None:
+        self.body, self.fn, self.guess = body, fn, guess
         self.g = Emitter(fn, lambda position: self.home(cast(Op, fn.op).results[position]))
         self.inlined = inlined_ops(body)
         self.read_in_place = {
@@ -106,7 +115,7 @@ class _Region:
             self.tensors[value] = Registers(tensor) if is_small(value) else tensor
 
     def emit(self) -> NativeCode:
-        fn, results = self.fn, terminator(self.body).operands
+        fn, results = self.fn, list(terminator(self.body).operands)
         arrays = []
         for position, value in enumerate((*self.body.args, *results)):
             kind = tensor_type(value)
@@ -120,8 +129,16 @@ class _Region:
         self.block(self.body)
         for result, output in zip(results, outputs):
             self.g.copy(output, self.tensors[result])
+        self.check_guess([outputs[results.index(x)] for x in self.guess.witnesses])
         fn.settle()
         return self.finish(workspace_position=len(arrays))
+
+    def check_guess(self, witnesses: Sequence[Tensor]) -> None:
+        flags = [self.g.scratch((), x.dtype) for x in witnesses]
+        for flag, x in zip(flags, witnesses):
+            self.g.reduce(flag, x, range(x.ndim), lambda m, a, b: m.maximum(a, b), 0)
+        for found in (flag.load(()) for flag in flags):
+            self.fn.raise_if((found != found).name, lambda number: WrongGuessError("met NaN"))
 
     def rearranged(self, arg: SSAValue, array: Memory) -> Memory:
         """An input in the layout that suits vectors, if it is read often enough to pay for that."""
@@ -157,7 +174,13 @@ class _Region:
         fn.prologue += pointers
         entry_bytes = [stack.entry_bytes for stack in self.stacks.values()]
         return NativeCode(
-            fn.text(), arena_bytes, entry_bytes, fn.errors, self.g.constants, fn.shareable
+            fn.text(),
+            arena_bytes,
+            entry_bytes,
+            fn.errors,
+            self.g.constants,
+            fn.shareable,
+            bool(self.guess.witnesses),
         )
 
     def read_field(self, field: int, name: str, kind: str) -> None:
@@ -195,11 +218,12 @@ class _Region:
                 self.homes.setdefault(self.plan.tenants(value), room)
 
     def ordinary(self, op: Op) -> None:
-        assert op.definition.native is not None
+        definition = pd_op.multiply if op in self.guess.products else op.definition
+        assert definition.native is not None
         kind = op.results[0].type if len(op.results) == 1 else op.result_types
         operands = [self.tensors[x] for x in op.operands]
         try:
-            tensors = unpack(op.definition.native(self.g, kind, *operands, **op.attrs))
+            tensors = unpack(definition.native(self.g, kind, *operands, **op.attrs))
         except Error as error:
             raise error.at(op) from None
         for result, tensor in zip(op.results, tensors, strict=True):

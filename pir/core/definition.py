@@ -112,6 +112,8 @@ class OpDef:
     is_update: ClassVar[bool] = False
     #: Each element of the result depends on the same element of each (broadcast) operand.
     is_elementwise: ClassVar[bool] = False
+    #: A NaN in an operand makes each element of the result NaN, or else leaves it as it would be.
+    keeps_nan: ClassVar[bool] = False
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     is_fusable: ClassVar[bool] = False
     #: Reads each element of its operands once, so their formulas can be evaluated in its loop.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, ops_of, replace
+from pir.core.operation import Op, ops_of, replace, replace_uses
 from pir.core.passes import register_pass
 from pir.core.program import Program
+from pir.dialects import cf
 
 
 @register_pass
@@ -22,6 +23,8 @@ def _cse(block: Block, seen: dict[Hashable, Op]) -> int:
     for op in ops_of(block):
         for inner in op.blocks:
             count += _cse(inner, seen)
+        if op.definition is cf.tuple_pop:
+            count += _merge_equal_entries(op)
         if op.regions or op.definition.has_effect or op.definition.is_terminator:
             continue
         key = (op.definition, *map(id, op.operands), frozenset(op.attributes.items()))
@@ -30,4 +33,16 @@ def _cse(block: Block, seen: dict[Hashable, Op]) -> int:
             count += 1
     while len(seen) > outer_count:
         seen.popitem()
+    return count
+
+
+def _merge_equal_entries(pop: Op) -> int:
+    """Where every push holds a value twice, the second is not read, so that `dce` drops it."""
+    count, first_of = 0, dict[Hashable, SSAValue]()
+    columns = zip(*(push.operands[1:] for push in cf.pushes(cf.stack_of(pop))))
+    for column, result in zip(columns, pop.results):
+        first = first_of.setdefault((*column, result.type), result)
+        if first is not result and result.first_use:
+            replace_uses(result, first)
+            count += 1
     return count
