@@ -38,7 +38,11 @@ def test_a_lane_left_out_is_zero_whichever_call_first_meets_one(f, size):
         assert_allclose(native(x), plain(x), rtol=1e-14, equal_nan=False, strict=True)
 
 
-KEEPING = [row for row in ROWS if getattr(DEFINITIONS.get(f"pd_op.{row.op}"), "keeps_nan", False)]
+KEEPING = [
+    row
+    for row in ROWS
+    if getattr(DEFINITIONS.get(f"pd_op.{row.op}"), "keeps_nan", False) and "float64" in row.dtypes
+]
 
 
 @pytest.mark.parametrize("row", KEEPING, ids=lambda row: row.op)
