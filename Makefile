@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -14,6 +14,10 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: $(VENV)/has-bench
+	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/families.py
 
 docs: $(VENV)/has-test
 	$(BIN)/python scripts/write_op_reference.py
