@@ -148,6 +148,10 @@ def place_of(op: Op) -> str | None:
     return op.attrs["to"] if op.definition is memcpy else None
 
 
+def is_lowered(block: Block) -> bool:
+    return any(op.definition in (phi_kernel, jit_kernel) for op in interpreted_ops(block))
+
+
 def interpreted_ops(block: Block) -> Iterator[Op]:
     """Every op but those inside native kernels, each before the ops in its regions."""
     for op in ops_of(block):

@@ -74,9 +74,11 @@ class NativeKernel:
         return results
 
     def _serve(self, workspace: Workspace | None, request: int, number: int) -> None:
-        """What the code asks of Python: to raise an error, or with `~k` to grow stack k."""
+        """What the code asks of Python: a check or a call, or with `~k` to grow stack k."""
         if request >= 0:
             op, error = self.code.errors[request]
-            raise error(number).at(op)
-        assert workspace is not None
-        workspace.grow(~request, number)
+            if (found := error(number)) is not None:
+                raise found.at(op)
+        else:
+            assert workspace is not None
+            workspace.grow(~request, number)

@@ -43,6 +43,9 @@ class Target:
         )
         return module
 
+    def assembly(self, text: str) -> str:
+        return str(self._machine.emit_assembly(self.optimised(text)))
+
     def load(
         self, text: str, exports: Sequence[str], imports: Mapping[str, int], hastily: bool = False
     ) -> Any:

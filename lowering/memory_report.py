@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pir.core.boundary import inputs_of
+from pir.core.displayed import Displayed
 from pir.core.errors import Error
 from pir.core.passes import compiling
 from pir.core.printer import printed_names
 from pir.core.program import Program, as_program
 from pir.core.types import Shape, as_ints, tensor_type
-from pir.dialects.pd_kernel import jit_kernel, phi_kernel
+from pir.dialects.pd_kernel import is_lowered, phi_kernel
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import (
     Buffer,
@@ -37,12 +38,11 @@ class BufferUse(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MemoryReport:
+class MemoryReport(Displayed):
     """Bytes are listed by growth: the fixed part, that for each unit of a dynamic size, and so on.
 
     Feeds, parameters, scalars, tapes and the insides of kernels are not counted.
-    `program` is the kernel
-    program whose values the tenants name.
+    `program` is the kernel program whose values the tenants name.
     """
 
     program: Program
@@ -52,20 +52,27 @@ class MemoryReport:
     #: The peaks with each value freed at its last use, and then with both memory passes.
     before: tuple[int, ...]
     after: tuple[int, ...]
+    #: For each buffer of the pool, when each of its tenants holds it.
+    tenancies: list[list[Tenancy]]
+
+    def totals(self) -> Iterator[tuple[str, str]]:
+        totals = {"all values": self.unshared, "peak before": self.before, "peak after": self.after}
+        for title, parts in totals.items():
+            terms = (format_bytes(nbytes, growth) for growth, nbytes in enumerate(parts) if nbytes)
+            yield title, " + ".join(terms) or "0 B"
 
     def __str__(self) -> str:
         lines = [f"{'size':>16}  tenants"]
-        lines += [f"{_term(x.nbytes, x.growth):>16}  {' '.join(x.tenants)}" for x in self.pool]
-        totals = {"all values": self.unshared, "peak before": self.before, "peak after": self.after}
-        for title, parts in totals.items():
-            terms = (_term(nbytes, growth) for growth, nbytes in enumerate(parts) if nbytes)
-            lines.append(f"{title + ':':12} {' + '.join(terms) or '0 B'}")
+        lines += [
+            f"{format_bytes(x.nbytes, x.growth):>16}  {' '.join(x.tenants)}" for x in self.pool
+        ]
+        lines += [f"{title + ':':12} {total}" for title, total in self.totals()]
         return "\n".join(lines)
 
     __repr__ = __str__
 
 
-def _term(nbytes: int, growth: int) -> str:
+def format_bytes(nbytes: int, growth: int = 0) -> str:
     power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
     return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}{' x ?' * growth}"
 
@@ -88,18 +95,20 @@ def memory_report(
         memory_optimize(lowered, skip=skip)
         buffers = plan_buffers(Ownership(lowered, skip), min_bytes=0)
     names = printed_names(lowered.block)
+    buffers.sort(key=lambda buffer: buffer.size)
     pool = [
         BufferUse(
             x.size.nbytes, x.size.growth, tuple(names[v] for t in x.tenancies for v in t.values)
         )
-        for x in sorted(buffers, key=lambda buffer: buffer.size)
+        for x in buffers
     ]
     unshared = tuple(sum(x.size.nbytes for x in group) for group in _by_growth(apart))
-    return MemoryReport(lowered, pool, unshared, _peaks(apart), _peaks(buffers))
+    lifetimes = [buffer.tenancies for buffer in buffers]
+    return MemoryReport(lowered, pool, unshared, _peaks(apart), _peaks(buffers), lifetimes)
 
 
 def _kernel_program(program: Program, shapes: Mapping[str, Shape] | None) -> Program:
-    if not shapes and any(op.definition in (phi_kernel, jit_kernel) for op in program.walk()):
+    if not shapes and is_lowered(program.block):
         return program.clone()
     declared = {op.attrs["name"]: tensor_type(op.results[0]) for op in inputs_of(program.block)}
     sizes = {name: as_ints(shape, "sizes") for name, shape in (shapes or {}).items()}

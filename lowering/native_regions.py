@@ -21,7 +21,7 @@ _CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
 
 def outline_native_regions(program: Program) -> None:
     """What cannot be compiled stays as it is, between the regions or around them."""
-    interpreted = {op for op in program.walk() if not _is_compilable(op)}
+    interpreted = {op for op in program.walk() if obstacle(op)}
     if not any(op.definition.is_loop for op in program.walk()):  # so no loop loses its native tape
         compilable = (op for op in program.walk() if op not in interpreted)
         interpreted |= {op for op in compilable if op.definition.prefers_kernel(op)}
@@ -59,14 +59,15 @@ def _stack_ops(stack: Op) -> list[Op]:
     return [stack, *(op for handle in stack.results for op in users(handle))]
 
 
-def _is_compilable(op: Op) -> bool:
-    types = (*op.operand_types, *op.result_types)
+def obstacle(op: Op) -> str | None:
+    """What about `op` itself keeps it out of native code, if anything does."""
+    types, definition = (*op.operand_types, *op.result_types), op.definition.semantics(op)
     if any(isinstance(kind, TensorType) and not kind.is_static for kind in types):
-        return False
-    if op.definition is cf.stack_create:  # a native stack has tuples of one size
-        return len({push.operand_types for push in cf.pushes(op)}) <= 1
-    is_control = op.definition in _CONTROL or isinstance(op.definition, cf.StackOp)
-    return is_control or op.definition.native is not None
+        return "a size is known only at run time"
+    if definition is cf.stack_create and len({push.operand_types for push in cf.pushes(op)}) > 1:
+        return "its tuples differ in size"
+    is_control = definition in _CONTROL or isinstance(definition, cf.StackOp)
+    return None if is_control or definition.native else "it has only an array kernel"
 
 
 def _runs(block: Block, interpreted: set[Op]) -> Iterator[list[Op]]:

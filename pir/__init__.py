@@ -1,5 +1,6 @@
 """An SSA tensor IR that differentiates through loops and branches and runs them natively."""
 
+from pir import debug
 from pir.autodiff import append_backward
 from pir.core.builder import Builder
 from pir.core.definition import OpDef
@@ -12,6 +13,7 @@ from pir.core.tracebacks import publish as _publish
 from pir.core.types import TensorType
 from pir.core.value import Value
 from pir.dialects.pd_op.elementwise import Elementwise
+from pir.display import explain, graph, profile, show
 from pir.formats import *
 from pir.frontend import random
 from pir.frontend.array_api import linalg

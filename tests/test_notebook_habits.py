@@ -218,7 +218,7 @@ def test_reprs_are_short(notebook):
     assert repr(names["square"].op) == (
         "<pd_op.multiply: (tensor<f64>, tensor<f64>) -> (tensor<f64>) at In[3]:3>"
     )
-    assert repr(names["loop"]).endswith("at In[2]:4, around 6 ops>")
+    assert repr(names["loop"]).endswith("at In[2]:4, holding 6 ops>")
     assert repr(pir.compile(notebook.program, native=False)) == (
         "<InterpreterCore (x: tensor<f64>) -> (trips, slope), 0 parameters>"
     )

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from pir.core.errors import Error
 from pir.core.types import INT64, Array, DType, Shape, TensorType
-from pir.lowering.codegen import nests, scalar_math
+from pir.lowering.codegen import host, nests, scalar_math
 from pir.lowering.codegen.accesses import NO_MEMORY, Access, Index, dot
-from pir.lowering.codegen.arena import Arena, Buffer
+from pir.lowering.codegen.arena import Arena
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, select
@@ -38,6 +38,7 @@ class Emitter:
     m = scalar_math
     rolled = staticmethod(rolled)
     matmul = matmul
+    call_host, clock, shared = host.call_host, host.clock, host.shared
 
     def __init__(self, fn: Function, destination: Callable[[int], Memory]) -> None:
         self.fn = fn
@@ -122,10 +123,7 @@ class Emitter:
             return self.formula(
                 kind, lambda i: Lanes.constant(fn, values.item(*cast(Shape, i)), values.dtype)
             )
-        self.constants.append(values := values.copy())  # the copy is aligned
-        return Memory(
-            fn, kind.shape, kind.dtype, Buffer(f"inttoptr (i64 {values.ctypes.data} to ptr)")
-        )
+        return self.shared(values.copy())  # the copy is aligned
 
     def positions(self, result: TensorType) -> Tensor:
         fn, strides = self.fn, row_major(result.shape)

@@ -56,8 +56,8 @@ class Function:
         self.bounds: dict[str, tuple[int, int]] = {}
         #: The op being emitted, which is blamed for errors.
         self.op: Op | None = None
-        #: What the function can raise: the op, and what makes its error from a number.
-        self.errors: list[tuple[Op, Callable[[int], Error]]] = []
+        #: What the function can raise: the op, and what makes its error, if any, from a number.
+        self.errors: list[tuple[Op, Callable[[int], Error | None]]] = []
         #: Emits the work that has been put off. It is called wherever control flow splits or joins.
         self.settle: Callable[[], None] = lambda: None
         #: The readings of the clock at which each loop was opened and closed.

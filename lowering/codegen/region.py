@@ -49,7 +49,7 @@ class NativeCode:
     llvm: str
     arena_bytes: int
     entry_bytes: list[int]  # of a tuple on each stack
-    errors: list[tuple[Op, Callable[[int], Error]]]
+    errors: list[tuple[Op, Callable[[int], Error | None]]]
     constants: list[Array]
     shareable: set[int]  # the work in each loop that threads may share
     may_guess_wrong: bool

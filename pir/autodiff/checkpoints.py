@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.autodiff.structured import add_variable, also_yield, repeat
-from pir.core.builder import Builder
+from pir.autodiff.structured import add_trip_counter, repeat
 from pir.core.copying import inline
 from pir.core.errors import Error
 from pir.core.operation import Op, captured
@@ -32,7 +31,7 @@ def undo_from_checkpoints(
         raise Error("a loop with checkpoints repeats trips, so it cannot use an outer stack").at(
             loop
         )
-    trips = _count_trips(loop)
+    _, trips = add_trip_counter(loop)
     types = [_COUNT, *(x.type for x in handles(loop.results))]
     stack, inlet, outlet = cf.stack_create()
     cf.tuple_push(inlet, [0, *handles(loop.operands[1:])])
@@ -54,14 +53,6 @@ def undo_from_checkpoints(
         return [left - 1, *undo(state, grads)]
 
     return repeat(lambda left, *_: left > 0, undo_last, [trips, *grads], [_COUNT, *grad_types])[1:]
-
-
-def _count_trips(loop: Op) -> Value:
-    with Builder.before(loop):
-        so_far, trips = add_variable(loop, pd_op.full((), 0, INT64))
-    with Builder(loop.blocks[0]):
-        also_yield(loop, 0, [so_far + 1])
-    return trips
 
 
 def _stride(trips: Value, slots: Value) -> Any:

@@ -6,9 +6,9 @@ No op declares a rule for it. A `vjp` is linear in its gradient, and its transpo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.recording import Recording
@@ -52,9 +52,7 @@ class _Forward:
         activity = self.activity
         for op in ops:
             if op in activity.sources or op in activity.moves_stacks or op in activity.stacks:
-                builder = Builder(cast(Block, op.parent))
-                builder.set_insertion_point_after(op)
-                with builder, derived_from(op):
+                with Builder.after(op), derived_from(op):
                     self.rules.get(op.definition, self.ordinary)(op)
 
     def ordinary(self, op: Op) -> None:

@@ -9,7 +9,7 @@ from pir.core.builder import Builder, set_operands, state
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.operation import Op, add_results, terminator
-from pir.core.types import BOOL, DYNAMIC, TensorType
+from pir.core.types import BOOL, DYNAMIC, INT64, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
 
@@ -46,6 +46,15 @@ def add_variable(loop: Op, start: Value, kind: TensorType | None = None) -> tupl
 def also_yield(op: Op, region: int, values: Sequence[Value]) -> None:
     last = terminator(op.blocks[region])
     set_operands(last, [*last.operands, *(x.ssa for x in values)])
+
+
+def add_trip_counter(loop: Op) -> tuple[Value, Value]:
+    """The number of the trip inside a finished `loop`, and the number of trips after it."""
+    with Builder.before(loop):
+        so_far, trips = add_variable(loop, pd_op.full((), 0, INT64))
+    with Builder(loop.blocks[0]):
+        also_yield(loop, 0, [so_far + 1])
+    return so_far, trips
 
 
 def repeated(x: Value, rows_of: Value) -> Any:

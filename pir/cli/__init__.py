@@ -32,6 +32,8 @@ def _parser_of(command: Callable[[Namespace], None]) -> ArgumentParser:
         add("-o", "--output", metavar="FILE", help="save the results as .npz, or one as .npy")
         add("--place", default="cpu", help="cpu, cuda or cuda:N")
         add("--no-native", action="store_true", help="run array kernels, and generate no code")
+        add("--profile", action="store_true", help="print where the time goes, to stderr")
+        add("--trace", metavar="FILE", help="profile, and save a Chrome trace too")
     else:
         add("output", help="a path that ends in .mlir gets IR text, and any other a pir file")
     return parser

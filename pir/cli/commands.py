@@ -13,6 +13,9 @@ from pir.core.dlpack import on_host
 from pir.core.passes import PassManager
 from pir.core.program import Program
 from pir.core.types import TensorType
+from pir.dialects.pd_kernel import is_lowered
+from pir.display import profile
+from pir.display.showing import for_stdout
 from pir.formats import files
 from pir.interpreter import InterpreterCore, compile
 from pir.lowering.places import place_named
@@ -21,7 +24,7 @@ from pir.lowering.places import place_named
 def show(options: Namespace) -> None:
     """print a program's IR without the contents of large arrays, or a summary"""
     program = _load(options)
-    _write("\n".join(_summary(program)) if options.summary else repr(program))
+    _write("\n".join(_summary(program)) if options.summary else for_stdout(repr(program)))
 
 
 def opt(options: Namespace) -> None:
@@ -44,11 +47,17 @@ def run(options: Namespace) -> None:
     """run a program, and print or save its results"""
     program, place = _load(options), place_named(options.place)
     feed = read_feeds(options.feeds, list(program.feeds))
-    if any(op.name.startswith("pd_kernel.") for op in program.walk()):
-        core = InterpreterCore(program)
+    if options.profile or options.trace:
+        report = profile(program, feed, native=not options.no_native, place=place)
+        print(report, file=sys.stderr)
+        if options.trace:
+            report.save_trace(options.trace)
+        results = report.results
+    elif is_lowered(program.block):
+        results = InterpreterCore(program).run(feed)
     else:
-        core = compile(program, place, native=not options.no_native)
-    results = {name: on_host(array) for name, array in core.run(feed).items()}
+        results = compile(program, place, native=not options.no_native).run(feed)
+    results = {name: on_host(array) for name, array in results.items()}
     if options.output:
         return write_results(results, Path(options.output))
     for name, array in results.items():

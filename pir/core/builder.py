@@ -67,6 +67,12 @@ class Builder:
         builder._next = op
         return builder
 
+    @classmethod
+    def after(cls, op: Op) -> Builder:
+        builder = cls(cast(Block, op.parent))
+        builder.set_insertion_point_after(op)
+        return builder
+
     def __enter__(self) -> Self:
         if not state.builders:
             self._undo = open_for_cell(self.block, sys._getframe(1))

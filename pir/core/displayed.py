@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from functools import singledispatch
+from typing import Any
+
+MOST_LINES = 400
 
 
 @singledispatch
-def html_of(thing: object) -> str | None:
+def html_of(thing: object, limit: int | None) -> str | None:
+    """A picture of about `limit` lines at the most."""
     return None
 
 
 @singledispatch
-def text_of(thing: object) -> str:
-    """What a notebook shows where it cannot show HTML."""
+def text_of(thing: object, limit: int | None) -> str:
+    """What is shown where HTML cannot be."""
     return repr(thing)
 
 
 class Displayed:
-    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        html = html_of(self)
-        return {"text/plain": text_of(self)} | ({"text/html": html} if html else {})
+    def _repr_html_(self) -> str | None:
+        return html_of(self, MOST_LINES)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(text_of(self, MOST_LINES))

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
 def call_signature(op: OpDef) -> inspect.Signature:
     """How the op is called. Annotations are left out, as those of a rule describe types."""
     signature = inspect.signature(op.__call__)
-    is_generic = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    if is_generic and hasattr(op, "infer"):
+    if "attrs" in signature.parameters and hasattr(op, "infer"):  # it passes on whatever it gets
         signature = op.signature
     parameters = signature.parameters.values()
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

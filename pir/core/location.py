@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import sys
 from functools import lru_cache
 from types import FrameType
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc
 
 # Frames of these packages stand between the user's line and the op.
 _GO_BETWEENS = frozenset({"pir", "contextlib", "functools", "numpy", "xdsl"})
+_running_files: set[str] = set()
 
 
 @lru_cache(maxsize=4096)
@@ -34,6 +36,17 @@ def source_of(location: LocationAttr) -> FileLineColLoc | None:
     return found if isinstance(found, FileLineColLoc) else None
 
 
+def source_line(location: LocationAttr) -> str:
+    """The user's line of Python, or nothing.
+
+    Only sources that this process runs are read, since a loaded program may name any file.
+    """
+    source = source_of(location)
+    if source is None or source.filename.data not in _running_files:
+        return ""
+    return linecache.getline(source.filename.data, source.line.data).strip()
+
+
 def is_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _GO_BETWEENS
 
@@ -48,6 +61,7 @@ def user_frame() -> FrameType:
 
 def user_location() -> FileLineColLoc:
     frame = user_frame()
+    _running_files.add(frame.f_code.co_filename)
     return file_location(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -51,7 +51,7 @@ class Op(Operation):
 
     def __repr__(self) -> str:
         types = [", ".join(map(str, kinds)) for kinds in (self.operand_types, self.result_types)]
-        inside = f", around {len(list(walk([self]))) - 1} ops" if self.regions else ""
+        inside = f", holding {len(list(walk([self]))) - 1} ops" if self.regions else ""
         return f"<{self.name}: ({types[0]}) -> ({types[1]}) at {describe(self.location)}{inside}>"
 
 

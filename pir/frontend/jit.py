@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pir.core.builder import state
 from pir.core.definition import as_array
@@ -19,7 +19,7 @@ from pir.core.types import Array, as_ints
 from pir.frontend.arguments import Arguments, StaticRule, static_at
 from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.surroundings import Handover, Surroundings
-from pir.frontend.tracing import HiddenInputs, trace_call
+from pir.frontend.tracing import HiddenInputs, Traced, trace_call
 from pir.frontend.trees import Structure
 from pir.interpreter.executable import Executable
 from pir.interpreter.versions import Versions
@@ -59,6 +59,13 @@ class _Version:
         return self.executable.program
 
 
+class Staged(NamedTuple):
+    traced: Traced
+    feed: dict[str, Array]
+    place: Place
+    native: bool
+
+
 class Jitted:
     """A function under `jit`. Inside another trace or a builder, it adds its ops to that."""
 
@@ -92,6 +99,13 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({getattr(self._function, '__name__', self._function)})"
 
+    def staged(self, *args: Any) -> Staged:
+        """What a call with these arguments would compile and run."""
+        arguments = Arguments(args, {}, self._rule)
+        traced, inputs = self._trace(arguments)
+        feed = dict(zip(traced.program.feeds, [*arguments.arrays.values(), *inputs.arrays()]))
+        return Staged(traced, feed, self._place, self._native)
+
     def _forget(self) -> None:
         self._versions = Versions()
         self._latest = lambda args, kwargs: MISS
@@ -103,9 +117,12 @@ class Jitted:
         arrays = arrays if version.executable.device else list(map(as_array, arrays))
         return version.results.build(version.executable(arrays))
 
-    def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
+    def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.static))
-        traced = trace_call(self._function, arguments, inputs)
+        return trace_call(self._function, arguments, inputs), inputs
+
+    def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
+        traced, inputs = self._trace(arguments)
         executable = executable_for(traced.program, self._place, self._native and is_kept)
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)

@@ -5,7 +5,7 @@ from functools import partial
 
 from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.transforms import fusions
+from pir.transforms import finite_checks, fusions
 from pir.transforms.canonicalize import canonicalize
 from pir.transforms.cse import cse
 from pir.transforms.dce import dce

@@ -14,7 +14,7 @@ from pir.core.errors import Error
 from pir.core.operation import Op, ops_of, terminator
 from pir.core.program import Program
 from pir.core.types import Shape, TensorType
-from pir.core.value import Value, handles, suggest_name
+from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_kernel, pd_op
 
 
@@ -59,13 +59,16 @@ class _Rebuilder:
                     results = self.rules.get(op.definition, self.ordinary)(op, operands)
             except Error as error:
                 raise (error if op.regions else error.at(op)) from None
-            for old, new in zip(op.results, results, strict=True):
-                self.new[old] = new
-                suggest_name(new.ssa, old.name_hint)
+            self.define(op.results, results)
+
+    def define(self, olds: Sequence[SSAValue], news: Sequence[Value]) -> None:
+        for old, new in zip(olds, news, strict=True):
+            self.new[old] = new
+            new.ssa._name = new.ssa._name or old._name
 
     def region(self, old: Block, new: Block) -> list[Value]:
         """Rebuild all but the terminator, and return what that yields."""
-        self.new.update(zip(old.args, handles(new.args)))
+        self.define(old.args, handles(new.args))
         with Builder(new):
             self.ops(ops_of(old)[:-1])
         return [self.new[x] for x in terminator(old).operands]

@@ -1,0 +1,53 @@
+"""The family of ops that hand values to Python, from native code too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.types import Array, TensorType
+
+
+class Probe(OpDef):
+    """Declare `infer` and `look(*arrays, **attrs)`, which must copy what it keeps."""
+
+    look: Callable[..., None]
+
+    has_effect = needs_host = True
+    differentiable = fuses_operands = False
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
+        self.look(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
+
+    def native(self, g: Emitter, results: tuple[()], *operands: Operand, **attrs: Any) -> None:
+        g.call_host(partial(self.look, **attrs), *operands)
+
+
+class Listener(str):
+    """An attribute with a function attached. Text keeps only the name, and then nobody listens."""
+
+    hear: Callable[..., object]
+
+    @classmethod
+    def of(cls, name: str, hear: Callable[..., object]) -> Self:
+        listener = cls(name)
+        listener.hear = hear
+        return listener
+
+
+class Watch(Probe):
+    """Show `values` to a listener of `pir.debug.intermediates` or `pir.profile`."""
+
+    def infer(self, *values: TensorType, listener: str) -> None:
+        return None
+
+    def look(self, *arrays: Array, listener: str) -> None:
+        if isinstance(listener, Listener):
+            listener.hear(*arrays)
+
+
+watch = Watch("debug.watch")

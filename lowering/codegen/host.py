@@ -1,0 +1,71 @@
+"""What generated code can ask of the process around it: Python, an array's memory, the time."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pir.core.errors import Error
+from pir.core.types import INT64, Array, TensorType
+from pir.lowering.codegen.arena import Buffer
+from pir.lowering.codegen.lanes import Lanes
+from pir.lowering.codegen.loads import address
+from pir.lowering.codegen.tensors import Memory, Tensor, on_stack
+
+if TYPE_CHECKING:
+    from pir.lowering.codegen.emitter import Emitter
+
+
+def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> None:
+    """Call `function` with the tensors as arrays. What it raises ends the run."""
+    fn, types = g.fn, [TensorType(x.shape, x.dtype) for x in tensors]
+    copies = [g.stored(x) for x in tensors]
+    fn.settle()
+    table = on_stack(fn, (len(copies),), INT64)
+    for position, copy in enumerate(copies):
+        table.store([position], _address_of(copy))
+
+    def serve(addresses: int) -> Error | None:
+        found = _array_at(addresses, TensorType((len(types),), INT64)).tolist()
+        try:
+            function(*map(_array_at, found, types))
+        except Error as error:
+            return error
+        return None
+
+    assert fn.op is not None
+    fn.errors.append((fn.op, serve))
+    fn.ask_host(len(fn.errors) - 1, _address_of(table).name)
+
+
+def _address_of(x: Memory) -> Lanes:
+    return Lanes(
+        x.fn, x.fn.emit(f"ptrtoint ptr {address(x.fn, x.buffer, 0, x.dtype)} to i64"), INT64
+    )
+
+
+def _array_at(where: int, kind: TensorType) -> Array:
+    memory = (ctypes.c_char * kind.nbytes).from_address(where)
+    return np.ndarray(kind.shape, kind.dtype, memoryview(memory)).copy()
+
+
+def shared(g: Emitter, array: Array) -> Memory:
+    """The very memory of a contiguous array."""
+    g.constants.append(array)
+    pointer = f"inttoptr (i64 {array.ctypes.data} to ptr)"
+    return Memory(g.fn, array.shape, array.dtype, Buffer(pointer))
+
+
+def clock(g: Emitter) -> Lanes:
+    """Nanoseconds on the monotonic clock, once all the work so far is done."""
+    g.fn.settle()
+    found = on_stack(g.fn, (2,), INT64)
+    g.fn.call(
+        "i32", "clock_gettime", ("i32", str(time.CLOCK_MONOTONIC)), ("ptr", found.buffer.pointer)
+    )
+    nanoseconds: Lanes = found.load([0]) * 10**9 + found.load([1])
+    return nanoseconds

@@ -1,0 +1,52 @@
+"""`pir.debug`: print from a compiled loop, stop at a NaN, and read any value of a run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from pir.autodiff.recording import Recording
+from pir.core.definition import atomic
+from pir.core.passes import PassManager
+from pir.core.program import Program
+from pir.core.tracebacks import publish
+from pir.core.value import Value
+from pir.dialects.debug import print_ as print
+from pir.dialects.debug.finiteness import NotFiniteError
+from pir.display.intermediates import intermediates
+from pir.frontend.derivatives import compiled_outside_traces
+from pir.frontend.jit import require_callable
+from pir.frontend.trees import flatten
+from pir.transforms.finite_checks import Checker
+
+__all__ = ["NotFiniteError", "intermediates", "print", "stop_at_nan"]
+
+
+def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) -> Any:
+    """A copy of a program or function that raises `NotFiniteError` at the first NaN or infinity.
+
+    The error names the op, your line and the trip of each loop around it. To check a backward pass
+    too, wrap the gradient: `stop_at_nan(grad(f))`. With `infinities=False` only NaN stops a run.
+    """
+    if isinstance(checked, Program):
+        PassManager([("stop_at_nan", {"infinities": infinities})]).run(copy := checked.clone())
+        return copy
+    require_callable(checked, "stop_at_nan")
+
+    @atomic
+    @functools.wraps(checked, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        checker = Checker(infinities)
+        for place, argument in [*enumerate(args), *kwargs.items()]:
+            leaves = (x.ssa for x in flatten(argument)[0] if isinstance(x, Value))
+            checker.check_values(leaves, f"argument {place}")
+        with Recording([]) as recording:
+            results = checked(*args, **kwargs)
+        checker.check_ops(recording.ops)
+        return results
+
+    return compiled_outside_traces(run)
+
+
+publish(globals())

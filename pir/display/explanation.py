@@ -1,0 +1,196 @@
+"""`pir.explain`: every stage between a function and its machine code."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from pir.core.displayed import Displayed, html_of
+from pir.core.errors import Error
+from pir.core.operation import Op, walk
+from pir.core.printer import printed_names
+from pir.core.program import Program
+from pir.core.tracebacks import public
+from pir.dialects import pd_kernel
+from pir.display.differences import hunks, marked_lines
+from pir.display.listing import Line, lines_of, place_of, shortened
+from pir.display.markup import Html, difference, element, folded, joined, listing, page, plain_code
+from pir.display.subject import Subject
+from pir.display.tables import Table
+from pir.lowering.places import Place
+
+_DIRECTIVE = r"(?m)^(\t\..*|\.LCPI.*|)\n"  # with the constants, which would come first
+
+
+class Stage(Displayed):
+    """The program after one pass: its `text`, and the `diff` from the stage before."""
+
+    def __init__(self, name: str, lines: Sequence[Line], previous: Stage | None) -> None:
+        self.name, self.lines, self.previous = name, lines, previous
+        self.op_count = sum(line.is_op for line in lines)
+
+    @cached_property
+    def marked(self) -> list[tuple[str, Line]]:
+        return marked_lines(self.previous.lines if self.previous else [], self.lines)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+    @property
+    def diff(self) -> str:
+        return self._diff(None)
+
+    def _diff(self, limit: int | None) -> str:
+        return "\n".join(mark + line.text for mark, line in hunks(self.marked, limit))
+
+    @property
+    def changes(self) -> str:
+        counts = Counter(mark for mark, _ in self.marked) if self.previous else Counter()
+        return " ".join(f"{mark}{counts[mark]:,}" for mark in "+-" if counts[mark])
+
+    def details(self, limit: int | None = None) -> str:
+        whole = (line.text for line in shortened(self.lines, limit))
+        body = self._diff(limit) if self.previous else "\n".join(whole)
+        return f"// {self.name}: {self._summary}\n{body}".rstrip()
+
+    @property
+    def _summary(self) -> str:
+        if self.previous and not self.changes:
+            return "no change"
+        return f"{self.op_count:,} ops" + (f", {self.changes} lines" if self.changes else "")
+
+    def section(self, limit: int | None, is_open: bool = False) -> Html:
+        head = _heading(self.name, self._summary)
+        if self.previous is None:
+            return folded(head, listing(shortened(self.lines, limit)), is_open=is_open)
+        if not self.changes:
+            return element("div", "unchanged", head)
+        return folded(head, difference(hunks(self.marked, limit)), is_open=is_open)
+
+    def __repr__(self) -> str:
+        return f"<stage {self.name}: {self._summary}>"
+
+
+class NativeRegion:
+    """The `llvm` of one `pd_kernel.jit_kernel`, and the instructions of its `assembly`."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.summary = f"{len(list(walk(op.blocks[0]))):,} ops from {place_of(op.location)}"
+
+    @cached_property
+    def _generated(self) -> str:
+        from pir.interpreter.native_kernel import NativeKernel  # LLVM is slow to import
+
+        return NativeKernel(self.op).code.llvm
+
+    @cached_property
+    def llvm(self) -> str:
+        from pir.interpreter.target import host
+
+        return str(host().optimised(self._generated))
+
+    @cached_property
+    def assembly(self) -> str:
+        from pir.interpreter.target import host
+
+        return re.sub(_DIRECTIVE, "", host().assembly(self._generated))
+
+    def __repr__(self) -> str:
+        return f"<native region of {self.summary}, with .llvm and .assembly>"
+
+
+class Explanation(Displayed):
+    """Has `stages`, the `kernels` that run, and their native `regions`. Index it for a stage."""
+
+    def __init__(self, stages: list[Stage], kernels: Program) -> None:
+        self.stages, self.kernels = stages, kernels
+        native = (op for op in kernels.walk() if op.definition is pd_kernel.jit_kernel)
+        self.regions = list(map(NativeRegion, native))
+
+    @public
+    def __getitem__(self, key: int | str) -> Stage:
+        """By position, or the first stage of that name."""
+        if not isinstance(key, str):
+            return self.stages[key]
+        names = [stage.name for stage in self.stages]
+        if key not in names:
+            raise Error(f"there is no stage {key}", hint=f"use one of {', '.join(names)}")
+        return self.stages[names.index(key)]
+
+    def details(self, limit: int | None = None) -> str:
+        parts = [stage.details(limit) for stage in self.stages]
+        for number, region in enumerate(self.regions):
+            lines = _cut(region.llvm, limit, f"; see .regions[{number}].llvm")
+            parts.append("\n".join([f"// native region {number}: {region.summary}", *lines]))
+        return "\n\n".join(parts)
+
+    __str__ = details
+
+    def __repr__(self) -> str:
+        rows = [(stage.name, stage.op_count, stage.changes) for stage in self.stages]
+        regions = (f"native region {k}: {region.summary}" for k, region in enumerate(self.regions))
+        return "\n".join([Table("", ("stage", ">ops", "lines"), rows).text(), *regions])
+
+
+def _heading(name: str, summary: str) -> Html:
+    return joined([element("span", "stage", name), " ", element("span", "note", summary)])
+
+
+def _cut(text: str, limit: int | None, advice: str) -> list[str]:
+    lines = text.splitlines()
+    rest = len(lines) - len(lines[:limit])
+    return lines[:limit] + [f"{advice} for {rest:,} more lines"] * bool(rest)
+
+
+@html_of.register
+def _stage(stage: Stage, limit: int | None) -> Html:
+    return page(stage.section(limit, is_open=True))
+
+
+@html_of.register
+def _explanation(explanation: Explanation, limit: int | None) -> Html:
+    each = limit and limit // 2
+    sections = [stage.section(each) for stage in explanation.stages]
+    sections.append(Stage("kernel program", explanation[-1].lines, None).section(each))
+    shown = explanation.regions[: limit and max(limit // 100, 1)]
+    for number, region in enumerate(shown):
+        for field, title, language, comment in _FORMS:
+            lines = _cut(getattr(region, field), each, f"{comment} see .regions[{number}].{field}")
+            head = _heading(f"native region {number}: {title}", region.summary)
+            sections.append(folded(head, plain_code(lines, language)))
+    rest = len(explanation.regions) - len(shown)
+    return page(*sections, element("div", "note", f"and {rest:,} more in .regions" * bool(rest)))
+
+
+_FORMS = ("llvm", "LLVM IR", "llvm", ";"), ("assembly", "assembly", "gas", "#")
+
+
+def explain(
+    subject: Any, *args: Any, native: bool | None = None, place: Place | None = None
+) -> Explanation:
+    """What the compiler makes of `function(*args)`, or of `(program, feed)`, pass by pass.
+
+    Nothing is run. A program needs its feed only to fix dynamic sizes.
+    """
+    found = Subject.of(subject, args, native, place)
+    program, stages = found.program.clone(), list[Stage]()
+    names = printed_names(program.block)
+    for value, name in names.items():
+        value._name = name[1:]
+    taken, numbers = set(names.values()), count()
+
+    def record(name: str, program: Program) -> None:
+        """Values keep their names from stage to stage, so that a diff shows only what changed."""
+        for op in program.walk():
+            for value in (*op.results, *(arg for block in op.blocks for arg in block.args)):
+                value._name = value._name or next(str(k) for k in numbers if f"%{k}" not in taken)
+        stages.append(Stage(name, lines_of(program), stages[-1] if stages else None))
+
+    record("program", program)
+    return Explanation(stages, found.lowered(program, record))

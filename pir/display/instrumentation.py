@@ -1,0 +1,139 @@
+"""Meters around the ops of a kernel program, and in the loops and stacks of its native regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.ir import Block
+
+from pir.core.boundary import Boundary
+from pir.core.builder import Builder, derived_from
+from pir.core.operation import Op, ancestors
+from pir.core.program import Program
+from pir.core.types import Array
+from pir.core.value import handles
+from pir.dialects import cf, debug, pd_kernel
+from pir.dialects.debug.meters import CALLS, PEAK, STARTED, TOTAL, Meter, now
+from pir.dialects.debug.probes import Listener
+from pir.interpreter.cuda.device import device_of
+from pir.lowering.pd_op_to_kernel import select_kernel
+
+_MOST_SPANS = 100_000  # kept for a trace; the counts go on
+
+
+def native_region_of(op: Op) -> Op | None:
+    return next((x for x in ancestors(op) if x.definition is pd_kernel.jit_kernel), None)
+
+
+@dataclass
+class Timer:
+    """For an op that Python runs. `wait` returns once the device has done what it was given."""
+
+    op: Op
+    spans: list[tuple[Op, int, int]]
+    wait: Callable[[], object]
+    calls: int = 0
+    nanoseconds: int = 0
+    started: int = 0
+
+    def start(self) -> None:
+        self.started = now()
+
+    def stop(self) -> None:
+        self.wait()
+        elapsed = now() - self.started
+        self.calls += 1
+        self.nanoseconds += elapsed
+        if len(self.spans) < _MOST_SPANS or self.calls == 1:
+            self.spans.append((self.op, self.started, elapsed))
+
+
+class Instruments:
+    """Adds its ops to `kernels`, and holds what they count."""
+
+    def __init__(self, kernels: Program) -> None:
+        self.ops = [op for op in kernels.walk() if _does_work(op)]
+        device = device_of(kernels.block)
+        self._wait = device.current.synchronize if device else bool
+        self._spans: list[tuple[Op, int, int]] = []
+        self._timers: dict[Op, Timer] = {}
+        #: The time of each loop in native code, the entries to each block, the bytes on each stack.
+        self._loops: dict[Op, Meter] = {}
+        self._entries: dict[Block, Meter] = {}
+        self._tapes = {op: Meter("tape") for op in self.ops if op.definition is cf.stack_create}
+        for op in self.ops:
+            with derived_from(op):
+                self._instrument(op)
+        for op in pd_kernel.interpreted_ops(kernels.block):
+            if op.name.startswith("debug."):
+                select_kernel(op, "cpu")
+
+    def reset(self) -> None:
+        self._spans.clear()
+        for timer in self._timers.values():
+            timer.calls = timer.nanoseconds = 0
+        for meter in (*self._loops.values(), *self._entries.values(), *self._tapes.values()):
+            meter.cells[:] = 0
+
+    def calls(self, op: Op) -> int:
+        if op in self._timers:
+            return self._timers[op].calls
+        return int(self._entries[cast(Block, op.parent)].cells[CALLS])
+
+    def trips(self, op: Op) -> int | None:
+        return int(self._entries[op.blocks[0]].cells[CALLS]) if op.definition.is_loop else None
+
+    def nanoseconds(self, op: Op) -> int | None:
+        if op in self._timers:
+            return self._timers[op].nanoseconds
+        return int(self._loops[op].cells[TOTAL]) if op in self._loops else None
+
+    def peaks(self) -> Iterator[tuple[Op, int]]:
+        """Each stack, with the most bytes that it held."""
+        return ((op, int(meter.cells[PEAK])) for op, meter in self._tapes.items())
+
+    def spans(self) -> Iterator[tuple[Op, int, int]]:
+        """The start and length of each call. Of native loops, only those that ran once."""
+        yield from self._spans
+        for op, meter in self._loops.items():
+            if meter.cells[CALLS] == 1:
+                yield op, int(meter.cells[STARTED]), int(meter.cells[TOTAL])
+
+    def _instrument(self, op: Op) -> None:
+        for block in op.blocks:
+            self._entries[block] = Meter("entries")
+            with Builder(block):
+                debug.tally(meter=self._entries[block])
+        if op.definition in (cf.tuple_push, cf.tuple_pop):
+            self._weigh(op)
+        if native_region_of(op) is None:
+            self._timers[op] = timer = Timer(op, self._spans, self._wait)
+            with Builder.before(op):
+                debug.watch(listener=Listener.of("start", timer.start))
+            with Builder.after(op):
+                debug.watch(listener=Listener.of("stop", timer.stop))
+        elif op.definition.is_loop:
+            self._loops[op] = Meter("loop")
+            with Builder.before(op):
+                debug.start(meter=self._loops[op])
+            with Builder.after(op):
+                debug.stop(meter=self._loops[op])
+
+    def _weigh(self, op: Op) -> None:
+        meter, is_push = self._tapes[cf.stack_of(op)], op.definition is cf.tuple_push
+        values, sign = (handles(op.operands[1:]), 1) if is_push else (handles(op.results), -1)
+
+        def weigh(*arrays: Array) -> None:
+            debug.tally.kernel(None, meter=meter, amount=sign * sum(x.nbytes for x in arrays))
+
+        with Builder.after(op):
+            if all(x.type.is_static for x in values):
+                debug.tally(meter=meter, amount=sign * sum(x.type.nbytes for x in values))
+            else:
+                debug.watch(*values, listener=Listener.of("tape", weigh))
+
+
+def _does_work(op: Op) -> bool:
+    return not (op.definition.is_terminator or isinstance(op.definition, Boundary))

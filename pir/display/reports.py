@@ -1,0 +1,94 @@
+"""How a notebook shows the objects of the layers below: programs, scopes and reports."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import cast
+
+from pir.core.displayed import html_of, text_of
+from pir.core.operation import Op
+from pir.core.passes import PassReport
+from pir.core.printer import printed_names
+from pir.core.program import Program
+from pir.core.types import TensorType
+from pir.display.listing import code_at, lines_of, place_of, shortened
+from pir.display.markup import Html, element, listing, page
+from pir.display.tables import Table, format_seconds
+from pir.interpreter import Scope
+from pir.lowering.memory_report import MemoryReport, format_bytes
+
+_LINES_PER_ROW = 10  # of a limit: a table's row takes more of a reader than a line of IR
+
+
+def most_rows(limit: int | None) -> int | None:
+    return None if limit is None else max(limit // _LINES_PER_ROW, 1)
+
+
+@html_of.register
+def _program_html(program: Program, limit: int | None) -> Html:
+    return page(listing(shortened(lines_of(program), limit)))
+
+
+@text_of.register
+def _program_text(program: Program, limit: int | None) -> str:
+    return "\n".join(line.text for line in shortened(lines_of(program), limit))
+
+
+@html_of.register
+def _scope(scope: Scope, limit: int | None) -> Html:
+    rows = [
+        (name, TensorType(x.shape, x.dtype), format_bytes(x.nbytes)) for name, x in scope.items()
+    ]
+    title = f"Scope of {format_bytes(sum(x.nbytes for x in scope.values()))}"
+    return page(Table(title, ("parameter", "type", ">size"), rows, most_rows(limit)).html())
+
+
+@html_of.register
+def _passes(report: PassReport, limit: int | None) -> Html:
+    rows = [(*run[:-1], format_seconds(run.seconds)) for run in report]
+    return page(Table("", ("pass", ">changes", ">ops before", ">ops after", ">time"), rows).html())
+
+
+@html_of.register
+def _memory(report: MemoryReport, limit: int | None) -> Html:
+    totals = "; ".join(f"{title} {total}" for title, total in report.totals())
+    lanes = list(_lanes(report, most_rows(limit)))
+    rest = len(report.pool) - len(lanes)
+    key = (
+        "A row is a buffer, and the program runs from left to right. Blue allocates, green reuses."
+    )
+    return page(
+        element("div", "title", f"Memory: {totals}"),
+        *lanes,
+        element("div", "note", key, f" {rest:,} smaller buffers are left out." * bool(rest)),
+    )
+
+
+def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
+    """The largest buffers, in the order in which they are allocated."""
+    names = printed_names(report.program.block)
+    everyone = [tenancy for tenancies in report.tenancies for tenancy in tenancies]
+    first = min((x.start for x in everyone), default=0)
+    # A value that is fetched never stops.
+    ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in everyone)
+    length = max(ends, default=1) + 1 - first
+    largest = list(zip(report.pool, report.tenancies))[::-1][:most]
+    for buffer, tenancies in sorted(largest, key=lambda pair: pair[1][0].start):
+        bars = []
+        for x in tenancies:
+            start, stop = (min(instant - first, length) / length for instant in (x.start, x.stop))
+            label, op = " ".join(map(names.__getitem__, x.values)), cast(Op, x.values[0].owner)
+            size = format_bytes(x.size.nbytes, x.size.growth)
+            where = f"{place_of(op.location)} {code_at(op.location)}"
+            bars.append(
+                element(
+                    "div",
+                    "bar" if x is tenancies[0] else "bar reusing",
+                    label,
+                    style=f"left:{start:.2%};width:{stop - start:.2%}",
+                    title=f"{label}: {size} from {op.definition.semantics(op).name}\n{where}",
+                )
+            )
+        size = format_bytes(buffer.nbytes, buffer.growth)
+        yield element("div", "lane", element("div", "size", size), element("div", "track", *bars))

@@ -1,0 +1,105 @@
+"""A check after each op that could make a NaN or an infinity, and a counter in each loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from pir.autodiff.structured import add_trip_counter
+from pir.core.boundary import Input
+from pir.core.builder import Builder, derived_from, set_operands
+from pir.core.errors import Error
+from pir.core.location import describe, differentiated_op
+from pir.core.operation import Op, add_results, ops_of, parent_of
+from pir.core.passes import register_pass
+from pir.core.program import Program
+from pir.core.types import TensorType
+from pir.core.value import Value, handles
+from pir.dialects import cf, debug, pd_kernel
+
+
+@register_pass
+def stop_at_nan(program: Program, *, infinities: bool = True) -> None:
+    """Have the program raise at the first NaN, or infinity, that it is fed or computes."""
+    if pd_kernel.is_lowered(program.block):
+        raise Error("this program is already lowered", hint="check the pd_op program")
+    Checker(infinities).check_ops(ops_of(program.block))
+
+
+class Checker:
+    def __init__(self, infinities: bool) -> None:
+        self._infinities = infinities
+        #: For each loop, the number of its trip, and the words for the loop that has such trips.
+        self._trips: dict[Op, tuple[Value, str]] = {}
+
+    def check_ops(self, ops: Sequence[Op], around: Sequence[tuple[Value, str]] = ()) -> None:
+        for op in ops:
+            if op.definition.is_loop:
+                self._trips[op] = self._count(op)
+                self.check_ops(ops_of(op.blocks[0]), [*around, self._trips[op]])
+            elif op.regions:
+                for block in op.blocks:
+                    self.check_ops(ops_of(block), around)
+            elif isinstance(op.definition, Input):
+                with Builder.after(op), derived_from(op):
+                    self.check_values(op.results, f"{op.name} {op.attrs['name']!r}")
+            elif _computes(op):
+                with Builder.after(op), derived_from(op):
+                    self.check_values(op.results, op.name, op, around)
+
+    def check_values(
+        self,
+        values: Iterable[SSAValue],
+        name: str,
+        source: Op | None = None,
+        around: Sequence[tuple[Value, str]] = (),
+    ) -> None:
+        operands = handles(source.inputs if source else ())
+        makes_infinities = source is not None and _is_infinite(tuple(source.attrs.values()))
+        for x in handles(values):
+            if isinstance(x.type, TensorType) and x.type.is_float:
+                debug.check_finite(
+                    x,
+                    *(trip for trip, _ in around),
+                    *operands,
+                    op=name,
+                    loops=[loop for _, loop in around],
+                    infinities=self._infinities and not makes_infinities,
+                )
+
+    def _count(self, loop: Op) -> tuple[Value, str]:
+        """A backward loop reads off its tape which trip of the forward loop it undoes."""
+        where = describe(loop.location)
+        if differentiated_op(loop.location) and (tape := self._tape_of(loop)):
+            push, pop, forward = tape
+            trip, words = self._trips[forward]
+            set_operands(push, [*push.operands, trip.ssa])
+            return Value.of(add_results(pop, [trip.type])[0]), words
+        with derived_from(loop):
+            trip, _ = add_trip_counter(loop)
+        kind = "backward loop" if differentiated_op(loop.location) else "loop"
+        return trip, f"the {kind} at {where}"
+
+    def _tape_of(self, loop: Op) -> tuple[Op, Op, Op] | None:
+        """The only push and the only pop of the stack that `loop` starts each trip by popping."""
+        pop = ops_of(loop.blocks[0])[0]
+        if pop.definition is not cf.tuple_pop:
+            return None
+        pushes, pops = cf.pushes(cf.stack_of(pop)), cf.pops(cf.stack_of(pop))
+        forward = parent_of(pushes[0].parent) if len(pushes) == len(pops) == 1 else None
+        return (pushes[0], pop, forward) if forward in self._trips and forward else None
+
+
+def _computes(op: Op) -> bool:
+    """Constants are as the user wrote them, and views and stacks only pass values on."""
+    only_moves = op.definition.is_view or isinstance(op.definition, cf.StackOp)
+    return bool(op.operands) and not only_moves
+
+
+def _is_infinite(attribute: Any) -> bool:
+    if isinstance(attribute, tuple):
+        return any(map(_is_infinite, attribute))
+    return isinstance(attribute, float) and bool(np.isinf(attribute))
