@@ -30,7 +30,7 @@ LINES = [
     Case((), axis=None),
     Case((0, 3)),
     Case(SMALL, axis=0, descending=True),
-    Case((37, 13), axis=0),
+    Case((17, 13), axis=0),
     Case(LARGE),
 ]
 EXTREMES = [
