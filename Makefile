@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test notebook lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto
+
+notebook: $(VENV)/has-notebook
+	$(BIN)/jupyter lab --notebook-dir=examples $(wildcard examples/*.ipynb)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -21,6 +24,7 @@ bench: $(VENV)/has-bench
 
 docs: $(VENV)/has-test
 	$(BIN)/python scripts/write_op_reference.py
+	$(BIN)/python scripts/draw_readme_graph.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -15,6 +15,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.operation import Op, reachable, terminator, walk
 from pir.core.types import tensor_type
 from pir.dialects import cf, pd_op
+from pir.dialects.debug.meters import Metering
 
 Graph = defaultdict[Hashable, list[Hashable]]
 
@@ -53,7 +54,8 @@ def _moves_values(op: Op) -> bool:
 
 
 def _can_run_twice(op: Op) -> bool:
-    return _moves_values(op) or not op.definition.has_effect
+    is_meter = isinstance(op.definition, Metering)  # a profile counts only after a first run
+    return _moves_values(op) or is_meter or not op.definition.has_effect
 
 
 def _keeps_nan(op: Op) -> bool:

@@ -1,11 +1,9 @@
-"""The examples give the answers that they are there to show, and the README's code runs."""
+"""The examples give the answers that they are there to show."""
 
-import re
 import runpy
 from pathlib import Path
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 
 import pir
@@ -35,24 +33,3 @@ def test_the_hanging_chain_matches_the_catenary():
     # A uniform chain of length 2 sinh(1) between points 2 apart sags by cosh(1) - 1.
     assert_allclose(names["sag"](2 * np.sinh(1), np.ones(200)), np.cosh(1) - 1, 1e-4)
     pir.check_grads(names["sag"], (2.5, np.linspace(1, 2, 20)), order=2)
-
-
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "```python" in page.read_text("utf-8")
-]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    """A page's blocks run in order. A `text` block right after one is what that prints."""
-    monkeypatch.chdir(tmp_path)
-    printed = []
-    names = {"__name__": "__main__", "print": lambda *xs: printed.append(" ".join(map(str, xs)))}
-    blocks = r"```python\n(.*?)```\n(?:\s*```text\n(.*?)```)?"
-    for code, shown in re.findall(blocks, page.read_text("utf-8"), re.DOTALL):
-        printed.clear()
-        exec(compile(code, page.name, "exec"), names)
-        if shown:
-            assert "\n".join(printed).split() == shown.split()

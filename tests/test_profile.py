@@ -89,6 +89,15 @@ def test_a_tape_of_growing_entries_is_weighed_as_it_runs():
     assert tape.pushes == 3 and tape.peak_bytes % (8 * (1 + 2 + 4)) == 0 < tape.peak_bytes
 
 
+def test_a_region_that_meets_nan_and_runs_again_is_counted_once():
+    def masked(x):
+        return pir.fori_loop(0, 3, lambda i, x: (pir.where(x > 0, pir.sqrt(x), x),), (x,))[0].sum()
+
+    report = pir.profile(pir.grad(masked), np.array([1.0, -1.0]))
+    assert_allclose(report.results, [0.125, 1])
+    assert [op.trips for op in report.ops if op.trips] == [3, 3]
+
+
 def test_a_profile_prints_once_and_changes_no_parameter(capsys):
     program = pir.Program()
     with pir.Builder(program.block):

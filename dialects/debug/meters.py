@@ -27,7 +27,7 @@ class Meter(str):
         self.cells = np.zeros(4, INT64)
 
 
-class _Metering(OpDef):
+class Metering(OpDef):
     """Declare `update(m, cells, clock, **attrs)`: new values by position, as a scalar formula."""
 
     update: Callable[..., dict[int, Operand]]
@@ -50,21 +50,21 @@ class _Metering(OpDef):
                 cells.store([position], value)
 
 
-class Start(_Metering):
+class Start(Metering):
     """Start the clock of a meter."""
 
     def update(self, m: Namespace, cells: Operand, clock: Operand) -> dict[int, Operand]:
         return {STARTED: clock()}
 
 
-class Stop(_Metering):
+class Stop(Metering):
     """Count a call, and add the nanoseconds since `debug.start`."""
 
     def update(self, m: Namespace, cells: Operand, clock: Operand) -> dict[int, Operand]:
         return {CALLS: cells[CALLS] + 1, TOTAL: cells[TOTAL] + (clock() - cells[STARTED])}
 
 
-class Tally(_Metering):
+class Tally(Metering):
     """Count a call, add `amount`, and keep the highest total."""
 
     def infer(self, *, meter: str, amount: int = 0) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 from xdsl.ir import SSAValue
 
+from pir.core.builder import derived_from, state
 from pir.core.definition import as_tensor
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
@@ -36,7 +38,10 @@ class Cotangents:
     def total(self, value: SSAValue) -> Value:
         """The sum so far; zeros if nothing has arrived."""
         parts = self._parts.get(value, [])
-        if len(parts) != 1:
-            parts = [pd_op.add_n(parts) if parts else pd_op.zeros_like(Value.of(value))]
-            self._parts[value] = parts
-        return parts[0]
+        if not parts:
+            self._parts[value] = [pd_op.zeros_like(Value.of(value))]
+        elif len(parts) > 1:
+            last = parts[-1].op  # outside the sweep, the sum belongs with what it adds
+            with derived_from(last) if last and state.origin is None else nullcontext():
+                self._parts[value] = [pd_op.add_n(parts)]
+        return self._parts[value][0]

@@ -162,11 +162,10 @@ def profile(
     native: bool | None = None,
     place: Place | None = None,
     scope: Scope | None = None,
-    warm_up: bool = True,
 ) -> Profile:
     """Time one run of `function(*args)`, or of `(program, feed)`, in a copy that has meters.
 
-    With `warm_up`, a silent run comes first. Native code fuses its ops, so there only regions and
+    A silent run comes first. Native code fuses its ops, so there only regions and
     loops have times; `native=False` times every op. No parameter changes.
     """
     found = Subject.of(subject, args, native, place, scope)
@@ -177,10 +176,9 @@ def profile(
     with compiling():
         instruments = Instruments(kernels)
     run = found.runner(kernels)
-    if warm_up:
-        with muted():
-            run()
-        instruments.reset()
+    with muted():
+        run()
+    instruments.reset()
     start = now()
     results = run()
     seconds = (now() - start) / 1e9
