@@ -16,7 +16,7 @@ from pir.interpreter.target import host
 from pir.interpreter.workspace import Pool, Workspace
 from pir.lowering.codegen.region import WrongGuessError, generate
 
-_NO_WORKSPACE = np.zeros(1, np.int64)
+_NO_WORKSPACE = np.zeros(2, np.int64)
 
 
 class NativeKernel:

@@ -2,13 +2,40 @@
 
 from __future__ import annotations
 
+from xdsl.ir import Block
+
+from pir.core.builder import Builder, derived_from
+from pir.core.operation import ops_of
 from pir.core.program import Program
+from pir.core.value import handles
+from pir.dialects import pd_op
 from pir.lowering.loop_rows import hoist_row_products
 from pir.lowering.loop_sums import collect_products
 from pir.transforms import simplify
+
+_MOST_TERMS = 8
 
 
 def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program with static shapes, ahead of outlining."""
     if hoist_row_products(program) + collect_products(program):
         simplify(program, final=True)
+    _add_as_terms_arrive(program.block)
+
+
+def _add_as_terms_arrive(block: Block) -> None:
+    """A sum of thousands of terms would keep them all in memory, and make one enormous loop."""
+    ops = ops_of(block)
+    # For each result, the position of the op ahead of which it is first there.
+    arrival = {x: position + 1 for position, op in enumerate(ops) for x in op.results}
+    for op in ops:
+        for inner in op.blocks:
+            _add_as_terms_arrive(inner)
+        if op.definition is pd_op.add_n and len(op.operands) > _MOST_TERMS:
+            total, *terms = handles(sorted(op.operands, key=lambda x: arrival.get(x, 0)))
+            while len(terms) > _MOST_TERMS:
+                group, terms[:_MOST_TERMS] = terms[:_MOST_TERMS], []
+                place = ops[arrival.get(group[-1].ssa, 0)]
+                with Builder.before(place), derived_from(op):
+                    total = pd_op.add_n.build(total, *group)
+            op.operands = [x.ssa for x in (total, *terms)]

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
+from pir.lowering.codegen import function
 
 SHAPES = [
     (3, 5),
@@ -53,7 +54,10 @@ def random_step(random, values):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_programs_and_their_gradients(seed):
+def test_random_programs_and_their_gradients(seed, monkeypatch):
+    if seed % 3 == 0:  # as the code of a very long program is
+        monkeypatch.setattr(function, "_CHAPTER_LINES", 10)
+
     def f(*values):
         random, values = np.random.default_rng(seed), list(values)
         for _ in range(7):
@@ -100,3 +104,12 @@ def test_long_sums_are_as_accurate_as_numpys():
     x = np.full((1 << 21, 2), 0.1, "float32")
     for total in pir.jit(lambda x: (x.sum() / 2, x.sum(0), x[:, 0] @ (x[:, 1] * 0 + 1)))(x):
         assert_allclose(total, x[:, 0].sum(dtype="float64"), rtol=2e-6)
+
+
+def test_a_weight_used_many_times_gets_every_term():
+    def f(w, x):
+        for k in range(40):
+            x = pir.sin(x * w + k)
+        return x.sum()
+
+    pir.check_grads(f, np.linspace(0.2, 0.9, 40).reshape(2, 20))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import heapq
 import math
 from dataclasses import dataclass
 
@@ -39,6 +40,27 @@ class Buffer:
         self.is_used, self.last_use = True, fn.clock
 
 
+class _Gaps:
+    """Free ranges of bytes, in order. The last one has no end."""
+
+    def __init__(self) -> None:
+        self._ranges = [(0, 1 << 128)]
+
+    def take(self, nbytes: int) -> int:
+        position = next(k for k, (low, high) in enumerate(self._ranges) if high - low >= nbytes)
+        start, end = self._ranges[position]
+        self._ranges[position : position + 1] = [(start + nbytes, end)] * (start + nbytes < end)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        ranges, position = self._ranges, bisect.bisect(self._ranges, (start, end))
+        if ranges[position][0] == end:
+            end = ranges.pop(position)[1]
+        if position and ranges[position - 1][1] == start:
+            start = ranges.pop(position := position - 1)[0]
+        ranges.insert(position, (start, end))
+
+
 class Arena:
     """Hands out buffers while code is emitted, and gives them offsets once all uses are known."""
 
@@ -58,16 +80,13 @@ class Arena:
         used = (buffer for buffer in self._buffers if buffer.is_used)
         self._buffers = sorted(used, key=lambda buffer: buffer.first_use)
         self._extend_around_loops()
-        size, instructions = 0, []
-        in_use: list[tuple[int, int, int]] = []  # offset, end and last use, by offset
+        size, instructions, gaps = 0, [], _Gaps()
+        in_use: list[tuple[int, int, int]] = []  # a heap of last use, offset and end
         for buffer in self._buffers:
-            in_use = [entry for entry in in_use if entry[2] >= buffer.first_use]
-            offset = 0
-            for start, end, _ in in_use:
-                if start - offset >= buffer.nbytes:
-                    break
-                offset = end
-            bisect.insort(in_use, (offset, offset + buffer.nbytes, buffer.last_use))
+            while in_use and in_use[0][0] < buffer.first_use:
+                gaps.release(*heapq.heappop(in_use)[1:])
+            offset = gaps.take(buffer.nbytes)
+            heapq.heappush(in_use, (buffer.last_use, offset, offset + buffer.nbytes))
             size = max(size, offset + buffer.nbytes)
             instructions.append(f"{buffer.pointer} = getelementptr i8, ptr %arena, i64 {offset}")
         return size, instructions

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pir.core.errors import Error
+from pir.lowering.codegen.chapters import REGISTER, Chapter, bind, body_text
 
 if TYPE_CHECKING:
     from pir.core.operation import Op
@@ -16,9 +17,7 @@ if TYPE_CHECKING:
 _FUEL = 1 << 20
 _WORTH_A_THREAD = 12_000  # instructions; about a microsecond
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
-
-
-_REGISTER = re.compile(r"%v\d+")
+_CHAPTER_LINES = 1500
 _LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
 _DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
@@ -29,10 +28,6 @@ class _Frame:
     def __init__(self) -> None:
         self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {_FUEL}, ptr %fuel"]
         self.lines: list[Any] = []
-
-    def text(self) -> str:
-        ending = "ret i1 true\nfailed:\nret i1 false"
-        return "\n".join(_flatten([self.prologue, "br label %start\nstart:", self.lines, ending]))
 
 
 class Bookmark(NamedTuple):
@@ -69,11 +64,26 @@ class Function:
         self._subroutines: dict[str, str] = {}  # names by text
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
+        self._main_lines, self._chapter_start = self._lines, 0
+        self._chapters: list[Chapter] = []
         self._work = 0
 
     def text(self) -> str:
+        main = Chapter("body", self._frame.lines, self.prologue)
+        chapters = bind(main, self._chapters, self._type_of) if self._chapters else []
         head = "define i1 @body(ptr %arrays, ptr %state) nounwind {"
-        return "\n".join([head, self._frame.text(), "}", *self.globals.values()])
+        body = body_text(main.prologue, main.lines)
+        return "\n".join([head, body, "}", *chapters, *self.globals.values()])
+
+    def _type_of(self, register: str) -> str:
+        return self.registers[register].type if register in self.registers else "ptr"
+
+    def may_end_chapter(self) -> None:
+        """Called between ops, where a long function can be cut."""
+        lines, start = self._lines, self._chapter_start
+        if lines is self._main_lines and len(lines) - start > _CHAPTER_LINES:
+            self._chapters.append(Chapter(self.name(), lines[start:]))
+            lines[start:], self._chapter_start = self._chapters[-1:], start + 1
 
     # Instructions.
 
@@ -140,9 +150,10 @@ class Function:
     @contextmanager
     def _scope(self) -> Iterator[None]:
         outer, self.known, self.settled_at = self.known, {}, self.clock
+        outer_start, self._chapter_start = self._chapter_start, len(self._lines)
         yield
         self.settle()
-        self.known, self.settled_at = outer, self.clock
+        self.known, self.settled_at, self._chapter_start = outer, self.clock, outer_start
 
     def _enter(self, label: str) -> None:
         self._lines.append(f"{label}:")
@@ -194,33 +205,33 @@ class Function:
         frame = _Frame()
         with self.at(Bookmark(frame, frame.lines)):
             body()
-        text = frame.text()
+        text = body_text(frame.prologue, frame.lines)
         defined = {f"%{name}" for name in _DEFINITION.findall(text)}
-        return text, {
-            x: self.registers[x].type if x in self.registers else "ptr"
-            for x in _REGISTER.findall(text)
-            if x not in defined
-        }
+        return text, {x: self._type_of(x) for x in REGISTER.findall(text) if x not in defined}
 
-    def subroutine(self, body: Callable[[], None]) -> None:
-        """Call `body` as a function, which is compiled once however many places have its like."""
-        text, captured = self._apart(body)
-        arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
+    def _define(self, parameters: str, text: str) -> str:
+        """The name of a function, which is compiled once however many have its text."""
         numbers: dict[str, int] = {}
         definition = _LOCAL.sub(
             lambda found: f"r{numbers.setdefault(found[0], len(numbers))}",
-            f"({arguments}) nounwind {{\n{text}\n}}",
+            f"({parameters}) nounwind {{\n{text}\n}}",
         )
         name = self._subroutines.setdefault(definition, self.name())
         self.globals[name] = f"define internal i1 @{name}{definition}"
-        self._fail_unless(self.emit(f"call i1 @{name}({arguments})"))
+        return name
+
+    def subroutine(self, body: Callable[[], None]) -> None:
+        """Call `body` as a function."""
+        text, captured = self._apart(body)
+        arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
+        self._fail_unless(self.emit(f"call i1 @{self._define(arguments, text)}({arguments})"))
 
     def spread(self, count: int, body: Callable[[str, str], None]) -> None:
         """`body(first, stop)` covers a range of `count` parts, which do not depend on one another.
 
         It becomes a function of its own, which threads share if that pays.
         """
-        name, errors, work_before = self.name(), len(self.errors), self._work
+        errors, work_before = len(self.errors), self._work
         text, captured = self._apart(lambda: body("%first", "%stop"))
         context, unpacking = self.allocate(f"[{len(captured)} x i64]"), []
         for field, (x, kind) in enumerate(captured.items()):
@@ -228,8 +239,8 @@ class Function:
             self.do(f"store {kind} {x}, ptr {slot}")
             unpacking += [f"{x}.slot = getelementptr i64, ptr %context, i64 {field}"]
             unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
-        head = f"define internal i1 @{name}(ptr %context, ptr %state, i64 %first, i64 %stop)"
-        self.globals[name] = "\n".join([head + " nounwind {", *unpacking, text, "}"])
+        parameters = "ptr %context, ptr %state, i64 %first, i64 %stop"
+        name = self._define(parameters, "\n".join([*unpacking, text]))
         work, job = min(self._work - work_before, 1 << 62), f"ptr {context}, ptr %state"
         # Only the calling thread can raise.
         if (useful := min(work // _WORTH_A_THREAD, count)) > 1 and len(self.errors) == errors:
@@ -268,11 +279,3 @@ class Function:
             self.errors.append((self.op, error))
             self.ask_host(len(self.errors) - 1, number)
             self._fail_unless("false")
-
-
-def _flatten(lines: list[Any]) -> Iterator[str]:
-    for line in lines:
-        if isinstance(line, str):
-            yield line
-        else:
-            yield from _flatten(line)

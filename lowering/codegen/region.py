@@ -169,8 +169,7 @@ class _Region:
             arena_bytes = 0
         else:
             self.read_field(ARENA_FIELD, "arena", "ptr")
-        if fn.shareable:
-            self.read_field(LEAST_SHARED_FIELD, "least_shared", "i64")
+        self.read_field(LEAST_SHARED_FIELD, "least_shared", "i64")
         fn.prologue += pointers
         entry_bytes = [stack.entry_bytes for stack in self.stacks.values()]
         return NativeCode(
@@ -196,6 +195,7 @@ class _Region:
         dying: defaultdict[Op | None, list[SSAValue]] = defaultdict(list)
         for op in ops:
             self.fn.op = op
+            self.fn.may_end_chapter()
             self.rules.get(op.definition, self.ordinary)(op)
             for result in (x for x in op.results if self.is_temporary(x)):
                 dying[self.liveness.last_reader(result) or op].append(result)

@@ -99,6 +99,7 @@ class Schedule:
                 buffer.awaits_read = buffer.awaits_write = False
         with self._fn.lanes(1), self._fn.aside():
             for tiling, private in zip(tilings.groups, _private(tilings.groups)):
+                self._fn.may_end_chapter()
                 tiling.emit(private)
 
     def _tile(self, tilings: _Sequence[Tiling], task: Task) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from pir.lowering.codegen.accesses import Footprint
 from pir.lowering.codegen.arena import Buffer
@@ -33,6 +35,13 @@ class Task:
     def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
         """None stands for anywhere in the buffer."""
         raise NotImplementedError
+
+    @cached_property
+    def footprints_in(self) -> dict[Buffer, list[Footprint | None]]:
+        by_buffer = defaultdict(list)
+        for buffer, footprint in self.footprints():
+            by_buffer[buffer].append(footprint)
+        return by_buffer
 
     def prepare(self, blocks: int) -> None:
         """Called ahead of all blocks."""

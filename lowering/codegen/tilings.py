@@ -127,7 +127,7 @@ def _footprint(tasks: Collection[Task], units: int, buffer: Buffer) -> Footprint
     """What a unit touches of `buffer`, if no other unit touches any of that."""
     total = None
     for task in (task for task in tasks if buffer in task.touched):
-        for footprint in (found for x, found in task.footprints() if x is buffer):
+        for footprint in task.footprints_in[buffer]:
             if footprint is None or footprint.step <= 0:
                 return None
             footprint = footprint.of_rows(task.rows // units)
