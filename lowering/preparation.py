@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
 from pir.core.operation import ops_of
@@ -27,7 +27,9 @@ def _add_as_terms_arrive(block: Block) -> None:
     """A sum of thousands of terms would keep them all in memory, and make one enormous loop."""
     ops = ops_of(block)
     # For each result, the position of the op ahead of which it is first there.
-    arrival = {x: position + 1 for position, op in enumerate(ops) for x in op.results}
+    arrival: dict[SSAValue, int] = {
+        x: position + 1 for position, op in enumerate(ops) for x in op.results
+    }
     for op in ops:
         for inner in op.blocks:
             _add_as_terms_arrive(inner)

@@ -16,6 +16,7 @@ from pir.lowering.codegen.scalar_math import minimum
 from pir.lowering.codegen.tensors import Memory, on_stack
 
 _BAND = 16  # squares
+_MOST_UNROLLED = 32  # instructions for a row
 
 Span = tuple[Position, int]  # where a side of a square starts, and its length
 
@@ -81,7 +82,13 @@ class Squares:
                 rooms = {x.access: (s, [k, lane]) for x, s in zip(self.written, sinks)}
                 self.visit(place, given, rooms)
 
-        loop(fn, 0, height, visit_row)
+        before = fn.clock
+        visit_row(0)
+        if fn.clock - before > _MOST_UNROLLED or min(width, height) < side:
+            loop(fn, 1, height, visit_row)
+        else:  # the squares then stay in registers
+            for k in range(1, height):
+                visit_row(k)
         for memory, square in zip(self.written, sinks):
             with fn.lanes(side):
                 computed = [square.load([k, LANE]) for k in range(height)]
