@@ -112,4 +112,4 @@ def test_a_weight_used_many_times_gets_every_term():
             x = pir.sin(x * w + k)
         return x.sum()
 
-    pir.check_grads(f, np.linspace(0.2, 0.9, 40).reshape(2, 20))
+    pir.check_grads(f, tuple(np.linspace(0.2, 0.9, 40).reshape(2, 20)))
