@@ -113,3 +113,17 @@ def test_a_weight_used_many_times_gets_every_term():
         return x.sum()
 
     pir.check_grads(f, tuple(np.linspace(0.2, 0.9, 40).reshape(2, 20)))
+
+
+def test_packed_products_that_share_blocks_with_other_work():
+    def factorise(v, w, h):
+        def step(i, w, h):
+            h = h * (w.T @ v) / (w.T @ w @ h)
+            return w * (v @ h.T) / (w @ (h @ h.T)), h
+
+        return pir.fori_loop(0, 2, step, (w, h))
+
+    random = np.random.default_rng(0)
+    args = [random.random(shape, "float32") for shape in [(210, 170), (210, 7), (7, 170)]]
+    close = lambda a, b: assert_allclose(a, b, rtol=1e-5)
+    pir.tree_map(close, pir.jit(factorise)(*args), factorise(*args))

@@ -168,6 +168,7 @@ class _Product(Task):
         if by_columns:
             self.rows = out.shape[-1]
             self.row_bytes, self.least_rows = self.row_bytes // tile.columns, tile.columns
+            self.row_alignment = tile.columns
         elif out.ndim == 2:
             self.least_rows = min(self.rows, tile.rows * (8 if packs else 2))
 

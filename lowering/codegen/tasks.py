@@ -19,6 +19,8 @@ class Task:
     row_bytes: int
     #: A block with fewer rows would be inefficient.
     least_rows: int = 1
+    #: Each block must start at a multiple of this many rows.
+    row_alignment: int = 1
     #: It needs much room on the stack, which it should not hold for longer than it runs.
     has_own_frame: bool = False
     #: The buffers that it reads or writes, and those that it writes.

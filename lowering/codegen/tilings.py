@@ -57,6 +57,8 @@ class Tiling:
         wanted = min(_BLOCK_BYTES, max(unit_bytes * self.units // 8, _LEAST_BLOCK_BYTES))
         size = 1 << max(wanted // max(unit_bytes, 1), 1).bit_length() - 1
         least = max(-(-task.least_rows * self.units // task.rows) for task in self.tasks)
+        step = math.lcm(*(_aligned_units(task, self.units) for task in self.tasks))
+        least = -(-least // step) * step
         size = -(-size // least) * least
         # A divisor spares the code for a last, shorter block.
         nearby = range(size, size // 2, -1) if size < 16 else range(size, size // 2, -16)
@@ -117,6 +119,10 @@ class Tiling:
                 if nbytes <= room:
                     room -= nbytes
                     yield buffer, (footprint, nbytes)
+
+
+def _aligned_units(task: Task, units: int) -> int:
+    return task.row_alignment // math.gcd(task.row_alignment, task.rows // units)
 
 
 def _most_blocks(tasks: Collection[Task]) -> int:
