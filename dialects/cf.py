@@ -82,13 +82,24 @@ class Slot(NamedTuple):
 
 
 class StackCreate(OpDef):
-    """An empty stack of tuples, with the inlet that pushes to it and the outlet that pops."""
+    """An empty stack of tuples, with the inlet that pushes to it and the outlet that pops.
+
+    `tape=True` promises that no pop finds it empty, so that pops which nothing needs can go.
+    """
 
     result_names = ("stack", "inlet", "outlet")
     has_effect = True
 
-    def infer(self) -> tuple[HandleType, ...]:
+    def __call__(self, *, tape: bool = False) -> Tensor:
+        return self.build(**{"tape": True} if tape else {})
+
+    def infer(self, *, tape: bool = False) -> tuple[HandleType, ...]:
         return STACK, INLET, OUTLET
+
+    def verify(self, op: Op) -> None:
+        has_attrs = op.attrs not in ({}, {"tape": True})
+        if op.operands or has_attrs or op.result_types != self.infer():
+            raise Error(f"it takes at most {{tape = true}}, and gives {_listed(self.infer())}")
 
 
 class StackOp(OpDef):
@@ -154,6 +165,9 @@ class TuplePop(StackOp):
 
     def flows(self, op: Op) -> Iterable[Flow]:
         return [([Slot(stack_of(op), k)], [result]) for k, result in enumerate(op.results)]
+
+    def can_raise(self, op: Op) -> bool:
+        return "tape" not in stack_of(op).attributes
 
     def underflow(self, op: Op) -> Error:
         hint = "pop once for each push, or test cf.has_elements(stack) first"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, ancestors, terminator
+from pir.core.operation import Op, ancestors, producer, terminator, users
+from pir.core.types import tensor_type
 from pir.dialects import pd_kernel, pd_op
 from pir.lowering.liveness import Liveness, Span, disjoint, overlaps
 
@@ -36,6 +37,17 @@ def moves(op: Op) -> Iterator[Move]:
         (body,) = op.blocks
         for mover in (terminator(body), op):
             yield from (Move(mover, k + 1, x) for k, x in enumerate(body.args))
+
+
+def reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
+    """A row that is read late would keep the whole buffer from being updated in place."""
+    is_only_indexed = all(x.definition is pd_op.index for x in users(op.results[0]))
+    if not op.operands or (op.definition.is_view and is_only_indexed):
+        return False
+    whole = op.operands[0]
+    while (view := producer(whole)) and view.definition.is_view and whole not in overwritten:
+        whole = view.operands[0]
+    return whole in overwritten and tensor_type(op.results[0]).size < tensor_type(whole).size
 
 
 @dataclass(eq=False)

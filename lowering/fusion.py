@@ -9,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.operation import Op, walk
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import pd_op
-from pir.lowering.buffers import moves
+from pir.lowering.buffers import moves, reads_part_of_update
 
 #: A tensor with at most this many elements lives in registers, and its loops are unrolled.
 MOST_IN_REGISTERS = 12
@@ -44,7 +44,7 @@ def inlined_ops(block: Block) -> set[Op]:
             (is_free or is_read_once)
             and deepest < _MOST_DEPTH
             and not must_run_here
-            and not _reads_part_of_update(op, overwritten)
+            and not reads_part_of_update(op, overwritten)
         ):
             readers[op] = ways if op.definition.is_elementwise else {op if is_read_once else None}
             depth[op] = deepest + 1
@@ -65,10 +65,3 @@ def _ways(op: Op, user: Op, position: int, readers: dict[Op, set[Hashable]]) -> 
     if definition is pd_op.expand or (definition.is_update and position != 1):
         return {None}
     return readers.get(user, {(user, position)})
-
-
-def _reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
-    """A row that is read late would keep the whole buffer from being updated in place."""
-    if not op.operands or op.operands[0] not in overwritten:
-        return False
-    return tensor_type(op.results[0]).size < tensor_type(op.operands[0]).size

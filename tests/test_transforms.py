@@ -148,6 +148,20 @@ def test_dce_drops_an_unread_stack_but_not_an_index_check():
     assert after("dce", function, [3]) == ["slice", "multiply", "cast", "index"]
 
 
+def test_a_pop_that_nothing_uses_still_fails_on_an_empty_stack(run):
+    def function(x, tape=False):
+        _, inlet, outlet = cf.stack_create(tape=tape)
+        pir.cond(x > 0, lambda: cf.tuple_push(inlet, [x]), lambda: None)
+        cf.tuple_pop(outlet)
+        return x
+
+    program = pir.trace(function, 1.0)
+    assert run(program, {"x": 1.0})["out"] == 1
+    with pytest.raises(pir.Error, match="the stack is empty"):
+        run(program, {"x": -1.0})
+    assert computing_ops(transformed(pir.trace(lambda x: function(x, True), 1.0), "dce")) == []
+
+
 def test_a_loop_whose_variables_never_change_still_pushes():
     def function(x):
         stack, inlet, outlet = cf.stack_create()

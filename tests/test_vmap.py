@@ -100,6 +100,76 @@ def test_axes_and_nesting():
         pir.vmap(pir.add)(XS, XS[0])
 
 
+def test_a_result_that_is_the_same_in_all_lanes_need_not_be_stacked():
+    def f(x, w):
+        return pir.value_and_grad(lambda x: (PROGRAMS[0](x, w).sum(), 2 * w), has_aux=True)(x)[0]
+
+    values, twice = pir.vmap(f, (0, None), (0, None))(XS, WS[0])
+    assert values.shape == (5,)
+    assert_array_equal(twice, 2 * WS[0], strict=True)
+    with pytest.raises(pir.Error, match="out_axes is None for a result that depends"):
+        pir.vmap(f, (0, None), None)(XS, WS[0])
+
+
+@pytest.mark.parametrize("checkpoints", [None, 2])
+def test_a_masked_branch_between_the_two_ends_of_a_tape(checkpoints, jit):
+    def f(x):
+        y = pir.cond(x[0] > 0.7, lambda: pir.sin(x), lambda: x * x)
+        test, step = lambda z: z.sum() < 9, lambda z: (z + pir.cos(z) ** 2 + y,)
+        (z,) = pir.while_loop(test, step, (y,), checkpoints)
+        return pir.cond(z[0] > 3, lambda: z, lambda: -z).sum()
+
+    assert_allclose(jit(pir.vmap(pir.grad(f)))(XS), [pir.grad(f)(x) for x in XS])
+
+
+RAGGED = [
+    lambda x: pir.sum(pir.sin(x[x > 0.6])),
+    lambda x: x[: pir.argmax(x)].sum() + pir.arange(pir.argmin(x)).sum() + pir.mean(x[x > 0]),
+    lambda x: pir.fori_loop(0, 2, lambda i, y: (y * pir.prod(y[y > 0.5]),), (x,))[0].sum(),
+    lambda x: pir.cond(x.ndim * pir.ones(()) > 0, lambda: x[x > 0.6], lambda: x[x < 0.6]).sum(),
+]
+
+
+@pytest.mark.parametrize("f", RAGGED)
+def test_intermediates_whose_size_differs_between_rows(f, jit):
+    each = [pir.value_and_grad(f)(x) for x in XS]
+    values, grads = map(np.array, zip(*each))
+    assert_allclose(jit(pir.vmap(pir.grad(f)))(XS), grads)
+    for mapped in (pir.vmap(f), lambda xs: pir.scan(lambda _, x: (None, f(x)), None, xs)[1]):
+        found, pullback = pir.vjp(mapped, XS)
+        assert_allclose(found, values)
+        assert_allclose(pullback(np.ones(5))[0], grads)
+
+
+@pytest.mark.parametrize(
+    "over", [pir.vmap, lambda f: lambda xs: pir.scan(lambda _, x: (0, f(x)), 0, xs)[1]]
+)
+def test_results_of_dynamic_shape(over, run):
+    program = pir.Program()
+    with pir.Builder(program.block):
+        xs = pd_op.data("xs", [-1, -1], "float64")
+        squares = over(lambda x: pir.cond(x[0] > 0.7, lambda: x * x, lambda: x))(xs)
+        pd_op.fetch(pir.append_backward(squares)[xs], "grad")
+        pd_op.fetch(over(lambda x: x[x > 0])(xs), "positive")
+    for rows in (0, 1, 5):
+        out = run(program, {"xs": XS[:rows]})
+        assert_allclose(out["grad"], np.where(XS[:, :1] > 0.7, 2 * XS, 1)[:rows], strict=True)
+        assert_array_equal(out["positive"].ravel(), XS[:rows].ravel())
+    with pytest.raises(pir.Error, match=r"cannot be stacked.*pir\.where"):
+        run(program, {"xs": np.array([[1.0, 1.0], [1.0, -1.0]])})
+
+
+@pytest.mark.parametrize("rows", [-1, 5])
+def test_dynamic_numbers_of_rows_must_agree(rows, run):
+    program = pir.Program()
+    with pir.Builder(program.block):
+        xs, ws = pd_op.data("xs", [-1, 3], "float64"), pd_op.data("ws", [rows, 3], "float64")
+        pd_op.fetch(pir.vmap(pir.add)(xs, ws), "sums")
+    assert_allclose(run(program, {"xs": XS, "ws": WS})["sums"], XS + WS)
+    with pytest.raises(pir.Error, match="different numbers of rows"):
+        run(program, {"xs": XS[:1], "ws": WS})
+
+
 def test_a_dynamic_number_of_rows(run):
     program = pir.Program()
     with pir.Builder(program.block):

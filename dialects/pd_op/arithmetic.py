@@ -165,7 +165,7 @@ class Scale(Composite):
 
 
 class Extremum(Binary):
-    """One of two operands. At a tie they share the gradient equally."""
+    """One of two operands. At a tie they share the gradient equally, and a NaN takes it all."""
 
     keeps_nan = True
     is_cheap = True
@@ -181,7 +181,7 @@ class Maximum(Extremum):
     ufunc = np.maximum
 
     def partials(self, x: Tensor, y: Tensor) -> Any:
-        return self.shares(x > y, x == y, x.dtype)
+        return self.shares((x > y) | (x != x), x == y, x.dtype)
 
 
 class Minimum(Extremum):
@@ -190,7 +190,7 @@ class Minimum(Extremum):
     ufunc = np.minimum
 
     def partials(self, x: Tensor, y: Tensor) -> Any:
-        return self.shares(x < y, x == y, x.dtype)
+        return self.shares((x < y) | (x != x), x == y, x.dtype)
 
 
 class AddN(Elementwise):

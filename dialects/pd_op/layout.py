@@ -220,6 +220,44 @@ class ReshapeAs(ShapedLike):
         return self(grad, x)
 
 
+class CheckSizes(OpDef):
+    """`x` if its sizes along `axis` are those of `like`, and otherwise the error `problem`."""
+
+    is_view, has_grad_op = True, False
+
+    def __call__(self, x: Tensor, like: Tensor, axis: Any, problem: str) -> Tensor:
+        x, like = as_tensor(x), as_tensor(like)
+        axes = normalise_axes(axis, x.ndim)
+        if all(x.shape[k] == like.shape[k] != DYNAMIC for k in axes):
+            return x
+        return self.build(x, like, axis=axes, problem=problem)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(operands[0], operands[1], **attrs)
+
+    def infer(self, x: TensorType, like: TensorType, *, axis: Axes, problem: str) -> TensorType:
+        require_axes(axis, min(x.ndim, like.ndim))
+        if not all(sizes_agree(x.shape[k], like.shape[k]) for k in axis):
+            raise Error(problem)
+        return x.with_shape(
+            max(n, like.shape[k]) if k in axis else n for k, n in enumerate(x.shape)
+        )
+
+    def shape_only(self, op: Op) -> Collection[int]:
+        return (1,)
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def kernel(self, xp: Namespace, x: Array, like: Array, *, axis: Axes, problem: str) -> Tensor:
+        if any(x.shape[k] != like.shape[k] for k in axis):
+            raise Error(problem, f"the shapes are {list(like.shape)} and {list(x.shape)}")
+        return x
+
+    def vjp(self, grad: Tensor, **attrs: Any) -> Tensor:
+        return grad
+
+
 transpose = Transpose("pd_op.transpose")
 unsqueeze = Unsqueeze("pd_op.unsqueeze")
 squeeze = Squeeze("pd_op.squeeze")
@@ -227,3 +265,4 @@ expand = Expand("pd_op.expand")
 reshape = Reshape("pd_op.reshape")
 expand_as = ExpandAs("pd_op.expand_as")
 reshape_as = ReshapeAs("pd_op.reshape_as")
+check_sizes = CheckSizes("pd_op.check_sizes")

@@ -95,7 +95,7 @@ class Sum(Reduction):
 
 
 class Extreme(Reduction):
-    """Picks one element. Elements that tie share the gradient equally."""
+    """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
 
     keeps_nan = True
 
@@ -112,7 +112,8 @@ class Extreme(Reduction):
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         # Not the forward result: a backward loop may recompute `x`, with other rounding.
-        picked = (x == restore_axes(self(x, axis, keepdims), axis, keepdims)).astype(x.dtype)
+        best = restore_axes(self(x, axis, keepdims), axis, keepdims)
+        picked = ((x == best) | (x != x)).astype(x.dtype)
         share = restore_axes(grad / sum(picked, axis, keepdims), axis, keepdims)
         return arithmetic.absorbing_multiply(share, picked)
 

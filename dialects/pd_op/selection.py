@@ -49,11 +49,11 @@ class Selection:
 
         # NumPy puts the index arrays' axes where they stand if that is together, and else first.
         advanced = [k for k, entry in enumerate(subscript) if isinstance(entry, Pick | int)]
-        together = advanced and advanced[-1] - advanced[0] < len(advanced)
+        self.arrays_stay = bool(advanced) and advanced[-1] - advanced[0] < len(advanced)
         self.array_position = 0
         unnamed = len(x) - sum(map(axes_named, subscript))
         for k, (entry, axis) in enumerate(with_axes(subscript, len(x))):
-            if k == (advanced[0] if together else 0):
+            if k == (advanced[0] if self.arrays_stay else 0):
                 self.array_position = len(shape)
                 shape += self.array_shape
             if entry is None:

@@ -28,6 +28,11 @@ class Gradients(dict[Value, Value]):
     """Maps a value to its gradient, whose `.op` is the op that produces it."""
 
     def __missing__(self, value: Value) -> Value:
+        if isinstance(value, Value) and parent_of(block_of(value.ssa)):
+            raise KeyError(
+                f"{value!r} lies inside a loop or branch, so it has a gradient only while that "
+                "runs: ask for a value that goes in or comes out"
+            )
         raise KeyError(
             f"{value!r} has no gradient: the loss does not reach it, or no_grad stops it"
         )

@@ -1,21 +1,46 @@
-"""How families of ops run on all lanes at once, with the lanes along a new first axis.
-
-A rule takes the op, its operands and a way to spread an operand over the lanes. It builds and
-returns the results, or returns None to have the op run lane by lane.
-"""
+"""How families of ops run on all lanes at once, with the lanes along a new first axis."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 from typing import Any, NamedTuple
 
+from pir.autodiff.structured import repeat, repeated
+from pir.core.definition import OpDef
 from pir.core.operation import Op
-from pir.core.types import DYNAMIC, INT64, tensor_type
+from pir.core.types import tensor_type
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Update
-from pir.dialects.pd_op.reduction import OverAxes
-from pir.dialects.pd_op.subscript import OPERAND, entries, fill
+from pir.dialects.pd_op.arithmetic import AddN
+from pir.dialects.pd_op.convolution import Conv
+from pir.dialects.pd_op.cumulative import Sweep
+from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.indexing import Index, Slice, Update
+from pir.dialects.pd_op.joining import Concat, SplitAs, Stack
+from pir.dialects.pd_op.layout import (
+    CheckSizes,
+    Expand,
+    ExpandAs,
+    Reshape,
+    ReshapeAs,
+    Squeeze,
+    Transpose,
+    Unsqueeze,
+)
+from pir.dialects.pd_op.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.padding import Pad
+from pir.dialects.pd_op.pooling import ReduceWindows
+from pir.dialects.pd_op.products import Matmul
+from pir.dialects.pd_op.reduction import OverAxes, ReduceAs
+from pir.dialects.pd_op.searching import ArgExtreme, SearchSorted
+from pir.dialects.pd_op.selection import Selection
+from pir.dialects.pd_op.shifting import Roll
+from pir.dialects.pd_op.sizes import expand_to, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sorting import Ordering
+from pir.dialects.pd_op.subscript import fill
+from pir.dialects.pd_op.unfolding import AddPatches, Patches
+from pir.dialects.pd_op.windows import Window
 
 
 class Lane(NamedTuple):
@@ -34,52 +59,98 @@ class Lane(NamedTuple):
             return self.value
         return pd_op.unsqueeze(self.value, range(1, 1 + ndim - self.ndim))
 
+    def spread(self, lanes_of: Value) -> Tensor:
+        return self.value if self.varies else repeated(self.value, lanes_of)
 
-Spread = Callable[[Lane], Value]
-BatchRule = Callable[[Op, Sequence[Lane], Spread], Any]
-
-
-def rule_for(op: Op) -> BatchRule | None:
-    definition = op.definition
-    if definition is pd_op.add_n or isinstance(definition, OverAxes) or definition.name in _BY_AXIS:
-        return _one_axis_further
-    if definition.is_elementwise:
-        return _elementwise
-    return _update if isinstance(definition, Update) else _RULES.get(definition.name)
+    def row(self, lane: Value) -> Tensor:
+        return self.value[lane] if self.varies else self.value
 
 
-def _elementwise(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
+Lanes = Sequence[Lane]
+
+
+@singledispatch
+def batched(family: OpDef, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    """The results of `op` for as many lanes as `lanes_of` has rows, or None if no rule fits."""
+    return None
+
+
+@batched.register
+def _broadcast(family: Elementwise | OnSquareMatrices, op: Op, operands: Lanes, _: Value) -> Any:
     ndim = tensor_type(op.results[0]).ndim
-    return op.definition.build(*(x.aligned(ndim) for x in operands), **op.attrs)
+    return family.build(*(x.aligned(ndim) for x in operands), **op.attrs)
 
 
-def _one_axis_further(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
+@batched.register(AddN | Concat | SplitAs | Stack | Roll | Squeeze | Unsqueeze | CheckSizes)
+@batched.register(OverAxes | ArgExtreme | Ordering | Sweep)
+def _one_axis_further(family: OpDef, op: Op, operands: Lanes, lanes_of: Value) -> Any:
     attrs = op.attrs
-    if "axis" in attrs:
-        axis = attrs["axis"]
+    if (axis := attrs.get("axis")) is not None:
         attrs["axis"] = axis + 1 if isinstance(axis, int) else [k + 1 for k in axis]
-    return op.definition.build(*map(spread, operands), **attrs)
+    return family.build(*(x.spread(lanes_of) for x in operands), **attrs)
 
 
-def _transpose(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
-    return pd_op.transpose(operands[0].value, [0, *(axis + 1 for axis in op.attrs["perm"])])
+@batched.register
+def _one_batch(
+    family: Conv | Patches | AddPatches | ReduceWindows, op: Op, operands: Lanes, lanes_of: Value
+) -> Any:
+    """These have a batch of their own, which takes in the lanes."""
+    count = 2 if isinstance(family, AddPatches) else 1
+    if any(x.varies for x in operands[count:]):
+        return None
+    images = [x.spread(lanes_of) for x in operands[:count]]
+    merged = (reshape_to(x, [pd_op.numel(x, (0, 1)), *sizes_of(x)[2:]]) for x in images)
+    result = family.build(*merged, *(x.value for x in operands[count:]), **op.attrs)
+    return reshape_to(result, [*sizes_of(images[0])[:2], *sizes_of(result)[1:]])
 
 
-def _reshape(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
+@batched.register
+def _transpose(family: Transpose, op: Op, operands: Lanes, _: Value) -> Any:
+    return family(operands[0].value, [0, *(axis + 1 for axis in op.attrs["perm"])])
+
+
+@batched.register
+def _reshape(family: Reshape, op: Op, operands: Lanes, _: Value) -> Any:
     x = operands[0].value
-    shape = (x.shape[0], *tensor_type(op.results[0]).shape)
-    return pd_op.reshape(x, shape) if shape.count(DYNAMIC) <= (0 not in shape) else None
+    return reshape_to(x, [size_of(x, 0), *tensor_type(op.results[0]).shape])
 
 
-def _expand(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
+@batched.register
+def _expand(family: Expand, op: Op, operands: Lanes, lanes_of: Value) -> Any:
     shape = op.attrs["shape"]
-    x = operands[0].aligned(len(shape))
-    if x.shape[0] == DYNAMIC:
-        return pd_op.where(pd_op.full(shape, True, "bool"), x, x)
-    return pd_op.expand(x, (x.shape[0], *shape))
+    return expand_to(operands[0].aligned(len(shape)), [size_of(lanes_of, 0), *shape])
 
 
-def _matmul(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
+@batched.register
+def _shaped_like(family: ExpandAs | ReshapeAs, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    x, like = operands
+    return family(x.aligned(max(x.ndim, like.ndim)), like.spread(lanes_of))
+
+
+@batched.register
+def _reduce_as(family: ReduceAs, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    x, like = operands[0], operands[1].spread(lanes_of)
+    return pd_op.reshape_as(family(x.value, Lane(like, True).aligned(x.ndim)), like)
+
+
+@batched.register
+def _pad(family: Pad, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    (x, border), widths = operands, ((0, 0), *op.attrs["widths"])
+    if not border.varies:
+        return family(x.value, widths, constant_values=border.value)
+    images = x.spread(lanes_of)
+    is_inside = family(pd_op.ones_like(images, bool), widths)
+    return pd_op.where(is_inside, family(images, widths), border.aligned(x.ndim))
+
+
+@batched.register
+def _search(family: SearchSorted, op: Op, operands: Lanes, _: Value) -> Any:
+    table, values = operands
+    return None if table.varies else family.build(table.value, values.value, **op.attrs)
+
+
+@batched.register
+def _matmul(family: Matmul, op: Op, operands: Lanes, _: Value) -> Any:
     x, y = operands
     if not y.varies and y.ndim <= 2:
         return x.value @ y.value
@@ -93,51 +164,69 @@ def _matmul(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
     return pd_op.squeeze(product, vectors) if vectors else product
 
 
-def _subscript(key: str, x: Lane, indices: Sequence[Lane]) -> tuple[Any, ...] | None:
-    """One that selects the same in each lane and leaves the lanes first, if there is one."""
-    if not any(index.varies or index.ndim for index in indices):
-        return (slice(None), *fill(key, [index.value for index in indices]))
-    picks = [k for k, entry in enumerate(entries(key)) if entry == OPERAND or type(entry) is int]
-    if picks != list(range(len(picks))) or entries(key).count(OPERAND) != len(indices):
+def _subscript(op: Op, x: Lane, indices: Lanes) -> tuple[tuple[Any, ...], list[int]]:
+    """One that selects the same in each lane, and the order that then puts the lanes first."""
+    key, kinds = op.attrs["key"], list(map(tensor_type, op.operands))
+    own = Selection(key, kinds[0].shape, kinds[len(kinds) - len(indices) :])
+    rank, position = len(own.array_shape), own.array_position
+    subscript = fill(key, [index.aligned(rank) for index in indices])
+    axes = list(range(len(own.shape) + 1))
+    if not any(index.varies for index in indices):
+        subscript, lanes = (slice(None), *subscript), 0 if own.arrays_stay else rank
+    elif not x.varies:
+        lanes = position
+    else:  # an index array for the lanes draws the axes of the others to the front
+        counted = Lane(pd_op.iota(pd_op.numel(x.value, 0)), True)
+        subscript, lanes = (counted.aligned(rank), *subscript), 0
+        axes[1 : 1 + rank + position] = axes[1 + rank : 1 + rank + position] + axes[1 : 1 + rank]
+    return subscript, [axes.pop(lanes), *axes]
+
+
+def _has_varying_window(op: Op, indices: Lanes) -> bool:
+    return any(isinstance(x, Window) and x.start.varies for x in fill(op.attrs["key"], indices))
+
+
+def _lane_by_lane(step: Callable[[Value, Value], Tensor], start: Value) -> Value:
+    """For a window that starts elsewhere in each lane. Only the window is copied, not the lane."""
+    count = pd_op.numel(start, 0)
+    return repeat(lambda k, x: k < count, lambda k, x: [k + 1, step(k, x)], [0, start])[1]
+
+
+def _of_lane(lane: Value, operands: Lanes) -> list[Lane]:
+    return [Lane(x.row(lane), False) for x in operands]
+
+
+@batched.register
+def _index(family: Index | Slice, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    def read(x: Lane, indices: Lanes, window: Window | None = None) -> Tensor:
+        subscript, order = _subscript(op, x, indices)
+        part = pd_op.index.select(x.value, (window, *subscript[1:]) if window else subscript)
+        return part if order == sorted(order) else pd_op.transpose(part, order)
+
+    def read_lane(lane: Value, parts: Value) -> Tensor:
+        part = read(x, _of_lane(lane, indices), Window(lane, 1))
+        return pd_op.index_put.update(parts, (Window(lane, 1),), part)
+
+    (x, *indices), result = operands, tensor_type(op.results[0])
+    if not _has_varying_window(op, indices):
+        return read(x, indices)
+    if not (x.varies and result.is_static):
         return None
-    ndim = max(index.ndim for index in indices)
-    subscript = fill(key, [index.aligned(ndim) for index in indices])
-    if not x.varies:
-        return subscript
-    if x.value.shape[0] == DYNAMIC:
-        return None
-    lanes = pd_op.positions(pd_op.full(x.value.shape[:1], 0, INT64))
-    return (Lane(lanes, True).aligned(ndim), *subscript)
+    return _lane_by_lane(read_lane, repeated(pd_op.full(result.shape, 0, result.dtype), lanes_of))
 
 
-def _index(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
-    x, *indices = operands
-    subscript = _subscript(op.attrs["key"], x, indices)
-    return None if subscript is None else x.value[subscript]
+@batched.register
+def _update(family: Update, op: Op, operands: Lanes, lanes_of: Value) -> Any:
+    def update(x: Value, rest: Lanes, window: Window | None = None) -> Tensor:
+        value, *indices = rest
+        subscript, order = _subscript(op, Lane(x, True), indices)
+        part = value.aligned(len(order) - 1)
+        if order != sorted(order):
+            part = pd_op.unsqueeze(part, range(len(order) - part.ndim))
+            part = pd_op.transpose(part, [order.index(axis) for axis in range(len(order))])
+        return family.update(x, (window, *subscript[1:]) if window else subscript, part)
 
-
-def _update(op: Op, operands: Sequence[Lane], spread: Spread) -> Tensor:
-    target, value, *indices = operands
-    x, key = Lane(spread(target), True), op.attrs["key"]
-    subscript = _subscript(key, x, indices)
-    if subscript is None:
-        return None
-    part = pd_op.index.infer(op.operands[0].type, *op.operand_types[2:], key=key)
-    return op.definition(x.value, subscript, value.aligned(part.ndim))
-
-
-_BY_AXIS = {
-    f"pd_op.{name}"
-    for name in (
-        *("concat", "roll", "squeeze", "stack", "unsqueeze"),
-        *("argmax", "argmin", "argsort", "cholesky", "cumprod", "cumsum", "recurrence", "sort"),
-    )
-}
-_RULES: dict[str, BatchRule] = {
-    "pd_op.transpose": _transpose,
-    "pd_op.reshape": _reshape,
-    "pd_op.expand": _expand,
-    "pd_op.matmul": _matmul,
-    "pd_op.slice": _index,
-    "pd_op.index": _index,
-}
+    start, rest = operands[0].spread(lanes_of), operands[1:]
+    if not _has_varying_window(op, rest[1:]):
+        return update(start, rest)
+    return _lane_by_lane(lambda lane, x: update(x, _of_lane(lane, rest), Window(lane, 1)), start)

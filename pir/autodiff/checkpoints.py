@@ -7,52 +7,155 @@ none is repeated more than `r` times, which is the least that is possible.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from pir.autodiff.structured import add_trip_counter, repeat
-from pir.core.copying import inline
+from xdsl.ir import Block, SSAValue
+
+from pir.autodiff.carrying import carried_from, is_large, only_written
+from pir.autodiff.structured import (
+    add_result,
+    add_trip_counter,
+    add_variable,
+    also_yield,
+    repeat,
+    uses_outer_stack,
+)
+from pir.core.builder import Builder, current_builder, transaction
+from pir.core.copying import Copier
+from pir.core.definition import as_tensor
 from pir.core.errors import Error
-from pir.core.operation import Op, captured
-from pir.core.types import INT64, HandleType, TensorType
+from pir.core.operation import Op, ops_of, outer_values, producer, replace, terminator
+from pir.core.types import INT64, TensorType
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
 
-# Given the state before a trip and the gradients after it, builds the gradients before it.
-Undo = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
-
 _COUNT = TensorType((), INT64)
+
+
+class Replay(NamedTuple):
+    """Ops that repeat trips of a loop, and so lead from one state to another."""
+
+    ops: Sequence[Op]
+    before: Sequence[Value]
+    after: Sequence[Value]
+    copies: dict[SSAValue, SSAValue]
+
+
+# Given a replay and the gradients after it, builds the gradients before it.
+Undo = Callable[[Replay, Sequence[Value]], Sequence[Value]]
 
 
 def undo_from_checkpoints(
     loop: Op, undo: Undo, grads: Sequence[Value], grad_types: Sequence[TensorType]
 ) -> list[Value]:
-    """Call `undo` for each trip of `loop`, last to first, and give the final gradients."""
-    if any(isinstance(x.type, HandleType) for x in captured(loop)):
-        raise Error("a loop with checkpoints repeats trips, so it cannot use an outer stack").at(
-            loop
-        )
+    """Call `undo` for each step of `loop`, last to first, and give the final gradients."""
+    if uses_outer_stack(loop):
+        problem = "a loop with checkpoints repeats trips, so it cannot use an outer stack"
+        raise Error(problem).at(loop)
+    unread = only_written(loop)
     _, trips = add_trip_counter(loop)
+    step = _trips_per_step(loop, trips, unread)
     types = [_COUNT, *(x.type for x in handles(loop.results))]
-    stack, inlet, outlet = cf.stack_create()
+    stack, inlet, outlet = cf.stack_create(tape=True)
     cf.tuple_push(inlet, [0, *handles(loop.operands[1:])])
+    replays: list[Replay] = []
+
+    def one_trip(state: Sequence[Value]) -> Replay:
+        (body,) = loop.blocks
+        copier = Copier(zip(body.args, state))
+        ops = copier.copy(ops_of(body)[:-1])
+        after = [copier[x] for x in terminator(body).operands[1:]]
+        replays.append(Replay(ops, state, after, copier.values))
+        return replays[-1]
 
     def advance(stop: Tensor, time: Value, *state: Value) -> list[Value]:
         def trip(time: Value, *state: Value) -> list[Value]:
-            return [time + 1, *inline(loop.blocks[0], state)[1:]]
+            return [time + 1, *one_trip(state).after]
 
         return repeat(lambda time, *state: time < stop, trip, [time, *state], types)
 
+    def several_trips(stop: Value, time: Value, *state: Value) -> Replay:
+        with transaction() as built:
+            _, *after = advance(stop, time, *state)
+        ops = [op for op in built if op.parent is current_builder().block]
+        return Replay(ops, state, after, replays[-1].copies)
+
     def undo_last(left: Value, *grads: Value) -> list[Value]:
+        start = left - 1 if step is None else (left - 1) // step * step
+
         def save_and_advance(time: Value, *state: Value) -> list[Value]:
             slots = loop.attrs["checkpoints"] + 1 - cf.stack_size(stack)
             cf.tuple_push(inlet, [time, *state])
-            return advance(time + _stride(left - time, slots), time, *state)
+            if step is None:
+                return advance(time + _stride(left - time, slots), time, *state)
+            return advance(time + step * _stride((start - time) // step + 1, slots), time, *state)
 
         latest = cf.tuple_pop(outlet, types)
-        _, *state = repeat(lambda time, *state: time < left - 1, save_and_advance, latest, types)
-        return [left - 1, *undo(state, grads)]
+        time, *state = repeat(lambda time, *state: time < start, save_and_advance, latest, types)
+        replay = one_trip(state) if step is None else several_trips(left, time, *state)
+        return [start, *undo(replay, grads)]
 
-    return repeat(lambda left, *_: left > 0, undo_last, [trips, *grads], [_COUNT, *grad_types])[1:]
+    _, *totals = repeat(
+        lambda left, *_: left > 0, undo_last, [trips, *grads], [_COUNT, *grad_types]
+    )
+    for replay in replays:
+        _skip_updates([replay.copies[x] for x in unread if x in replay.copies and producer(x)])
+    return totals
+
+
+def _skip_updates(unread: Sequence[SSAValue]) -> None:
+    """Their index checks would keep them, and so put their buffers in each checkpoint."""
+    for op in map(producer, unread):
+        if op and op.parent and op.definition.is_update:
+            replace(op, op.operands[:1])
+
+
+def _trips_per_step(loop: Op, trips: Value, unread: set[SSAValue]) -> Value | None:
+    """None for one, unless the state holds buffers of which a trip touches only a part.
+
+    Each step saves and restores a state. So it takes as many trips as compute that many elements,
+    and their tape is no larger than one more checkpoint.
+    """
+    (body,) = loop.blocks
+    args, nexts = set[SSAValue](body.args), terminator(body).operands[1:]
+    stops = args.union(outer_values([loop]))
+    buffers = [
+        result
+        for arg, again, result in zip(body.args, nexts, handles(loop.results))
+        if arg not in unread and is_large(arg) and carried_from(again, stops) & args
+    ]
+    if not buffers:
+        return None
+    per_trip = _count_elements(loop, 0) // pd_op.maximum(trips, 1) + 1
+    step: Value = sum(map(pd_op.numel, buffers)) // per_trip + 1
+    return step
+
+
+def _count_elements(loop: Op, start: Tensor) -> Value:
+    """One more result of `loop`: `start` and the number of elements that its trips compute."""
+    with Builder.before(loop):
+        so_far, total = add_variable(loop, as_tensor(start))
+    also_yield(loop, 0, [_plus_elements(loop.blocks[0], so_far)])
+    return total
+
+
+def _plus_elements(block: Block, total: Value) -> Value:
+    """`total` and the number of elements that the ops of `block` compute."""
+    fixed, dynamic = 0, []
+    for op in ops_of(block):
+        if op.definition.is_loop:
+            total = _count_elements(op, total)
+        elif op.regions:
+            for position, inner in enumerate(op.blocks):
+                also_yield(op, position, [_plus_elements(inner, total)])
+            total = add_result(op, _COUNT)
+        elif not (op.definition.is_update or op.definition.is_view):
+            made = [x for x in handles(op.results) if isinstance(x.type, TensorType)]
+            fixed += sum(x.size for x in made if x.type.is_static)
+            dynamic += [x for x in made if not x.type.is_static]
+    with Builder(block):
+        more: Value = sum(map(pd_op.numel, dynamic), total + fixed)
+    return more
 
 
 def _stride(trips: Value, slots: Value) -> Any:

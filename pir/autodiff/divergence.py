@@ -4,58 +4,173 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import cast
 
 from xdsl.ir import SSAValue
 
+from pir.autodiff.carrying import carried_from, is_large
+from pir.core.derivative import GradOp
 from pir.core.errors import Error
-from pir.core.operation import Op, ancestors, captured, producer, reachable, terminator, users, walk
-from pir.core.types import HandleType
-from pir.dialects import cf, pd_op
+from pir.core.operation import (
+    Op,
+    ancestors,
+    outer_values,
+    parent_of,
+    producer,
+    reachable,
+    terminator,
+    users,
+    walk,
+)
+from pir.core.types import TensorType, tensor_type
+from pir.dialects import builtin, cf, pd_op
+from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, Sum
+from pir.dialects.pd_op.subscript import OPERAND, entries
 
 
-def varying(ops: Sequence[Op], inputs: Iterable[SSAValue]) -> set[Hashable]:
-    """The values and stack slots that differ between lanes, and the ops that diverge.
+@dataclass(frozen=True)
+class _ByLanes:
+    op: Op
 
-    A loop or branch diverges if its condition varies. So does a stack that such an op uses, and
-    with it every op from its creation to its last use, since each lane needs a stack of its own.
+
+class Divergence:
+    """Reachability from the inputs, in a graph of values, stack slots and ops.
+
+    A loop or branch is reached if its condition varies. It then runs under a mask if that is
+    harmless, and otherwise lane by lane. What is run that way has its results stacked. One that
+    cannot be, a stack or a tensor whose size may differ between lanes, starts a stretch: all up to
+    its last use happens for one lane before the next.
     """
-    edges: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-    for op in walk(ops):
-        flows = (
-            [(op.operands, op.results)]
-            if op.definition is pd_op.custom_vjp
-            else op.definition.flows(op)
-        )
+
+    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue]) -> None:
+        self._inside = set(walk(ops))
+        self._edges: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        self._reached: set[Hashable] = set()
+        #: The ops in a stretch. Those that depend on no lane can run ahead of it.
+        self.stretches: set[Op] = set()
+        for op in self._inside:
+            self._connect(op)
+        start: list[Hashable] = list(inputs)
+        while start:
+            self._reached |= reachable(start, self._consequences)
+            start = [_ByLanes(op) for op in self._drawn_in() if not self.runs_by_lanes(op)]
+
+    def __contains__(self, node: Hashable) -> bool:
+        """Whether a value, a slot, or the condition of a loop or branch differs between lanes."""
+        return node in self._reached
+
+    def runs_by_lanes(self, op: Op) -> bool:
+        return _ByLanes(op) in self._reached
+
+    def _connect(self, op: Op) -> None:
+        is_custom = op.definition is pd_op.custom_vjp
+        flows = [(op.operands, op.results)] if is_custom else op.definition.flows(op)
         for sources, targets in flows:
+            self._edges[flow := object()] = list(targets)  # a node, so the graph stays linear
             for source in sources:
-                edges[source].append(flow := (op, *targets[:1]))
-                edges[flow] = list(targets)
+                self._edges[source].append(flow)
         if op.regions:
-            edges[op.operands[0]].append(op)
+            self._edges[op.operands[0]].append(op)
         if op.definition.is_loop:
-            edges[terminator(op.blocks[0]).operands[0]].append(op)
-    inside = set(walk(ops))
+            self._edges[terminator(op.blocks[0]).operands[0]].append(op)
+        for x in _sized_by(op):
+            self._edges[x].append(_ByLanes(op))
 
-    def successors(node: Hashable) -> Iterable[Hashable]:
-        return _consequences(node, inside) if isinstance(node, Op) else edges[node]
+    def _consequences(self, node: Hashable) -> Iterator[Hashable]:
+        if node in self._reached:
+            return
+        if isinstance(node, _ByLanes):
+            yield from node.op.results
+            yield from map(_ByLanes, self._tied_to(node.op))
+        elif isinstance(node, Op):
+            yield from (*node.results, *node.blocks[0].args)
+            if not _is_harmless(node):
+                yield _ByLanes(node)
+        else:
+            yield from self._edges[node]
 
-    return reachable(cast(Iterable[Hashable], inputs), successors)
-
-
-def _consequences(op: Op, inside: set[Op]) -> Iterator[Hashable]:
-    yield from op.results
-    if op.definition.is_loop:
-        yield from op.blocks[0].args
-    for handle in (*op.operands, *captured(op)):
-        if isinstance(handle.type, HandleType):
-            if (stack := producer(handle)) not in inside:
-                raise Error("its stack must be created inside the function under vmap").at(op)
-            yield stack
-    if op.definition is cf.stack_create:
-        uses = (user for handle in op.results for user in users(handle))
+    def _tied_to(self, op: Op) -> Iterator[Op]:
+        """The ops that share something with `op` that cannot be stacked."""
+        for x in {*op.operands, *outer_values([op])}:
+            if not isinstance(x.type, TensorType):
+                if (source := cast(Op, producer(x))) in self._inside:
+                    yield source
+                elif source.definition is cf.stack_create:
+                    raise Error("its stack must be created inside the function under vmap").at(op)
+        uses = (user for x in op.results if not _is_static(x) for user in users(x))
         left = {next(o for o in (use, *ancestors(use)) if o.parent is op.parent) for use in uses}
+        yield from (_holder(use) if use.definition.is_terminator else use for use in left)
         while left:
             op = cast(Op, op.next_op)
             left.discard(op)
-            yield op
+            if not op.definition.is_terminator:
+                self.stretches.add(op)
+
+    def _drawn_in(self) -> Iterator[Op]:
+        for op in self.stretches:
+            has_effect = any(inner.definition.has_effect for inner in walk([op]))
+            if has_effect or any(x in self for x in outer_values([op])):
+                yield op
+        # Taking a lane out of a buffer and stacking it again on each trip would cost all of it.
+        for op in filter(self.runs_by_lanes, self._inside):
+            loops = [x for x in ancestors(op) if x.definition.is_loop and x in self._inside]
+            if loops and _touches_part(op, self):
+                yield loops[0]
+
+
+def _holder(op: Op) -> Op:
+    return cast(Op, parent_of(op.parent))
+
+
+def _is_static(x: SSAValue) -> bool:
+    return isinstance(x.type, TensorType) and x.type.is_static
+
+
+def _sized_by(op: Op) -> list[SSAValue]:
+    """The inputs whose contents may decide the shape of a result."""
+    definition = op.definition
+    if op.regions or definition.has_effect or all(map(_is_static, op.results)):
+        return []
+    if definition is pd_op.index:
+        parts = [part for part in entries(op.attrs["key"]) if isinstance(part, slice)]
+        has_bounds = any(OPERAND in (part.start, part.stop, part.step) for part in parts)
+        return [x for x in op.inputs[1:] if has_bounds and not tensor_type(x).ndim]
+    follows_operands = definition.is_built_in and not all(map(_is_static, op.inputs))
+    if definition is builtin.combine or (follows_operands and definition is not pd_op.nonzero):
+        return []
+    return [x for k, x in enumerate(op.inputs) if k not in definition.shape_only(op)]
+
+
+def _is_harmless(op: Op) -> bool:
+    """Whether a lane may run the regions of `op` though its condition is false.
+
+    Its NaNs must not reach a gradient that the lanes share, as they would through a matmul.
+    """
+
+    def is_harmless(inner: Op) -> bool:
+        kind = inner.definition
+        if inner.regions:
+            return tensor_type(inner.operands[0]).size == 1 and (inner is op or not kind.is_loop)
+        is_simple = kind.is_elementwise or kind.is_cheap or kind.is_terminator
+        is_fold = isinstance(kind, Sum | Mean | Extreme | AnyOf)
+        return (is_simple or is_fold) and not (kind.has_effect or kind.can_raise(inner))
+
+    return all(is_harmless(x) and all(map(_is_static, x.results)) for x in walk([op]))
+
+
+def _touches_part(op: Op, varying: Divergence) -> bool:
+    """Whether `op` may need only a part of a large value that varies, or hand it on as it is."""
+    outer = set(outer_values([op]))
+    buffers = {x for x in outer if x in varying and is_large(x)}
+    kinds = (inner.definition for inner in walk([op]))
+    return bool(buffers) and (
+        any(map(_selects, kinds))
+        or any(carried_from(x, outer) <= buffers for x in op.results if op.regions)
+    )
+
+
+def _selects(definition: object) -> bool:
+    if isinstance(definition, GradOp):
+        return definition.forward is pd_op.slice or _selects(definition.forward)
+    return definition in (pd_op.index, pd_op.index_put, pd_op.index_add)

@@ -12,11 +12,12 @@ from xdsl.ir import SSAValue
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.recording import Recording
-from pir.autodiff.structured import add_variable, also_yield
+from pir.autodiff.structured import add_result, add_variable, also_yield
 from pir.autodiff.sweep import backpropagate
 from pir.core.builder import Builder, derived_from, prune, transaction
 from pir.core.errors import Error
-from pir.core.operation import Op, add_results, ops_of, terminator
+from pir.core.expansion import expand
+from pir.core.operation import Op, ops_of, terminator
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 
@@ -55,7 +56,19 @@ class _Forward:
                 with Builder.after(op), derived_from(op):
                     self.rules.get(op.definition, self.ordinary)(op)
 
+    def composite(self, op: Op) -> None:
+        with transaction() as built:
+            results = expand(op.definition, handles(op.inputs), op.attrs)
+            ops = [inner for inner in built if inner.parent is op.parent]
+            seeds = [(Value.of(x), self.tangent(x)) for x in self.activity.sources[op]]
+            tangents = push_forward(ops, seeds, results)
+        prune(built, [x.ssa for x in tangents])
+        self.tangents.update(zip(op.results, tangents))
+
     def ordinary(self, op: Op) -> None:
+        kind = op.definition
+        if kind.expand and not kind.vjp and kind is not pd_op.custom_vjp:
+            return self.composite(op)
         results = [x for x in handles(op.results) if x.ssa in self.activity]
         sources = list(dict.fromkeys(self.activity.sources[op]))
         with transaction() as built:
@@ -88,12 +101,12 @@ class _Forward:
 
     def branch(self, op: Op) -> None:
         active = [x for x in op.results if x in self.activity]
-        self.tangents.update(zip(active, handles(add_results(op, [x.type for x in active]))))
+        self.tangents.update((x, add_result(op, Value.of(x).type)) for x in active)
         for position, block in enumerate(op.blocks):
             self.region(op, position, [terminator(block).operands[x.index] for x in active])
 
     def stack_create(self, op: Op) -> None:
-        self.stacks[op] = cf.stack_create()
+        self.stacks[op] = cf.stack_create(tape=True)
 
     def parallel(self, op: Op) -> tuple[Any, list[int]]:
         """The stack of tangents beside the one that `op` works on, and the positions it holds."""

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pir.core.builder import Builder, set_operands, state
+from pir.core.copying import Copier
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
-from pir.core.operation import Op, add_results, terminator
-from pir.core.types import BOOL, DYNAMIC, INT64, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.operation import Op, add_results, captured, ops_of, terminator
+from pir.core.types import INT64, HandleType, TensorType
+from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.sizes import expand_to, size_of, sizes_of
+
+_RAGGED = (
+    "results of different shapes cannot be stacked; to keep one shape, "
+    "write pir.where(mask, x, 0) for x[mask], and x[i : i + 3] for x[i:j]"
+)
 
 
 def repeat(
@@ -29,18 +37,18 @@ def repeat(
     return loop.results
 
 
+def add_result(op: Op, kind: TensorType) -> Value:
+    """One more result of a loop or branch. Its regions must go on to yield it."""
+    state.changes.append((partial(setattr, op, "results", op.results), None))
+    return Value.of(*add_results(op, [kind]))
+
+
 def add_variable(loop: Op, start: Value, kind: TensorType | None = None) -> tuple[Value, Value]:
     """One more loop variable, as its argument and its result. The body must go on to yield it."""
     (body,), kind = loop.blocks, kind or start.type
     set_operands(loop, [*loop.operands, start.ssa])
-    results, args = loop.results, body.args
-
-    def undo() -> None:
-        loop.results, body._args = results, args
-
-    state.changes.append((undo, None))
-    (result,) = add_results(loop, [kind])
-    return Value.of(body.insert_arg(kind, len(args))), Value.of(result)
+    state.changes.append((partial(setattr, body, "_args", body.args), None))
+    return Value.of(body.insert_arg(kind, len(body.args))), add_result(loop, kind)
 
 
 def also_yield(op: Op, region: int, values: Sequence[Value]) -> None:
@@ -59,21 +67,44 @@ def add_trip_counter(loop: Op) -> tuple[Value, Value]:
 
 def repeated(x: Value, rows_of: Value) -> Any:
     """`x` stacked as many times as `rows_of` has rows."""
-    if rows_of.shape[0] != DYNAMIC and x.type.is_static:
-        return pd_op.expand(x, (rows_of.shape[0], *x.shape))
-    rows = pd_op.all(pd_op.ones_like(rows_of, BOOL), range(1, rows_of.ndim))
-    return pd_op.where(pd_op.unsqueeze(rows, range(1, 1 + x.ndim)), x, x)
+    return expand_to(x, [size_of(rows_of, 0), *sizes_of(x)])
 
 
 def stack_rows(loop: Op, position: Value, rows: Sequence[Value], rows_of: Value) -> list[Value]:
     """Have a finished `loop` collect the `rows` of each trip at `position`, as more results."""
+    with Builder.before(loop):
+        blanks = _first_shapes(loop, [row for row in rows if not row.type.is_static])
     stacked = []
     for row in rows:
-        if not row.type.is_static:
-            raise Error(f"a result of type {row.type} may change size, so it cannot be stacked")
         with Builder.before(loop):
-            so_far, result = add_variable(loop, repeated(pd_op.zeros_like(row), rows_of))
+            blank = blanks[row] if row in blanks else pd_op.zeros_like(row)
+            so_far, result = add_variable(loop, repeated(blank, rows_of))
         with Builder(loop.blocks[0]):
-            also_yield(loop, 0, [so_far.at[position].set(row)])
+            fitting = pd_op.check_sizes(row, blank, None, _RAGGED)
+            also_yield(loop, 0, [so_far.at[position].set(fitting)])
         stacked.append(result)
     return stacked
+
+
+def _first_shapes(loop: Op, rows: Sequence[Value]) -> dict[Value, Value]:
+    """Zeros in the shape that each of `rows` has on the first trip, which is run once more."""
+    if not rows:
+        return {}
+    (body,), (cond, *starts) = loop.blocks, handles(loop.operands)
+    if uses_outer_stack(loop):
+        raise Error(
+            f"a result of type {rows[0].type} cannot be stacked by a loop that uses a stack",
+            hint="reshape it to a static shape",
+        )
+    first = pd_op.if_(cond, [row.type for row in rows])
+    with Builder(first.then_block):
+        copier = Copier(zip(body.args, starts))
+        copier.copy(ops_of(body)[:-1])
+        cf.yield_([pd_op.zeros_like(copier[row]) for row in rows])
+    with Builder(first.else_block):
+        cf.yield_([pd_op.placeholder(shape=row.shape, dtype=row.dtype) for row in rows])
+    return dict(zip(rows, first.results))
+
+
+def uses_outer_stack(op: Op) -> bool:
+    return any(isinstance(x.type, HandleType) for x in captured(op))

@@ -8,12 +8,12 @@ from typing import Any, cast
 from xdsl.ir import Block
 
 from pir.autodiff.activity import Activity
-from pir.autodiff.checkpoints import undo_from_checkpoints
+from pir.autodiff.checkpoints import Replay, undo_from_checkpoints
 from pir.autodiff.cotangents import Cotangents
 from pir.autodiff.custom import apply_rule
+from pir.autodiff.row_reads import hoist_invariants, read_through_views, scattered
 from pir.autodiff.tape import Tape
 from pir.core.builder import Builder, current_builder, derived_from, prune, transaction
-from pir.core.copying import Copier
 from pir.core.definition import unpack
 from pir.core.derivative import apply_vjp, by_name
 from pir.core.errors import Error
@@ -35,14 +35,16 @@ def backpropagate(
         if output.ssa in activity:
             grads.add(output.ssa, seed)
     if ops:
-        _Sweep(activity, cast(Block, ops[0].parent)).run(ops, grads)
+        ops = hoist_invariants(ops, activity)
+        _Sweep(ops, activity).run(ops, grads)
     return grads
 
 
 class _Sweep:
-    def __init__(self, activity: Activity, root: Block) -> None:
+    def __init__(self, ops: Sequence[Op], activity: Activity) -> None:
         self.activity = activity
-        self.root = root
+        self.root = cast(Block, ops[0].parent)
+        self.chains = read_through_views(ops, activity)
         self.transposed_stacks: dict[Op, Any] = {}
         self.rules = {
             pd_op.while_: self.loop,
@@ -56,7 +58,7 @@ class _Sweep:
         for op in ops:
             if op in self.activity.stacks:
                 with derived_from(op, is_derivative=True):
-                    self.transposed_stacks[op] = cf.stack_create()
+                    self.transposed_stacks[op] = cf.stack_create(tape=True)
         for op in reversed(ops):
             is_reached = op in self.activity.sources and any(x in grads for x in op.results)
             if is_reached or op in self.activity.moves_stacks:
@@ -65,6 +67,8 @@ class _Sweep:
 
     def ordinary(self, op: Op, grads: Cotangents) -> None:
         definition, inputs = op.definition, op.inputs
+        if chain := self.chains.get(op):
+            return grads.add(chain[0].operands[0], scattered(chain, grads.total(op.results[0])))
         if definition.vjp is None:
             return self.composite(op, grads)
         entering, ignored = set(self.activity.sources[op]), definition.shape_only(op)
@@ -135,14 +139,13 @@ class _Sweep:
             self.region(body, {k + 1: seed for k, seed in zip(carried, incoming)}, inner)
             return [inner.total(x) for x in args]
 
-        def undo_repeated(state: Sequence[Value], incoming: Sequence[Value]) -> list[Value]:
-            copier = Copier(zip(body.args, state))
-            ops = copier.copy(ops_of(body)[:-1])
-            nexts = [copier[terminator(body).operands[k + 1]] for k in carried]
-            inputs = [copier[x].ssa for x in args]
-            inactive = {copy for x, copy in copier.values.items() if x not in activity}
-            again = Activity(ops, inputs, [x.ssa for x in nexts], inactive)
-            inner = backpropagate(ops, list(zip(nexts, incoming)), again, running_sums(incoming))
+        def undo_repeated(replay: Replay, incoming: Sequence[Value]) -> list[Value]:
+            inputs = [*(replay.before[k].ssa for k in carried), *outer]
+            nexts = [replay.after[k] for k in carried]
+            inactive = {copy for x, copy in replay.copies.items() if x not in activity}
+            again = Activity(replay.ops, inputs, [x.ssa for x in nexts], inactive)
+            seeds = list(zip(nexts, incoming))
+            inner = backpropagate(replay.ops, seeds, again, running_sums(incoming))
             return [inner.total(x) for x in inputs]
 
         if "checkpoints" in op.attributes:

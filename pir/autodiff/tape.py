@@ -34,7 +34,7 @@ class Tape:
     def handles(self) -> Any:
         outermost = next(op for op in (self.op, *ancestors(self.op)) if op.parent is self.root)
         with Builder.before(outermost):
-            return cf.stack_create()
+            return cf.stack_create(tape=True)
 
     @cached_property
     def _size_on_entry(self) -> Tensor:

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from pir.autodiff.batching import batch
+from pir.autodiff.batch_rules import Lane
+from pir.autodiff.batching import on_lanes
 from pir.autodiff.structured import stack_rows
 from pir.core.builder import is_building
 from pir.core.definition import atomic
@@ -25,13 +26,17 @@ from pir.frontend.tracing import as_value
 from pir.frontend.trees import flatten, tree_map
 
 
-def _require_same_rows(arrays: Sequence[Tensor], taker: str) -> None:
+def _with_same_rows(arrays: Sequence[Tensor], taker: str) -> list[Tensor]:
+    """Numbers of rows that are dynamic are compared when the program runs."""
     if not arrays:
         raise Error(f"{taker} needs at least one array to map over")
     if any(x.ndim == 0 for x in arrays):
         raise Error(f"{taker} cannot map over a scalar")
+    problem = f"{taker} maps over arrays with different numbers of rows"
     if len(counts := {x.shape[0] for x in arrays} - {DYNAMIC}) > 1:
-        raise Error(f"{taker} maps over arrays with different numbers of rows: {sorted(counts)}")
+        raise Error(f"{problem}: {sorted(counts)}")
+    like = max(arrays, key=lambda x: x.shape[0])
+    return [x if x is like else pd_op.check_sizes(x, like, 0, problem) for x in arrays]
 
 
 def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
@@ -55,7 +60,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """`function` of each slice along `in_axes`, with the results stacked along `out_axes`.
 
     Each is an axis, or one for each argument or result. An argument whose axis is None is shared,
-    as keyword arguments are.
+    as keyword arguments are. A result whose axis is None must be the same for all slices.
     """
     require_callable(function, "vmap")
 
@@ -66,7 +71,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         axes = {k: a for k, a in enumerate(_axes_for(in_axes, args, "in_axes")) if a is not None}
         arrays = [as_value(leaves[k], "an argument of vmap") for k in axes]
         arrays = [_move_axis(x, axis, 0) if x.ndim else x for x, axis in zip(arrays, axes.values())]
-        _require_same_rows(arrays, "vmap")
+        arrays = _with_same_rows(arrays, "vmap")
         returned = []
 
         def one_lane(rows: Sequence[Value]) -> Sequence[Value]:
@@ -76,9 +81,14 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             )
             return [as_value(x, "the function's result") for x in flatten(returned[0])[0]]
 
-        stacked = batch(one_lane, arrays)
+        def placed(result: Lane, axis: int | None) -> Tensor:
+            if axis is None and result.varies:
+                raise Error("out_axes is None for a result that depends on a mapped argument")
+            return result.value if axis is None else _move_axis(result.spread(arrays[0]), 0, axis)
+
+        results = on_lanes(one_lane, arrays)
         targets = _axes_for(out_axes, returned[0], "out_axes")
-        return flatten(returned[0])[1].build(_move_axis(x, 0, k) for x, k in zip(stacked, targets))
+        return flatten(returned[0])[1].build(map(placed, results, targets))
 
     return compiled_outside_traces(mapped)
 
@@ -87,8 +97,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
     """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
     leaves, structure = flatten(xs)
-    arrays = [as_value(leaf, "what scan maps over") for leaf in leaves]
-    _require_same_rows(arrays, "scan")
+    arrays = _with_same_rows([as_value(leaf, "what scan maps over") for leaf in leaves], "scan")
     trips: list[tuple[Tensor, Any]] = []
 
     def trip(i: Tensor, carry: Any) -> tuple[Any]:
@@ -101,9 +110,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
     if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`
         empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both))(carry, xs)
         return empty
-    counts = [pd_op.numel(x, 0) for x in arrays if x.shape[0] == DYNAMIC or x is arrays[0]]
-    # The longest, so that one that turns out shorter raises instead of cutting the others off.
-    (carry,) = fori_loop(0, functools.reduce(pd_op.maximum, counts), trip, (carry,), checkpoints)
+    (carry,) = fori_loop(0, pd_op.numel(arrays[0], 0), trip, (carry,), checkpoints)
     if not is_building():
         return carry, tree_map(lambda *rows: pd_op.stack(rows), *(y for _, y in trips))
     position, ys = trips[-1]  # the body is traced again while the carry's dtypes settle

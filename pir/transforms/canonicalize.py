@@ -20,6 +20,7 @@ from pir.core.terms import Rest, Var, op
 from pir.core.types import Shape
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
+from pir.dialects.pd_op.indexing import Update
 from pir.transforms.constants import Splat, fold_constants, splat_of
 
 X, Y, OPERANDS = Var("x"), Var("y"), Rest("operands")
@@ -147,6 +148,16 @@ def _is_lone_row(update: Op, total: Op) -> bool:
     )
 
 
+@rewrite(op(lambda definition: isinstance(definition, Update))(STATIC, Y, OPERANDS))
+def check_unused_update(root: Op, x: Value, y: Value, operands: Sequence[Value]) -> Tensor:
+    """It is kept only for its index check, which needs no copy of `x`."""
+    if root.results[0].first_use or not y.type.is_static:
+        return None
+    if not pd_op.index.build(pd_op.zeros_like(x), *operands, **root.attrs).type.is_static:
+        return None
+    return x
+
+
 @rewrite(op.if_(Splat("holds")))
 def constant_condition(root: Op, holds: bool) -> Tensor:
     block = root.blocks[0 if holds else 1]
@@ -201,6 +212,7 @@ CANONICAL = PatternSet(
     divide_by_power_of_two,
     small_power,
     accumulate_in_place,
+    check_unused_update,
     constant_condition,
     loop_that_never_runs,
     forward_unchanged_variables,

@@ -19,7 +19,7 @@ def licm(program: Program) -> int:
                 is_worth_it = op.definition.is_loop or not inner.operands
                 if (
                     is_worth_it
-                    and _may_run_anyway(inner)
+                    and may_run_anyway(inner)
                     and all(block_of(x) is not block for x in inner.operands)
                 ):
                     move_before(inner, op)
@@ -27,7 +27,7 @@ def licm(program: Program) -> int:
     return count
 
 
-def _may_run_anyway(op: Op) -> bool:
+def may_run_anyway(op: Op) -> bool:
     """The region may never run, so what leaves it must not be able to fail."""
     definition = op.definition
     if (

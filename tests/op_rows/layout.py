@@ -57,6 +57,12 @@ ROWS = [
         [Case((1,), ()), Case((0,), (0, 3)), Case((6,), SMALL), Case(LARGE, (19, 5))],
     ),
     Row(
+        "check_sizes",
+        lambda x, like, axis: x,
+        [Case((0, 3), (0,), axis=0), Case(SMALL, (1, 3), axis=1), Case(LARGE, LARGE, axis=None)],
+        call=lambda x, like, axis: pd_op.check_sizes(x, like, axis, "they differ"),
+    ),
+    Row(
         "concat",
         listed(np.concatenate),
         [

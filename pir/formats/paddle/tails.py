@@ -28,7 +28,7 @@ class Tail:
     """What the body of a loop sees of the list, which held `before` when the loop began."""
 
     def __init__(self, before: Value) -> None:
-        self.before, self.stack = before, cf.stack_create()
+        self.before, self.stack = before, cf.stack_create(tape=True)
 
     def begin_trip(self, last: Value | None, counters: Mapping[Value, int]) -> None:
         """`counters` are the integer loop variables that start as constants."""
