@@ -1,11 +1,15 @@
 """Signatures, Python numbers, nesting, and that a result never goes stale."""
 
+import pickle
+import subprocess
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -162,3 +166,38 @@ def test_a_rebound_closure_variable():
     f = pir.jit(lambda x: x + w)
     for w in (np.ones(3), np.zeros((2, 3)), 5):
         assert_array_equal(f(X), X + w)
+
+
+@pir.jit
+def doubled(x):
+    return 2 * x
+
+
+def test_compiled_functions_run_in_another_process():
+    w, add = np.full(3, 2.0), pir.dialects.pd_op.add
+    cube = pir.define_op("test.cube")(lambda x: x * x * x)
+
+    @pir.define_op("test.thrice")
+    class Thrice(pir.Elementwise):
+        def scalar(self, m, x):
+            return 3 * x
+
+        def partials(self):
+            return 3
+
+    @pir.jit(static_argnums=1)
+    def power(x, n=2):
+        return x * power(x, n - 1) if n else w
+
+    clipped = pir.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (g / 2,))
+    loss = lambda x: pir.sum(add(cube(clipped(x)), Thrice(pir.exp(x))))
+    functions = [power, pir.jit(pir.grad(loss), native=False), pir.vmap(pir.value_and_grad(loss))]
+    expected = [f(X) for f in functions]
+    child = "import pickle, sys; fs, x = pickle.load(sys.stdin.buffer)\n"
+    child += "pickle.dump([f(x) for f in fs], sys.stdout.buffer)"
+    sent, root = cloudpickle.dumps((functions, X)), Path(__file__).parent.parent
+    output = subprocess.check_output([sys.executable, "-c", child], input=sent, cwd=root)
+    pir.tree_map(assert_allclose, pickle.loads(output), expected)
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(pir.jit(times_rate)))(1.0) == RATE

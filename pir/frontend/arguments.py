@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pir.core.attributes import exact_key
@@ -29,7 +30,11 @@ def static_at(function: Any, positions: Collection[int]) -> StaticRule:
         names = list(inspect.signature(function).parameters) if positions else []
         fixed.update(names[k] for k in positions if -len(names) <= k < len(names))
         fixed.update(k % len(names) for k in positions if -len(names) <= k < 0)
-    return lambda place, leaf: place in fixed or not is_numeric(leaf)
+    return partial(_is_static, fixed)
+
+
+def _is_static(fixed: Collection[int | str], place: int | str, leaf: Any) -> bool:
+    return place in fixed or not is_numeric(leaf)
 
 
 def static_key(leaf: Any) -> Hashable:
@@ -67,6 +72,11 @@ class Arguments:
         except Error as error:
             error.message = f"argument {self.places[position]}: {error.message}"
             raise
+
+    @property
+    def fixed(self) -> list[Any]:
+        """All the objects in the arguments that the function sees as they are."""
+        return [*self.static, *self.structure.parts()]
 
     def signature(self) -> Hashable:
         """Calls with equal signatures trace to the same program."""

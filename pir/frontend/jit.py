@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
 from pir.frontend.arguments import Arguments, StaticRule, static_at
 from pir.frontend.fast_call import MISS, fast_call
-from pir.frontend.surroundings import Handover, Surroundings
+from pir.frontend.handovers import Site
+from pir.frontend.surroundings import Surroundings
 from pir.frontend.tracing import HiddenInputs, Traced, trace_call
 from pir.frontend.trees import Structure
 from pir.interpreter.executable import Executable
@@ -33,9 +35,10 @@ _shared: OrderedDict[Hashable, Executable] = OrderedDict()
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
     """Tracing again mostly gives a program that was compiled a moment ago."""
+    if not all(op.definition.is_built_in for op in program.walk()):  # its rules may have changed
+        return Executable(lower(program, {}, place, native))
     text = program.text(locations=True).encode(errors="surrogatepass")
-    users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
-    key = hashlib.blake2b(text).digest(), users_ops, registry_version(), place, native
+    key = hashlib.blake2b(text).digest(), registry_version(), place, native
     executable = _shared.pop(key, None) or Executable(lower(program, {}, place, native))
     _shared[key] = executable
     if len(_shared) > _MOST_SHARED:
@@ -51,7 +54,7 @@ class _Version:
     results: Structure
     hidden: list[Array]
     static: list[Any]
-    read_afresh: set[Handover]
+    read_afresh: set[Site]
     call: Callable[..., Any]
 
     @property
@@ -96,6 +99,17 @@ class Jitted:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __reduce__(self) -> Any:
+        """Code stays behind: another process compiles for its own machine."""
+        name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        if self.__module__ != "__main__" and getattr(module, name, None) is self:
+            return name
+        # As state, since the function may refer to this object.
+        return object.__new__, (Jitted,), (self._function, self._native, self._place, self._rule)
+
+    def __setstate__(self, settings: tuple[Any, ...]) -> None:
+        Jitted.__init__(self, *settings)
+
     def __repr__(self) -> str:
         return f"jit({getattr(self._function, '__name__', self._function)})"
 
@@ -118,7 +132,7 @@ class Jitted:
         return version.results.build(version.executable(arrays))
 
     def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
-        inputs = HiddenInputs(Surroundings(self._function, *arguments.static))
+        inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
         return trace_call(self._function, arguments, inputs), inputs
 
     def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
@@ -126,8 +140,8 @@ class Jitted:
         executable = executable_for(traced.program, self._place, self._native and is_kept)
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)
-        afresh = inputs.read_afresh()
-        version = _Version(executable, traced.results, hidden, arguments.static, afresh, call)
+        afresh = inputs.handovers.proved()
+        version = _Version(executable, traced.results, hidden, arguments.fixed, afresh, call)
         if is_kept:
             self._is_fresh = self._guard([*self._versions.kept.values(), version])
         return version

@@ -10,6 +10,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_CELLS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 
 class Step(NamedTuple):
@@ -24,7 +26,8 @@ class Mention(NamedTuple):
     name: str
     steps: tuple[Step, ...]
     #: The source span of the operator or call that receives the value.
-    receiver: dis.Positions | None
+    receiver: dis.Positions | None = None
+    offset: int = 0
 
 
 @lru_cache(maxsize=1024)
@@ -35,13 +38,16 @@ def mentions(code: CodeType, filename: str) -> list[Mention]:
     for position, instruction in enumerate(instructions):
         opname, name = instruction.opname, instruction.argval
         if opname == "IMPORT_NAME":
-            found.append(Mention("module", name, (), None))
-        elif isinstance(name, tuple) and "LOAD_FAST" in opname:  # two names in one instruction
-            found += [Mention("local", each, (), None) for each in name]
-        elif opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF") or opname.startswith("LOAD_FAST"):
+            dots = "." * instructions[position - 2].argval
+            imported = {name, name.partition(".")[0]}
+            found += [Mention("module", dots + each, ()) for each in imported]
+        elif opname in (*_GLOBALS, *_CELLS) or "LOAD_FAST" in opname:
+            *others, name = name if isinstance(name, tuple) else [name]  # two may share one
+            found += [Mention("local", each, ()) for each in others]
             steps, last = _steps(instructions, position)
-            scope = "global" if opname in ("LOAD_GLOBAL", "LOAD_NAME") else "local"
-            found.append(Mention(scope, name, steps, _receiver(instructions, last)))
+            scope = "global" if opname in _GLOBALS else "local"
+            receiver = _receiver(instructions, last)
+            found.append(Mention(scope, name, steps, receiver, instruction.offset))
     return found
 
 

@@ -1,180 +1,161 @@
 """Everything outside its arguments that a function can read, and a test that none of it changed.
 
 It is found by reading bytecode: from the function through the globals, closure variables,
-attributes and items that it names, and on through the user's functions and objects among those.
+attributes and items that it names, and on through the functions and objects among those.
 """
 
 from __future__ import annotations
 
-import argparse
 import inspect
-import operator
 import sys
-import sysconfig
-from collections import UserDict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
-from functools import cached_property, partial
-from types import (
-    CellType,
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from functools import partial
+from gc import get_referents
+from importlib.util import resolve_name
+from io import IOBase
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
 
 from pir.core.types import Array
+from pir.frontend.authors import Authors, is_exported, package_of
+from pir.frontend.facts import ABSENT, Facts, elements_of
+from pir.frontend.handovers import Handovers, Site
 from pir.frontend.mentions import Mention, mentions
-from pir.frontend.source import Source
 from pir.interpreter import Scope
 
-_ABSENT = object()
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_RECORDS = (SimpleNamespace, argparse.Namespace, UserDict, Scope)
+_CONSTANTS = frozenset({bool, int, float, complex, str, bytes, object, type(None)})
+_ARRAYS = (np.ndarray, np.memmap)
+_CONTAINERS = (dict, list, set, deque, tuple, frozenset)
+# These change all the time, lead to the whole process, and give no numbers.
+_RESTLESS_TYPES = (IOBase, FrameType, TracebackType)
+_RESTLESS_PACKAGES = frozenset({"logging", "IPython"})
 _ONLY_WRITE = frozenset({"append", "extend", "add"})
 _METADATA = frozenset({"shape", "dtype", "ndim", "size"})
-
-# A code object, the source span of an operator or call in it, and the id of an array's owner.
-Handover = tuple[CodeType, Any, int]
-
-
-def owner_of(array: Array) -> Array:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+_READ_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
 
 
 class Surroundings:
     def __init__(self, function: Any, *others: Any) -> None:
-        self._package = _package_of(getattr(inspect.unwrap(function), "__module__", None))
-        self._entries: dict[tuple[int, Any], tuple[Mapping[Any, Any], Any, Any]] = {}
-        self._attributes: dict[tuple[int, str], tuple[Any, str, Any]] = {}
-        self._collections: list[Collection[Any]] = []
-        #: For each array, by id: it, and the places where code passes it on by name.
-        self.arrays: dict[int, tuple[Any, list[Handover | None]]] = {}
+        self._authors = Authors(getattr(inspect.unwrap(function), "__module__", None))
+        self._facts = Facts()
+        self.handovers = Handovers()
+        #: For each array, by id: it, and the sites that load it. None stands for any other use.
+        self.arrays: dict[int, tuple[Array, list[Site | None]]] = {}
         self._seen: dict[Any, Any] = {}
-        self._pending: list[Callable[[], None]] = []
-        for root in (function, *others):
-            self._watch(root)
+        self._pending: list[tuple[Callable[[], None], str | None]] = []
+        self._library: str | None = None  # the one whose object is being looked into
+        self._watch_all((function, *others))
         while self._pending:  # not by recursion: a linked list may be long
-            self._pending.pop()()
+            work, self._library = self._pending.pop()
+            work()
 
-    def guard(self, read_afresh: set[Handover]) -> Callable[[], bool]:
+    def guard(self, proved: set[Site]) -> Callable[[], bool]:
         """A function that tells whether all is as it is now.
 
-        The contents of an array may change if every mention of it is in `read_afresh`.
+        The contents of an array may change if every site that loads it is in `proved`.
         """
-        source = Source()
-        bind, absent = source.bind, source.bind(_ABSENT)
-        tests = [
-            f"{bind(mapping)}.get({bind(key)}, {absent}) is {bind(value)}"
-            for mapping, key, value in self._entries.values()
-        ]
-        tests += [
-            f"getattr({bind(holder)}, {bind(name)}, {absent}) is {bind(value)}"
-            for holder, name, value in self._attributes.values()
-        ]
-        tests += [f"{bind(_same_items)}({bind(x)}, {bind(tuple(x))})" for x in self._collections]
-        for array, handovers in self.arrays.values():
-            now = np.asarray(array)
-            tests.append(f"{bind(array)}.shape == {bind(array.shape)}")
-            if not read_afresh.issuperset(handovers):
-                tests.append(f"{bind(has_bytes)}({bind(array)}, {bind(now.tobytes())})")
-        source.lines += ["def is_fresh():", " try:"]
-        source.lines += [f"  if not {test}: return False" for test in tests]
-        # A closure variable that was deleted raises ValueError.
-        source.lines += ["  return True", " except ValueError:", "  return False"]
-        return source.function("is_fresh")
+        for array, sites in self.arrays.values():
+            self._facts.shape(array)
+            if not proved.issuperset(sites):
+                self._facts.contents(array)
+        return self._facts.guard()
 
-    # Single facts.
-
-    def _entry(self, mapping: Mapping[Any, Any], key: Any) -> Any:
-        value = mapping.get(key, _ABSENT)
-        self._entries[id(mapping), key] = mapping, key, value
-        return value
-
-    def _attribute(self, holder: Any, name: str) -> Any:
-        try:
-            value = getattr(holder, name, _ABSENT)
-        except ValueError:  # a closure variable that is not bound yet
-            return _ABSENT
-        self._attributes[id(holder), name] = holder, name, value
-        return value
-
-    def _array(self, array: Any, *handovers: Handover | None) -> None:
-        self.arrays.setdefault(id(array), (array, []))[1].extend(handovers)
-
-    def _is_users(self, module_name: str | None) -> bool:
-        package = _package_of(module_name)
-        path = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-        if package in ("pir", "numpy") or package in sys.builtin_module_names:
-            return False
-        return package in (self._package, "__main__") or not path.startswith(_INSTALLED)
+    def _array(self, array: Array, *sites: Site | None) -> None:
+        self.arrays.setdefault(id(array), (array, []))[1].extend(sites)
+        if sites and array.dtype == object:
+            self._watch_all(array.flat)
 
     # Whole objects.
 
     def _watch(self, value: Any) -> None:
         """Anything in `value` may be read."""
-        if not isinstance(value, int | float | str | bytes | np.generic | None):
+        is_number = type(value) in _CONSTANTS or isinstance(value, np.number | np.bool)
+        if not (is_number or self._is_plumbing(value)):
             self._once(id(value), value, partial(self._watch_inside, value))
+
+    def _is_plumbing(self, value: Any) -> bool:
+        """A library's object may lead on to another library, but only to data or a function."""
+        kind = type(value)
+        package = package_of(kind.__module__)
+        if issubclass(kind, _RESTLESS_TYPES) or package in _RESTLESS_PACKAGES:
+            return True
+        if self._library and kind is dict and "__spec__" in value:  # the globals of a module
+            return True
+        if self._library in (None, package) or package == "builtins":
+            return False
+        is_data = issubclass(kind, Sized) or hasattr(kind, "shape") or callable(value)
+        return not (is_data or self._authors.is_users(kind.__module__))
 
     def _once(self, key: Any, keep: Any, work: Callable[[], None]) -> None:
         if key not in self._seen:
             self._seen[key] = keep  # so that its id is not given to another object
-            self._pending.append(work)
+            self._pending.append((work, self._library))
 
     def _watch_all(self, values: Iterable[Any]) -> None:
         for value in values:
             self._watch(value)
 
     def _watch_inside(self, value: Any) -> None:
-        if isinstance(value, np.ndarray):
-            self._array(value, None)
-        elif isinstance(value, FunctionType):
+        if isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, MethodType):
             self._method(value.__func__, value.__self__)
-        elif isinstance(value, partial):
-            self._watch_all((value.func, value.args, value.keywords))
-        elif isinstance(value, property | cached_property):
-            self._watch(value.fget if isinstance(value, property) else value.func)
         elif isinstance(value, ModuleType | type):
             self._namespace(value)
-        elif isinstance(value, dict | list | set | deque | tuple | frozenset):
-            parts = [value, value.values()] if isinstance(value, dict) else [value]
-            self._collections += [] if isinstance(value, tuple | frozenset) else parts
-            self._watch_all([*parts[-1], type(value)])
         else:
-            self._instance(value)
+            if isinstance(value, np.ndarray):
+                self._array(value, None)
+            elif isinstance(value, tuple | frozenset):
+                self._watch_all(value)
+            elif isinstance(value, _CONTAINERS):
+                for part in (value, value.values()) if isinstance(value, dict) else (value,):
+                    self._watch_all(self._facts.items(part))
+            if type(value) not in (*_ARRAYS, *_CONTAINERS):
+                self._instance(value)
 
     def _namespace(self, space: ModuleType | type) -> None:
         for owner in space.__mro__ if isinstance(space, type) else [space]:
-            if self._is_users(owner.__module__ if isinstance(owner, type) else owner.__name__):
-                for name, member in list(vars(owner).items()):
-                    if callable(member) or not name.startswith("__"):
-                        self._watch(self._entry(vars(owner), name))
+            is_class = isinstance(owner, type)
+            if self._authors.is_users(owner.__module__ if is_class else owner.__name__):
+                self._names(vars(owner), "__")
+                self._watch_all([type(owner), self._facts.attribute(owner, "__bases__")])
+
+    def _names(self, space: Mapping[str, Any], hidden: str) -> None:
+        self._library = None
+        for name in self._facts.items(space):
+            if callable(space[name]) or not name.startswith(hidden):
+                self._watch(self._facts.entry(space, name))
 
     def _instance(self, value: Any) -> None:
         kind = type(value)
-        if self._is_users(kind.__module__) or isinstance(value, _RECORDS):
-            slots = inspect.getmembers(kind, lambda x: isinstance(x, MemberDescriptorType))
-            self._watch_all([self._attribute(value, name) for name, _ in slots])
-            self._watch_all([kind, getattr(value, "__dict__", None)])
-        elif callable(value) or isinstance(value, classmethod):
-            self._watch(getattr(value, "__wrapped__", None))
-            self._watch(getattr(value, "__self__", None))
-            self._watch(
-                self._attribute(value, "gradient_rules") if hasattr(value, "defvjp") else None
-            )
-        elif hasattr(kind, "__array__") and hasattr(kind, "shape"):
-            with suppress(TypeError, ValueError, RuntimeError):  # such as a data frame
-                np.asarray(value)
-                self._array(value, None)
+        package, is_users = package_of(kind.__module__), self._authors.is_users(kind.__module__)
+        if package == "pir" and not isinstance(value, Scope):
+            if hasattr(kind, "defvjp"):
+                self._watch(self._facts.attribute(value, "gradient_rules"))
+            return self._watch(getattr(value, "__wrapped__", None))
+        if not is_users and is_exported(value) and not self._authors.is_users(value.__module__):
+            return None
+        self._elements(value)
+        if isinstance(value, weakref.ref):
+            self._watch(value())
+        if package == "builtins":  # such as a bound method, a property or a view of a dict
+            return self._watch_all(get_referents(value))
+        self._library = None if is_users else package
+        own = getattr(value, "__dict__", None)  # first, since Python makes it on demand
+        self._watch_all([kind, own, *self._facts.referents(value)])
+
+    def _elements(self, value: Any) -> None:
+        """Numbers that are no objects of their own, in a buffer or another library's array."""
+        with suppress(TypeError, ValueError, RuntimeError, BufferError):
+            if not (hasattr(type(value), "__array__") and hasattr(type(value), "shape")):
+                memoryview(value).release()
+            if not isinstance(value, np.ndarray) and elements_of(value).dtype != object:
+                self._facts.contents(value)
 
     # Functions, which read only what they name.
 
@@ -186,27 +167,36 @@ class Surroundings:
             self._watch_all((function, holder))
 
     def _function(self, function: FunctionType, known: Mapping[str, Any] | None = None) -> None:
-        code = function.__code__
-        cells: dict[str, CellType] = dict(zip(code.co_freevars, function.__closure__ or ()))
-        if not self._is_users(function.__globals__.get("__name__")):
+        code, facts = function.__code__, self._facts
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        if not self._authors.is_users(function.__globals__.get("__name__")):
             # A library's own state is not the user's, but it may wrap the user's function.
             for cell in cells.values():
                 with suppress(ValueError):
                     self._watch(cell.cell_contents)
             return self._watch_all((known or {}).values())
-        self._attribute(function, "__code__")
+        self._library = None
+        facts.attribute(function, "__code__")
+        self._names(vars(function), "__")
         if "__class__" in cells:  # super() reads `self` without naming it
             self._watch_all((known or {}).values())
-        self._watch_all((function.__defaults__, function.__kwdefaults__))
-        local = {name: self._attribute(cell, "cell_contents") for name, cell in cells.items()}
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._watch(facts.attribute(function, name))
+        local = {name: facts.attribute(cell, "cell_contents") for name, cell in cells.items()}
         self._code(code, function.__globals__, {**local, **(known or {})})
 
     def _code(self, code: CodeType, outer: dict[str, Any], local: Mapping[str, Any]) -> None:
         for mention in mentions(code, code.co_filename):
             if mention.scope == "global":
-                self._follow(self._entry(outer, mention.name), mention, code)
+                self._follow(self._facts.entry(outer, mention.name), mention, code)
+                if mention.name in _READ_ANY_GLOBAL:
+                    self._names(outer, "__")
             elif mention.scope == "module":
-                self._watch(sys.modules.get(mention.name))
+                with suppress(ImportError):
+                    self._watch(
+                        sys.modules.get(resolve_name(mention.name, outer.get("__package__")))
+                    )
             elif mention.name in local:
                 self._follow(local[mention.name], mention, code)
         for inner in code.co_consts:
@@ -215,7 +205,7 @@ class Surroundings:
 
     def _follow(self, value: Any, mention: Mention, code: CodeType) -> None:
         for is_attribute, key in mention.steps:
-            if isinstance(value, np.ndarray):
+            if type(value) in _ARRAYS:
                 if is_attribute and key in _METADATA:
                     return self._array(value)
                 if not (is_attribute and key in ("T", "mT")):
@@ -223,48 +213,47 @@ class Surroundings:
             elif is_attribute:
                 value = self._member(value, key)
             elif type(value) is dict:
-                value = self._entry(value, key)
+                value = self._facts.entry(value, key)
             else:
                 return self._watch(value)
-        if isinstance(value, np.ndarray):
-            return self._array(value, (code, mention.receiver, id(owner_of(value))))
+        if type(value) in _ARRAYS:
+            return self._array(value, self.handovers.expect(code, mention, value))
         self._watch(value)
 
     def _member(self, holder: Any, name: str) -> Any:
         """`holder.name` if that is plain data, watching what it depends on either way."""
-        kind = type(holder)
+        kind, facts = type(holder), self._facts
         if isinstance(holder, ModuleType):
-            is_users = self._is_users(holder.__name__)
-            return self._entry(vars(holder), name) if is_users else None
+            return self._of_module(holder, name)
         if kind in (list, set, deque) and name in _ONLY_WRITE:
             return None
-        if isinstance(holder, type) or not self._is_users(kind.__module__):
-            self._watch(holder)
-            return self._entry(vars(holder), name) if isinstance(holder, FunctionType) else None
-        own = self._entry(vars(holder), name) if hasattr(holder, "__dict__") else _ABSENT
-        inherited = (self._entry(vars(base), name) for base in kind.__mro__)
-        found = next((member for member in inherited if member is not _ABSENT), _ABSENT)
-        if isinstance(found, property):
+        is_plain = not isinstance(kind.__getattribute__, FunctionType)
+        if isinstance(holder, type) or not (is_plain and self._authors.is_users(kind.__module__)):
+            return self._watch(holder)
+        facts.attribute(holder, "__class__")
+        own = facts.attribute(holder, "__dict__")
+        own = ABSENT if own is ABSENT else facts.entry(own, name)
+        inherited = (facts.entry(vars(base), name) for base in kind.__mro__)
+        found = next((member for member in inherited if member is not ABSENT), ABSENT)
+        if type(found) is property:
             return self._method(found.fget, holder)
-        if own is not _ABSENT:
+        if own is not ABSENT and not inspect.isdatadescriptor(found):
             return own
         if isinstance(found, FunctionType):
             return self._method(found, holder)
-        if found is _ABSENT or hasattr(found, "__get__"):
+        if found is ABSENT or hasattr(found, "__get__"):
             self._watch(holder)
         return found
 
-
-def _package_of(module_name: str | None) -> str:
-    return (module_name or "").partition(".")[0]
-
-
-def _same_items(now: Collection[Any], then: tuple[Any, ...]) -> bool:
-    return len(now) == len(then) and all(map(operator.is_, now, then))
-
-
-def has_bytes(array: Any, contents: bytes) -> bool:
-    array = np.asarray(array)
-    if array.flags.c_contiguous and array.dtype.kind in "biuf":  # compared where it lies
-        return array.nbytes == len(contents) and contents.startswith(array.data)
-    return bool(array.tobytes() == contents)
+    def _of_module(self, module: ModuleType, name: str) -> Any:
+        """Of a library, only settings such as `os.environ` are expected to change."""
+        names = vars(module)
+        if self._authors.is_users(module.__name__):
+            if name not in names:  # `__getattr__` or `__dict__` may give any of them
+                self._watch(module)
+            return self._facts.entry(names, name)
+        if package_of(module.__name__) in ("pir", "numpy", "math"):
+            return None
+        member = names.get(name)
+        is_fixed = callable(member) or isinstance(member, ModuleType)
+        return member if is_fixed else self._facts.entry(names, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,9 @@ from pir.core.types import Array, as_ints
 from pir.core.value import Value, is_weak
 from pir.dialects import pd_op
 from pir.frontend.arguments import Arguments, static_at
-from pir.frontend.mentions import span_at
-from pir.frontend.surroundings import Handover, Surroundings, has_bytes, owner_of
+from pir.frontend.facts import has_contents
+from pir.frontend.handovers import owner_of
+from pir.frontend.surroundings import Surroundings
 from pir.frontend.trees import Structure, flatten
 
 
@@ -30,22 +31,17 @@ class HiddenInputs:
 
     def __init__(self, surroundings: Surroundings) -> None:
         arrays = (array for array, _ in surroundings.arrays.values())
-        self._owners = {id(owner_of(x)) for x in arrays if isinstance(x, np.ndarray)}
+        self._owners = {id(owner_of(x)) for x in arrays}
         self._captured: list[tuple[Array, bytes]] = []
         self._values: dict[Any, tuple[Value, bytes]] = {}
-        self._handovers: set[Handover] = set()
-        self._has_other_constants = False
+        self.handovers = surroundings.handovers
 
     def capture(self, array: Any) -> Value | None:
-        is_outer = isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners
-        if not is_outer:
-            self._has_other_constants = True
+        if not (isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners):
             return None
-        frame = user_frame()
-        span = span_at(frame.f_code, frame.f_lasti)
-        self._handovers.add((frame.f_code, span, id(owner_of(array))))
+        self.handovers.receive(user_frame(), array)
         key = array.ctypes.data, array.shape, array.strides, array.dtype
-        if key not in self._values or not has_bytes(array, self._values[key][1]):
+        if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
             with current_builder().outermost():
                 value = pd_op.data(f"outer.{len(self._captured)}", array.shape, array.dtype)
             self._values[key] = value, array.tobytes()
@@ -55,16 +51,11 @@ class HiddenInputs:
     def arrays(self) -> list[Array]:
         """What to feed. One that the function itself went on to change is fed as it was read."""
         return [
-            array if has_bytes(array, read) else np.ndarray(array.shape, array.dtype, read)
+            array
+            if has_contents(array, array.dtype, read)
+            else np.ndarray(array.shape, array.dtype, read)
             for array, read in self._captured
         ]
-
-    def read_afresh(self) -> set[Handover]:
-        """The mentions of arrays at which all that happened is that the array became an input.
-
-        A line may run twice, once for pir and once for NumPy, whose result then is a constant.
-        """
-        return set() if self._has_other_constants else self._handovers
 
 
 @dataclass
@@ -85,7 +76,8 @@ def trace_call(
             value = pd_op.data(name, array.shape, array.dtype)
             value.weak, leaves[position] = is_weak(leaves[position]), value
         args, kwargs = arguments.structure.build(leaves)
-        results, structure = flatten(function(*args, **kwargs))
+        with hidden.handovers.followed() if hidden else nullcontext():
+            results, structure = flatten(function(*args, **kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
     return Traced(program, structure)

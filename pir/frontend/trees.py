@@ -29,6 +29,12 @@ class Structure(NamedTuple):
             return self.kind(zip(self.keys, items))
         return self.kind(items) if self.kind in _SEQUENCES else self.kind(*items)
 
+    def parts(self) -> Iterator[Any]:
+        """The classes and the keys of the containers."""
+        yield from (self.kind, *self.keys)
+        for child in self.children:
+            yield from child.parts()
+
     def leaves_of(self, tree: Any, what: str, hint: str | None = None) -> list[Any]:
         """The leaves of a tree that must be nested like this. Lists pass for tuples."""
         leaves: list[Any] = []
