@@ -52,6 +52,7 @@ CALLS = {
         xp.matrix_transpose(t),
         xp.flip(t, axis=(0, 2)),
     ),
+    "broadcast_shapes": lambda xp, s, v, m: (xp.ones(xp.broadcast_shapes((2, 1), (3,), ())),),
     "broadcast": lambda xp, s, v, m: (xp.broadcast_to(v, (2, 5)), *xp.broadcast_arrays(s, m, v)),
     "join": lambda xp, s, v, m: (
         xp.concat([m, m], axis=1),

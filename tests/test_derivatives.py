@@ -31,6 +31,33 @@ def test_check_grads_finds_a_wrong_gradient():
         pir.check_grads(cut, (3, X, W), modes=["forward"])
 
 
+@pytest.mark.parametrize(
+    "x", [np.array([1e-9, 3e-8]), np.array([1e-7, 2.0]), np.float32([1e-4, 3])]
+)
+def test_check_grads_on_tiny_inputs(x):
+    for f in (pir.log, pir.sqrt, abs, lambda x: x**3):
+        pir.check_grads(f, (x,), modes=("reverse", "forward"), native=False)
+    first = np.array([1, 0], x.dtype)
+    for wrong in (
+        lambda x: 1 + x + first * pir.stop_gradient(x),
+        lambda x: pir.log(x + first * pir.stop_gradient(x)),
+    ):
+        with pytest.raises(AssertionError, match="argument 0 is wrong"):
+            pir.check_grads(wrong, (x,), native=False)
+
+
+def test_a_nan_takes_the_gradient_of_a_maximum(jit):
+    x = np.array([1.0, np.nan, 3.0])
+    for f in (
+        pir.max,
+        pir.min,
+        lambda x: pir.maximum(x[1], x[2]),
+        lambda x: pir.minimum(x[0], x[1]),
+    ):
+        assert_array_equal(jit(pir.grad(f))(x), [0, 1, 0])
+    assert jit(pir.grad(lambda x: 0 * pir.sqrt(x)))(-1.0) == 0
+
+
 def test_pullbacks_can_be_kept_and_called_in_any_order():
     x, w = X.copy(), W.copy()
     f = lambda x: data_dependent_trips(x, w)

@@ -35,6 +35,33 @@ def test_values_stay_in_their_region_and_their_program():
         x + 1
 
 
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: pir.while_loop(x > 0, lambda x: (x,), (x,)), "test must be a function"),
+        (lambda x: pir.while_loop(lambda s: s[0] > 0, lambda s: s, (x, x)), r"takes \(s\), but"),
+        (lambda x: pir.fori_loop(0, 3, lambda i, s: s, (x, x)), "lambda i, x, y"),
+        (lambda x: pir.scan(lambda y: y, x, x[None]), "lambda carry, x"),
+        (lambda x: pir.cond(x > 0, lambda y: y, lambda y: y), "called with 0 arguments"),
+        (lambda x: f"{x:.3f}", "no number to format"),
+        (lambda x: x.sum(axes=0), r"unexpected keyword argument 'axes'.*\n.*it takes \(x, axis"),
+        (lambda x: pir.sum(x, axes=0), r"unexpected keyword argument 'axes'.*\n.*it takes \(x, "),
+    ],
+)
+def test_slips_of_python_are_explained(f, message):
+    with pytest.raises(pir.Error, match=message):
+        pir.trace(f, 1.0)
+
+
+def test_a_value_inside_a_loop_has_no_entry_among_the_gradients():
+    with pir.Builder(pir.Program().block):
+        inside = []
+        step = lambda i, y: inside.append(y * y) or inside[-1:]
+        grads = pir.append_backward(pir.fori_loop(0, 2, step, (pd_op.data("x", []),))[0])
+    with pytest.raises(KeyError, match="inside a loop or branch"):
+        grads[inside[0]]
+
+
 def doubling():
     program = pir.Program()
     with pir.Builder(program.block):

@@ -30,6 +30,7 @@ from pir.dialects.pd_op import (
     piecewise,
     pooling,
     products,
+    python_numbers,
     random,
     recurrent,
     reduction,

@@ -19,6 +19,7 @@ _FACTORS = {
     "pd_op.negative": (-1,),
     "pd_op.assign": (1,),
     "pd_op.narrow": (1,),
+    "pd_op.exact": (1,),
 }
 
 

@@ -58,7 +58,8 @@ class Pow(Elementwise):
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         if y.dtype.kind == "i":
-            m.require(y >= 0, lambda: Error("Integers to negative integer powers are not allowed."))
+            problem = "Integers to negative integer powers are not allowed."
+            m.require(y >= 0, lambda: Error(problem, hint="make the base a float, as in 2.0**n"))
         return m.power(x, y)
 
     def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:

@@ -22,7 +22,7 @@ from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operation import Op
 from pir.core.registry import lookup, register
-from pir.core.tracebacks import shorten
+from pir.core.tracebacks import reject_call, shorten
 from pir.core.types import Array, TensorType, VectorType, as_dtype
 from pir.core.value import Tensor, Value, handles
 
@@ -50,7 +50,11 @@ def atomic(build: Callable[P, R]) -> Callable[P, R]:
     def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             with transaction():
-                return build(*args, **kwargs)
+                try:
+                    return build(*args, **kwargs)
+                except TypeError as error:
+                    reject_call(error, build)
+                    raise
         except Error as error:
             if error.op_name is None and args and isinstance(args[0], OpDef):
                 error.op_name = args[0].name
@@ -144,6 +148,17 @@ class OpDef:
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+    def __reduce__(self) -> Any:
+        """A user's op is declared again where it is unpickled."""
+        if self.is_built_in:
+            return lookup, (self.name,)
+        made = ("op_class", "kernel", "grad_op")
+        return object.__new__, (type(self),), {k: v for k, v in vars(self).items() if k not in made}
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        vars(self).update(settings)
+        OpDef.__init__(self, self.name)
 
     @property
     def description(self) -> str:

@@ -42,5 +42,9 @@ class OutOfRangeError(Error, IndexError):
         return cls(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
+class CallError(Error, TypeError):
+    """The arguments of a call do not fit the parameters."""
+
+
 class TracedValueError(Error, TypeError):
     """Python asked for the contents of a value that has none until the program runs."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from types import FunctionType, TracebackType
 from typing import Any, ParamSpec, TypeVar
 
-from pir.core.errors import Error
+from pir.core.errors import CallError, Error
 from pir.core.location import is_users
 
 P = ParamSpec("P")
@@ -38,13 +39,25 @@ def shorten(error: BaseException) -> None:
         shorten(error.__cause__)
 
 
+def reject_call(error: BaseException, function: Callable[..., Any]) -> None:
+    """Raise `CallError` if `error`, just caught, means that `function` could not even start."""
+    if type(error) is TypeError and error.__traceback__ and not error.__traceback__.tb_next:
+        problem = str(error).replace(function.__qualname__ + "()", "it")
+        names = (name for name in inspect.signature(function).parameters if name != "self")
+        raise CallError(problem, hint=f"it takes ({', '.join(names)})") from None
+
+
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a way into pir, at which tracebacks are cut."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except TypeError as error:
+                reject_call(error, function)
+                raise
         except BaseException as error:
             shorten(error)
             raise

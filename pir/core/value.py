@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -20,6 +20,8 @@ from pir.core.types import DYNAMIC, DType, Shape, TensorType
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
+
+ANY_INTEGER = 2**63
 
 #: For each function of NumPy that takes traced values, what to call with its `(args, kwargs)`.
 NUMPY_FUNCTIONS: dict[Any, Callable[[Any, Any], Any]] = {}
@@ -35,8 +37,11 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Tensor) -> Tensor:
         if operands[-1] is None or isinstance(operands[-1], str):
             return NotImplemented
-        result = lookup(f"pd_op.{name}")(*(operands[::-1] if reflected else operands))
-        result.weak = all(map(is_weak, operands))  # as arithmetic on Python numbers gives another
+        operands = operands[::-1] if reflected else operands
+        if not all(map(is_weak, operands)):
+            return lookup(f"pd_op.{name}")(*operands)
+        result = cast(Any, lookup("pd_op.exact")).like_python(name, *operands)
+        result.weak = True
         return result
 
     return apply
@@ -70,16 +75,18 @@ class Value:
     `==` is elementwise, so each SSA value has exactly one handle, and maps go by identity.
     """
 
-    __slots__ = ("ssa", "weak")
+    __slots__ = ("bound", "ssa", "weak")
     ssa: SSAValue
     weak: bool
+    #: For a Python integer, a magnitude that it is known not to exceed.
+    bound: int
 
     @staticmethod
     def of(ssa: SSAValue) -> Value:
         handle: Value | None = vars(ssa).get("handle")
         if handle is None:
             handle = vars(ssa)["handle"] = Value()
-            handle.ssa, handle.weak = ssa, False
+            handle.ssa, handle.weak, handle.bound = ssa, False, ANY_INTEGER
         return handle
 
     @property
@@ -196,6 +203,26 @@ class Value:
         """The functions that take this value: `pir` itself."""
         return sys.modules["pir"]
 
+    def __divmod__(self, other: Tensor) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Tensor) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        result = self.round().astype("int64") if ndigits is None else self.round(ndigits).copy()
+        result.weak = self.weak
+        return result
+
+    @public
+    def __format__(self, spec: str) -> str:
+        if spec:
+            raise TracedValueError(
+                "a traced value has no number to format yet",
+                hint="return it from the function, or call the function outside jit",
+            )
+        return str(self)
+
     def __len__(self) -> int:
         if self.ndim == 0 or self.shape[0] == DYNAMIC:
             raise TracedValueError(f"a value of type {self.type} has no length to give to Python")
@@ -205,7 +232,7 @@ class Value:
         return (self[row] for row in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TracedValueError("values cannot be changed", hint="write `x = x.at[i].set(v)`")
+        raise TracedValueError("values cannot be changed", hint="write `x = pir.at(x)[i].set(v)`")
 
     @public
     def __bool__(self) -> NoReturn:

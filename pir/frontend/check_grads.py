@@ -36,7 +36,8 @@ def check_grads(
 
     Each float array in `args` is moved along a random direction of its own. `modes` may hold
     "reverse" and "forward". The defaults of `step` and of the relative `tolerance` follow from
-    the least precise dtype, so float64 gives by far the sharper check.
+    the least precise dtype, so float64 gives by far the sharper check. Where that step is too
+    long for elements near zero, they get one in proportion to their size.
     """
     if not isinstance(args, tuple | list):
         raise Error("check_grads takes the arguments as a tuple", hint="for one, write (x,)")
@@ -92,34 +93,42 @@ class _Checker:
 
         grads = jit(reverse, self.native)(*self.arrays) if "reverse" in modes else ()
         tangent_of = jit(forward, self.native)
-        for k, (array, direction) in enumerate(zip(self.arrays, directions)):
-            # Small inputs take small steps, but no less than those that inputs near 1 would.
-            size = step * max(1.0, float(np.abs(array).mean()) if array.size else 1.0)
+
+        def disagreement(k: int, direction: Array, ulps: int = 10) -> Error | None:
             ahead, behind = (
-                compiled(
-                    *self.arrays[:k],
-                    np.asarray(array + sign * size * direction),
-                    *self.arrays[k + 1 :],
-                )
-                for sign in (1, -1)
+                compiled(*self.arrays[:k], np.asarray(moved), *self.arrays[k + 1 :])
+                for moved in (self.arrays[k] + step * direction, self.arrays[k] - step * direction)
             )
-            slopes = [(a.astype(float) - b) / (2 * size) for a, b in zip(ahead, behind)]
+            with np.errstate(all="ignore"):
+                slopes = [(a.astype(float) - b) / (2 * step) for a, b in zip(ahead, behind)]
             expected, scale = _dot(slopes, weights), np.sqrt(_dot(slopes, slopes))
-            rounding = 10 * epsilon * np.sqrt(_dot(ahead, ahead)) / size
+            rounding = ulps * epsilon * np.sqrt(_dot(ahead, ahead)) / step
             for mode in modes:
                 if mode == "reverse":
                     found = _dot([grads[k]], [direction])
                 else:
-                    only = [x if j == k else np.zeros_like(x) for j, x in enumerate(directions)]
+                    only = [direction if j == k else 0 * x for j, x in enumerate(directions)]
                     found = _dot(tangent_of(*self.arrays, tangents=only), weights)
-                if not abs(found - expected) <= tolerance * scale + rounding:
-                    raise WrongDerivativeError(
+                if not abs(found - expected) <= tolerance * scale + rounding < np.inf:
+                    return WrongDerivativeError(
                         f"the derivative by argument {self.places[k]} is wrong in "
                         f"{' over '.join((mode, *before))} mode",
                         f"along a random direction it is {found:.9g}",
                         f"finite differences give       {expected:.9g}",
                         hint="a kink or a jump near the arguments also looks like this",
                     )
+            return None
+
+        for k, (array, direction) in enumerate(zip(self.arrays, directions)):
+            size = max(1.0, float(np.abs(array).mean()) if array.size else 1.0)
+            error = disagreement(k, np.asarray(direction * size))
+            is_tiny = (array != 0) & (np.abs(array) < 10 * step**0.5 * size)
+            if error and is_tiny.any():
+                # The step may have dwarfed these. One in proportion counts only if it is sharp.
+                error = disagreement(k, np.where(is_tiny, 0, direction * size))
+                error = error or disagreement(k, np.where(is_tiny, direction * array, 0), ulps=0)
+            if error:
+                raise error
         for mode in modes if order > 1 else ():
             self.check(reverse if mode == "reverse" else forward, order - 1, modes, (mode, *before))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +18,7 @@ from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.control_flow import Loop
 from pir.dialects.pd_op.promotion import common_dtype, convert
+from pir.dialects.pd_op.python_numbers import bound_of_counter
 from pir.frontend.tracing import as_value
 from pir.frontend.trees import Structure, flatten
 
@@ -34,6 +37,19 @@ def _as_state(state: Any) -> State:
 def _next_state(structure: Structure, returned: Any) -> list[Any]:
     hint = "return a tuple like the state; for one value, write (x,)"
     return structure.leaves_of(returned, "what the loop's body returns", hint)
+
+
+def require_takes(function: Any, what: str, count: int, example: str) -> None:
+    """Refuse what cannot be called with `count` arguments."""
+    if not callable(function):
+        raise Error(f"{what} must be a function", hint=f"write {example}")
+    with suppress(ValueError):  # a builtin may have no signature
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            problem = f"{what} takes {signature}, but it is called with {count} arguments"
+            raise Error(problem, hint=f"write {example}") from None
 
 
 def _holds(test: Any) -> bool:
@@ -60,6 +76,8 @@ def while_loop(
     """
     state = _as_state(state)
     leaves, structure = flatten(state)
+    for function, what in ((test, "the loop's test"), (body, "the loop's body")):
+        require_takes(function, what, len(state), "lambda x, y: ... for the state (x, y)")
     pd_op.while_.check_checkpoints(checkpoints)
     if not is_building():
         while _holds(test(*state)):
@@ -139,8 +157,13 @@ def fori_loop(
     """`for i in range(start, stop): state = body(i, *state)`, giving the last state."""
     start, stop, state = _as_bound(start), _as_bound(stop), _as_state(state)
     structure = flatten(state)[1]
+    require_takes(
+        body, "the loop's body", len(state) + 1, "lambda i, x, y: ... for the state (x, y)"
+    )
 
     def trip(i: Tensor, *state: Any) -> State:
+        if isinstance(i, Value):
+            i.bound = bound_of_counter(start, stop)
         following = structure.build(_next_state(structure, body(i, *state)))
         return (*following, i + 1)
 
@@ -157,8 +180,8 @@ def fori_loop(
 @atomic
 def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     """`yes() if test else no()`. Both must give the same shapes and dtypes, nested alike."""
-    if not (callable(yes) and callable(no)):
-        raise Error("the branches of cond must be functions", hint="write lambda: a, lambda: b")
+    for function in (yes, no):
+        require_takes(function, "a branch of cond", 0, "lambda: a, lambda: b")
     if isinstance(test, bool) or not is_building():
         return yes() if _holds(test) else no()
     branch = pd_op.if_(test)

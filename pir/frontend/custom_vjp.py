@@ -19,7 +19,7 @@ from pir.frontend.derivatives import Function, stop_gradient
 from pir.frontend.jit import require_callable
 from pir.frontend.linearisation import matching
 from pir.frontend.tracing import as_value
-from pir.frontend.trees import flatten
+from pir.frontend.trees import Structure, flatten
 
 
 class custom_vjp:
@@ -44,58 +44,69 @@ class custom_vjp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_building():
             return self._function(*args, **kwargs)
-        call = inspect.signature(self._function).bind(*args, **kwargs)
-        call.apply_defaults()
-        if call.kwargs:
+        bound = inspect.signature(self._function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
             raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")
-        fixed, fixed_structure = flatten([stop_gradient(call.args[k]) for k in self._fixed])
-        leaves, structure = flatten([x for k, x in enumerate(call.args) if k not in self._fixed])
-        inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
-        traced_fixed = [x for x in fixed if isinstance(x, Value)]
-
-        def split(values: Sequence[Value]) -> tuple[list[Any], list[Any]]:
-            """The fixed arguments and all arguments, holding `values`."""
-            rest = iter(values[len(inputs) :])
-            given = fixed_structure.build(next(rest) if isinstance(x, Value) else x for x in fixed)
-            arguments = structure.build(values[: len(inputs)])
-            for position, argument in zip(self._fixed, given):
-                arguments.insert(position, argument)
-            return given, arguments
-
+        call = _Call(self, bound.args)
         with Recording(()) as recording:
-            returned, results = flatten(self._function(*split([*inputs, *traced_fixed])[1]))
+            returned, results = flatten(self._function(*call.arguments(call.values)))
             outputs = [as_value(x, f"the result of {self._name}") for x in returned]
-
-        def forward(values: Sequence[Value]) -> Any:
-            if self.gradient_rules is None:
-                raise Error(f"{self._name} has no gradient yet", hint="call its defvjp")
-            forward_rule, backward_rule = self.gradient_rules
-            for value, original in zip(values, (*inputs, *traced_fixed)):
-                value.weak = original.weak
-            pair = forward_rule(*split(values)[1])
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise Error(f"the forward rule of {self._name} must return (result, residuals)")
-            outs = [
-                as_value(x, "a result")
-                for x in results.leaves_of(pair[0], "the forward rule's result")
-            ]
-            kept, residuals = flatten(pair[1])
-
-            def backward(saved: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
-                rest = iter(saved[len(values) :])
-                held = residuals.build(next(rest) if isinstance(x, Value) else x for x in kept)
-                found = backward_rule(*split(saved[: len(values)])[0], held, results.build(grads))
-                return [
-                    *self._gradients(structure.build(saved), found),
-                    *[None] * len(traced_fixed),
-                ]
-
-            return outs, [*values, *(x for x in kept if isinstance(x, Value))], backward
-
         if not outputs:
             return results.build(())
-        marked = attach_rule(self._name, forward, [*inputs, *traced_fixed], recording.ops, outputs)
-        return results.build(marked)
+        forward = functools.partial(call.forward, results)
+        return results.build(attach_rule(self._name, forward, call.values, recording.ops, outputs))
+
+
+class _Traced:
+    """A tree of which only the traced leaves pass through the op."""
+
+    def __init__(self, tree: Any) -> None:
+        self._leaves, self._structure = flatten(tree)
+        self.values = [x for x in self._leaves if isinstance(x, Value)]
+
+    def holding(self, values: Iterable[Value]) -> Any:
+        rest = iter(values)
+        return self._structure.build(
+            next(rest) if isinstance(x, Value) else x for x in self._leaves
+        )
+
+
+class _Call:
+    """Between the trees of a user's rules and the flat `values` of the op: inputs, then fixed."""
+
+    def __init__(self, owner: custom_vjp, args: Sequence[Any]) -> None:
+        self._owner, self._name = owner, owner._name
+        self._fixed = _Traced([stop_gradient(args[k]) for k in owner._fixed])
+        leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in owner._fixed])
+        inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
+        self.values, self._count = [*inputs, *self._fixed.values], len(inputs)
+
+    def arguments(self, values: Sequence[Value]) -> list[Any]:
+        arguments: list[Any] = self._inputs.build(values)
+        for position, x in zip(self._owner._fixed, self._fixed.holding(values[self._count :])):
+            arguments.insert(position, x)
+        return arguments
+
+    def forward(self, results: Structure, values: Sequence[Value]) -> Any:
+        if self._owner.gradient_rules is None:
+            raise Error(f"{self._name} has no gradient yet", hint="call its defvjp")
+        forward_rule, backward_rule = self._owner.gradient_rules
+        for value, original in zip(values, self.values):
+            value.weak = original.weak
+        pair = forward_rule(*self.arguments(values))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Error(f"the forward rule of {self._name} must return (result, residuals)")
+        outs, residuals = results.leaves_of(pair[0], "the forward rule's result"), _Traced(pair[1])
+
+        def backward(saved: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
+            fixed = self._fixed.holding(saved[self._count :])
+            held = residuals.holding(saved[len(values) :])
+            found = backward_rule(*fixed, held, results.build(grads))
+            none = [None] * len(self._fixed.values)
+            return [*self._gradients(self._inputs.build(saved), found), *none]
+
+        return [as_value(x, "a result") for x in outs], [*values, *residuals.values], backward
 
     def _gradients(self, arguments: list[Any], found: Any) -> list[Value | None]:
         if not isinstance(found, tuple | list) or len(found) != len(arguments):

@@ -19,7 +19,7 @@ from pir.core.types import DYNAMIC
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.shapes import normalise_axis
-from pir.frontend.control_flow import fori_loop
+from pir.frontend.control_flow import fori_loop, require_takes
 from pir.frontend.derivatives import Function, compiled_outside_traces
 from pir.frontend.jit import jit, require_callable
 from pir.frontend.tracing import as_value
@@ -96,6 +96,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 @atomic
 def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
     """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
+    require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
     leaves, structure = flatten(xs)
     arrays = _with_same_rows([as_value(leaf, "what scan maps over") for leaf in leaves], "scan")
     trips: list[tuple[Tensor, Any]] = []

@@ -125,6 +125,12 @@ ROWS = [
         [Case(s, dtype="int8") for s in SHAPES],
         ("int64",),
     ),
+    Row(
+        "exact",
+        lambda x, estimate: x,
+        [Case(s, Drawn(s, dtype="float64")) for s in SHAPES],
+        ("int64",),
+    ),
     unary("assign", np.copy),
     unary("stop_gradient", np.copy, differentiable=False),
 ]

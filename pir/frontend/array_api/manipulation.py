@@ -18,13 +18,14 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op import flip, take, take_along_axis
 from pir.dialects.pd_op.gathering import with_axis
 from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, normalise_axes, normalise_axis
+from pir.dialects.pd_op.shapes import broadcast_shapes as broadcast
+from pir.dialects.pd_op.shapes import is_static, normalise_axes, normalise_axis
 
 __all__ = [
-    "at", "broadcast_arrays", "broadcast_to", "concat", "concatenate", "expand_dims", "flip",
-    "hstack", "matrix_transpose", "moveaxis", "pad", "permute_dims", "ravel", "repeat", "reshape",
-    "roll", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis", "tile", "transpose",
-    "unstack", "vstack",
+    "at", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate",
+    "expand_dims", "flip", "hstack", "matrix_transpose", "moveaxis", "pad", "permute_dims", "ravel",
+    "repeat", "reshape", "roll", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis",
+    "tile", "transpose", "unstack", "vstack",
 ]  # fmt: skip
 
 
@@ -83,11 +84,16 @@ def broadcast_to(x: Tensor, /, shape: Any) -> Tensor:
 
 
 @atomic
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    """The shape to which tensors of these shapes broadcast."""
+    return broadcast((), *(as_ints(shape, "sizes") for shape in shapes))
+
+
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """The tensors, broadcast to one shape."""
     tensors = list(map(as_tensor, arrays))
     if is_static(*tensors):
-        shape = broadcast_shapes((), *(x.shape for x in tensors))
+        shape = broadcast_shapes(*(x.shape for x in tensors))
         return tuple(pd_op.expand(x, shape) for x in tensors)
     like = functools.reduce(pd_op.add, (pd_op.zeros_like(x, bool) for x in tensors))
     return tuple(pd_op.expand_as(x, like) for x in tensors)
