@@ -159,6 +159,15 @@ def test_results_of_dynamic_shape(over, run):
         run(program, {"xs": np.array([[1.0, 1.0], [1.0, -1.0]])})
 
 
+def test_a_scan_with_rows_of_dynamic_shape_prints_once_for_each(capsys):
+    def step(carry, x):
+        pir.debug.print("a row")
+        return carry, x[x > 0]
+
+    pir.jit(lambda xs: pir.scan(step, None, xs))(XS)
+    assert capsys.readouterr().out.count("a row") == 5
+
+
 @pytest.mark.parametrize("rows", [-1, 5])
 def test_dynamic_numbers_of_rows_must_agree(rows, run):
     program = pir.Program()

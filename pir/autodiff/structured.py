@@ -10,7 +10,7 @@ from pir.core.builder import Builder, set_operands, state
 from pir.core.copying import Copier
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
-from pir.core.operation import Op, add_results, captured, ops_of, terminator
+from pir.core.operation import Op, add_results, captured, erase, ops_of, terminator, walk
 from pir.core.types import INT64, HandleType, TensorType
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
@@ -99,7 +99,9 @@ def _first_shapes(loop: Op, rows: Sequence[Value]) -> dict[Value, Value]:
     first = pd_op.if_(cond, [row.type for row in rows])
     with Builder(first.then_block):
         copier = Copier(zip(body.args, starts))
-        copier.copy(ops_of(body)[:-1])
+        for op in list(walk(copier.copy(ops_of(body)[:-1]))):
+            if op.definition.has_effect and not (op.results or op.definition is cf.tuple_push):
+                erase(op)  # such as a print, which must not happen twice
         cf.yield_([pd_op.zeros_like(copier[row]) for row in rows])
     with Builder(first.else_block):
         cf.yield_([pd_op.placeholder(shape=row.shape, dtype=row.dtype) for row in rows])
