@@ -103,7 +103,7 @@ class Update(OpDef):
     Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
     """
 
-    keeps_nan = True
+    keeps_nan = fills_any_layout = True
     write: Rule
     merge: Rule
     is_update = True

@@ -22,7 +22,7 @@ from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, require_one_d
 class Matmul(OpDef):
     """`x @ y`: leading axes broadcast, and a vector is a row on the left, a column on the right."""
 
-    keeps_nan = True
+    keeps_nan = fills_any_layout = True
     ufunc, fuses_operands = np.matmul, False
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:

@@ -63,6 +63,7 @@ class Reduction(OverAxes):
 
     combine: Any
     identity: Rule
+    fills_any_layout = True
 
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
         ufunc = getattr(xp, self.combine.ufunc.__name__)

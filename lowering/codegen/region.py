@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.definition import unpack
 from pir.core.errors import Error
@@ -25,7 +25,6 @@ from pir.core.operation import (
 )
 from pir.core.types import BOOL, Array, tensor_type
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.reduction import Reduction
 from pir.lowering.buffers import BufferPlan, Tenants
 from pir.lowering.codegen.arena import ALIGNMENT, Buffer
 from pir.lowering.codegen.emitter import Emitter, is_awaited
@@ -124,8 +123,10 @@ class _Region:
         for arg, array in zip(self.body.args, arrays):
             self.define(arg, self.rearranged(arg, array))
         for result, output in zip(results, outputs):
-            if self.owns(result):
-                self.homes.setdefault(self.plan.tenants(result), output)
+            tenants = self.plan.tenants(result)
+            is_looped = any(isinstance(x, BlockArgument) for x in tenants.values)
+            if self.owns(result) and (not is_looped or laid_out(output).is_same_as(output)):
+                self.homes.setdefault(tenants, output)
         self.block(self.body)
         for result, output in zip(results, outputs):
             self.g.copy(output, self.tensors[result])
@@ -320,15 +321,10 @@ class _Region:
 
 
 def _takes_any_layout(value: SSAValue) -> bool:
-    """Other ops may count on an output that is row-major."""
     op = producer(value)
-    return (
-        op is None
-        or bool(op.regions)
-        or op.definition.is_fusable
-        or op.definition is pd_op.matmul
-        or isinstance(op.definition, Reduction | cf.StackOp)
-    )
+    if op is None or op.regions or op.definition is cf.tuple_pop:
+        return True
+    return op.definition.is_fusable or op.definition.fills_any_layout
 
 
 def _views_of(value: SSAValue) -> list[SSAValue]:

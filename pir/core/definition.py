@@ -120,6 +120,8 @@ class OpDef:
     keeps_nan: ClassVar[bool] = False
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     is_fusable: ClassVar[bool] = False
+    #: `native` fills a `g.output()` of any strides, so that the result can lie as suits its users.
+    fills_any_layout: ClassVar[bool] = False
     #: Reads each element of its operands once, so their formulas can be evaluated in its loop.
     fuses_operands: ClassVar[bool] = True
 
