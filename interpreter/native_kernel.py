@@ -14,7 +14,8 @@ from pir.core.types import Array, tensor_type
 from pir.interpreter.runtime import link
 from pir.interpreter.target import host
 from pir.interpreter.workspace import Pool, Workspace
-from pir.lowering.codegen.region import WrongGuessError, generate
+from pir.lowering.codegen.native_code import WrongGuessError
+from pir.lowering.codegen.region import generate
 
 _NO_WORKSPACE = np.zeros(2, np.int64)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 from weakref import WeakSet
 
 import numpy as np
@@ -11,10 +11,8 @@ import numpy as np
 from pir.interpreter import tape_limit
 from pir.interpreter.sharing import thresholds
 from pir.lowering.codegen.arena import ALIGNMENT, aligned
+from pir.lowering.codegen.native_code import NativeCode
 from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD, stack_fields
-
-if TYPE_CHECKING:
-    from pir.lowering.codegen.region import NativeCode
 
 _FIRST_STACK_BYTES = 1 << 14
 _LARGE = 1 << 25  # only the workspace that grew last is kept if it is larger than this

@@ -1,0 +1,65 @@
+"""A compiled region as the runtime sees it, and how its code finds what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pir.core.errors import Error
+from pir.core.operation import Op
+from pir.core.types import Array, TensorType
+from pir.lowering.codegen.arena import ALIGNMENT, Arena, Buffer
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD
+from pir.lowering.codegen.tensors import Memory
+
+_MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
+
+
+@dataclass
+class NativeCode:
+    """A region as LLVM IR. `%arrays` points to the inputs, the outputs and then the workspace."""
+
+    llvm: str
+    arena_bytes: int
+    entry_bytes: list[int]  # of a tuple on each stack
+    errors: list[tuple[Op, Callable[[int], Error | None]]]
+    constants: list[Array]
+    shareable: set[int]  # the work in each loop that threads may share
+    may_guess_wrong: bool
+
+    @property
+    def needs_workspace(self) -> bool:
+        return bool(self.arena_bytes or any(self.entry_bytes) or self.shareable)
+
+
+class WrongGuessError(Error):
+    """A result is NaN, so code that took a `Guess` may have gone wrong."""
+
+
+def _read(fn: Function, name: str, kind: str, table: str, field: int) -> str:
+    pointer = f"%{fn.name()}"
+    fn.prologue += [
+        f"{pointer} = getelementptr i64, ptr {table}, i64 {field}",
+        f"%{name} = load {kind}, ptr {pointer}",
+    ]
+    return f"%{name}"
+
+
+def given_arrays(fn: Function, types: Sequence[TensorType]) -> list[Memory]:
+    """The inputs and outputs. This also defines `%workspace` and `%least_shared`."""
+    _read(fn, "workspace", "ptr", "%arrays", len(types))
+    _read(fn, "least_shared", "i64", "%workspace", LEAST_SHARED_FIELD)
+    pointers = (_read(fn, fn.name(), "ptr", "%arrays", k) for k in range(len(types)))
+    return [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(types, pointers)]
+
+
+def place_arena(fn: Function, arena: Arena) -> int:
+    """Define `%arena` and its buffers, and return how many bytes the workspace must hold for it."""
+    nbytes, pointers = arena.lay_out()
+    if is_in_frame := nbytes <= _MOST_STACK_BYTES:
+        fn.prologue.append(f"%arena = alloca [{nbytes} x i8], align {ALIGNMENT}")
+    else:
+        _read(fn, "arena", "ptr", "%workspace", ARENA_FIELD)
+    fn.prologue += pointers
+    return 0 if is_in_frame else nbytes
