@@ -17,6 +17,7 @@ from pir.core.types import Array, TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
 from pir.interpreter.cuda.device import Device
+from pir.interpreter.cuda.generated import GeneratedKernel
 from pir.interpreter.kernel_calls import KernelCalls
 from pir.interpreter.native_kernel import NativeKernel
 from pir.lowering.liveness import Liveness
@@ -122,8 +123,12 @@ class PythonSource:
             self._write(statement)
 
     def _native_kernel(self, op: Op) -> None:
-        self.native[op] = NativeKernel(op)
-        call = f"{self._bind(self.native[op].lenient())}({self._listed(op.operands)})"
+        if pd_kernel.place_of(op) == CPUPlace.kind:
+            self.native[op] = NativeKernel(op)
+            kernel = self.native[op].lenient()
+        else:
+            kernel = GeneratedKernel(op, self.bound["xp"])
+        call = f"{self._bind(kernel)}({self._listed(op.operands)})"
         self._write(f"({self._listed(op.results)}) = {call}")
 
     def _copy(self, op: Op) -> None:

@@ -10,6 +10,7 @@ from pir.core.passes import Observer, compiling
 from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.array_preparation import prepare_for_arrays
+from pir.lowering.cuda.groups import outline_cuda_kernels
 from pir.lowering.cuda.read_ahead import read_ahead
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
@@ -20,6 +21,7 @@ from pir.lowering.preparation import prepare_for_native
 from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
 
+_Stage = tuple[str, Callable[[Program], object]]
 _WORTH_REUSING = 1 << 17  # bytes; a smaller array costs little to allocate
 
 
@@ -35,7 +37,7 @@ def lower(
     `after_each(name, program)` sees every stage. The passes work on a private copy, so unlike
     those of a `PassManager` they need no snapshot.
     """
-    native = native and place == CPUPlace()
+    stages, native = _stages(place, native), native and place == CPUPlace()
     with compiling():
         try:
             lowered = specialise(program, shapes, native=native)
@@ -44,19 +46,25 @@ def lower(
             # run, its array kernel reports the mismatch.
             lowered = specialise(program, native=native)
         after_each("specialise", lowered)
-        for name, run in _stages(place, native):
+        for name, run in stages:
             run(lowered)
             after_each(name, lowered)
     return lowered
 
 
-def _stages(place: Place, native: bool) -> list[tuple[str, Callable[[Program], object]]]:
-    preparation = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)
-    for_device = [("read_ahead", read_ahead)] if isinstance(place, CUDAPlace) else []
+def _preparation(place: Place, native: bool) -> list[_Stage]:
+    if isinstance(place, CUDAPlace):
+        stages: list[_Stage] = [(run.__name__, run) for run in (prepare_for_arrays, read_ahead)]
+        outline = "outline_cuda_kernels", partial(outline_cuda_kernels, place=str(place))
+        return [*stages, outline] if native and place.generate else stages
+    runs = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)
+    return [(run.__name__, run) for run in runs]
+
+
+def _stages(place: Place, native: bool) -> list[_Stage]:
     return [
         *simplifications(final=True),
-        *((run.__name__, run) for run in preparation),
-        *for_device,
+        *_preparation(place, native),
         ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
         ("inplace", partial(inplace, min_bytes=_WORTH_REUSING)),
         ("memory_optimize", partial(memory_optimize, min_bytes=_WORTH_REUSING)),

@@ -21,9 +21,14 @@ class CPUPlace:
 
 @dataclass(frozen=True)
 class CUDAPlace:
-    """A CUDA device, with CuPy's arrays."""
+    """A CUDA device, with CuPy's arrays.
+
+    With `generate`, elementwise ops and reductions are fused into kernels that pir generates.
+    Those have not yet run on a GPU, so by default every op is one of CuPy's kernels.
+    """
 
     device: int = 0
+    generate: bool = False
     kind = "cuda"
 
     def __post_init__(self) -> None:

@@ -19,9 +19,9 @@ GPU = pir.CUDAPlace(0)
 X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
 
 
-def counted(machine, function, *args):
+def counted(machine, function, *args, place=GPU):
     """What a second call asks of the machine, with its arrays already on the device."""
-    cupy, jitted = sys.modules["cupy"], pir.jit(function, place=GPU)
+    cupy, jitted = sys.modules["cupy"], pir.jit(function, place=place)
     given = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
     jitted(*given)
     machine.counts.clear()
@@ -376,8 +376,10 @@ def test_users_ops_run_on_the_device_or_ask_for_the_host(machine):
 
 def test_the_command_line(cupy, tmp_path, capsys):
     pir.save(build(lambda x: x * 2, [2]), path := tmp_path / "double.mlir")
-    assert main(["run", str(path), "[1, 2]", "--place", "cuda:0"]) == 0
-    assert "[2. 4.]" in capsys.readouterr().out
+    for options in (["--place", "cuda:0"], ["--place", "cuda", "--generate"]):
+        assert main(["run", str(path), "[1, 2]", *options]) == 0
+        assert "[2. 4.]" in capsys.readouterr().out
+    assert main(["run", str(path), "[1, 2]", "--generate"]) == 1
 
 
 # What can be missing.

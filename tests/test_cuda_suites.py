@@ -33,9 +33,9 @@ globals().update(
 )
 
 
-@pytest.fixture
-def place(cupy):
-    return pir.CUDAPlace(0)
+@pytest.fixture(params=["cupy", pytest.param("generated", marks=pytest.mark.thorough)])
+def place(request, cupy):
+    return pir.CUDAPlace(0, generate=request.param == "generated")
 
 
 @pytest.fixture
@@ -50,6 +50,13 @@ def run(request, place):
 
 def test_op_table(samples, place):  # noqa: F811
     way = SimpleNamespace(core=partial(on_cuda.compiled, place=place), dynamic=False, native=False)
+    test_ops.test_values_and_derivatives(samples, way)
+
+
+@pytest.mark.thorough
+def test_op_table_with_dynamic_shapes(samples, cupy):  # noqa: F811
+    core = partial(on_cuda.plainly, place=pir.CUDAPlace(0))
+    way = SimpleNamespace(core=core, dynamic=True, native=False)
     test_ops.test_values_and_derivatives(samples, way)
 
 

@@ -38,8 +38,9 @@ def flattened(lines: list[Any]) -> Iterator[Any]:
             yield line
 
 
-def body_text(prologue: list[Any], lines: list[Any]) -> str:
-    ending = "ret i1 true\nfailed:\nret i1 false"
+def body_text(
+    prologue: list[Any], lines: list[Any], ending: str = "ret i1 true\nfailed:\nret i1 false"
+) -> str:
     return "\n".join(map(str, flattened([prologue, "br label %start\nstart:", lines, ending])))
 
 

@@ -61,6 +61,8 @@ class Function:
         self.shareable: set[int] = set()
         self.clock = self.settled_at = 0
         self.globals: dict[str, str] = {}
+        #: What stands for functions of the C library, on a target that has none.
+        self.substitutes: Mapping[str, Callable[..., Any]] = {}
         self._subroutines: dict[str, str] = {}  # names by text
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
@@ -84,6 +86,12 @@ class Function:
         if lines is self._main_lines and len(lines) - start > _CHAPTER_LINES:
             self._chapters.append(Chapter(self.name(), lines[start:]))
             lines[start:], self._chapter_start = self._chapters[-1:], start + 1
+
+    def text_of(self, body: Callable[[], str]) -> str:
+        """The blocks of another function, which cannot fail. `body` returns its `ret`."""
+        frame = _Frame()
+        with self.at(Bookmark(frame, frame.lines)):
+            return body_text(frame.prologue, frame.lines, body())
 
     # Instructions.
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import combinations, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pir.lowering.codegen.accesses import (
     SEAM,
@@ -154,7 +154,7 @@ class Sweep(Task):
         self.emit(0, self.sizes[self._leading], 0)
 
     def emit(self, start: Position, count: int, block: Position) -> None:
-        fn, leading, rank = self.fn, self._leading, len(self.shape)
+        leading, rank = self._leading, len(self.shape)
         reductions = [statement for statement in self.statements if statement.fold]
         scalars = dict(self._scalars())
 
@@ -168,19 +168,9 @@ class Sweep(Task):
             loaded: Mapping[Access, Lanes] = {},
             rooms: Mapping[Access, tuple[Memory, Index]] = {},
         ) -> Partials:
-            index, terms = placed(index), []
+            index = placed(index)
             known = {self.memory(access).key(index): lanes for access, lanes in loaded.items()}
-            with fn.aside({STORES_ARE_KNOWN: True} | scalars | known):
-                for target, source, fold in self.statements:
-                    element = source.load(index)
-                    if fold:
-                        terms.append(element.astype(working_dtype(source.dtype)))
-                        continue
-                    fn.known[target.key(index)] = element = element.astype(target.dtype)
-                    if target.buffer not in self.private:
-                        memory, place = rooms.get(target.access, (target, index))
-                        memory.store(place, element)
-            return terms
+            return self.visit(index, scalars | known, rooms)
 
         def keep(index: Index, totals: Partials) -> None:
             for statement, total in zip(reductions, totals):
@@ -192,6 +182,26 @@ class Sweep(Task):
         moved = [a for a in self.accesses if a.buffer not in self.private]
         origin = placed([0] * rank)
         Traversal(self, {**self.sizes, leading: count}, moved, origin, visit, keep).emit()
+
+    def visit(
+        self,
+        index: Index,
+        known: Mapping[Any, object] = {},
+        rooms: Mapping[Access, tuple[Memory, Index]] = {},
+    ) -> Partials:
+        """Make the stores at `index`, and give the terms of the reductions there."""
+        fn, terms = self.fn, []
+        with fn.aside({STORES_ARE_KNOWN: True, **known}):
+            for target, source, fold in self.statements:
+                element = source.load(index)
+                if fold:
+                    terms.append(element.astype(working_dtype(source.dtype)))
+                    continue
+                fn.known[target.key(index)] = element = element.astype(target.dtype)
+                if target.buffer not in self.private:
+                    memory, place = rooms.get(target.access, (target, index))
+                    memory.store(place, element)
+        return terms
 
     def memory(self, access: Access) -> Memory:
         assert access.dtype is not None

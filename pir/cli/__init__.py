@@ -31,6 +31,7 @@ def _parser_of(command: Callable[[Namespace], None]) -> ArgumentParser:
         add("feeds", nargs="*", default=[], help="NAME=FILE.npy, NAME=[1,2] or FILE.npz")
         add("-o", "--output", metavar="FILE", help="save the results as .npz, or one as .npy")
         add("--place", default="cpu", help="cpu, cuda or cuda:N")
+        add("--generate", action="store_true", help="on CUDA, fuse ops into generated kernels")
         add("--no-native", action="store_true", help="run array kernels, and generate no code")
         add("--profile", action="store_true", help="print where the time goes, to stderr")
         add("--trace", metavar="FILE", help="profile, and save a Chrome trace too")

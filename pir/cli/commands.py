@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pir.cli.arrays import read_feeds, write_results
 from pir.core.dlpack import on_host
+from pir.core.errors import Error
 from pir.core.passes import PassManager
 from pir.core.program import Program
 from pir.core.types import TensorType
@@ -18,7 +19,7 @@ from pir.display import profile
 from pir.display.showing import for_stdout
 from pir.formats import files
 from pir.interpreter import InterpreterCore, compile
-from pir.lowering.places import place_named
+from pir.lowering.places import CUDAPlace, place_named
 
 
 def show(options: Namespace) -> None:
@@ -46,6 +47,10 @@ def opt(options: Namespace) -> None:
 def run(options: Namespace) -> None:
     """run a program, and print or save its results"""
     program, place = _load(options), place_named(options.place)
+    if options.generate:
+        if not isinstance(place, CUDAPlace):
+            raise Error("--generate is for a CUDA place", hint="add --place cuda")
+        place = CUDAPlace(place.device, generate=True)
     feed = read_feeds(options.feeds, list(program.feeds))
     if options.profile or options.trace:
         report = profile(program, feed, native=not options.no_native, place=place)

@@ -7,7 +7,7 @@ picks one that differs from NumPy's. A kernel that needs more of CuPy adds that 
 
 from types import SimpleNamespace
 
-from cupy_stand_in import routines, ufuncs
+from cupy_stand_in import modules, routines, ufuncs
 from cupy_stand_in.arrays import ndarray
 from cupy_stand_in.runtime import CUDARuntimeError, Device, machine
 
@@ -30,6 +30,7 @@ cupy = module(
     linalg=SimpleNamespace(solve=routines.solve, cholesky=routines.cholesky),
     cuda=SimpleNamespace(
         Device=Device,
+        Module=modules.Module,
         runtime=SimpleNamespace(
             getDeviceCount=lambda: machine.device_count(), CUDARuntimeError=CUDARuntimeError
         ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from pir.lowering.codegen.lanes import Lanes, Variable, any_lane, mangled, select
 
@@ -18,6 +19,8 @@ def rarely(cond: Lanes, special: Callable[[], Lanes], usual: Lanes) -> Lanes:
 def c_library(name: str, *operands: Lanes) -> Lanes:
     """The C library's function. Its calls, one for each lane, are compiled once and out of line."""
     x = operands[0]
+    if x.fn.substitutes:
+        return cast(Lanes, x.fn.substitutes[name](*operands))
     kind, suffix = x.type, f"{name}.{mangled(x.dtype, x.width)}"
     parameters = ", ".join(f"{kind} %x{k}" for k in range(len(operands)))
     body = (

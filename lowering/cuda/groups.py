@@ -1,0 +1,103 @@
+"""Gathering the elementwise ops and reductions on a device into `pd_kernel.jit_kernel`s."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.builder import Builder, derived_from
+from pir.core.copying import Copier
+from pir.core.operation import (
+    Op,
+    erase,
+    move_before,
+    ops_of,
+    producer,
+    reachable,
+    replace_uses,
+    users,
+)
+from pir.core.program import Program
+from pir.core.types import tensor_type
+from pir.core.value import handles
+from pir.dialects import cf, pd_kernel, pd_op
+from pir.dialects.pd_op.reduction import Reduction
+from pir.lowering.cuda.placement import Placement
+
+
+def outline_cuda_kernels(program: Program, place: str) -> None:
+    """A group waits until an op outside it needs it, so ops in between do not cut it short."""
+    placement = Placement(program.block)
+    order = {op: position for position, op in enumerate(program.walk())}
+    for block in [program.block, *(block for op in order for block in op.blocks)]:
+        group: dict[Op, None] = {}
+        for op in ops_of(block):
+            reads_group = any(x.owner in group for x in op.operands)
+            if _is_fusable(op) and not placement.runs_on_host(op):
+                if reads_group or not is_free(op):
+                    group[op] = None
+            # A group that read a buffer after its update would keep that from being in place.
+            elif group and (reads_group or op.regions or op.definition.is_update):
+                _outline(list(group), op, place, order)
+                group = {}
+    for op in reversed(list(pd_kernel.interpreted_ops(program.block))):
+        if is_free(op) and not op.results[0].first_use:
+            erase(op)
+
+
+def _is_fusable(op: Op) -> bool:
+    definition = op.definition
+    is_formula = definition.is_elementwise or definition.is_view
+    return (
+        (is_formula or isinstance(definition, Reduction) or definition in _OTHER_FORMULAS)
+        and definition.native is not None
+        and not (definition.has_effect or definition.can_raise(op))
+        and all(tensor_type(x).is_static for x in (*op.operands, *op.results))
+    )
+
+
+_OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
+
+
+def is_free(op: Op) -> bool:
+    """A view or a constant. Each group has its own copy, so that none is ever stored."""
+    return (op.definition.is_view or op.definition is pd_op.full) and _is_fusable(op)
+
+
+def _free_sources(op: Op) -> Iterator[Op]:
+    return (source for x in op.operands if (source := producer(x)) and is_free(source))
+
+
+def _outline(group: Sequence[Op], before: Op, place: str, order: Mapping[Op, int]) -> None:
+    """The views of its results that other ops read stay outside the kernel."""
+    inside = set(group)
+    for op in reversed(group):
+        if is_free(op) and not inside.issuperset(users(op.results[0])):
+            inside.remove(op)
+    computing = [op for op in group if not is_free(op)]
+    outputs = [x for op in computing for x in op.results if not inside.issuperset(users(x))]
+    members = sorted(reachable(computing, _free_sources), key=order.__getitem__)
+    made = {x for op in members for x in op.results}
+    inputs = list(dict.fromkeys(x for op in members for x in op.operands if x not in made))
+    kernel = _kernel(members, inputs, outputs, before, place)
+    for old, new in zip(outputs, kernel.results):
+        replace_uses(old, new)
+    for op in group:
+        if op in inside:
+            erase(op)
+        else:
+            move_before(op, before)
+
+
+def _kernel(
+    ops: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SSAValue], before: Op, on: str
+) -> Op:
+    body, types = Block(arg_types=[x.type for x in inputs]), [x.type for x in outputs]
+    copier = Copier(zip(inputs, handles(body.args)))
+    with Builder.before(before), derived_from(ops[-1]):
+        kernel = pd_kernel.jit_kernel.create(handles(inputs), types, {"place": on}, [body])
+        with Builder(body):
+            copier.copy(ops)
+            cf.yield_([copier[x] for x in outputs])
+    return kernel

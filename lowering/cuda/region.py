@@ -1,0 +1,111 @@
+"""The body of a `pd_kernel.jit_kernel` on a device, as a sequence of launches.
+
+Ops give the same tensors and formulas as on the CPU, and these fuse into the same sweeps.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.operation import Op, ops_of, terminator
+from pir.core.types import DType, Shape, TensorType, tensor_type
+from pir.lowering.codegen.arena import Buffer
+from pir.lowering.codegen.emitter import Emitter
+from pir.lowering.codegen.schedule import Schedule
+from pir.lowering.codegen.sweeps import Statement, Sweep
+from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.cuda.grid import Grid
+from pir.lowering.cuda.groups import is_free
+from pir.lowering.cuda.library import SUBSTITUTES
+from pir.lowering.cuda.module import Module
+from pir.lowering.fusion import inlined_ops, is_small
+
+
+class Launch(NamedTuple):
+    kernel: str
+    threads: int
+    #: Its arguments, as positions in `DeviceCode.arrays`. Each must be dense and row-major.
+    arrays: Sequence[int]
+
+
+@dataclass
+class DeviceCode:
+    llvm: str
+    launches: list[Launch]
+    #: The inputs, the outputs, and then what one launch leaves for another.
+    arrays: list[TensorType]
+
+
+class _Sweeps(Schedule):
+    def emit(self) -> None:
+        """Nothing is emitted until all sweeps are known."""
+
+    def gathered(self) -> list[Sweep]:
+        return cast(list[Sweep], self._tasks.groups)
+
+
+class _DeviceEmitter(Emitter):
+    """Every tensor that is stored, however small, is an array that some launch writes."""
+
+    schedule: _Sweeps
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module, lambda position: self.home(cast(Op, module.op).results[position]))
+        self.schedule = _Sweeps(module, self.arena)
+        self.arrays: dict[Buffer, TensorType] = {}
+        self._homes: dict[SSAValue, Memory] = {}
+
+    def home(self, value: SSAValue) -> Memory:
+        if value not in self._homes:
+            self._homes[value] = self.scratch(*tensor_type(value).data)
+        return self._homes[value]
+
+    def scratch(self, shape: Shape, dtype: DType) -> Memory:
+        buffer = Buffer(f"%{self.fn.name()}")
+        self.arrays[buffer] = TensorType(shape, dtype)
+        return Memory(self.fn, shape, dtype, buffer)
+
+    def copy(self, target: Memory, source: Tensor) -> None:
+        if target.size and not target.is_same_as(source):
+            self.schedule.add_statement(Statement.of(target, source))
+
+
+def generate(body: Block) -> DeviceCode:
+    module, results = Module(SUBSTITUTES), terminator(body).operands
+    g, inlined = _DeviceEmitter(module), inlined_ops(body)
+    tensors: dict[SSAValue, Tensor] = {arg: g.home(arg) for arg in body.args}
+    outputs = [g.scratch(*tensor_type(x).data) if x in tensors else g.home(x) for x in results]
+    visible = set(g.arrays)
+    for op in ops_of(body)[:-1]:
+        module.op, (result,) = op, op.results
+        assert op.definition.native is not None
+        tensor = op.definition.native(g, result.type, *map(tensors.get, op.operands), **op.attrs)
+        if op not in inlined and not (is_free(op) and is_small(result)):
+            g.copy(g.home(result), tensor)
+            tensor = g.home(result)
+        tensors[result] = tensor
+    for value, output in zip(results, outputs):
+        g.copy(output, tensors[value])
+    return _launched(module, g, visible)
+
+
+def _launched(module: Module, g: _DeviceEmitter, visible: set[Buffer]) -> DeviceCode:
+    sweeps = g.schedule.gathered()
+    users = Counter(buffer for sweep in sweeps for buffer in sweep.touched)
+    grids = []
+    for sweep in sweeps:
+        sweep.close({x for x in sweep.touched if users[x] == 1 and x not in visible})
+        grids.append(Grid(g, sweep))
+        while rest := grids[-1].rest():
+            grids.append(Grid(g, rest))
+    numbers = {buffer: number for number, buffer in enumerate(g.arrays)}
+    launches = []
+    for grid in grids:
+        name = module.kernel([x.pointer for x in grid.buffers], grid.threads, grid.emit)
+        launches.append(Launch(name, grid.threads, [numbers[x] for x in grid.buffers]))
+    return DeviceCode(module.text(), launches, list(g.arrays.values()))
