@@ -50,6 +50,7 @@ class PythonSource:
         self.native: dict[Op, NativeKernel] = {}
         self._names: dict[SSAValue, str] = {}
         self._liveness = Liveness(block)
+        self._fetched = {op.operands[0] for op in outputs_of(block)}  # ops may follow a fetch
         self._calls = KernelCalls(pd_kernel.interpreted_ops(block), self._name, self._bind, xp)
         self._indent = self._loops = 0
         self._op: Op | None = None
@@ -90,7 +91,7 @@ class PythonSource:
             self._write(f"{self._listed(targets)}= {self._listed(sources)}")
 
     def _free(self, values: Iterable[SSAValue]) -> None:
-        for value in values:
+        for value in (x for x in values if x not in self._fetched):
             if isinstance(value.type, TensorType) and not 0 <= value.type.nbytes < _WORTH_FREEING:
                 self._write(f"{self._name(value)} = None")
 

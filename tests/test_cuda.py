@@ -14,6 +14,7 @@ from programs import PROGRAMS, branch_in_loop, rows_updated, scanned
 import pir
 from pir.cli import main
 from pir.dialects import builtin, pd_op
+from pir.dialects.pd_op.conversion import narrow
 
 GPU = pir.CUDAPlace(0)
 X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
@@ -108,6 +109,14 @@ def test_nothing_that_can_raise_is_computed_ahead(cupy):
 def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
     f = lambda x, rows: pir.fori_loop(0, 50, lambda i, y: (y[rows],), (x,))[0]
     assert counted(machine, f, X, np.array([2, 0, -2]))["waits"] == 1
+
+
+def test_labels_and_narrowed_integers_are_checked_without_a_wait(machine):
+    def f(x, labels):
+        step = lambda i, y: (y + pd_op.cross_entropy(y, narrow(labels + i % 2, "int8"))[:, None],)
+        return pir.fori_loop(0, 5, step, (x,))[0]
+
+    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == 1
 
 
 def test_every_control_flow_program_reads_back_from_text():
@@ -357,7 +366,7 @@ class RunningMedian(pir.OpDef):
         return x
 
     def kernel(self, xp, x):
-        return np.array([np.median(x[: k + 1]) for k in range(len(x))])
+        return np.array([np.median(np.asarray(x)[: k + 1]) for k in range(len(x))])
 
 
 @pir.define_op("test.doubled")
@@ -369,9 +378,12 @@ class Doubled(pir.OpDef):
         return xp.add(x, x)
 
 
-def test_users_ops_run_on_the_device_or_ask_for_the_host(machine):
+def test_users_ops_run_on_the_device_or_ask_for_the_host(machine, monkeypatch):
     counts = counted(machine, lambda x: Doubled(RunningMedian(Doubled(x))), X)
     assert (counts["waits"], counts["uploads"]) == (1, 1)
+    monkeypatch.setattr(RunningMedian, "needs_host", False)
+    with pytest.raises(pir.Error, match=r"running_median: its kernel fails(.|\n)*needs_host"):
+        pir.jit(RunningMedian, place=GPU)(X)
 
 
 def test_the_command_line(cupy, tmp_path, capsys):

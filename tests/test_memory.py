@@ -8,6 +8,7 @@ from building import build, transformed
 from test_examples import ROOT
 
 import pir
+from pir.core.operation import move_before
 from pir.dialects import cf, pd_op
 
 MIB = 1 << 20
@@ -136,3 +137,10 @@ def test_a_chain_of_elementwise_ops_needs_one_buffer(measured):
 
 def test_a_training_step_peaks_near_what_must_be_live(measured):
     assert measured["training_peak"](batch=512, width=128) < 1.2
+
+
+def test_a_fetched_value_outlives_a_reader_that_comes_after_its_fetch():
+    kernels = pir.pd_op_to_kernel(build(lambda x: (y := -x, y * y), [999]))
+    ops = list(kernels.walk())
+    move_before(ops[-2], ops[-3])
+    assert pir.InterpreterCore(kernels).run({"x0": np.ones(999)})["out0"].sum() == -999

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Block, SSAValue
 
+from pir.core.boundary import Output
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
 from pir.core.operation import (
@@ -25,6 +26,8 @@ from pir.dialects import cf, pd_kernel, pd_op
 from pir.dialects.pd_op.reduction import Reduction
 from pir.lowering.cuda.placement import Placement
 
+_OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
+
 
 def outline_cuda_kernels(program: Program, place: str) -> None:
     """A group waits until an op outside it needs it, so ops in between do not cut it short."""
@@ -37,13 +40,17 @@ def outline_cuda_kernels(program: Program, place: str) -> None:
             if _is_fusable(op) and not placement.runs_on_host(op):
                 if reads_group or not is_free(op):
                     group[op] = None
-            # A group that read a buffer after its update would keep that from being in place.
-            elif group and (reads_group or op.regions or op.definition.is_update):
+            elif group and (reads_group or _ends_groups(op)):
                 _outline(list(group), op, place, order)
                 group = {}
     for op in reversed(list(pd_kernel.interpreted_ops(program.block))):
         if is_free(op) and not op.results[0].first_use:
             erase(op)
+
+
+def _ends_groups(op: Op) -> bool:
+    """A group that read a buffer after its update would keep that from being in place."""
+    return bool(op.regions) or op.definition.is_update or isinstance(op.definition, Output)
 
 
 def _is_fusable(op: Op) -> bool:
@@ -55,9 +62,6 @@ def _is_fusable(op: Op) -> bool:
         and not (definition.has_effect or definition.can_raise(op))
         and all(tensor_type(x).is_static for x in (*op.operands, *op.results))
     )
-
-
-_OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
 
 
 def is_free(op: Op) -> bool:

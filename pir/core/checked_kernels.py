@@ -27,7 +27,13 @@ def checked(definition: OpDef, kernel: Rule) -> Rule:
         expected: Any = definition.result_types(types, attrs)
         if xp is np and not memory:
             arrays = tuple(map(_read_only, arrays))
-        found = kernel(xp, *arrays, **attrs, **memory)
+        try:
+            found = kernel(xp, *arrays, **attrs, **memory)
+        except TypeError as mismatch:
+            if xp is np:
+                raise
+            hint = "write it with `xp`, or set needs_host = True on the op"
+            raise Error(f"its kernel fails on CuPy's arrays: {mismatch}", hint=hint) from mismatch
         results = found if isinstance(found, tuple | list) else () if found is None else (found,)
         results = [x if memory else xp.array(x, order="C") for x in results]
         if len(results) != len(expected) or not all(map(_is_of, results, expected)):
