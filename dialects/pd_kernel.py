@@ -139,6 +139,10 @@ def is_structural(definition: OpDef) -> bool:
     return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy))
 
 
+def is_device_kernel(op: Op) -> bool:
+    return op.definition is jit_kernel and place_of(op) != "cpu"
+
+
 def place_of(op: Op) -> str | None:
     """The name of the place where a kernel or a copy puts its results."""
     if op.definition is phi_kernel:

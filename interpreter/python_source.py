@@ -124,7 +124,7 @@ class PythonSource:
             self._write(statement)
 
     def _native_kernel(self, op: Op) -> None:
-        if pd_kernel.place_of(op) == CPUPlace.kind:
+        if not pd_kernel.is_device_kernel(op):
             self.native[op] = NativeKernel(op)
             kernel = self.native[op].lenient()
         else:

@@ -153,3 +153,11 @@ def test_a_product_that_must_round_is_not_fused_with_a_sum():
     (kernel,) = kernels_of(build(pd_op.lerp, [9], [9], [9]))
     ptx = to_ptx(generate(kernel.blocks[0]).llvm)
     assert "mul.rn.f64" in ptx and "fma" not in ptx
+
+
+def test_generated_kernels_can_be_explained_and_profiled(cupy):
+    f = pir.jit(lambda x: pir.fori_loop(0, 3, lambda i, y: (pir.exp(-y),), (x,))[0], place=GPU)
+    assert ".visible .entry" in pir.explain(f, W).regions[0].assembly
+    profile = pir.profile(f, W)
+    assert_array_equal(profile.results.get(), f(W).get())
+    assert [row.calls for row in profile.ops if row.name == "pd_op.exp"] == [3]

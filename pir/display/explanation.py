@@ -21,6 +21,8 @@ from pir.display.listing import Line, lines_of, place_of, shortened
 from pir.display.markup import Html, difference, element, folded, joined, listing, page, plain_code
 from pir.display.subject import Subject
 from pir.display.tables import Table
+from pir.interpreter.cuda.generated import to_ptx
+from pir.lowering.cuda.region import generate
 from pir.lowering.places import Place
 
 _DIRECTIVE = r"(?m)^(\t\..*|\.LCPI.*|)\n"  # with the constants, which would come first
@@ -77,7 +79,7 @@ class Stage(Displayed):
 
 
 class NativeRegion:
-    """The `llvm` of one `pd_kernel.jit_kernel`, and the instructions of its `assembly`."""
+    """The `llvm` of one `pd_kernel.jit_kernel`, and the instructions of its `assembly` or PTX."""
 
     def __init__(self, op: Op) -> None:
         self.op = op
@@ -93,12 +95,16 @@ class NativeRegion:
     def llvm(self) -> str:
         from pir.interpreter.target import host
 
+        if pd_kernel.is_device_kernel(self.op):
+            return generate(self.op.blocks[0]).llvm
         return str(host().optimised(self._generated))
 
     @cached_property
     def assembly(self) -> str:
         from pir.interpreter.target import host
 
+        if pd_kernel.is_device_kernel(self.op):
+            return to_ptx(self.llvm)
         return re.sub(_DIRECTIVE, "", host().assembly(self._generated))
 
     def __repr__(self) -> str:

@@ -80,7 +80,9 @@ class Instruments:
     def calls(self, op: Op) -> int:
         if op in self._timers:
             return self._timers[op].calls
-        return int(self._entries[cast(Block, op.parent)].cells[CALLS])
+        if op.parent not in self._entries:  # on a device, where no meter can go
+            return self.calls(cast(Op, native_region_of(op)))
+        return int(self._entries[op.parent].cells[CALLS])
 
     def trips(self, op: Op) -> int | None:
         return int(self._entries[op.blocks[0]].cells[CALLS]) if op.definition.is_loop else None
@@ -102,7 +104,7 @@ class Instruments:
                 yield op, int(meter.cells[STARTED]), int(meter.cells[TOTAL])
 
     def _instrument(self, op: Op) -> None:
-        for block in op.blocks:
+        for block in () if pd_kernel.is_device_kernel(op) else op.blocks:
             self._entries[block] = Meter("entries")
             with Builder(block):
                 debug.tally(meter=self._entries[block])
