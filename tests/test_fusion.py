@@ -100,10 +100,11 @@ def test_matrix_products_in_each_layout(m, k, n, dtype):
     pir.tree_map(assert_array_equal, pir.jit(products)(*args), products(*args))
 
 
-def test_long_sums_are_as_accurate_as_numpys():
-    x = np.full((1 << 21, 2), 0.1, "float32")
+@pytest.mark.parametrize("rows", [50_000, 1 << 21])
+def test_long_sums_are_as_accurate_as_numpys(rows):
+    x = np.full((rows, 2), 0.1, "float32")
     for total in pir.jit(lambda x: (x.sum() / 2, x.sum(0), x[:, 0] @ (x[:, 1] * 0 + 1)))(x):
-        assert_allclose(total, x[:, 0].sum(dtype="float64"), rtol=2e-6)
+        assert_allclose(total, x[:, 0].sum(dtype="float64"), rtol=2 * np.finfo("float32").eps)
 
 
 def test_a_weight_used_many_times_gets_every_term():

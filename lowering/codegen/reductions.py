@@ -16,7 +16,7 @@ from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, active_lanes, select
 from pir.lowering.codegen.nests import loop, unrolled, with_position
 
-_BLOCK = 32  # terms added one after another before their sum starts a new level
+_BLOCK = 8  # terms added one after another before their sum starts a new level
 _MOST_UNROLLED = 4
 
 # One partial result for each of the reductions that share a loop.
