@@ -26,14 +26,14 @@ def filling_a_table(read, checkpoints=None):
     return f
 
 
-def whole_arrays_per_trip(f, x, depth=1):
-    """The kernels within `depth` loops that fill an array with an element for each row."""
+def whole_arrays_per_trip(f, x, depth=1, size=ROWS):
+    """The kernels within `depth` loops that fill an array of at least `size` elements."""
     return [
         op
         for op in pir.compile(pir.trace(f, x), native=False).kernel_program().walk()
         if op.name == "pd_kernel.phi_kernel"
         and sum(holder.definition.is_loop for holder in ancestors(op)) >= depth
-        and pir.Value.of(op.results[0]).size >= ROWS
+        and pir.Value.of(op.results[0]).size >= size
         and not (kind := op.definition.semantics(op)).is_view
         and not (kind.is_update and "inplace" in op.attrs)
     ]
@@ -104,6 +104,16 @@ def test_rows_read_in_each_lane(read):
         assert_allclose(pir.jit(g)(xs), expected)
         # A loop over the lanes may take a whole one, but not once for each trip.
         assert whole_arrays_per_trip(g, xs, depth=2) == []
+        assert whole_arrays_per_trip(g, xs, size=xs.size) == []
+
+
+def test_a_window_of_its_own_for_each_lane_of_a_shared_array():
+    def f(x, offset):
+        return over_rows(lambda x, i: (lambda k: x[k : k + 2])((i + offset) % (ROWS - 2)))(x)
+
+    g = lambda x: pir.vmap(pir.grad(f), (None, 0))(x, np.arange(2))
+    assert_allclose(pir.jit(g)(X), [pir.grad(f)(X, offset) for offset in range(2)])
+    assert whole_arrays_per_trip(g, X, size=2 * X.size) == []
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any, NamedTuple
 
-from pir.autodiff.structured import repeat, repeated
+from pir.autodiff.structured import repeated
 from pir.core.definition import OpDef
 from pir.core.operation import Op
 from pir.core.types import tensor_type
@@ -40,7 +40,6 @@ from pir.dialects.pd_op.sizes import expand_to, reshape_to, size_of, sizes_of
 from pir.dialects.pd_op.sorting import Ordering
 from pir.dialects.pd_op.subscript import fill
 from pir.dialects.pd_op.unfolding import AddPatches, Patches
-from pir.dialects.pd_op.windows import Window
 
 
 class Lane(NamedTuple):
@@ -182,51 +181,21 @@ def _subscript(op: Op, x: Lane, indices: Lanes) -> tuple[tuple[Any, ...], list[i
     return subscript, [axes.pop(lanes), *axes]
 
 
-def _has_varying_window(op: Op, indices: Lanes) -> bool:
-    return any(isinstance(x, Window) and x.start.varies for x in fill(op.attrs["key"], indices))
-
-
-def _lane_by_lane(step: Callable[[Value, Value], Tensor], start: Value) -> Value:
-    """For a window that starts elsewhere in each lane. Only the window is copied, not the lane."""
-    count = pd_op.numel(start, 0)
-    return repeat(lambda k, x: k < count, lambda k, x: [k + 1, step(k, x)], [0, start])[1]
-
-
-def _of_lane(lane: Value, operands: Lanes) -> list[Lane]:
-    return [Lane(x.row(lane), False) for x in operands]
-
-
 @batched.register
-def _index(family: Index | Slice, op: Op, operands: Lanes, lanes_of: Value) -> Any:
-    def read(x: Lane, indices: Lanes, window: Window | None = None) -> Tensor:
-        subscript, order = _subscript(op, x, indices)
-        part = pd_op.index.select(x.value, (window, *subscript[1:]) if window else subscript)
-        return part if order == sorted(order) else pd_op.transpose(part, order)
-
-    def read_lane(lane: Value, parts: Value) -> Tensor:
-        part = read(x, _of_lane(lane, indices), Window(lane, 1))
-        return pd_op.index_put.update(parts, (Window(lane, 1),), part)
-
-    (x, *indices), result = operands, tensor_type(op.results[0])
-    if not _has_varying_window(op, indices):
-        return read(x, indices)
-    if not (x.varies and result.is_static):
-        return None
-    return _lane_by_lane(read_lane, repeated(pd_op.full(result.shape, 0, result.dtype), lanes_of))
+def _index(family: Index | Slice, op: Op, operands: Lanes, _: Value) -> Any:
+    x, *indices = operands
+    subscript, order = _subscript(op, x, indices)
+    part = pd_op.index.select(x.value, subscript)
+    return part if order == sorted(order) else pd_op.transpose(part, order)
 
 
 @batched.register
 def _update(family: Update, op: Op, operands: Lanes, lanes_of: Value) -> Any:
-    def update(x: Value, rest: Lanes, window: Window | None = None) -> Tensor:
-        value, *indices = rest
-        subscript, order = _subscript(op, Lane(x, True), indices)
-        part = value.aligned(len(order) - 1)
-        if order != sorted(order):
-            part = pd_op.unsqueeze(part, range(len(order) - part.ndim))
-            part = pd_op.transpose(part, [order.index(axis) for axis in range(len(order))])
-        return family.update(x, (window, *subscript[1:]) if window else subscript, part)
-
-    start, rest = operands[0].spread(lanes_of), operands[1:]
-    if not _has_varying_window(op, rest[1:]):
-        return update(start, rest)
-    return _lane_by_lane(lambda lane, x: update(x, _of_lane(lane, rest), Window(lane, 1)), start)
+    target, value, *indices = operands
+    x = target.spread(lanes_of)
+    subscript, order = _subscript(op, Lane(x, True), indices)
+    part = value.aligned(len(order) - 1)
+    if order != sorted(order):
+        part = pd_op.unsqueeze(part, range(len(order) - part.ndim))
+        part = pd_op.transpose(part, [order.index(axis) for axis in range(len(order))])
+    return family.update(x, subscript, part)

@@ -27,6 +27,7 @@ from pir.core.types import TensorType, tensor_type
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, Sum
 from pir.dialects.pd_op.subscript import OPERAND, entries
+from pir.dialects.pd_op.windows import Window
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Divergence:
             self._edges[op.operands[0]].append(op)
         if op.definition.is_loop:
             self._edges[terminator(op.blocks[0]).operands[0]].append(op)
-        for x in _sized_by(op):
+        for x in (*_sized_by(op), *_bounds(op)):
             self._edges[x].append(_ByLanes(op))
 
     def _consequences(self, node: Hashable) -> Iterator[Hashable]:
@@ -132,14 +133,24 @@ def _sized_by(op: Op) -> list[SSAValue]:
     definition = op.definition
     if op.regions or definition.has_effect or all(map(_is_static, op.results)):
         return []
-    if definition is pd_op.index:
-        parts = [part for part in entries(op.attrs["key"]) if isinstance(part, slice)]
-        has_bounds = any(OPERAND in (part.start, part.stop, part.step) for part in parts)
-        return [x for x in op.inputs[1:] if has_bounds and not tensor_type(x).ndim]
+    if _selects(definition):
+        return []
     follows_operands = definition.is_built_in and not all(map(_is_static, op.inputs))
     if definition is builtin.combine or (follows_operands and definition is not pd_op.nonzero):
         return []
     return [x for k, x in enumerate(op.inputs) if k not in definition.shape_only(op)]
+
+
+def _bounds(op: Op) -> list[SSAValue]:
+    """The integer scalars of a subscript with a window, or a slice that has run-time bounds."""
+
+    def has_bounds(part: object) -> bool:
+        is_slice = isinstance(part, slice) and OPERAND in (part.start, part.stop, part.step)
+        return is_slice or isinstance(part, Window)
+
+    if not (_selects(op.definition) and any(map(has_bounds, entries(op.attrs["key"])))):
+        return []
+    return [x for x in op.inputs if not tensor_type(x).is_float and not tensor_type(x).ndim]
 
 
 def _is_harmless(op: Op) -> bool:
@@ -162,7 +173,8 @@ def _is_harmless(op: Op) -> bool:
 def _touches_part(op: Op, varying: Divergence) -> bool:
     """Whether `op` may need only a part of a large value that varies, or hand it on as it is."""
     outer = set(outer_values([op]))
-    buffers = {x for x in outer if x in varying and is_large(x)}
+    gradients = op.results if isinstance(op.definition, GradOp) else ()
+    buffers = {x for x in (*outer, *gradients) if x in varying and is_large(x)}
     kinds = (inner.definition for inner in walk([op]))
     return bool(buffers) and (
         any(map(_selects, kinds))
