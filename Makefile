@@ -11,7 +11,7 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto
 
 notebook: $(VENV)/has-notebook
-	$(BIN)/jupyter lab --notebook-dir=examples $(wildcard examples/*.ipynb)
+	$(BIN)/jupyter lab --notebook-dir=examples examples/1_loop_by_hand.ipynb
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

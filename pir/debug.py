@@ -49,4 +49,8 @@ def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) 
     return compiled_outside_traces(run)
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 publish(globals())

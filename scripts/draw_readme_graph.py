@@ -14,5 +14,5 @@ if __name__ == "__main__":
     exec(compile(code, "root.py", "exec"), names := {"__name__": "root"})
     program = pir.trace(pir.value_and_grad(names["root"]), 4.0)
     pir.PassManager("simplify").run(program)
-    left_to_right = pir.graph(program).dot.replace("{", "{ rankdir=LR", 1)
+    left_to_right = re.sub(r"ranksep=[\d.]+", "rankdir=LR ranksep=0.15", pir.graph(program).dot)
     (ROOT / "docs" / "root.svg").write_bytes(graphviz.Source(left_to_right).pipe("svg"))

@@ -49,7 +49,7 @@ def test_the_spans_of_a_trace_nest(native, tmp_path):
         *others, inner = (event for event in events if event["name"] == "pd_op.sin")
         assert len(others) == 11
     assert outer["ts"] <= inner["ts"] < inner["ts"] + inner["dur"] <= outer["ts"] + outer["dur"]
-    assert outer["dur"] / 1e6 <= report.seconds and inner["ph"] == "X"
+    assert round(outer["dur"] * 1e3) <= round(report.seconds * 1e9) and inner["ph"] == "X"
 
 
 def test_the_reasons_that_ops_are_not_compiled():

@@ -15,7 +15,6 @@ from pir.core.operation import Op
 from pir.core.passes import compiling
 from pir.core.tracebacks import public
 from pir.dialects import cf, pd_kernel
-from pir.dialects.debug.meters import now
 from pir.dialects.debug.printing import muted
 from pir.display.instrumentation import Instruments, native_region_of
 from pir.display.listing import clipped, code_at, place_of
@@ -81,7 +80,7 @@ class Profile(Displayed):
 
     def _cells(self, row: OpRow) -> tuple[object, ...]:
         seconds = row.seconds or 0
-        time = format_seconds(seconds), f"{seconds / self.seconds:.0%}"
+        time = format_seconds(seconds), f"{seconds / (self.seconds or 1):.0%}"
         return _label(row), row.calls, row.trips, *time, *_source(row)
 
     def __repr__(self) -> str:
@@ -179,10 +178,9 @@ def profile(
     with muted():
         run()
     instruments.reset()
-    start = now()
     results = run()
-    seconds = (now() - start) / 1e9
     rows = _rows(instruments, reasons)
+    seconds = sum(row.seconds or 0 for op, row in rows.items() if op.parent is kernels.block)
     tapes = [
         TapeRow(rows[op].where, rows[op].code, sum(map(instruments.calls, cf.pushes(op))), peak)
         for op, peak in instruments.peaks()
