@@ -421,3 +421,37 @@ def test_without_a_driver_or_that_device(machine, state, number, message):
 def test_a_device_has_a_number(number):
     with pytest.raises(pir.Error, match="not the number of a CUDA device"):
         pir.CUDAPlace(number)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        pir.grad,
+        pir.vmap,
+        pir.hessian,
+        pir.jit,
+        pir.debug.stop_at_nan,
+        lambda f: pir.grad(lambda x: 2 * f(x)),
+        lambda f: lambda x: pir.jvp(f, (x,), (x,))[1],
+        lambda f: lambda x: pir.vjp(f, x)[1](1.0)[0],
+    ],
+)
+def test_a_transformed_function_stays_on_its_device(cupy, transform):
+    f = lambda x: pir.sum(x**3)
+    for x in (X, cupy.asarray(X)):
+        assert_allclose(transform(pir.jit(f, place=GPU))(x).get(), transform(f)(X))
+
+
+def test_a_place_that_is_given_overrules_those_of_inner_functions(machine):
+    first, second = (pir.jit(pir.exp, place=pir.CUDAPlace(k)) for k in (0, 1))
+    both = lambda x: first(x) + second(x)
+    with pytest.raises(pir.Error, match=r"device=0.* and .*device=1"):
+        pir.jit(both)(X)
+    assert_allclose(pir.jit(both, place=pir.CPUPlace())(X), 2 * np.exp(X))
+    pir.check_grads(first, (X,))
+    assert not machine.counts["launches"]
+
+
+def test_the_gradient_of_a_mapped_loop_waits_once_a_trip_for_all_lanes(machine):
+    f = slope(pir.vmap(lambda x: halving(x, None)))
+    assert counted(machine, f, np.linspace(1, 7, 30).reshape(30, 1))["waits"] == 1 + 3

@@ -223,3 +223,16 @@ def test_reprs_are_short(notebook):
         "<InterpreterCore (x: tensor<f64>) -> (trips, slope), 0 parameters>"
     )
     assert repr(pir.Scope({f"w{k}": 1.0 for k in range(100)})).endswith(", ... 94 more})")
+
+
+@pytest.mark.parametrize("transform", [pir.jit, pir.grad, pir.vmap, pir.debug.stop_at_nan])
+def test_a_call_with_the_wrong_arguments_ends_at_the_users_line(transform):
+    def f(x, scale):
+        return len(scale)
+
+    with pytest.raises(TypeError, match=r"call of f: missing .* 'scale'") as caught:
+        transform(f)(np.ones(2))
+    ours = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
+    assert len(traceback.extract_tb(caught.tb)) == len(ours) == 1
+    with pytest.raises(TypeError, match="has no len"):
+        transform(f)(np.ones(2), None)

@@ -43,6 +43,8 @@ class _ThreadState(threading.local):
         self.changes: list[tuple[Callable[[], None], Callable[[], None] | None]] = []
         # While `jit` traces, what turns a closed-over array into a hidden input.
         self.capture: Callable[[Any], Value | None] | None = None
+        # The places of the functions under `jit` that have added their ops to this program.
+        self.places: set[Any] = set()
         # While a program is lowered, which composites are expanded as they are built.
         self.should_expand: Callable[[OpDef, Sequence[Value]], bool] | None = None
 

@@ -33,15 +33,16 @@ class Subject:
     def of(
         thing: Any,
         args: Sequence[Any],
+        kwargs: Mapping[str, Any],
         native: bool | None = None,
         place: Place | None = None,
         scope: Scope | None = None,
     ) -> Subject:
         """A function under `jit` brings its own settings, unless others are given."""
         if isinstance(thing, Program | InterpreterCore):
-            found = _of_program(thing, *args)
+            found = _of_program(thing, *args, **kwargs)
         elif callable(thing):
-            found = _of_function(thing if isinstance(thing, Jitted) else jit(thing), args)
+            found = _of_function(thing if isinstance(thing, Jitted) else jit(thing), args, kwargs)
         else:
             raise Error(f"expected a function, a Program or a core, not {type(thing).__name__}")
         given = {"native": native, "place": place and as_place(place), "scope": scope}
@@ -84,14 +85,16 @@ class Subject:
         return run
 
 
-def _of_function(function: Jitted, args: Sequence[Any]) -> Subject:
-    traced, feed, place, native = function.staged(*args)
+def _of_function(function: Jitted, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Subject:
+    traced, feed, place, native = function.staged(args, kwargs)
     build = traced.results.build
     return Subject(traced.program, feed, None, place, native, lambda x: build(x.values()))
 
 
-def _of_program(thing: Program | InterpreterCore, feed: Any = None, *extra: Any) -> Subject:
-    if extra:
+def _of_program(
+    thing: Program | InterpreterCore, /, feed: Any = None, *extra: Any, **named: Any
+) -> Subject:
+    if extra or named:
         raise Error("a program takes one feed", hint='pass {"name": array, ...}')
     if isinstance(thing, Program):
         return Subject(thing, feed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pir.frontend.jit import jit
 from pir.frontend.linearisation import jvp, vjp
 from pir.frontend.tracing import as_value
 from pir.frontend.trees import flatten
+from pir.lowering.places import CPUPlace
 
 
 class WrongDerivativeError(Error, AssertionError):
@@ -71,7 +73,8 @@ class _Checker:
         step: float | None,
         tolerance: float | None,
     ) -> None:
-        self.arrays, self.places, self.native = arrays, places, native
+        self.arrays, self.places = arrays, places
+        self.jit = partial(jit, native=native, place=CPUPlace())
         self.step, self.tolerance = step, tolerance
         self.random = np.random.default_rng(0)
 
@@ -79,7 +82,7 @@ class _Checker:
         return [np.asarray(self.random.standard_normal(x.shape), x.dtype) for x in arrays]
 
     def check(self, f: Function, order: int, modes: Sequence[str], before: tuple[str, ...]) -> None:
-        compiled = jit(f, self.native)
+        compiled = self.jit(f)
         outputs = compiled(*self.arrays)
         weights, directions = self.noise(outputs), self.noise(self.arrays)
         epsilon = max(float(np.finfo(x.dtype).eps) for x in (*self.arrays, *outputs))
@@ -91,8 +94,8 @@ class _Checker:
         def forward(*arrays: Any, tangents: Sequence[Any] = directions) -> Any:
             return jvp(f, arrays, tangents)[1]
 
-        grads = jit(reverse, self.native)(*self.arrays) if "reverse" in modes else ()
-        tangent_of = jit(forward, self.native)
+        grads = self.jit(reverse)(*self.arrays) if "reverse" in modes else ()
+        tangent_of = self.jit(forward)
 
         def disagreement(k: int, direction: Array, ulps: int = 10) -> Error | None:
             ahead, behind = (

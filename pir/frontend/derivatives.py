@@ -16,7 +16,6 @@ from pir.frontend.arguments import is_numeric
 from pir.frontend.jit import Jitted, require_callable
 from pir.frontend.tracing import as_value
 from pir.frontend.trees import flatten, tree_map
-from pir.lowering.places import CPUPlace
 
 Function = Callable[..., Any]
 
@@ -90,7 +89,7 @@ def compiled_outside_traces(function: Function) -> Function:
     return Jitted(
         function,
         True,
-        CPUPlace(),
+        None,
         lambda _, leaf: type(leaf) in (int, bool) or not is_numeric(leaf),
     )
 

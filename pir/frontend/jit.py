@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from types import MethodType
@@ -13,7 +15,7 @@ from typing import Any, NamedTuple
 
 from pir.core.builder import state
 from pir.core.definition import as_array
-from pir.core.errors import Error
+from pir.core.errors import CallError, Error
 from pir.core.program import Program
 from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
@@ -73,7 +75,7 @@ class Jitted:
     """A function under `jit`. Inside another trace or a builder, it adds its ops to that."""
 
     def __init__(
-        self, function: Callable[..., Any], native: bool, place: Place, rule: StaticRule
+        self, function: Callable[..., Any], native: bool, place: Place | None, rule: StaticRule
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
@@ -84,6 +86,7 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             if state.builders:
+                state.places.update(filter(None, [self._place]))
                 return self._function(*args, **kwargs)
             if not self._is_fresh():
                 self._forget()
@@ -113,12 +116,12 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({getattr(self._function, '__name__', self._function)})"
 
-    def staged(self, *args: Any) -> Staged:
+    def staged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Staged:
         """What a call with these arguments would compile and run."""
-        arguments = Arguments(args, {}, self._rule)
+        arguments = Arguments(args, kwargs, self._rule)
         traced, inputs = self._trace(arguments)
         feed = dict(zip(traced.program.feeds, [*arguments.arrays.values(), *inputs.arrays()]))
-        return Staged(traced, feed, self._place, self._native)
+        return Staged(traced, feed, traced.place(self._place), self._native)
 
     def _forget(self) -> None:
         self._versions = Versions()
@@ -133,11 +136,17 @@ class Jitted:
 
     def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
-        return trace_call(self._function, arguments, inputs), inputs
+        try:
+            return trace_call(self._function, arguments, inputs), inputs
+        except TypeError as error:
+            if not isinstance(error, Error):
+                _require_fit(self._function, arguments)
+            raise
 
     def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
         traced, inputs = self._trace(arguments)
-        executable = executable_for(traced.program, self._place, self._native and is_kept)
+        place = traced.place(self._place)
+        executable = executable_for(traced.program, place, self._native and is_kept)
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)
         afresh = inputs.handovers.proved()
@@ -151,6 +160,19 @@ class Jitted:
         static = (leaf for version in versions for leaf in version.static)
         read_afresh = set.intersection(*(version.read_afresh for version in versions))
         return Surroundings(self._function, *static).guard(read_afresh)
+
+
+def _require_fit(function: Callable[..., Any], arguments: Arguments) -> None:
+    """Python's own complaint about such a call would end deep inside pir."""
+    args, kwargs = arguments.structure.build(arguments.leaves)
+    with suppress(ValueError):  # a builtin may have no signature
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            name = getattr(function, "__name__", "the function")
+            takes = f"it takes ({', '.join(signature.parameters)})"
+            raise CallError(f"in this call of {name}: {error}", hint=takes) from None
 
 
 def jit(
@@ -169,7 +191,7 @@ def jit(
         return partial(jit, native=native, place=place, static_argnums=static_argnums)
     require_callable(function, "jit")
     rule = static_at(function, as_ints(static_argnums, "static_argnums"))
-    return Jitted(function, native, as_place(place), rule)
+    return Jitted(function, native, None if place is None else as_place(place), rule)
 
 
 def require_callable(function: Any, taker: str) -> None:

@@ -11,7 +11,7 @@ from pir.autodiff.recording import Recording
 from pir.core.boundary import Boundary, inputs_of, outputs_of
 from pir.core.builder import is_building
 from pir.core.copying import Copier
-from pir.core.definition import as_array, atomic
+from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operation import ops_of
 from pir.core.value import Value, is_weak
@@ -22,6 +22,7 @@ from pir.frontend.derivatives import Function, as_inputs, of_arguments, per_argn
 from pir.frontend.jit import jit, require_callable
 from pir.frontend.tracing import as_value, trace_call
 from pir.frontend.trees import Structure, flatten, tree_map
+from pir.interpreter.feeds import as_feed
 
 
 def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: str) -> list[Any]:
@@ -72,7 +73,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
 
 def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:
     """The pullback keeps the program and a copy of the arguments, and runs both passes."""
-    args = tree_map(lambda x: x if is_weak(x) else as_array(x).copy(), args)
+    args = tree_map(lambda x: x if is_weak(x) else as_feed(x).copy(), args)
     traced = trace_call(function, Arguments(args, {}, lambda place, leaf: False))
     block = traced.program.block
 
@@ -85,8 +86,11 @@ def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> t
         result, _, *aux = vjp(replay, *args, has_aux=has_aux)
         return result, aux
 
-    backward = jit(lambda gradient, *args: vjp(replay, *args, has_aux=has_aux)[1](gradient))
-    result, aux = jit(forward)(*args)
+    def pull_back(gradient: Any, *args: Any) -> Any:
+        return vjp(replay, *args, has_aux=has_aux)[1](gradient)
+
+    backward = jit(pull_back, place=traced.place())
+    result, aux = jit(forward, place=traced.place())(*args)
     return (result, lambda gradient: backward(gradient, *args), *aux)
 
 

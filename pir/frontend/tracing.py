@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.builder import Builder, current_builder, fresh_state
+from pir.core.builder import Builder, current_builder, fresh_state, state
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.location import user_frame
@@ -24,6 +24,7 @@ from pir.frontend.facts import has_contents
 from pir.frontend.handovers import owner_of
 from pir.frontend.surroundings import Surroundings
 from pir.frontend.trees import Structure, flatten
+from pir.lowering.places import CPUPlace, Place
 
 
 class HiddenInputs:
@@ -64,6 +65,18 @@ class Traced:
 
     program: Program
     results: Structure
+    #: Those that the functions under `jit` in it were given.
+    places: set[Place]
+
+    def place(self, given: Place | None = None) -> Place:
+        """Unless it is told otherwise, a function runs on the device of those that it calls."""
+        devices = self.places - {CPUPlace()}
+        if given is None and len(devices) > 1:
+            raise Error(
+                f"the function calls others for {' and '.join(sorted(map(repr, devices)))}",
+                hint="a program has one place: choose it with pir.jit(function, place=...)",
+            )
+        return given or next(iter(devices), CPUPlace())
 
 
 def trace_call(
@@ -80,7 +93,7 @@ def trace_call(
             results, structure = flatten(function(*args, **kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
-    return Traced(program, structure)
+        return Traced(program, structure, state.places)
 
 
 def as_value(leaf: Any, what: str) -> Any:
