@@ -208,3 +208,46 @@ def test_all_of_it_works_on_a_cuda_place(cupy, capsys):
     assert [op.trips for op in pir.profile(on_gpu, x).ops if op.trips] == [4, 12]
     assert_array_equal(intermediates(on_gpu, x)["x"], x)
     assert "cuda0" in pir.explain(on_gpu, x)["pd_op_to_kernel"].diff
+
+
+def test_print_shows_nested_values_and_other_objects(jit, capsys):
+    def f(x):
+        pir.debug.print("{:.1f}", {"{w}": x, "b": (x.sum(), [x[0], "s"])})
+        pir.debug.print(x.shape, x.dtype, 2**70, None)
+        pir.debug.print(x=x)
+        pir.debug.print("at {}:", 1, x[0], total=x.sum())
+        return x
+
+    f(np.array([1.0, 2.0]))
+    untraced = capsys.readouterr().out
+    jit(f)(np.array([1.0, 2.0]))
+    assert capsys.readouterr().out == untraced
+    assert untraced.splitlines() == [
+        "{'{w}': [1.0 2.0], 'b': (3.0, [1.0, 's'])}",
+        f"(2,) float64 {2**70} None",
+        "x=[1. 2.]",
+        "at 1: 1.0 total=3.0",
+    ]
+
+
+@pytest.mark.parametrize(("mask", "x", "found"), [(-np.inf, 1.0, "inf"), (np.nan, 0.0, "nan")])
+def test_a_mask_excuses_only_its_own_elements(jit, mask, x, found):
+    checked = jit(stop_at_nan(lambda x, y: pir.where(pir.arange(2) == 0, mask, x) / y))
+    assert checked(x, np.ones(2))[1] == x
+    assert f"divide: gave {found} at [1]" in str(stop_of(checked, x, np.array([1.0, 0.0])))
+
+
+def test_inspection_passes_keywords_on_and_lists_its_keys():
+    f = lambda x, *, scale: x * scale
+    values = intermediates(f, 2.0, scale=3.0)
+    assert [values[name] for name in values] == [2, 3, 6]
+    assert "%0" in values and "%1" not in values
+    assert pir.profile(f, 2.0, scale=3.0).results == 6
+    assert pir.profile(values.program, feed={"x": 2.0, "scale": 4.0}).results == {"out": 8}
+    assert "data scale" in pir.graph(f, 2.0, scale=3.0).dot
+    stages = pir.explain(f, 2.0, scale=3.0)
+    assert "cse" in stages and len(stages) == len(list(stages))
+    with pytest.raises(pir.Error, match="takes one feed"):
+        pir.profile(values.program, x=2.0)
+    with pytest.raises(pir.Error, match=r"pir\.trace"):
+        pir.show(f)

@@ -245,3 +245,19 @@ def test_reports_show_as_tables():
 def test_importing_pir_loads_no_library_for_display():
     code = "import sys, pir; print({'pygments', 'tabulate', 'graphviz'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_memory_report_of_a_long_program_is_shortened(capsys):
+    def chain(x):
+        for _ in range(300):
+            x = x @ x
+        return x
+
+    report = pir.memory_report(pir.trace(chain, np.ones((4, 4))))
+    assert sum(map(len, report.tenancies)) == 300
+    assert 20 < report._repr_html_().count('class="bar') <= 40 * len(report.pool)
+    pir.show(report)
+    shown = capsys.readouterr().out
+    assert max(map(len, shown.splitlines())) == 200 and "peak after" in shown
+    pir.show(report, limit=None)
+    assert capsys.readouterr().out == f"{report}\n"

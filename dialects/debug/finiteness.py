@@ -35,25 +35,39 @@ class CheckFinite(Probe):
     """Raise if `op` gave a NaN, or with `infinities` an infinity, that its operands did not hold.
 
     It takes the result, then a trip number for each of the `loops`, and then those operands.
+    If `op` is `elementwise`, only the matching elements of its operands count.
     """
 
     def infer(
-        self, *values: TensorType, op: str, loops: tuple[str, ...] = (), infinities: bool = True
+        self,
+        *values: TensorType,
+        op: str,
+        loops: tuple[str, ...] = (),
+        infinities: bool = True,
+        elementwise: bool = False,
     ) -> None:
         trips = list(values[1 : 1 + len(loops)])
         if not (values and values[0].is_float and trips == [TensorType((), INT64)] * len(loops)):
             raise Error("it takes a float tensor, and then an int64 for each loop")
 
     def look(
-        self, result: Array, *rest: Array, op: str, loops: Sequence[str], infinities: bool
+        self,
+        result: Array,
+        *rest: Array,
+        op: str,
+        loops: Sequence[str],
+        infinities: bool,
+        elementwise: bool,
     ) -> None:
         if np.isfinite(result).all():
             return
         trips, operands = tuple(map(int, rest[: len(loops)])), rest[len(loops) :]
-        wrong = np.isnan(result)
-        if infinities and all(np.isfinite(x).all() for x in operands):
-            wrong = ~np.isfinite(result)
-        if not wrong.any() or any(np.isnan(x).any() for x in operands):
+        wrong, overflown = np.isnan(result), np.isinf(result) & infinities
+        for x in operands:
+            is_matched = elementwise and _broadcasts(x, result)
+            wrong = wrong & ~(np.isnan(x) if is_matched else np.isnan(x).any())
+            overflown = overflown & (np.isfinite(x) if is_matched else np.isfinite(x).all())
+        if not (wrong := wrong | overflown).any():
             return
         index = np.unravel_index(wrong.argmax(), result.shape)
         position = f" at {list(map(int, index))}" if index else ""
@@ -79,6 +93,11 @@ class CheckFinite(Probe):
             g.reduce(is_suspect, suspects, range(x.ndim), lambda m, a, b: a | b, False)
             with g.fn.when(is_suspect.load([]).name):
                 super().native(g, results, *operands, **attrs)
+
+
+def _broadcasts(operand: Array, result: Array) -> bool:
+    sizes = zip(operand.shape[::-1], result.shape[::-1])
+    return operand.ndim <= result.ndim and all(size in (1, whole) for size, whole in sizes)
 
 
 def _beside(operand: Array, result: Array, index: tuple[Any, ...]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -15,7 +15,7 @@ import numpy as np
 from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.types import Array, TensorType
-from pir.core.value import Tensor
+from pir.core.value import Tensor, Value
 from pir.dialects.debug.probes import Probe
 
 _is_muted = ContextVar("is_muted", default=False)
@@ -59,6 +59,33 @@ def _formatted(x: Any, spec: str) -> str:
         raise Error(f"cannot print with the format {spec!r}: {error}", hint=_HINT) from None
 
 
+def _fields(text: str, given: Iterable[str]) -> Iterator[tuple[str, str | None, str]]:
+    """The pieces of `text` with every field named, and then a field for each value without one."""
+    numbers = map(str, count())
+    pieces = [(a, next(numbers) if name == "" else name, b) for a, name, b in _pieces(text)]
+    yield from pieces
+    used = {name for _, name, _ in pieces}
+    for k, name in enumerate(name for name in given if name not in used):
+        yield " " * bool(text or k) + ("" if name.isdigit() else f"{name}="), name, ""
+
+
+def _template(x: Any, spec: str, operands: list[Tensor]) -> str:
+    """`x` as text, with a field for each tensor in it. Those join `operands`."""
+
+    def nested(item: Any) -> str:
+        return _escaped(repr(item)) if isinstance(item, str) else _template(item, spec, operands)
+
+    if isinstance(x, dict):
+        return "{{" + ", ".join(f"{_escaped(repr(k))}: {nested(x[k])}" for k in x) + "}}"
+    if isinstance(x, list | tuple):
+        items = ", ".join(map(nested, x))
+        return f"[{items}]" if isinstance(x, list) else f"({items}{',' * (len(x) == 1)})"
+    if isinstance(x, str) or not (isinstance(x, Value) or hasattr(type(x), "__array__")):
+        return _escaped(_formatted(x, spec))
+    operands.append(as_tensor(x))
+    return f"{{:{spec}}}" if spec else "{}"
+
+
 class Print(Probe):
     """Print each time that the program gets here, as `print(text.format(...))` would.
 
@@ -67,29 +94,18 @@ class Print(Probe):
 
     def __call__(self, text: Any = "", /, *values: Any, **named: Any) -> None:
         if not isinstance(text, str):
-            return self("{}", text, *values, **named)
+            return self("", text, *values, **named)
         given = {str(k): x for k, x in enumerate(values)} | named
         operands: list[Tensor] = []
-        plain_text = ""
-        for plain, name, spec in self._fields(text, len(values)):
-            plain_text += _escaped(plain)
+        template = ""
+        for plain, name, spec in _fields(text, given):
+            template += _escaped(plain)
             if name is None:
                 continue
             if name not in given:
                 raise Error(f"the format {text!r} has no value for field {name}", hint=_HINT)
-            if isinstance(given[name], str | None):
-                plain_text += _escaped(_formatted(given[name], spec))
-            else:
-                operands.append(as_tensor(given[name]))
-                plain_text += f"{{:{spec}}}" if spec else "{}"
-        self.build(*operands, text=plain_text)
-
-    def _fields(self, text: str, positions: int) -> Iterator[tuple[str, str | None, str]]:
-        numbers = map(str, count())
-        pieces = [(a, next(numbers) if name == "" else name, b) for a, name, b in _pieces(text)]
-        yield from pieces
-        used = {name for _, name, _ in pieces}
-        yield from ((" ", str(k), "") for k in range(positions) if str(k) not in used)
+            template += _template(given[name], spec, operands)
+        self.build(*operands, text=template)
 
     def infer(self, *values: TensorType, text: str) -> None:
         if [name for _, name, _ in _pieces(text) if name is not None] != [""] * len(values):

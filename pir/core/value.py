@@ -219,7 +219,7 @@ class Value:
         if spec:
             raise TracedValueError(
                 "a traced value has no number to format yet",
-                hint="return it from the function, or call the function outside jit",
+                hint='write pir.debug.print("{:.3f}", x), or return it from the function',
             )
         return str(self)
 

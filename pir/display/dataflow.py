@@ -257,7 +257,7 @@ def _html(graph: Graph, limit: int | None) -> Html:
         return page(element("div", "title", f"No picture: {error.message}"), error.hint or "")
 
 
-def graph(subject: Any, *args: Any, detail: str | None = None) -> Graph:
+def graph(subject: Any, /, *args: Any, detail: str | None = None, **kwargs: Any) -> Graph:
     """The dataflow of a program, or of `function(*args)`, with regions as boxes.
 
     `detail` gives a node to each "op", each "line" of source, or each "block" of straight code.
@@ -265,7 +265,7 @@ def graph(subject: Any, *args: Any, detail: str | None = None) -> Graph:
     """
     if detail not in (None, "op", "line", "block"):
         raise Error(f'detail must be "op", "line" or "block", not {detail!r}')
-    program = Subject.of(subject, args).program
+    program = Subject.of(subject, args, kwargs).program
     drawn = list(filter(_is_drawn, program.walk()))
     coarse = "block" if any(op.definition in (pd_op.while_, pd_op.if_) for op in drawn) else "line"
     return Graph(program, detail or ("op" if len(drawn) <= _MOST_SINGLE_OPS else coarse))

@@ -124,10 +124,19 @@ class Explanation(Displayed):
         """By position, or the first stage of that name."""
         if not isinstance(key, str):
             return self.stages[key]
-        names = [stage.name for stage in self.stages]
+        names = self._ipython_key_completions_()
         if key not in names:
             raise Error(f"there is no stage {key}", hint=f"use one of {', '.join(names)}")
         return self.stages[names.index(key)]
+
+    def __len__(self) -> int:
+        return len(self.stages)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ipython_key_completions_()
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [stage.name for stage in self.stages]
 
     def details(self, limit: int | None = None) -> str:
         parts = [stage.details(limit) for stage in self.stages]
@@ -178,13 +187,18 @@ _FORMS = ("llvm", "LLVM IR", "llvm", ";"), ("assembly", "assembly", "gas", "#")
 
 
 def explain(
-    subject: Any, *args: Any, native: bool | None = None, place: Place | None = None
+    subject: Any,
+    /,
+    *args: Any,
+    native: bool | None = None,
+    place: Place | None = None,
+    **kwargs: Any,
 ) -> Explanation:
     """What the compiler makes of `function(*args)`, or of `(program, feed)`, pass by pass.
 
     Nothing is run. A program needs its feed only to fix dynamic sizes.
     """
-    found = Subject.of(subject, args, native, place)
+    found = Subject.of(subject, args, kwargs, native, place)
     program, stages = found.program.clone(), list[Stage]()
     names = printed_names(program.block)
     for value, name in names.items():

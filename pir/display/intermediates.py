@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
@@ -54,6 +54,14 @@ class Intermediates:
             arrays if parent_of(block_of(x)) else arrays[0] for x, arrays in zip(values, heard)
         )
 
+    def __iter__(self) -> Iterator[str]:
+        """The names of the tensors."""
+        names = printed_names(self.program.block)
+        return (name for x, name in names.items() if isinstance(x.type, TensorType))
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
     def __repr__(self) -> str:
         return "<intermediates: index with a value of .program, or with its name, such as '%3'>"
 
@@ -82,7 +90,12 @@ def _listen(value: SSAValue) -> list[Array]:
 
 
 def intermediates(
-    subject: Any, *args: Any, native: bool | None = None, scope: Scope | None = None
+    subject: Any,
+    /,
+    *args: Any,
+    native: bool | None = None,
+    scope: Scope | None = None,
+    **kwargs: Any,
 ) -> Intermediates:
     """The values of `function(*args)`, or of `(program, feed)`. Index the result to get one."""
-    return Intermediates(Subject.of(subject, args, native, None, scope))
+    return Intermediates(Subject.of(subject, args, kwargs, native, None, scope))

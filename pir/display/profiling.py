@@ -157,17 +157,19 @@ def _rows(instruments: Instruments, reasons: dict[Op, str | None]) -> dict[Op, O
 
 def profile(
     subject: Any,
+    /,
     *args: Any,
     native: bool | None = None,
     place: Place | None = None,
     scope: Scope | None = None,
+    **kwargs: Any,
 ) -> Profile:
     """Time one run of `function(*args)`, or of `(program, feed)`, in a copy that has meters.
 
     A silent run comes first. Native code fuses its ops, so there only regions and
     loops have times; `native=False` times every op. No parameter changes.
     """
-    found = Subject.of(subject, args, native, place, scope)
+    found = Subject.of(subject, args, kwargs, native, place, scope)
     kernels = found.lowered(found.program.clone())
     was_native = pd_kernel.jit_kernel in (op.definition for op in kernels.walk())
     explains = was_native or (found.native and found.place == CPUPlace() and not found.is_lowered)

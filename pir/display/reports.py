@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 from pir.core.displayed import html_of, text_of
@@ -12,13 +13,14 @@ from pir.core.passes import PassReport
 from pir.core.printer import printed_names
 from pir.core.program import Program
 from pir.core.types import TensorType
-from pir.display.listing import code_at, lines_of, place_of, shortened
+from pir.display.listing import clipped, code_at, lines_of, place_of, shortened
 from pir.display.markup import Html, element, listing, page
 from pir.display.tables import Table, format_seconds
 from pir.interpreter import Scope
 from pir.lowering.memory_report import MemoryReport, format_bytes
 
 _LINES_PER_ROW = 10  # of a limit: a table's row takes more of a reader than a line of IR
+_MOST_COLUMNS = 200  # of a list of tenants
 
 
 def most_rows(limit: int | None) -> int | None:
@@ -65,8 +67,20 @@ def _memory(report: MemoryReport, limit: int | None) -> Html:
     )
 
 
+@text_of.register
+def _memory_text(report: MemoryReport, limit: int | None) -> str:
+    if limit is None:
+        return str(report)
+    largest = report.pool[-limit:]
+    lines = [
+        clipped(line, _MOST_COLUMNS) for line in str(replace(report, pool=largest)).split("\n")
+    ]
+    rest = len(report.pool) - len(largest)
+    return "\n".join(lines + [f"{rest:,} smaller buffers are left out"] * bool(rest))
+
+
 def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
-    """The largest buffers, in the order in which they are allocated."""
+    """The largest buffers, in the order of allocation. In a crowded one, neighbours share a bar."""
     names = printed_names(report.program.block)
     everyone = [tenancy for tenancies in report.tenancies for tenancy in tenancies]
     first = min((x.start for x in everyone), default=0)
@@ -75,10 +89,12 @@ def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
     length = max(ends, default=1) + 1 - first
     largest = list(zip(report.pool, report.tenancies))[::-1][:most]
     for buffer, tenancies in sorted(largest, key=lambda pair: pair[1][0].start):
-        bars = []
-        for x in tenancies:
-            start, stop = (min(instant - first, length) / length for instant in (x.start, x.stop))
-            label, op = " ".join(map(names.__getitem__, x.values)), cast(Op, x.values[0].owner)
+        bars, step = [], -(-len(tenancies) // (most or len(tenancies)))
+        for sharing in (tenancies[k : k + step] for k in range(0, len(tenancies), step)):
+            x, instants = sharing[0], (sharing[0].start, sharing[-1].stop)
+            start, stop = (min(instant - first, length) / length for instant in instants)
+            tenants = (names[value] for each in sharing for value in each.values)
+            label, op = clipped(" ".join(tenants), _MOST_COLUMNS), cast(Op, x.values[0].owner)
             size = format_bytes(x.size.nbytes, x.size.growth)
             where = f"{place_of(op.location)} {code_at(op.location)}"
             bars.append(

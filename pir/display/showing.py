@@ -22,6 +22,9 @@ def show(thing: object, limit: int | None = MOST_LINES) -> None:
     """
     if limit is not None and not (type(limit) is int and limit > 0):
         raise Error(f"the limit must be a number of lines or None, not {limit!r}")
+    if callable(thing):
+        hint = "write pir.show(pir.trace(f, *args)), or pir.explain(f, *args)"
+        raise Error("a function has no program until it has arguments", hint=hint)
     if hasattr(ipython(), "kernel") and (html := html_of(thing, limit)):
         bundle = {"text/html": html, "text/plain": text_of(thing, limit)}
         import_module("IPython.display").display(bundle, raw=True)

@@ -68,6 +68,7 @@ class Checker:
                     op=name,
                     loops=[loop for _, loop in around],
                     infinities=self._infinities and not makes_infinities,
+                    elementwise=source is not None and source.definition.is_elementwise,
                 )
 
     def _count(self, loop: Op) -> tuple[Value, str]:
