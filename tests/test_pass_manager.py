@@ -53,8 +53,38 @@ def test_options_in_the_text_take_the_kind_of_their_default():
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{rate=1e-3 loud=False}", {"rate": 0.001, "loud": False}),
+        (" { rate = -2.5e1 } ", {"rate": -25.0}),
+        (
+            "{names=%0, %h.1,权重 op=pd_op.exp}",
+            {"names": ("%0", "%h.1", "权重"), "op": "pd_op.exp"},
+        ),
+        ('{op=" a = {b}, c" other=3}', {"op": " a = {b}, c", "other": 3}),
+    ],
+)
+def test_options_are_read_as_people_write_them(text, expected):
+    @pir.register_pass(name="with-options")
+    def anything(program, *, rate=0.5, loud=True, names=(), op="", **others):
+        pass
+
+    assert pir.PassManager(f"with-options{text}").steps[0].options == expected
+
+
+def test_a_pipeline_is_made_of_any_kind_of_pass():
+    nested = lambda program: pir.PassManager("cse").run(program)
+    counting = lambda program, *, count: np.int64(count)
+    parts = [nested, (counting, {"count": 4}), pir.PassManager("licm"), (x for x in ["dce"])]
+    report = pir.PassManager(parts).run(repetitive()[0])
+    assert [run.name for run in report[2:]] == ["licm", "dce"]
+    assert [run.changes for run in report[:2]] == [2, 4]
+
+
+@pytest.mark.parametrize(
     ("pipeline", "message"),
     [
+        (lambda program, *, level: None, "missing a required .*'level'"),
         ("csee", "did you mean cse"),
         ("cse{level=2}", "cse has no option level"),
         ("cse{", "cannot read this pipeline"),

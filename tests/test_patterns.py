@@ -115,6 +115,55 @@ def test_outputs_that_depend_on_each_other_are_declined():
     assert "is needed before" in explained(both, tangled, [3])
 
 
+def test_a_replacement_cannot_read_what_comes_after_a_user_of_an_output():
+    @rewrite(op.sin(X), op.cos(op.exp(X).named("e")))
+    def shifted(x, e):
+        return 2 * pir.sin(x / 2) * pir.cos(x / 2), pir.sin(np.pi / 2 - e)
+
+    early = lambda x: (s := pir.sin(x), -s, pir.cos(pir.exp(x)))
+    assert "needed before the input from pd_op.exp" in explained(shifted, early, [3])
+    assert "shifted matches" in explained(shifted, lambda x: (pir.sin(x), pir.cos(pir.exp(x))), [3])
+    swapped = rewrite(op.sin(X), X + Y)(lambda x, y: (x, y))
+    assert "input from pd_op.sin" in explained(swapped, lambda x: (s := pir.sin(x), x + s), [3])
+
+
+@pytest.mark.parametrize(
+    ("term", "function", "dtype", "matches"),
+    [
+        (X * 0.1, lambda x: x * 0.1, "float32", True),
+        (X * 0.1, lambda x: x * np.float32(0.1), "float32", True),
+        (X * 0.1, lambda x: x * float(np.float32(0.1)), "float64", False),
+        (1 - X, lambda x: 1 - x, "int32", True),
+        (1 - X, lambda x: x - 1, "int32", False),
+        (X * 2.5, lambda x: x * 2, "int32", False),
+        (X + -0.0, lambda x: x + -0.0, "float64", True),
+        (X + -0.0, lambda x: x + 0.0, "float64", False),
+        (op.where(X > 0, X, 0), lambda x: pir.where(x > 0, x, 0), "float64", True),
+        (op.where(X > 0, X, 0), lambda x: pir.where(x >= 0, x, 0), "float64", False),
+        (op.softmax(X, axis=0), lambda x: pd_op.softmax(x, 0), "float64", True),
+        (op.softmax(X, axis=0), lambda x: pd_op.softmax(x, (0, 1)), "float64", False),
+        (op.transpose(X, perm={(1, 0), (0, 2, 1)}), lambda x: x.T, "float64", True),
+        (op.transpose(X, perm={(0, 2, 1)}), lambda x: x.T, "float64", False),
+    ],
+)
+def test_numbers_and_attributes_match_as_they_are_written(term, function, dtype, matches):
+    result = build(function, [3, 3], dtype=dtype).fetches["out0"]
+    assert ("> matches" in rewrite(term)(lambda x: x).explain(result)) == matches
+
+
+def test_the_root_may_have_alternatives_and_the_function_any_parameters():
+    @rewrite(abs(-X) | -abs(abs(X)).named("twice"))
+    def one_abs(*, x, twice, unrelated=pir.abs):
+        return unrelated(x) if twice is None else -unrelated(x)
+
+    assert after(one_abs, lambda x: (abs(-x), -abs(abs(x))), [3]) == ["abs", "abs", "negative"]
+    both = explained(PatternSet(one_abs, log_exp), pir.sin, [3]).splitlines()
+    assert [line.rpartition(" is ")[2] for line in both] == [
+        "pd_op.abs or pd_op.negative",
+        "pd_op.log",
+    ]
+
+
 def test_a_later_result_is_matched_by_position():
     cosine = rewrite(-op(sincos)(X)[1])(lambda x: -pir.cos(x))
     assert after(cosine, lambda x: -sincos(x).cos, [3]) == ["cos", "negative"]
@@ -191,9 +240,21 @@ def test_a_rewrite_that_never_settles_is_stopped_and_named(body):
     assert str(program) == text
 
 
+def test_a_rewrite_that_only_takes_long_can_be_allowed_more():
+    def chain(x):
+        for _ in range(4):
+            x = pir.tanh(-x)
+        return x
+
+    sink = rewrite(op.tanh(-X))(lambda x: -pir.tanh(x))
+    transformed(build(chain, [3]), (sink, {"most_rewrites": 10}))
+    with pytest.raises(pir.Error, match="after 9 rewrites"):
+        transformed(build(chain, [3]), (sink, {"most_rewrites": 9}))
+
+
 def test_a_set_of_patterns_can_be_registered_again():
-    for _ in range(2):
-        pir.register_pass(PatternSet(log_exp), "tidy")
+    for patterns in (PatternSet(join_sin_and_cos), log_exp):
+        assert pir.register_pass(patterns, "tidy") is patterns
     program = build(lambda x: pir.log(pir.exp(x)), [3])
     assert pir.PassManager("tidy").run(program)[0].changes == 1
 
@@ -203,7 +264,10 @@ def test_a_set_of_patterns_can_be_registered_again():
     [
         (lambda: op.exq(X), "did you mean pd_op.exp"),
         (lambda: op.sum(X, axes=0), "no attribute axes"),
-        (lambda: X * 2, "2 is not a term"),
+        (lambda: X * "y", "'y' is not a term"),
+        (lambda: op.sum(X, 0), r"takes \(x\), not 2 operands"),
+        (lambda: rewrite((-X | abs(X)).named("y"))(lambda y: y), "name and test each side"),
+        (lambda: after(rewrite((-X).named("y"))(lambda y: y * 1), lambda x: -x, []), "it replaces"),
         (lambda: rewrite(X)(lambda x: x), "outputs must be ops"),
         (lambda: rewrite(-X)(lambda z: z), "takes z, which nothing binds"),
         (lambda: PatternSet(len), "not a pattern"),

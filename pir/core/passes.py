@@ -6,18 +6,20 @@ import difflib
 import inspect
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TextIO, TypeAlias, TypeVar
-
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple, TextIO, TypeAlias, TypeVar, overload
 
 from pir.core.builder import fresh_state
 from pir.core.collector import collector_paused
 from pir.core.displayed import Displayed
 from pir.core.errors import Error
+from pir.core.pattern import Pattern
+from pir.core.pipeline_text import read_option, read_pipeline
 from pir.core.program import Program, as_program
+from pir.core.rewriting import PatternSet
 from pir.core.snapshot import restored_on_failure
 from pir.core.tracebacks import public
 
@@ -25,26 +27,38 @@ from pir.core.tracebacks import public
 Pass: TypeAlias = Callable[..., int | None]
 # Called after each pass with its name and the program, which it must not change.
 Observer: TypeAlias = Callable[[str, Program], object]
-SomePass = TypeVar("SomePass", bound=Pass)
+SomePass = TypeVar("SomePass", bound=Pass | Pattern)
 
 PASSES: dict[str, Pass] = {}
 
 
-def register_pass(function: SomePass, name: str | None = None) -> SomePass:
-    """Decorate `function(program, *, option=default)` to make it a pass under its own name.
+@overload
+def register_pass(function: SomePass, name: str | None = None) -> SomePass: ...
+@overload
+def register_pass(*, name: str) -> Callable[[SomePass], SomePass]: ...
+def register_pass(function: Any = None, name: str | None = None) -> Any:
+    """Decorate `function(program, *, option=default)`, or a pattern, to make it a pass.
 
-    A user's pass may be registered again, as when a notebook cell runs twice.
+    It goes by its own name unless one is given. A user's pass may be registered again, as when a
+    notebook cell runs twice.
     """
-    name = name or getattr(function, "__name__", "")
-    if not callable(function) or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+    if function is None:
+        return partial(register_pass, name=name)
+    run = _as_function(function)
+    name = name or getattr(run, "__name__", "")
+    if not callable(run) or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
         raise Error(
             f"cannot register {function!r} under the name {name!r}",
-            hint='write @pir.register_pass, or pir.register_pass(function, "name")',
+            hint='write @pir.register_pass, or @pir.register_pass(name="name")',
         )
     if name in PASSES and _is_built_in(PASSES[name]):
         raise Error(f"{name} is one of pir's own passes", hint="choose another name")
-    PASSES[name] = function
+    PASSES[name] = run
     return function
+
+
+def _as_function(item: Any) -> Any:
+    return PatternSet(item) if isinstance(item, Pattern) else item
 
 
 def _is_built_in(function: Pass) -> bool:
@@ -59,52 +73,52 @@ class Step(NamedTuple):
     options: Mapping[str, Any]
 
 
-def step(name: str, /, **options: Any) -> Step:
+def _step(which: str | Pass | Pattern, options: Mapping[str, Any]) -> Step:
+    function = _registered(which) if isinstance(which, str) else _as_function(which)
+    name = which if isinstance(which, str) else getattr(function, "__name__", repr(function))
+    known = _options_of(function)
+    is_open = any(option.kind is option.VAR_KEYWORD for option in known.values())
+    if not is_open and (unknown := options.keys() - known.keys()):
+        hint = f"it takes {', '.join(known) or 'no options'}"
+        raise Error(f"pass {name} has no option {min(unknown)}", hint=hint)
+    try:
+        inspect.signature(function).bind(None, **options)
+    except TypeError as error:
+        raise Error(f"pass {name} cannot take a program and these options: {error}") from None
+    return Step(name, function, options)
+
+
+def _registered(name: str) -> Pass:
     if name not in PASSES:
         close = difflib.get_close_matches(name, PASSES, n=1)
         hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(sorted(PASSES))}"
         raise Error(f"there is no pass {name}", hint=hint)
-    if options:
-        known = _options_of(PASSES[name])
-        if unknown := options.keys() - known.keys():
-            hint = f"it takes {', '.join(known) or 'no options'}"
-            raise Error(f"pass {name} has no option {min(unknown)}", hint=hint)
-    return Step(name, PASSES[name], options)
+    return PASSES[name]
 
 
 def _options_of(function: Pass) -> dict[str, inspect.Parameter]:
     return dict(list(inspect.signature(function).parameters.items())[1:])
 
 
-def parse_steps(text: str) -> Iterator[Step]:
-    """`cse,inplace{skip=a,b min_bytes=64}`. An option with no value is true."""
-    tight = re.sub(r'("(?:\\.|[^"\\])*")|\s*(,)\s*', r"\1\2", text.strip())
-    try:
-        specs = list(parse_pipeline(tight))
-    except ArgSpecParseError as error:
-        hint = "write it as first,second{option=value other=a,b}"
-        raise Error("cannot read this pipeline", *str(error).splitlines()[2:], hint=hint) from None
-    for spec in specs:
-        given = {name.replace("-", "_"): values for name, values in spec.parameters.items()}
-        found = step(spec.name, **given)
-        known = _options_of(found.function)
-        yield found._replace(
-            options={name: _read(spec.name, known[name], values) for name, values in given.items()}
-        )
-
-
-def _read(name: str, option: inspect.Parameter, values: tuple[Any, ...]) -> Any:
-    """An option's default says what kind of value it takes."""
-    if isinstance(option.default, Collection) and not isinstance(option.default, str):
-        return values
-    value = True if not values else values[0] if len(values) == 1 else values
-    kind = type(option.default)
-    if kind in (bool, int, float, str) and type(value) not in (
-        kind,
-        int if kind is float else kind,
-    ):
-        raise Error(f"option {option.name} of pass {name} takes one {kind.__name__}, not {value!r}")
-    return value
+def _steps_of(item: Any) -> Iterator[Step]:
+    match item:
+        case str():
+            for name, given in read_pipeline(item):
+                defaults = {k: x.default for k, x in _options_of(_registered(name)).items()}
+                options = {k: read_option(name, k, x, defaults.get(k)) for k, x in given.items()}
+                yield _step(name, options)
+        case (which, Mapping() as options):
+            yield _step(which, options)
+        case PassManager():
+            yield from item.steps
+        case list() | tuple() | Iterator():
+            for part in item:
+                yield from _steps_of(part)
+        case _ if callable(_as_function(item)):
+            yield _step(item, {})
+        case _:
+            hint = "give a name, a function, a pattern, or one of those paired with its options"
+            raise Error(f"{item!r} is not a pass", hint=hint)
 
 
 class PassRun(NamedTuple):
@@ -134,22 +148,22 @@ class PassReport(list[PassRun], Displayed):
 class PassManager:
     """Runs passes in order, on a program in place.
 
-    `pipeline` is text such as `"cse,inplace{skip=h}"`, or a list of such texts, functions and
-    `(name, options)` pairs. The result is verified at the end, or with `verify_each` after every
-    pass. `print_each` is True or a file, and `after_each(name, program)` sees every stage.
+    `pipeline` is text such as `"cse,inplace{skip=h}"`, or a list of such texts, functions,
+    patterns, managers and `(pass, options)` pairs. The result is verified at the end, or with
+    `verify_each` after every pass. `print_each` is True or a file, and `after_each(name, program)`
+    sees every stage.
     """
 
     @public
     def __init__(
         self,
-        pipeline: str | Iterable[str | Pass | tuple[str, Mapping[str, Any]]] = "",
+        pipeline: str | Pass | Pattern | Iterable[Any] = "",
         *,
         verify_each: bool = False,
         print_each: bool | TextIO = False,
         after_each: Observer | None = None,
     ) -> None:
-        items = pipeline if isinstance(pipeline, list | tuple) else [pipeline]
-        self.steps = [found for item in items for found in _steps_of(item)]
+        self.steps: list[Step] = list(_steps_of(pipeline))
         self.verify_each, self.print_each, self.after_each = verify_each, print_each, after_each
 
     def __repr__(self) -> str:
@@ -179,11 +193,8 @@ class PassManager:
         problem, advice = f"pass {name} failed", []
         try:
             start = time.perf_counter()
-            changes = function(program, **options)
+            changes = _changes(function(program, **options))
             seconds = time.perf_counter() - start
-            if not isinstance(changes, int | None):
-                hint = "change the program in place, and return a count or None"
-                raise Error(f"it returned a {type(changes).__name__}", hint=hint)
             if self.verify_each or position == len(self.steps) - 1:
                 problem = f"the program is invalid after pass {name}"
                 if position and not self.verify_each:
@@ -201,15 +212,13 @@ class PassManager:
         return changes, seconds
 
 
-def _steps_of(item: Any) -> Iterable[Step]:
-    match item:
-        case str():
-            return parse_steps(item)
-        case (str() as name, Mapping() as options):
-            return [step(name, **options)]
-        case _ if callable(item):
-            return [Step(getattr(item, "__name__", repr(item)), item, {})]
-    raise Error(f"{item!r} is not a pass", hint="give a name, a function or (name, options)")
+def _changes(returned: Any) -> int | None:
+    if isinstance(returned, PassReport):
+        return sum(run.changes or 0 for run in returned)
+    if not isinstance(returned, Integral | None):
+        hint = "change the program in place, and return a count or None"
+        raise Error(f"it returned a {type(returned).__name__}", hint=hint)
+    return None if returned is None else int(returned)
 
 
 def _count(program: Program) -> int:

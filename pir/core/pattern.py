@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -30,18 +31,25 @@ class Pattern:
     """Made by `@rewrite`. It is tried at the op that computes its first output, the root."""
 
     def __init__(self, outputs: Sequence[Term], function: Callable[..., Any]) -> None:
-        if not outputs or not all(isinstance(output, Node) for output in outputs):
-            raise Error("a pattern's outputs must be ops", hint="write @rewrite(op.exp(X))")
-        self.outputs = cast(Sequence[Node], outputs)
-        self.name, self.__doc__ = function.__name__, function.__doc__
-        self._function = function
-        self._parameters = tuple(inspect.signature(function).parameters)
-        parts = {part for output in outputs for part in output.parts()}
-        self.size = sum(isinstance(part, Node) for part in parts)
-        names = {part.name for part in parts if part.name}
-        if unknown := set(self._parameters) - names - {"root"}:
-            hint = f"the pattern names {', '.join(sorted(names)) or 'nothing'}; `root` is its op"
-            raise Error(f"{self.name} takes {min(unknown)}, which nothing binds", hint=hint)
+        choices = [x.alternatives() if isinstance(x, Term) else [x] for x in outputs]
+        if not choices or not all(isinstance(x, Node) for choice in choices for x in choice):
+            raise Error(
+                "a pattern's outputs must be ops",
+                hint="write @rewrite(op.exp(X)); of `a | b`, name and test each side by itself",
+            )
+        #: The outputs, for each way to choose among their alternatives.
+        self.forms = cast(list[Sequence[Node]], list(product(*choices)))
+        self.name: str = getattr(function, "__name__", repr(function))
+        self._function, self.__doc__ = function, function.__doc__
+        self.size = max(map(_size, self.forms))
+        names = {part.name for output in outputs for part in output.parts() if part.name}
+        parameters = inspect.signature(function).parameters.values()
+        self._parameters = [x.name for x in parameters if x.name in (*names, "root")]
+        for x in parameters:
+            if x.name not in self._parameters and x.default is x.empty:
+                hint = f"the pattern names {', '.join(sorted(names)) or 'nothing'}"
+                problem = f"{self.name} takes {x.name}, which nothing binds"
+                raise Error(problem, hint=f"{hint}; `root` is its op")
 
     def __repr__(self) -> str:
         return f"<pattern {self.name}>"
@@ -49,11 +57,8 @@ class Pattern:
     def apply(self, root: Op, misses: Misses) -> list[Op] | None:
         """Replace the first match at `root` that is allowed, and return the ops built for it."""
         try:
-            ways = self.outputs[0].match_op(root, {}, misses)
-            for output in self.outputs[1:]:
-                ways = [more for way in ways for more in self._extend(output, way, root, misses)]
-            for found in ways:
-                outcome = self._replace(found)
+            for form, found in self._matches(root, misses):
+                outcome = self._replace([found[output] for output in form], found)
                 if not isinstance(outcome, Decline):
                     return outcome
                 misses.note({**found, "": None}, outcome.reason.__str__)
@@ -71,12 +76,20 @@ class Pattern:
         program, misses = Program(module), Misses()
         twin = dict(zip(program.walk(), program.clone().walk()))[cast(Op, root)]
         where = f"{twin.name} at {describe(twin.location)}"
-        if not self.outputs[0].accepts(twin.definition):
-            return f"{self.name} does not match {where}: its root is {self.outputs[0]}"
+        if not any(form[0].accepts(twin.definition) for form in self.forms):
+            roots = " or ".join(dict.fromkeys(str(form[0]) for form in self.forms))
+            return f"{self.name} does not match {where}: its root is {roots}"
         with fresh_state():
             if self.apply(twin, misses) is not None:
                 return f"{self.name} matches {where}"
         return f"{self.name} does not match {where}: {misses.reason()}"
+
+    def _matches(self, root: Op, misses: Misses) -> Iterator[tuple[Sequence[Node], Bindings]]:
+        for form in self.forms:
+            ways = form[0].match_op(root, {}, misses) if form[0].accepts(root.definition) else []
+            for output in form[1:]:
+                ways = [more for way in ways for more in self._extend(output, way, root, misses)]
+            yield from ((form, found) for found in ways)
 
     def _extend(self, output: Node, found: Bindings, root: Op, misses: Misses) -> list[Bindings]:
         """A further output lies a few ops downstream of something that has matched."""
@@ -85,7 +98,7 @@ class Pattern:
         matched = [op for key, op in found.items() if isinstance(key, Node)]
         values = [x for op in matched for x in (*op.inputs, *op.results)]
         near: dict[Op, None] = {}
-        for _ in range(sum(isinstance(part, Node) for part in set(output.parts()))):
+        for _ in range(_size([output])):
             reached = [user for x in values for user in users(x) if user.parent is root.parent]
             values = [x for op in dict.fromkeys(reached) if op not in near for x in op.results]
             near.update(dict.fromkeys(reached))
@@ -94,16 +107,15 @@ class Pattern:
             return misses.note(found, lambda: f"nothing in its block is the output {output}")
         return [more for op in fitting for more in output.match_op(op, found, misses)]
 
-    def _replace(self, found: Bindings) -> list[Op] | Decline:
-        outputs: list[Op] = [found[output] for output in self.outputs]
+    def _replace(self, outputs: Sequence[Op], found: Bindings) -> list[Op] | Decline:
         nodes = {key: op for key, op in found.items() if isinstance(key, Node)}
         anchor = _objection(nodes, outputs) or _insertion_point(set(nodes.values()), outputs)
         if isinstance(anchor, Decline):
             return anchor
-        arguments = (found.get(x, outputs[0] if x == "root" else None) for x in self._parameters)
+        bound: Bindings = {"root": outputs[0], **found}
         with Builder.before(anchor), derived_from(outputs[0]), transaction() as built:
-            given = self._function(*arguments)
-        if objection := _misfit(given, outputs):
+            given = self._function(**{name: bound.get(name) for name in self._parameters})
+        if objection := _misfit(given, outputs) or _too_early(built, given, anchor, outputs):
             discard(built)
             return objection
         values = iter(unpack(given))
@@ -111,6 +123,10 @@ class Pattern:
             replace(output, [next(values).ssa for _ in output.results])
         _erase_unused(nodes.values(), outputs)
         return built
+
+
+def _size(outputs: Sequence[Node]) -> int:
+    return len({part for output in outputs for part in output.parts() if isinstance(part, Node)})
 
 
 def _objection(nodes: dict[Node, Op], outputs: Sequence[Op]) -> Decline | None:
@@ -142,7 +158,7 @@ def _readers(op: Op) -> Iterator[Op]:
 
 
 def _insertion_point(inside: set[Op], outputs: Sequence[Op]) -> Op | Decline:
-    """Below all the inputs, and above all the users of the outputs."""
+    """As far down as the users of the outputs allow."""
     anchor, block = outputs[0], outputs[0].parent
     if len(outputs) == 1:
         return anchor
@@ -154,10 +170,22 @@ def _insertion_point(inside: set[Op], outputs: Sequence[Op]) -> Op | Decline:
         holder = next(op for op in (user, *ancestors(user)) if op.parent is block)
         if user not in inside and comes_before(holder, anchor):
             anchor = holder
-    for source in {producer(x) for op in inside for x in op.inputs} - inside:
-        if source and source.parent is block and not comes_before(source, anchor):
-            return Decline(f"an output is needed before the input from {source.name} exists")
     return anchor
+
+
+def _too_early(built: list[Op], given: Any, anchor: Op, outputs: Sequence[Op]) -> Decline | None:
+    """Whether the replacement, which stands ahead of `anchor`, reads what is not there yet."""
+    sources = [producer(x) for op in built for x in op.operands]
+    if len(outputs) == 1:
+        if anchor in sources:
+            hint = "build it from the inputs of the match"
+            raise Error("its replacement reads the value that it replaces", hint=hint)
+        return None
+    for source in (*sources, *(x.op for x in unpack(given))):
+        is_below = source and source.parent is anchor.parent and not comes_before(source, anchor)
+        if source and (is_below or source in outputs):
+            return Decline(f"an output is needed before the input from {source.name} exists")
+    return None
 
 
 def _misfit(given: Any, outputs: Sequence[Op]) -> Decline | None:

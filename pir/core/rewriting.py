@@ -14,9 +14,9 @@ from pir.core.operation import Op, ops_of, producer
 from pir.core.pattern import Pattern
 from pir.core.program import Program
 from pir.core.terms import Misses
+from pir.core.value import Value
 
-# Past either of these, patterns are taken to be undoing each other's work or growing without end.
-_MOST_SWEEPS = 100
+# Past this many, patterns are taken to be undoing each other's work or growing without end.
 _MOST_REWRITES_PER_OP = 20
 _SPARE_REWRITES = 1000
 
@@ -35,28 +35,40 @@ class PatternSet:
         self.__name__ = "+".join(pattern.name for pattern in patterns)
         self._rooted_at = lru_cache(maxsize=4096)(self._find_rooted_at)
 
+    def __repr__(self) -> str:
+        return f"<patterns {self.__name__}>"
+
     def __add__(self, other: PatternSet) -> PatternSet:
         return PatternSet(*self.patterns, *other.patterns)
 
-    def __call__(self, program: Program) -> int:
-        """Rewrite `program` until nothing matches, and return how many matches were replaced."""
-        allowed = _SPARE_REWRITES + _MOST_REWRITES_PER_OP * sum(1 for _ in program.walk())
-        count, latest = 0, deque[tuple[Pattern, Op]](maxlen=8)
-        for _ in range(_MOST_SWEEPS):
-            count_before = count
-            for applied in self._sweep(program.block):
-                latest.append(applied)
-                if (count := count + 1) > allowed:
-                    break
-            if count == count_before:
-                return count
+    def explain(self, at: Op | Value) -> str:
+        """A line for each pattern: whether it applies at an op, or why not."""
+        return "\n".join(pattern.explain(at) for pattern in self.patterns)
+
+    def __call__(self, program: Program, *, most_rewrites: int = 0) -> int:
+        """Rewrite `program` until nothing matches, and return how many matches were replaced.
+
+        It is an error to need more than `most_rewrites`, which by default grows with the program.
+        """
+        size = sum(1 for _ in program.walk())
+        allowed = most_rewrites or _SPARE_REWRITES + _MOST_REWRITES_PER_OP * size
+        count, latest = 0, deque[str](maxlen=8)
+        for count, (pattern, op) in enumerate(self._rewrites(program.block), start=1):
+            latest.append(pattern.name)
             if count > allowed:
-                break
-        names = ", ".join(sorted({pattern.name for pattern, _ in latest}))
-        raise Error(
-            f"rewriting does not settle: {names} still applied after {count} rewrites",
-            hint="a replacement must not be matched again, by its own pattern or in a cycle",
-        ).at(latest[-1][1])
+                raise Error(
+                    f"rewriting does not settle: {', '.join(sorted(set(latest)))} still applied "
+                    f"after {allowed} rewrites",
+                    hint="a replacement must not be matched again, by its own pattern or in a "
+                    "cycle; if it only takes long, raise the option most_rewrites",
+                ).at(op)
+        return count
+
+    def _rewrites(self, block: Block) -> Iterator[tuple[Pattern, Op]]:
+        """A rewrite may free the intermediate of a match above it, which the next sweep finds."""
+        while first := next(sweep := self._sweep(block), None):
+            yield first
+            yield from sweep
 
     def _sweep(self, block: Block) -> Iterator[tuple[Pattern, Op]]:
         pending = ops_of(block)[::-1]
@@ -68,7 +80,7 @@ class PatternSet:
                 yield from self._sweep(inner)
             for pattern in self._candidates(op):
                 if (built := pattern.apply(op, Misses())) is not None:
-                    pending += reversed(built)
+                    pending += [op, *reversed(built)]  # a loop may stay, and be simpler now
                     yield pattern, op
                     break
 
@@ -77,8 +89,8 @@ class PatternSet:
         return self._rooted_at(op.definition, *sources)
 
     def _find_rooted_at(self, definition: OpDef, *sources: OpDef | None) -> list[Pattern]:
-        roots = ((pattern, pattern.outputs[0]) for pattern in self.patterns)
-        fitting = (
-            p for p, root in roots if root.accepts(definition) and root.accepts_sources(sources)
-        )
-        return sorted(fitting, key=lambda pattern: -pattern.size)
+        def fits(pattern: Pattern) -> bool:
+            roots = (form[0] for form in pattern.forms)
+            return any(x.accepts(definition) and x.accepts_sources(sources) for x in roots)
+
+        return sorted(filter(fits, self.patterns), key=lambda pattern: -pattern.size)

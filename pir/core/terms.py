@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from numbers import Real
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from pir.core.attributes import exact_key, freeze
-from pir.core.definition import OpDef
+from pir.core.definition import Attrs, OpDef
 from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.registry import lookup
@@ -30,8 +33,12 @@ class Misses:
         return []
 
 
-def _operator(name: str) -> Callable[..., Node]:
-    return lambda *operands: Node(lookup(f"pd_op.{name}"), operands, {})
+def _operator(name: str, order: int = 1) -> Callable[..., Node]:
+    return lambda *operands: Node(lookup(f"pd_op.{name}"), operands[::order], {})
+
+
+def _operators(name: str) -> tuple[Callable[..., Node], Callable[..., Node]]:
+    return _operator(name), _operator(name, order=-1)
 
 
 class Term:
@@ -58,6 +65,10 @@ class Term:
         """This term and all those inside it."""
         yield self
 
+    def alternatives(self) -> Sequence[Term]:
+        """The terms between which `|` chooses."""
+        return [self]
+
     def accepts(self, definition: OpDef | None) -> bool:
         """Whether this could describe a result of such an op; None stands for a loop argument."""
         return True
@@ -79,9 +90,14 @@ class Term:
     def __or__(self, other: Term) -> Either:
         return Either(self, other)
 
-    __add__, __sub__, __neg__ = _operator("add"), _operator("subtract"), _operator("negative")
-    __mul__, __truediv__ = _operator("multiply"), _operator("divide")
-    __pow__, __matmul__ = _operator("pow"), _operator("matmul")
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __neg__, __abs__ = _operator("matmul"), _operator("negative"), _operator("abs")
+    __lt__, __le__ = _operator("less_than"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -105,7 +121,12 @@ class Either(Term):
     """`a | b`. A name that the matching side lacks stands for None."""
 
     def __init__(self, *sides: Term) -> None:
-        self.sides = sides
+        self.sides = list(map(_operand_term, sides))
+
+    def alternatives(self) -> Sequence[Term]:
+        if self.name or self._checks:
+            return [self]
+        return [term for side in self.sides for term in side.alternatives()]
 
     def parts(self) -> Iterator[Term]:
         yield self
@@ -117,17 +138,41 @@ class Either(Term):
         return [more for way in ways for more in Term.match(self, subject, way, misses)]
 
 
+def _operand_term(operand: Any) -> Term:
+    if isinstance(operand, Real):
+        constant = Node(lookup("pd_op.full"), (), {}).shared()
+        return constant.where(lambda x: _holds(x.op.attrs, operand), f"be {operand}")
+    if not isinstance(operand, Term) and operand is not ...:
+        hint = "use a number, Var, Splat or op.<name>(...), and give attributes by keyword"
+        raise Error(f"{operand!r} is not a term", hint=hint)
+    return Rest() if operand is ... else operand
+
+
+def _holds(full: Attrs, number: Real) -> bool:
+    """A float is compared in the constant's dtype, where 0.0 is not -0.0."""
+    if full["dtype"].kind != "f":
+        return bool(full["value"] == number)
+    with np.errstate(over="ignore"):
+        return _is_same(*map(full["dtype"].type, (full["value"], number)))
+
+
 def _attribute_term(name: str, expected: Any) -> Term:
+    """A list of axes also fits if each of them is within a range, or if it is the one given."""
     if isinstance(expected, Term):
         return expected
     if isinstance(expected, range | set | frozenset):
 
         def is_within(value: Any) -> bool:
-            return all(x in expected for x in (value if isinstance(value, tuple) else [value]))
+            is_list = isinstance(value, tuple)
+            return value in expected or (is_list and all(x in expected for x in value))
 
         return Var().where(is_within, f"have {name} in {expected}")
     key = freeze(expected)
-    return Var().where(lambda value: value == key, f"have {name} = {expected}")
+    return Var().where(lambda value: _is_equal(value, key), f"have {name} = {expected}")
+
+
+def _is_equal(value: Any, key: Any) -> bool:
+    return np.array_equal(value, key) if isinstance(value, np.ndarray) else value in (key, (key,))
 
 
 class Node(Term):
@@ -140,17 +185,23 @@ class Node(Term):
         self, kind: OpDef | Callable[[OpDef], object], operands: Sequence[Any], attrs: Any
     ) -> None:
         self.kind = kind
-        self.operands = [Rest() if x is ... else x for x in operands]
+        self.operands = list(map(_operand_term, operands))
         self.attrs = {name: _attribute_term(name, value) for name, value in attrs.items()}
         self._is_open = bool(operands) and isinstance(self.operands[-1], Rest)
-        for operand in self.operands:
-            if not isinstance(operand, Term):
-                hint = "use Var, Splat or op.<name>(...), and give attributes by keyword"
-                raise Error(f"{operand!r} is not a term", hint=hint)
-        is_declared = attrs and isinstance(kind, OpDef) and not kind.region_count
-        if is_declared and isinstance(kind, OpDef) and (wrong := attrs.keys() - kind.defaults):
+        if isinstance(kind, OpDef) and hasattr(kind, "infer"):
+            self._check_against(kind)
+
+    def _check_against(self, kind: OpDef) -> None:
+        """Refuse a description that no such op could fit."""
+        if wrong := self.attrs.keys() - kind.defaults:
             hint = f"it has {', '.join(kind.defaults) or 'none'}"
             raise Error(f"{kind.name} has no attribute {min(wrong)}", hint=hint)
+        if not (kind.is_variadic or self._is_open or len(self.operands) == len(kind.operand_names)):
+            raise Error(
+                f"{kind.name} takes ({', '.join(kind.operand_names)}), "
+                f"not {len(self.operands)} operands",
+                hint="give attributes by keyword, and write ... for any remaining operands",
+            )
 
     def shared(self) -> Self:
         """Let this intermediate have other users, and stand in an outer block. It then stays."""
@@ -252,8 +303,8 @@ class Result(Term):
 class _Ops:
     """`op.add(X, Y)` describes a `pd_op.add`. `op(kind)(X, Y)` takes any op, or a test of ops.
 
-    An attribute is given as a value, a range or set of values, or a `Var`. `...` stands for any
-    remaining operands.
+    An attribute is given as a value, a range or set of values, or a `Var`. A number stands for a
+    constant that holds it, and `...` for any remaining operands.
     """
 
     def __call__(self, kind: OpDef | Callable[[OpDef], object]) -> Callable[..., Node]:
