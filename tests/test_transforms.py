@@ -72,6 +72,39 @@ def test_the_ops_of_gradients_keep_all_but_the_sign_of_zero(function, left):
     assert computing_ops(program) == left
 
 
+@pytest.mark.parametrize("constant", [0.0, -0.0, 0.5, -np.inf])
+@pytest.mark.parametrize(
+    "function", [pir.pow, pir.maximum, pir.minimum, lambda x, y: pir.clip(x, y, full(1))]
+)
+def test_a_constant_array_does_not_become_a_scalar_that_numpy_treats_otherwise(function, constant):
+    firsts = lambda x: (x, pir.asarray(AWKWARD), full(-0.0), full(-np.inf))
+    program = build(lambda x: [function(y, full(constant)) for y in firsts(x)], [3, 3])
+    feed = {"x0": AWKWARD}
+    expected = run_plainly(program, feed)
+    for name, found in run_plainly(transformed(program, "canonicalize", feed), feed).items():
+        assert str(found) == str(expected[name])
+
+
+def test_folding_makes_up_no_element_of_an_empty_array():
+    empty = lambda value: pd_op.full([0], value, "int64")
+    assert after("canonicalize,dce", lambda: empty(2) ** empty(-1)) == ["assign_value"]
+
+
+def test_canonicalize_settles_however_many_loops_wait_for_each_other():
+    def step(i, flag, passed):
+        return flag, pir.cond(flag, lambda: passed, lambda: ~passed)
+
+    def function(x):
+        flag = true = pir.asarray(True)
+        for _ in range(110):
+            _, flag = pir.fori_loop(0, 1, step, (flag, true))
+        return pir.cond(flag, lambda: x, lambda: -x)
+
+    program = build(function, [])
+    pir.PassManager("canonicalize,dce").run(program)
+    assert computing_ops(program) == []
+
+
 def test_stop_gradient_stays_until_no_gradient_can_follow():
     function = lambda x: x * pir.stop_gradient(x)
     assert "stop_gradient" in after("simplify", function, [3])
@@ -185,6 +218,16 @@ def test_licm_moves_invariants_out_of_nested_loops_unless_they_can_fail():
     outside = {op.name for op in ops_of(program.block)}
     assert "pd_op.exp" in outside
     assert not {"pd_op.index", "pd_op.sin"} & outside
+
+
+def test_licm_leaves_a_huge_array_where_it_may_never_be_made():
+    table = lambda i, total: (total + pd_op.full([1 << 20, 1 << 20], 1.0, "float64").sum(),)
+    never = lambda x: pir.fori_loop(0, (x * 0).astype("int64"), table, (x,))
+    assert "sum" in after("simplify", never, [])
+    after("simplify", lambda x: pir.cond(x > 9, lambda: table(0, x), lambda: (x,)), [])
+    surely = build(lambda x: pir.fori_loop(0, 2, table, (x,)), [])
+    pir.PassManager("simplify").run(surely)
+    assert "pd_op.sum" in {op.name for op in ops_of(surely.block)}
 
 
 def test_passes_leave_a_lowered_program_working():

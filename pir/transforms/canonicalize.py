@@ -25,18 +25,19 @@ from pir.transforms.constants import Splat, fold_constants, splat_of
 
 X, Y, OPERANDS = Var("x"), Var("y"), Rest("operands")
 STATIC = X.where(lambda x: x.type.is_static, "have a static shape")
-ONE = Splat().where(lambda value: value == 1, "be 1")
 
 
-def _broadcasts(definition: OpDef) -> bool:
-    return definition.is_elementwise and definition is not pd_op.add_n
+def _takes_scalars(definition: OpDef) -> bool:
+    """Given a scalar, NumPy's `power` and `clip` take shortcuts that differ at -inf or -0.0."""
+    is_exempt = definition.has_effect or definition in (pd_op.add_n, pd_op.pow, pd_op.clip)
+    return definition.is_elementwise and not is_exempt
 
 
 def _has_large_splat(operands: Sequence[Value]) -> bool:
     return any(x.ndim and splat_of(x.ssa) is not None for x in operands)
 
 
-@rewrite(op(_broadcasts)(OPERANDS.where(_has_large_splat)))
+@rewrite(op(_takes_scalars)(OPERANDS.where(_has_large_splat)))
 def use_scalars_for_splats(root: Op, operands: Sequence[Value]) -> Tensor:
     """Broadcasting spares an array full of one number."""
     splats = [splat_of(x.ssa) if x.ndim else None for x in operands]
@@ -74,7 +75,7 @@ def drop_identity_transpose(x: Value) -> Tensor:
     return x
 
 
-@rewrite((X * ONE).either_order())
+@rewrite((X * 1).either_order())
 def multiply_by_one(x: Value) -> Tensor:
     return x
 

@@ -83,7 +83,7 @@ def constant_folding(program: Program) -> int:
 
 def fold(op: Op) -> Sequence[Value] | None:
     """Constants to replace `op`, all of whose inputs are constant."""
-    definition, arrays = op.definition, [array_of(x) for x in op.inputs]
+    definition = op.definition
     assert definition.kernel is not None
     types = [x.type for x in handles(op.results)]
     if not all(kind.is_static for kind in types):
@@ -92,14 +92,17 @@ def fold(op: Op) -> Sequence[Value] | None:
     is_splat = all(splat is not None for splat in splats)
     try:
         with np.errstate(all="ignore"):
-            if is_splat and definition.is_view:
+            if is_splat and definition.is_view and not definition.can_raise(op):
                 return [_constant(splats[0], types[0])]
-            if is_splat and definition.is_elementwise:
-                return [_constant(definition.kernel(np, *splats, **op.attrs), types[0])]
-            if (
-                max(x.type.size for x in handles([*op.inputs, *op.results]))
-                <= _MOST_FOLDED_ELEMENTS
-            ):
+            if is_splat and definition.is_elementwise and types[0].size:
+                # Two elements keep NumPy from the shortcuts that it takes for a scalar.
+                samples = (
+                    np.full(2, splat) if x.size > 1 else splat
+                    for x, splat in zip(handles(op.inputs), splats)
+                )
+                return [_constant(definition.kernel(np, *samples, **op.attrs), types[0])]
+            if max(x.size for x in handles([*op.inputs, *op.results])) <= _MOST_FOLDED_ELEMENTS:
+                arrays = (np.array(array_of(x)) for x in op.inputs)
                 results = unpack(definition.kernel(np, *arrays, **op.attrs))
                 return list(map(_constant, results, types))
     except (Error, ArithmeticError, IndexError, ValueError):

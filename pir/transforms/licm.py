@@ -5,8 +5,11 @@ from __future__ import annotations
 from pir.core.operation import Op, block_of, move_before, ops_of
 from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.core.types import TensorType
+from pir.core.types import TensorType, tensor_type
 from pir.dialects import pd_kernel
+from pir.transforms.constants import splat_of
+
+_SAFE_TO_ALLOCATE = 1 << 26  # bytes
 
 
 @register_pass
@@ -20,11 +23,23 @@ def licm(program: Program) -> int:
                 if (
                     is_worth_it
                     and may_run_anyway(inner)
+                    and (_surely_runs(op) or not _is_large(inner))
                     and all(block_of(x) is not block for x in inner.operands)
                 ):
                     move_before(inner, op)
                     count += 1
     return count
+
+
+def _surely_runs(op: Op) -> bool:
+    return op.definition.is_loop and bool(splat_of(op.operands[0]))
+
+
+def _is_large(op: Op) -> bool:
+    """Whether it allocates so much, and so much more than it reads, that this may fail."""
+    allowed = max([_SAFE_TO_ALLOCATE, *(tensor_type(x).nbytes for x in op.operands)])
+    sizes = (kind.nbytes for kind in op.result_types if isinstance(kind, TensorType))
+    return not op.definition.is_view and sum(sizes) > allowed
 
 
 def may_run_anyway(op: Op) -> bool:
