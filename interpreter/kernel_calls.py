@@ -112,7 +112,7 @@ class KernelCalls:
         outs = dict(self._outs(op, arguments))
         if op.results and runs_in_blocks(key) and not has_own_out(key):
             result = tensor_type(op.results[0])
-            if outs or result.size > 4 * overwriting.BLOCK_ELEMENTS:
+            if outs or not result.is_static or result.size > overwriting.WHOLE_ELEMENTS:
                 kernel = overwriting.in_blocks(kernel, result.dtype)
         if outs:
             listed = ", ".join(outs.get(k, "None") for k in range(len(op.results)))

@@ -12,12 +12,16 @@ from pir.core.types import Array, DType, TensorType
 
 #: The temporaries of a formula over this many elements stay in the processor's cache.
 BLOCK_ELEMENTS = 1 << 14
+#: Up to this many elements, a formula is quicker on whole arrays.
+WHOLE_ELEMENTS = 4 * BLOCK_ELEMENTS
 
 
 def in_blocks(kernel: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
     """An elementwise kernel that takes `out`, and whose temporaries are small."""
 
     def run(*arrays: Array, out: Array | None = None) -> Any:
+        if out is None and np.broadcast(*arrays).size <= WHOLE_ELEMENTS:
+            return kernel(*arrays)
         walked = [position for position, x in enumerate(arrays) if x.ndim]
         iterate: Any = np.nditer
         blocks = iterate(
@@ -41,6 +45,13 @@ def in_blocks(kernel: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
 def writable(view: Array) -> Array | None:
     """A broadcast is read-only even where it repeats nothing; the kernel then allocates."""
     return view if getattr(view.flags, "writeable", True) else None  # CuPy has no such flag
+
+
+def as_result(view: Array) -> Array:
+    """A view of all of an array that is the caller's now. Other libraries refuse reversed ones."""
+    view = np.asarray(view)
+    is_ordinary = view.flags.writeable and all(stride >= 0 for stride in view.strides)
+    return view if is_ordinary else np.array(view)
 
 
 def reinterpreted(kind: TensorType, operand: Array) -> Array | None:

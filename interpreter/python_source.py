@@ -15,13 +15,14 @@ from pir.core.errors import Error
 from pir.core.operation import Op, captured, ops_of, terminator
 from pir.core.types import Array, TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
+from pir.interpreter import overwriting
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
 from pir.interpreter.cuda.device import Device
 from pir.interpreter.cuda.generated import GeneratedKernel
 from pir.interpreter.kernel_calls import KernelCalls
 from pir.interpreter.native_kernel import NativeKernel
 from pir.lowering.liveness import Liveness
-from pir.lowering.ownership import is_fresh
+from pir.lowering.ownership import is_fresh, whole_root
 from pir.lowering.places import CPUPlace
 
 _MOST_NESTED_LOOPS = 16  # Python allows 20 in one function
@@ -99,9 +100,14 @@ class PythonSource:
         """Results are copied unless nothing else can refer to their memory."""
         seen, parts = set(), []
         for value in values:
-            is_own = is_fresh(value) and value not in seen
-            parts.append(f"xp.{'asarray' if is_own else 'array'}({self._name(value)}), ")
-            seen.add(value)
+            root = whole_root(value)
+            is_own = root is not None and is_fresh(root) and root not in seen
+            if is_own and root is not value and not self._device:
+                parts.append(f"{self._bind(overwriting.as_result)}({self._name(value)}), ")
+            else:
+                take = "asarray" if is_own and root is value else "array"
+                parts.append(f"xp.{take}({self._name(value)}), ")
+            seen.add(root)
         return "".join(parts)
 
     def _block(self, block: Block) -> None:

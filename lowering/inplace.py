@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import zip_longest
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -24,6 +25,7 @@ from pir.lowering.ownership import (
     is_fresh,
     is_worth_reusing,
     require_lowered,
+    whole_root,
 )
 from pir.lowering.pd_op_to_kernel import select_kernel
 
@@ -48,18 +50,21 @@ def inplace(program: Program, *, skip: Collection[Any] = (), min_bytes: int = 0)
     ownership = Ownership(program, skip)
     if updates and _share_updated_buffers(program, ownership):
         ownership = Ownership(program, list(map(Value.of, ownership.skipped)))
+    shapes = _Shapes(others)
     for op in others:
         if takes_out(phi_kernel.key(op)):
-            phi_kernel.mark(op, inplace=tuple(_safe_pairs(op, ownership, min_bytes)))
+            phi_kernel.mark(op, inplace=tuple(_safe_pairs(op, ownership, shapes, min_bytes)))
     return sum(len(phi_kernel.pairs(op, "inplace")) for op in calls)
 
 
-def _safe_pairs(op: Op, ownership: Ownership, min_bytes: int) -> Iterator[tuple[int, int]]:
+def _safe_pairs(
+    op: Op, ownership: Ownership, shapes: _Shapes, min_bytes: int
+) -> Iterator[tuple[int, int]]:
     declared, liveness = phi_kernel.declared_pairs(op), ownership.liveness
     taken: set[SSAValue] = set()
     for position, candidate in declared:
         result, operand = op.results[position], op.operands[candidate]
-        root = _whole_root(operand, ownership)
+        root = whole_root(operand)
         if root is None or not taken.isdisjoint((result, root)):
             continue
         # The declaration covers an overlap with this very array, not with another view of it.
@@ -70,7 +75,7 @@ def _safe_pairs(op: Op, ownership: Ownership, min_bytes: int) -> Iterator[tuple[
         )
         if (
             is_safe
-            and _have_one_size(op, result, operand)
+            and shapes.have_equal_bytes(result, operand)
             and is_worth_reusing(result, min_bytes)
             and is_worth_reusing(root, min_bytes)
             and ownership.is_private(root)
@@ -80,28 +85,30 @@ def _safe_pairs(op: Op, ownership: Ownership, min_bytes: int) -> Iterator[tuple[
             yield position, candidate
 
 
-def _whole_root(value: SSAValue, ownership: Ownership) -> SSAValue | None:
-    """The array of which `value` is all the elements, each once, if there is one."""
-    while not ownership.liveness.is_root(value) and (view := producer(value)):
-        size, value = tensor_type(value).nbytes, view.operands[0]
-        if size == DYNAMIC or size != tensor_type(value).nbytes:
-            return None
-    return value
+class _Shapes:
+    """Shapes in which two dynamic sizes compare equal only if they are in every run."""
 
+    def __init__(self, calls: Iterable[Op]) -> None:
+        self._known: dict[SSAValue, list[Hashable]] = {}
+        for op in (op for op in calls if phi_kernel.semantics(op).is_elementwise):
+            if tensor_type(op.results[0]).is_static:
+                continue
+            shape = self._known[op.results[0]] = self._of(op.results[0])
+            meeting = zip_longest(*(reversed(self._of(x)) for x in op.operands), fillvalue=1)
+            for axis, sizes in enumerate(meeting, start=1):
+                # Of two dynamic sizes, either may turn out to be 1 and be broadcast.
+                if len(larger := set(sizes) - {1}) == 1:
+                    shape[-axis] = larger.pop()
 
-def _have_one_size(op: Op, result: SSAValue, operand: SSAValue) -> bool:
-    wanted, offered = tensor_type(result), tensor_type(operand)
-    if wanted.is_static:
-        return wanted.nbytes == offered.nbytes
-    if wanted != offered or not phi_kernel.semantics(op).is_elementwise:
-        return False
-    # A dynamic size may turn out to be 1 and be broadcast, unless nothing else could be larger.
-    others = (tensor_type(x).shape for x in op.operands if x is not operand)
-    return all(
-        size == 1 or own != DYNAMIC
-        for shape in others
-        for size, own in zip(reversed(shape), reversed(offered.shape))
-    )
+    def _of(self, value: SSAValue) -> list[Hashable]:
+        sizes = enumerate(tensor_type(value).shape)
+        return self._known.get(value) or [(value, k) if n == DYNAMIC else n for k, n in sizes]
+
+    def have_equal_bytes(self, result: SSAValue, operand: SSAValue) -> bool:
+        wanted, offered = tensor_type(result), tensor_type(operand)
+        if wanted.is_static:
+            return wanted.nbytes == offered.nbytes
+        return wanted == offered and self._of(result) == self._of(operand)
 
 
 def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:

@@ -86,15 +86,21 @@ class Liveness:
         """When a region hands over what it yields."""
         return self._instant[terminator(block)] + 1
 
+    def _writes(self, root: SSAValue) -> list[int]:
+        source = producer(root)
+        if source is None:
+            return [self._start[cast(BlockArgument, root).block]]
+        if source.regions and source.definition is not pd_kernel.jit_kernel:
+            return [self._written(block) for block in source.blocks]
+        return [self._instant[source] + 1]
+
+    def birth(self, root: SSAValue) -> int:
+        """When `root` is written, on the path that does so last."""
+        return self._writes(root)[-1]
+
     def spans(self, root: SSAValue) -> list[Span]:
         """When the memory of `root` is in use. The spans may overlap."""
-        home, source = block_of(root), producer(root)
-        if source is None:
-            writes = [self._start[cast(BlockArgument, root).block]]
-        elif source.regions and source.definition is not pd_kernel.jit_kernel:
-            writes = [self._written(block) for block in source.blocks]
-        else:
-            writes = [self._instant[source] + 1]
+        home, writes = block_of(root), self._writes(root)
         spans = [(write, write + 1) for write in writes]
         for op, may_overwrite in self._readers.get(root, ()):
             stop = self._instant[op] + (1 if may_overwrite else 2)

@@ -18,6 +18,7 @@ from pir.core.operation import Op, block_of, producer
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.types import DYNAMIC, Array, TensorType, tensor_type
+from pir.dialects import pd_op
 from pir.dialects.pd_kernel import interpreted_ops, phi_kernel, place_of
 from pir.lowering.kernels import takes_out
 from pir.lowering.ownership import Ownership, is_call, is_fresh, is_worth_reusing, require_lowered
@@ -63,21 +64,31 @@ class Buffer:
 
 
 def tenancies(ownership: Ownership, min_bytes: int = 0) -> list[Tenancy]:
-    """In order of birth. A loop variable counts as its start, its next value and its result."""
+    """In order of birth. A loop variable counts as its start, argument, next value and result."""
     liveness, homes = ownership.liveness, dict[SSAValue, Tenancy]()
-    computing = (op for op in ownership.ops if not isinstance(op.definition, Input))
-    for value in (result for op in computing for result in op.results):
+    for value in (x for op in ownership.ops for x in _defined_by(op)):
         if not (is_worth_reusing(value, min_bytes) and liveness.is_root(value)):
             continue
-        spans = liveness.spans(value)
-        # A result needs its memory while the op still reads.
-        start, stop = min(start for start, _ in spans) - 1, max(stop for _, stop in spans)
+        start, stop = liveness.birth(value), max(stop for _, stop in liveness.spans(value))
+        if (op := producer(value)) and not _passes_on(op):
+            start -= 1  # a result needs its memory while the op still reads
         home = Tenancy([], Size.of(tensor_type(value)), start, stop)
         if (overwritten := _overwritten_by(value)) is not None:
             home = homes.get(next(iter(liveness.roots(overwritten))), home)
         home.values.append(value)
         home.stop, homes[value] = max(home.stop, stop), home
     return sorted(dict.fromkeys(homes.values()), key=lambda tenancy: tenancy.start)
+
+
+def _passes_on(op: Op) -> bool:
+    """A loop or a branch allocates nothing: its values take over from what is handed to them."""
+    return op.definition in (pd_op.while_, pd_op.if_)
+
+
+def _defined_by(op: Op) -> Sequence[SSAValue]:
+    if isinstance(op.definition, Input):
+        return ()
+    return (*op.blocks[0].args, *op.results) if _passes_on(op) else op.results
 
 
 def _overwritten_by(value: SSAValue) -> SSAValue | None:
@@ -169,7 +180,7 @@ def plan_buffers(ownership: Ownership, min_bytes: int) -> list[Buffer]:
     groups: defaultdict[tuple[Block | None, int, str], list[Tenancy]] = defaultdict(list)
     for tenancy in tenancies(ownership, min_bytes):
         first = tenancy.values[0]
-        place = place_of(cast(Op, first.owner)) or CPUPlace.kind
+        place = ((op := producer(first)) and place_of(op)) or CPUPlace.kind
         groups[block_of(first), tenancy.size.growth, place].append(tenancy)
     barriers: defaultdict[Block | None, list[int]] = defaultdict(list)
     for op in ownership.ops:

@@ -78,7 +78,7 @@ def format_bytes(nbytes: int, growth: int = 0) -> str:
 
 
 def memory_report(
-    program: Program, shapes: Mapping[str, Shape] | None = None, skip: Collection[str] = ()
+    program: Program, shapes: Mapping[str, Shape] | None = None, skip: Collection[Any] = ()
 ) -> MemoryReport:
     """Plan a copy of `program` for array kernels, with feeds of these `shapes` if they are given.
 
@@ -109,7 +109,11 @@ def memory_report(
 
 def _kernel_program(program: Program, shapes: Mapping[str, Shape] | None) -> Program:
     if not shapes and is_lowered(program.block):
-        return program.clone()
+        copy = program.clone()
+        twin = dict(zip(printed_names(program.block), printed_names(copy.block)))
+        earlier = {x: twin[y] for x, y in program.counterparts.items() if y in twin}
+        copy.counterparts = earlier | twin
+        return copy
     declared = {op.attrs["name"]: tensor_type(op.results[0]) for op in inputs_of(program.block)}
     sizes = {name: as_ints(shape, "sizes") for name, shape in (shapes or {}).items()}
     for name, shape in sizes.items():

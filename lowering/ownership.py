@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -11,7 +11,7 @@ from pir.core.errors import Error
 from pir.core.operation import Op, producer
 from pir.core.printer import printed_names
 from pir.core.program import Program
-from pir.core.types import TensorType, tensor_type
+from pir.core.types import DYNAMIC, TensorType, tensor_type
 from pir.core.value import Value
 from pir.dialects import pd_kernel
 from pir.dialects.pd_kernel import interpreted_ops, jit_kernel, phi_kernel
@@ -35,6 +35,15 @@ def is_fresh(value: SSAValue) -> bool:
         return op is not None and op.definition is jit_kernel
     definition = phi_kernel.semantics(op)
     return not definition.is_view and not is_constant(definition) and not hands_on(op)
+
+
+def whole_root(value: SSAValue) -> SSAValue | None:
+    """The array of which `value` is all the elements, each once, if there is one."""
+    while (view := producer(value)) and is_view(view):
+        size, value = tensor_type(value).nbytes, view.operands[0]
+        if size == DYNAMIC or size != tensor_type(value).nbytes:
+            return None
+    return value
 
 
 def is_worth_reusing(value: SSAValue, min_bytes: int) -> bool:
@@ -82,15 +91,18 @@ def require_lowered(program: Program) -> None:
             raise Error("memory is planned on a kernel program", hint=hint).at(op)
 
 
-def _listed(program: Program, skip: Collection[Any]) -> Iterable[SSAValue]:
+def _listed(program: Program, skip: Collection[Any]) -> Iterator[SSAValue]:
+    """`skip` lists printed names, and values of `program` or of the one it was lowered from."""
     if not skip:
         return
     names = printed_names(program.block)
     by_name = {name: value for value, name in names.items()}
     for item in [skip] if isinstance(skip, str) else skip:
-        key = f"%{str(item).removeprefix('%')}"
-        value = item.ssa if isinstance(item, Value) else by_name.get(key)
+        if isinstance(item, Value):
+            value = item.ssa if item.ssa in names else program.counterparts.get(item.ssa)
+        else:
+            value = by_name.get(f"%{str(item).removeprefix('%')}")
         if value is None or value not in names:
-            hint = "list values of the kernel program, or the names that they print as"
+            hint = "list values that no pass has removed, or names from the printed kernel program"
             raise Error(f"there is no value {item!r} to skip", hint=hint)
         yield value

@@ -82,7 +82,7 @@ def test_a_value_on_a_stack_is_not_overwritten():
 def test_listed_and_small_values_are_skipped():
     function = lambda x: pir.cos(pir.sin(-x))
     assert len(chosen(function, [4])) == 2
-    assert chosen(function, [4], options='{skip="%0"}') == [("cos", (0, 0))]
+    assert chosen(function, [4], options="{skip=%0}") == [("cos", (0, 0))]
     assert chosen(function, [4], options="{skip=0,1}") == []
     assert chosen(function, [4], options="{min_bytes=33}") == []
     assert chosen(lambda x: (-x).at[0].set(1), [4], options="{skip=0}") == []
@@ -91,6 +91,21 @@ def test_listed_and_small_values_are_skipped():
     assert choices(transformed(kernels, [("inplace", {"skip": [sine]})])) == [("sin", (0, 0))]
     with pytest.raises(pir.Error, match="no value 'h' to skip"):
         chosen(function, [4], options="{skip=h}")
+
+
+def test_a_value_to_skip_may_be_one_from_before_lowering():
+    program = build(lambda x: pir.cos(pir.sin(pd_op.scale(x, 2))), [4])
+    scaled = pir.Value.of(list(program.walk())[1].results[0])
+    skipping, kernels = ("inplace", {"skip": [scaled]}), pir.pd_op_to_kernel(program)
+    for lowered in (
+        pir.memory_report(program, skip=[scaled]).program,
+        pir.memory_report(kernels, skip=[scaled]).program,
+        transformed(kernels, skipping),
+        transformed(program, ["pd_op_to_kernel", skipping]),
+    ):
+        assert choices(lowered) == [("cos", (0, 0))]
+    with pytest.raises(pir.Error, match=r"no value .* to skip"):
+        transformed(pir.pd_op_to_kernel(build(pir.sin, [4])), skipping)
 
 
 def test_the_pass_needs_a_kernel_program():
@@ -103,6 +118,22 @@ def test_dynamic_sizes_must_be_provably_equal():
     program = build(lambda x, y: -x + y, [-1, 4], [-1, 4])
     feed = {"x0": np.ones((1, 4)), "x1": np.ones((5, 4))}
     assert choices(transformed(program, "pd_op_to_kernel,inplace", feed)) == []
+
+
+def test_a_dynamic_size_is_followed_through_elementwise_ops():
+    assert chosen(lambda x: pir.sin(x) * x, [-1, 4]) == [("multiply", (0, 0))]
+    assert chosen(lambda x, b: (x + b) * x, [-1, 4], [4]) == [("multiply", (0, 0))]
+    for function in (lambda x, y: (x + y) * x.T, lambda x, y: (total := x + y, -x * total)):
+        feed = {"x0": np.ones((1, 5)), "x1": np.ones((5, 1))}
+        program = build(function, [-1, -1], [-1, -1])
+        assert choices(transformed(program, "pd_op_to_kernel,inplace", feed)) == []
+
+
+def test_a_list_of_unequal_shapes_is_still_refused():
+    program = build(lambda x, y: pd_op.add_n([-x, y]), [3], [-1])
+    assert pir.PassManager("pd_op_to_kernel,inplace").run(program)[1].changes == 1
+    with pytest.raises(pir.Error, match="must have one shape"):
+        run_plainly(program, {"x0": np.ones(3), "x1": np.ones(1)})
 
 
 def test_an_outer_value_outlives_a_loop_but_not_a_branch():

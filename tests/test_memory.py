@@ -1,10 +1,11 @@
 """The pool of dead buffers, its report, and the memory that a run really takes."""
 
 import runpy
+from itertools import combinations
 
 import numpy as np
 import pytest
-from building import build, transformed
+from building import build, run_plainly, transformed
 from test_examples import ROOT
 
 import pir
@@ -144,3 +145,33 @@ def test_a_fetched_value_outlives_a_reader_that_comes_after_its_fetch():
     ops = list(kernels.walk())
     move_before(ops[-2], ops[-3])
     assert pir.InterpreterCore(kernels).run({"x0": np.ones(999)})["out0"].sum() == -999
+
+
+def branches(x):
+    for _ in range(3):
+        x = pir.cond(x[0, 0] > 0, lambda: pir.sin(x), lambda: x)  # noqa: B023
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "rows", "buffers"),
+    [
+        (lambda x: pd_op.softplus(pd_op.silu(x)), -1, 1),
+        (lambda x: pir.sin(y := -x) + y, -1, 2),
+        (lambda x: pir.sin(x).reshape(4, -1).T, 1024, 1),
+        (branches, 1024, 2),
+        (lambda x: pir.fori_loop(0, 3, lambda i, z: (pir.sin(z) * pir.cos(z) + z,), (x,)), 1024, 3),
+    ],
+)
+def test_a_run_peaks_where_the_report_says(measured, function, rows, buffers):
+    x, report = np.ones((1024, 512)), pir.memory_report(build(function, [rows, 512]))
+    assert report.after[-1] * (len(x) if rows < 0 else 1) == buffers * x.nbytes
+    peak = measured["peak_bytes"](pir.InterpreterCore(report.program).run, {"x0": x})
+    assert buffers <= peak / x.nbytes < buffers + 0.2
+
+
+def test_views_of_one_array_are_handed_over_as_arrays_of_their_own():
+    function = lambda x: ((e := -x).T, e, e.reshape(4), (-x)[::-1], pd_op.expand(-x, [1, 2, 2]))
+    results = list(run_plainly(build(function, [2, 2]), {"x0": np.ones((2, 2))}).values())
+    assert not any(np.shares_memory(x, y) for x, y in combinations(results, 2))
+    assert all(x.flags.writeable and min(x.strides) >= 0 for x in results)

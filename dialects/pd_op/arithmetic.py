@@ -214,10 +214,14 @@ class AddN(Elementwise):
     def scalar(self, m: Namespace, *values: Operand) -> Operand:
         return functools.reduce(operator.add, values)
 
-    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
-        if any(x.shape != arrays[0].shape for x in arrays):
+    def kernel(self, xp: Namespace, *arrays: Array, out: Tensor = None, **attrs: Any) -> Tensor:
+        total, *terms = arrays
+        if any(x.shape != total.shape for x in terms):
             raise Error("its operands must have one shape", hint="to broadcast, use add")
-        return super().kernel(xp, *arrays)
+        for term in terms:
+            total = xp.add(total, term, out=out)
+            out = total if total.ndim else None
+        return total if terms else total.copy()
 
     def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
         return [grad for _ in values]

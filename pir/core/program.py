@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,6 +24,8 @@ class Program(Displayed):
 
     def __init__(self, module: ModuleOp | None = None) -> None:
         self.module = module or ModuleOp([])
+        #: For a lowered program, the value that stands for each one of the original.
+        self.counterparts: Mapping[SSAValue, SSAValue] = {}
 
     @property
     def block(self) -> Block:
@@ -71,6 +73,7 @@ class Program(Displayed):
             erase(op)
         for op in ops_of(other.block):
             self.block.add_op(other.block.detach_op(op))
+        self.counterparts = other.counterparts
 
     def text(self, *, locations: bool = False) -> str:
         """MLIR text that `pir.parse` reads back, with the line that made each op on request."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import cast
 
 from pir.core.displayed import html_of, text_of
-from pir.core.operation import Op
+from pir.core.operation import Op, block_of, parent_of, producer
 from pir.core.passes import PassReport
 from pir.core.printer import printed_names
 from pir.core.program import Program
@@ -94,7 +94,8 @@ def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
             x, instants = sharing[0], (sharing[0].start, sharing[-1].stop)
             start, stop = (min(instant - first, length) / length for instant in instants)
             tenants = (names[value] for each in sharing for value in each.values)
-            label, op = clipped(" ".join(tenants), _MOST_COLUMNS), cast(Op, x.values[0].owner)
+            label = clipped(" ".join(tenants), _MOST_COLUMNS)
+            op = cast(Op, producer(x.values[0]) or parent_of(block_of(x.values[0])))
             size = format_bytes(x.size.nbytes, x.size.growth)
             where = f"{place_of(op.location)} {code_at(op.location)}"
             bars.append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from xdsl.ir import Block, SSAValue
 
@@ -29,10 +30,11 @@ def specialise(
     def should_expand(definition: OpDef, operands: Sequence[Value]) -> bool:
         return definition.kernel is None or (native and all(x.type.is_static for x in operands))
 
-    copy = Program()
+    copy, rebuilder = Program(), _Rebuilder(shapes)
     with fresh_state(should_expand=should_expand), Builder(copy.block):
         rest = [op for op in ops_of(program.block) if not isinstance(op.definition, Input | Output)]
-        _Rebuilder(shapes).ops([*inputs_of(program.block), *rest, *outputs_of(program.block)])
+        rebuilder.ops([*inputs_of(program.block), *rest, *outputs_of(program.block)])
+    copy.counterparts = WeakKeyDictionary({old: new.ssa for old, new in rebuilder.new.items()})
     return copy
 
 
