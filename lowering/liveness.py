@@ -82,7 +82,7 @@ class Liveness:
     def is_root(self, value: SSAValue) -> bool:
         return value not in self._roots
 
-    def _written(self, block: Block) -> int:
+    def written(self, block: Block) -> int:
         """When a region hands over what it yields."""
         return self._instant[terminator(block)] + 1
 
@@ -91,7 +91,7 @@ class Liveness:
         if source is None:
             return [self._start[cast(BlockArgument, root).block]]
         if source.regions and source.definition is not pd_kernel.jit_kernel:
-            return [self._written(block) for block in source.blocks]
+            return [self.written(block) for block in source.blocks]
         return [self._instant[source] + 1]
 
     def birth(self, root: SSAValue) -> int:
@@ -111,7 +111,7 @@ class Liveness:
                 block = cast(Block, op.parent)
                 op = cast(Op, parent_of(block))
                 if op.definition.is_loop:  # the next trip reads it again
-                    inside, stop = [], self._written(block) + 1
+                    inside, stop = [], self.written(block) + 1
                 else:  # the other branch does not need it
                     inside.append((self._start[block], stop))
                     stop = self._instant[op] + 1

@@ -160,6 +160,11 @@ def branches(x):
         (lambda x: pir.sin(y := -x) + y, -1, 2),
         (lambda x: pir.sin(x).reshape(4, -1).T, 1024, 1),
         (branches, 1024, 2),
+        (
+            lambda x: pir.cond((y := -x)[0, 0] < 0, lambda: y @ x[:512] @ x[:512], lambda: x),
+            1024,
+            3,
+        ),
         (lambda x: pir.fori_loop(0, 3, lambda i, z: (pir.sin(z) * pir.cos(z) + z,), (x,)), 1024, 3),
     ],
 )

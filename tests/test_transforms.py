@@ -91,11 +91,9 @@ def test_folding_makes_up_no_element_of_an_empty_array():
 
 
 def test_canonicalize_settles_however_many_loops_wait_for_each_other():
-    def step(i, flag, passed):
-        return flag, pir.cond(flag, lambda: passed, lambda: ~passed)
-
     def function(x):
         flag = true = pir.asarray(True)
+        step = lambda i, flag, kept: (true, pir.cond(flag, lambda: kept, lambda: ~kept))
         for _ in range(110):
             _, flag = pir.fori_loop(0, 1, step, (flag, true))
         return pir.cond(flag, lambda: x, lambda: -x)
