@@ -455,3 +455,10 @@ def test_a_place_that_is_given_overrules_those_of_inner_functions(machine):
 def test_the_gradient_of_a_mapped_loop_waits_once_a_trip_for_all_lanes(machine):
     f = slope(pir.vmap(lambda x: halving(x, None)))
     assert counted(machine, f, np.linspace(1, 7, 30).reshape(30, 1))["waits"] == 1 + 3
+
+
+def test_control_flow_outside_jit_reads_a_condition_from_the_device(cupy):
+    is_large, halve = (pir.jit(f, place=GPU) for f in (lambda x: x[0] > 1, lambda x: (x / 2,)))
+    (x,) = pir.while_loop(is_large, halve, (8 * X,))
+    assert_array_equal(x.get(), X)
+    assert pir.cond(is_large(x), lambda: "large", lambda: "small") == "small"

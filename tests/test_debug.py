@@ -207,6 +207,7 @@ def test_all_of_it_works_on_a_cuda_place(cupy, capsys):
     on_gpu, x = pir.jit(roots, place=gpu), np.array([20.0, 30.0])
     assert [op.trips for op in pir.profile(on_gpu, x).ops if op.trips] == [4, 12]
     assert_array_equal(intermediates(on_gpu, x)["x"], x)
+    assert_array_equal(intermediates(roots, cupy.asarray(x), place=gpu)["x"], x)
     assert "cuda0" in pir.explain(on_gpu, x)["pd_op_to_kernel"].diff
 
 

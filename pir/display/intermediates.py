@@ -22,6 +22,7 @@ from pir.dialects.debug.printing import muted
 from pir.dialects.debug.probes import Listener
 from pir.display.subject import Subject
 from pir.interpreter import Scope
+from pir.lowering.places import Place
 
 
 class Intermediates:
@@ -94,8 +95,9 @@ def intermediates(
     /,
     *args: Any,
     native: bool | None = None,
+    place: Place | None = None,
     scope: Scope | None = None,
     **kwargs: Any,
 ) -> Intermediates:
     """The values of `function(*args)`, or of `(program, feed)`. Index the result to get one."""
-    return Intermediates(Subject.of(subject, args, kwargs, native, None, scope))
+    return Intermediates(Subject.of(subject, args, kwargs, native, place, scope))

@@ -11,6 +11,7 @@ import numpy as np
 
 from pir.core.builder import Builder, discard, is_building, transaction
 from pir.core.definition import atomic
+from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.operation import add_results
 from pir.core.types import INT64, DType
@@ -21,6 +22,7 @@ from pir.dialects.pd_op.promotion import common_dtype, convert
 from pir.dialects.pd_op.python_numbers import bound_of_counter
 from pir.frontend.tracing import as_value
 from pir.frontend.trees import Structure, flatten
+from pir.interpreter.cuda.loading import import_cupy
 
 State = tuple[Any, ...]
 
@@ -53,7 +55,7 @@ def require_takes(function: Any, what: str, count: int, example: str) -> None:
 
 
 def _holds(test: Any) -> bool:
-    test = np.asarray(test)
+    test = import_cupy().from_dlpack(test).get() if is_on_gpu(test) else np.asarray(test)
     pd_op.if_.check_condition(pd_op.assign_value.infer(values=test))
     if test.any() != test.all():
         raise Error(
