@@ -31,7 +31,7 @@ class _CompiledCore(InterpreterCore):
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
         self._versions = Versions[Executable]()
         if not self._dynamic:
-            self._versions.kept[()] = self._lowered((), True)
+            self._versions.keep((), self._lowered((), True))
 
     def _shapes(self, arrays: Sequence[Array]) -> tuple[Shape, ...]:
         return tuple(arrays[k].shape for k in self._dynamic if arrays)
@@ -48,7 +48,7 @@ class _CompiledCore(InterpreterCore):
 
     def _executable_for(self, arrays: Sequence[Array]) -> Executable:
         shapes = self._shapes(arrays)
-        return self._versions.kept.get(shapes) or self._lowered(shapes, True)
+        return self._versions.get(shapes) or self._lowered(shapes, True)
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         shapes = self._shapes(arrays)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import count
 from time import perf_counter
 from typing import Generic, Protocol, TypeVar
 
@@ -26,14 +27,40 @@ Version = TypeVar("Version", bound=_Version)
 Result = TypeVar("Result")
 
 
+@dataclass
+class _Entry(Generic[Version]):
+    version: Version
+    last_use: int
+
+
 class Versions(Generic[Version]):
-    """Once signatures keep changing, a new one runs on array kernels, if that beats compiling."""
+    """Once signatures keep changing, a new one runs on array kernels, if that beats compiling.
+
+    Threads share it without a lock: a use moves no entry, and a search goes through a copy.
+    """
 
     def __init__(self) -> None:
-        self.kept: OrderedDict[Hashable, Version] = OrderedDict()
+        self._kept: dict[Hashable, _Entry[Version]] = {}
+        self._uses = count()
         self._sightings: dict[Hashable, int] = {}
         self._compile_seconds = 0.0
         self._arrays_may_pay = True
+
+    @property
+    def kept(self) -> list[Version]:
+        return [entry.version for entry in self._kept.copy().values()]
+
+    def get(self, signature: Hashable) -> Version | None:
+        if (entry := self._kept.get(signature)) is None:
+            return None
+        entry.last_use = next(self._uses)
+        return entry.version
+
+    def keep(self, signature: Hashable, version: Version) -> None:
+        self._kept[signature] = _Entry(version, next(self._uses))
+        by_age = sorted(self._kept.copy().items(), key=lambda item: item[1].last_use)
+        for unwanted, _ in by_age[:-_MOST_VERSIONS]:
+            self._kept.pop(unwanted, None)
 
     def run(
         self,
@@ -42,15 +69,13 @@ class Versions(Generic[Version]):
         call: Callable[[Version, bool], Result],
     ) -> Result:
         """`call(version, is_kept)`, on the version at hand or else on `build(is_kept)`."""
-        if (version := self.kept.pop(signature, None)) is not None:
-            self.kept[signature] = version
+        if (version := self.get(signature)) is not None:
             return call(version, True)
         start, is_kept = perf_counter(), self._admits(signature)
         version = build(is_kept)
         if is_kept:
-            self.kept[signature], self._compile_seconds = version, perf_counter() - start
-            if len(self.kept) > _MOST_VERSIONS:
-                self.kept.popitem(last=False)
+            self._compile_seconds = perf_counter() - start
+            self.keep(signature, version)
         start = perf_counter()
         result = call(version, is_kept)
         if not is_kept:
@@ -62,8 +87,8 @@ class Versions(Generic[Version]):
 
     def _admits(self, signature: Hashable) -> bool:
         seen = self._sightings.pop(signature, 0) + 1
-        needed = 2 if len(self.kept) < _MOST_VERSIONS else _SIGHTINGS_TO_EVICT
-        if seen >= needed or len(self.kept) < _AT_FIRST_SIGHT or not self._arrays_may_pay:
+        needed = 2 if len(self._kept) < _MOST_VERSIONS else _SIGHTINGS_TO_EVICT
+        if seen >= needed or len(self._kept) < _AT_FIRST_SIGHT or not self._arrays_may_pay:
             return True
         if len(self._sightings) >= _MOST_REMEMBERED:
             self._sightings.clear()

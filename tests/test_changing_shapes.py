@@ -47,3 +47,18 @@ def test_only_shapes_that_come_back_are_compiled(compiles):
 def test_more_shapes_than_are_kept_do_not_evict_one_another_in_turn(compiles):
     assert compiles([*range(41, 55)] * 6) == 10
     assert compiles([54] * 20) == 1
+
+
+def test_a_version_is_never_missing_while_another_thread_looks_it_up():
+    cache, seen = versions.Versions(), []
+
+    class Signature:
+        def __hash__(self):  # any Python code lets another thread in
+            seen.append(cache.kept)
+            return 0
+
+    cache.keep(signature := Signature(), "compiled")
+    seen.clear()
+    assert cache.run(signature, None, lambda version, is_kept: version) == "compiled"
+    assert seen
+    assert all(kept == ["compiled"] for kept in seen)

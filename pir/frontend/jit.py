@@ -152,7 +152,7 @@ class Jitted:
         afresh = inputs.handovers.proved()
         version = _Version(executable, traced.results, hidden, arguments.fixed, afresh, call)
         if is_kept:
-            self._is_fresh = self._guard([*self._versions.kept.values(), version])
+            self._is_fresh = self._guard([*self._versions.kept, version])
         return version
 
     def _guard(self, versions: list[_Version]) -> Callable[[], bool]:
