@@ -30,6 +30,7 @@ def pir(tmp_path, monkeypatch, capsys):
     Path("a.mlir").write_text(TEXT)
     np.save("x.npy", np.float32([1, 2]))
     np.savez("feeds.npz", x=np.float32([1, 2]))
+    np.savez_compressed("nameless.npz", np.float32([1, 2]))
 
     def pir(line, status=0, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
@@ -43,6 +44,7 @@ def test_convert_and_show(pir):
     pir("convert a.mlir a.pir")
     pir("convert a.pir b.mlir")
     assert pir("show a.pir").out == pir("show a.mlir").out == Path("b.mlir").read_text()
+    assert pir("convert a.pir -").out == Path("b.mlir").read_text()
     summary = " ".join(pir("show --summary a.pir").out.split())
     assert summary.startswith(
         "inputs x tensor<?xf32> outputs file tensor<?xf32> "
@@ -58,7 +60,18 @@ def test_opt_pipes(pir):
     assert pir("show b.pir").out == first.out
 
 
-@pytest.mark.parametrize("feed", ["x=x.npy", "x.npy", "feeds.npz", "--no-native x=[1,2]"])
+@pytest.mark.parametrize(
+    "feed",
+    [
+        "x=x.npy",
+        "x.npy -o -",
+        "feeds.npz",
+        "x=feeds.npz",
+        "nameless.npz",
+        "--no-native x=[1,2]",
+        pytest.param(f"x=[1.{'0' * 300},2]", id="longer than a path"),
+    ],
+)
 def test_run_prints_results(pir, feed):
     assert pir(f"run a.mlir {feed}").out == "file: tensor<2xf32>\n[4. 8.]\n"
 
@@ -82,6 +95,8 @@ def test_run_saves_results(pir):
         ("run a.mlir x=a.mlir", "a.mlir: this is not a whole .npy"),
         ("run a.mlir x=[[1]]", "shape [1, 1] does not fit"),
         ("run a.mlir x.npy feeds.npz", "feed 'x' is given twice"),
+        ("run a.mlir y=feeds.npz", "feeds.npz: it has no array 'y'"),
+        ("run a.mlir x.npy -o out.txt", "out.txt: results are saved as .npz"),
         ("run a.mlir x.npy --place tpu", "'tpu' is not a place"),
     ],
 )

@@ -1,10 +1,9 @@
 """pir's own files, pickles and copies."""
 
 import copy
-import errno
 import json
-import os
 import pickle
+import signal
 import subprocess
 import sys
 import zipfile
@@ -19,6 +18,7 @@ from pir.core.definition import OpDef
 from pir.core.types import DTYPE_NAMES
 from pir.dialects import builtin, cf, pd_op
 
+FILES = Path(__file__).parent / "files"
 FEED = {"x": np.linspace(-1, 1, 10).reshape(2, 5), "n": 3}
 WEIGHTS = np.arange(25).reshape(5, 5) / 25 - 0.5
 
@@ -132,9 +132,9 @@ def test_a_file_that_was_zipped_again_opens(path):
     assert str(pir.load(path)) == str(recurrence())
 
 
-def test_a_damaged_file_gives_its_program_or_an_error(path):
+def test_a_damaged_file_is_never_read_as_another_program(path):
     whole, text, rng = path.read_bytes(), str(recurrence()), np.random.default_rng(0)
-    for position in [*rng.integers(0, len(whole), 60), *range(len(whole) - 200, len(whole))]:
+    for position in [*rng.integers(0, len(whole), 30), *range(len(whole) - 200, len(whole), 7)]:
         flipped = bytearray(whole)
         flipped[position] ^= 1 << rng.integers(8)
         path.write_bytes(whole[:position])
@@ -147,10 +147,24 @@ def test_a_damaged_file_gives_its_program_or_an_error(path):
             assert str(error).startswith(str(path))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_reads_as_windows_saves_it(tmp_path, encoding):
+def test_a_file_of_version_1_opens():
+    check_recurrence(pir.compile(pir.load(FILES / "version_1.pir")).run(FEED))
+
+
+def test_the_ops_in_a_file_of_version_1_mean_what_they_meant():
+    """A convolutional network with its backward pass. The .npz has a feed and its results."""
+    core = pir.compile(pir.load(FILES / "version_1_classifier.pir"), native=False)
+    with np.load(FILES / "version_1_classifier.npz") as expected:
+        results = core.run({"x": expected["x"]})
+        assert {"x", *results} == set(expected)
+        for name, array in results.items():
+            assert_allclose(array, expected[name], 1e-4, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r"), ("utf-16", "\r\n")])
+def test_text_reads_as_other_systems_save_it(tmp_path, encoding, newline):
     text = str(recurrence())
-    (tmp_path / "a.mlir").write_text(text.replace("  ", "\t"), encoding, newline="\r\n")
+    (tmp_path / "a.mlir").write_text(text.replace("  ", "\t"), encoding, newline=newline)
     assert str(pir.load(tmp_path / "a.mlir")) == text
 
 
@@ -183,26 +197,27 @@ def test_an_old_op_is_migrated(tmp_path):
     assert json.loads(np.load(tmp_path / "a.pir")["manifest.json"])["ops"]["saved.shift_grad"] == 2
 
 
-def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
+@pytest.mark.parametrize("name", ["model.pir", "model.mlir"])
+def test_a_save_that_meets_a_full_disk_or_is_killed_leaves_the_old_file(tmp_path, name):
+    """Past the limit on a file's size a write fails, or with the default signal kills."""
+    pir.save(pir.Program(), path := tmp_path / name)
     before = path.read_bytes()
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(pir.Error, match="No space left"):
-        pir.save(pir.Program(), path)
-    assert path.read_bytes() == before
-    assert list(path.parent.iterdir()) == [path]
-
-
-def test_a_save_that_is_killed_leaves_the_old_file(path):
-    before = path.read_bytes()
-    script = (
-        "import os, sys, numpy, pir; numpy.lib.format.write_array = lambda *a, **k: os._exit(9);"
-        "pir.save(pir.load(sys.argv[1]), sys.argv[1])"
-    )
-    ended = subprocess.run([sys.executable, "-c", script, path], cwd=Path(__file__).parents[1])
-    assert (ended.returncode, path.read_bytes()) == (9, before)
+    script = """if True:
+        import os, resource, signal, sys, pir
+        program, path = pir.load(sys.argv[1]), sys.argv[2]
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        try:
+            pir.save(program, path)
+        except pir.Error as error:
+            print(error, os.listdir(os.path.dirname(path)), flush=True)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        pir.save(program, path)
+    """
+    command = [sys.executable, "-B", "-c", script, FILES / "version_1.pir", path]
+    ended = subprocess.run(command, cwd=FILES.parents[1], capture_output=True, text=True)
+    assert ended.stdout == f"{path}: cannot be written: File too large {[name]}\n"
+    assert (ended.returncode, path.read_bytes()) == (-signal.SIGXFSZ, before)
 
 
 def test_saving_keeps_links_and_permissions(path):

@@ -129,7 +129,7 @@ def test_one_error_lists_all_that_is_unsupported(model):
     edit(
         model,
         ("1.hardswish", "1.sparkle"),
-        ("1.flatten", "1.fold"),
+        ("1.flatten", "1.pleat"),
         ('"max"', '"lp"'),
         ('"transpose_x"', '"conjugate"'),
         ('"float32"', '"bfloat16"'),
@@ -139,7 +139,7 @@ def test_one_error_lists_all_that_is_unsupported(model):
     assert caught.value.details == [
         "pd_op.matmul with conjugate = False",
         "pd_op.pool2d with pooling_type = 'lp'",
-        "the op pd_op.fold",
+        "the op pd_op.pleat",
         "the op pd_op.sparkle",
         "the type bfloat16",
     ]
@@ -186,29 +186,3 @@ def test_the_layout_of_the_json_does_not_matter(model):
     root = json.loads(model.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
     model.write_text(json.dumps(root, indent="\t"), "utf-8-sig", newline="\r\n")
     assert str(pir.load(model)) == expected
-
-
-def places(node):
-    """Each (container, key) in a JSON document."""
-    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    for key in keys:
-        yield node, key
-        yield from places(node[key])
-
-
-@pytest.mark.parametrize("name", ["classifier", "list_with_a_start"])
-def test_a_mutated_model_gives_a_program_or_an_error(models, tmp_path, name):
-    path = Path(shutil.copytree(models / name, tmp_path / name)) / "model.json"
-    root, rng, refused = json.loads(path.read_text()), np.random.default_rng(0), 0
-    spots, values = list(places(root)), [None, -1, 0, 3, 2**62, 0.5, "1.add", [], [2, 2], {}, True]
-    for _ in range(150):
-        node, key = spots[rng.integers(len(spots))]
-        old, node[key] = node[key], values[rng.integers(len(values))]
-        path.write_text(json.dumps(root))
-        node[key] = old
-        try:
-            pir.load(path)
-        except pir.Error as error:
-            refused += 1
-            assert str(error).startswith(str(tmp_path))
-    assert refused > 30

@@ -18,7 +18,7 @@ from pir.core.value import Tensor
 from pir.dialects.pd_op.layout import reshape_as
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import require_one_dtype, sizes_agree
-from pir.dialects.pd_op.sizes import full_with_tensor, product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sizes import Size, full_with_tensor, product, reshape_to, size_of, sizes_of
 from pir.dialects.pd_op.sliding import (
     MOST_UNROLLED_TAPS,
     Paddings,
@@ -44,17 +44,18 @@ def _as_attrs(rank: int, strides: Any, paddings: Any, dilations: Any, groups: in
 
 def _check(rank: int, x: Any, w: Any, groups: int) -> None:
     require_one_dtype(x, w)
-    if x.dtype.kind != "f" or x.ndim != rank + 2 or w.ndim != rank + 2 or DYNAMIC in w.shape:
-        raise Error(f"it takes floats of rank {rank + 2}, and filters of a static shape")
-    if type(groups) is not int or groups < 1 or w.shape[0] % groups or 0 in w.shape:
+    if x.dtype.kind != "f" or x.ndim != rank + 2 or w.ndim != rank + 2 or DYNAMIC in w.shape[2:]:
+        raise Error(f"it takes floats of rank {rank + 2}, and filters of a static spatial size")
+    if type(groups) is not int or groups < 1 or max(w.shape[0], 0) % groups or 0 in w.shape:
         raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
 
 
 def _grouped_filters(w: Tensor, groups: int) -> Tensor:
-    return w.reshape(groups, w.shape[0] // groups, -1)
+    count, *sizes = sizes_of(w)
+    return reshape_to(w, [groups, count // groups, product(sizes)])
 
 
-def _grouped(x: Tensor, groups: int, rows: int, rank: int) -> Tensor:
+def _grouped(x: Tensor, groups: int, rows: Size, rank: int) -> Tensor:
     """`[batch, group, row, window]`, where the last `rank` axes are those of the windows."""
     windows = product(size_of(x, axis) for axis in range(-rank, 0))
     return reshape_to(x, [size_of(x, 0), groups, rows, windows])
@@ -63,8 +64,8 @@ def _grouped(x: Tensor, groups: int, rows: int, rank: int) -> Tensor:
 def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) -> Tensor:
     """The transpose of the convolution of something in the shape of `like` with `w`."""
     filters, (batch, _, *windows) = _grouped_filters(w, groups), sizes_of(y)
-    columns = filters.mT @ _grouped(y, groups, filters.shape[1], len(windows))
-    columns = reshape_to(columns, [batch, w.shape[1] * groups, *w.shape[2:], *windows])
+    columns = filters.mT @ _grouped(y, groups, size_of(filters, 1), len(windows))
+    columns = reshape_to(columns, [batch, size_of(w, 1) * groups, *w.shape[2:], *windows])
     return add_patches(columns, like, kernel_size=w.shape[2:], **window)
 
 
@@ -100,7 +101,7 @@ class Conv(OpDef):
         groups: int,
     ) -> TensorType:
         _check(self.rank, x, w, groups)
-        if not sizes_agree(x.shape[1], w.shape[1] * groups):
+        if not sizes_agree(x.shape[1], max(w.shape[1] * groups, DYNAMIC)):
             raise Error(f"the filters take {w.shape[1] * groups} channels, not {x.shape[1]}")
         sliding = Sliding(x.shape, w.shape[2:], strides, paddings, dilations)
         return x.with_shape((x.shape[0], w.shape[0], *sliding.windows))
@@ -132,7 +133,7 @@ class Conv(OpDef):
         return planes.cropped(runs.reshaped((batch, groups * rows, planes.length)))
 
     def vjp(self, grad: Tensor, x: Tensor, w: Tensor, *, groups: int, **window: Any) -> Any:
-        _, rows, depth = _grouped_filters(w, groups).shape
+        _, rows, depth = sizes_of(_grouped_filters(w, groups))
         columns = _grouped(patches(x, kernel_size=w.shape[2:], **window), groups, depth, self.rank)
         w_grad = (_grouped(grad, groups, rows, self.rank) @ columns.mT).sum(0)
         return _transposed(grad, w, x, groups, **window), reshape_as(w_grad, w)
@@ -189,7 +190,7 @@ class ConvTranspose(Composite):
         batch, _, *sizes = sizes_of(x)
         each = zip(sizes, w.shape[2:], strides, paddings, dilations)
         sizes = [(n - 1) * s + ((k - 1) * d + 1 - sum(cut)) for n, k, s, cut, d in each]
-        like = full_with_tensor([batch, w.shape[1] * groups, *sizes], False, BOOL)
+        like = full_with_tensor([batch, size_of(w, 1) * groups, *sizes], False, BOOL)
         return _transposed(
             x, w, like, groups, strides=strides, paddings=paddings, dilations=dilations
         )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from pir.core.expansion import Composite
 from pir.core.types import FLOAT32, FLOAT64, INT64, DType, Shape
 from pir.core.value import Tensor
 from pir.dialects.pd_op.gathering import take
-from pir.dialects.pd_op.layout import unsqueeze
 from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.model_layers import along_channels
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.ranges import arange
 from pir.dialects.pd_op.sizes import Size, as_shape, as_sizes, settled, size_of
@@ -28,8 +30,8 @@ class Interpolate(Composite):
     interpolation with `align_mode=0` measures from the centres of the elements.
     """
 
-    def __init__(self, name: str, rank: int | None) -> None:
-        self.rank = rank  # None for the nearest element, at any rank
+    def __init__(self, name: str, rank: int | None, is_cubic: bool = False) -> None:
+        self.rank, self.is_cubic = rank, is_cubic  # no rank for the nearest element
         super().__init__(name)
 
     def __call__(
@@ -79,6 +81,9 @@ class Interpolate(Composite):
             if not self.rank:
                 nearest = convert(steps * ratio + (0.5 if align_corners else 0), INT64)
                 x = take(x, np.minimum(nearest, last), axis)
+            elif self.is_cubic:
+                half = 0 if align_corners else 0.5
+                x = _cubic(x, axis, (steps + half) * ratio - half, last)
             elif align_corners or align_mode:
                 x = _blend(x, axis, steps * ratio, last)
             else:
@@ -90,9 +95,22 @@ def _as(number: Any, dtype: DType) -> Tensor:
     return convert(as_tensor(number), dtype)
 
 
+def _cubic(x: Tensor, axis: int, positions: Tensor, last: Size) -> Tensor:
+    """Keys' cubic convolution, with a = -0.75."""
+    low, terms = np.floor(positions), []
+    for k in range(-1, 3):
+        d = abs(low + k - positions)
+        weight = (
+            (1.25 * d - 2.25) * d * d + 1 if k in (0, 1) else ((3.75 - 0.75 * d) * d - 6) * d + 3
+        )
+        near = take(x, np.clip(convert(low, INT64) + k, 0, last), axis)
+        terms.append(near * along_channels(convert(weight, x.dtype), x, axis))
+    return reduce(operator.add, terms)
+
+
 def _blend(x: Tensor, axis: int, positions: Tensor, last: Size) -> Tensor:
     low = np.minimum(convert(positions, INT64), last)
-    weight = unsqueeze(convert(positions - low, x.dtype), range(1, x.ndim - axis))
+    weight = along_channels(convert(positions - low, x.dtype), x, axis)
     return take(x, low, axis) * (1 - weight) + take(x, np.minimum(low + 1, last), axis) * weight
 
 
@@ -100,3 +118,4 @@ nearest_interp = Interpolate("pd_op.nearest_interp", None)
 linear_interp = Interpolate("pd_op.linear_interp", 1)
 bilinear_interp = Interpolate("pd_op.bilinear_interp", 2)
 trilinear_interp = Interpolate("pd_op.trilinear_interp", 3)
+bicubic_interp = Interpolate("pd_op.bicubic_interp", 2, is_cubic=True)

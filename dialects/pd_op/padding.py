@@ -37,7 +37,7 @@ def _symmetric(position: Tensor, size: Tensor) -> Tensor:
 
 
 # For each mode, the element that a position outside an axis copies.
-_SOURCES: dict[str, Rule] = {
+SOURCES: dict[str, Rule] = {
     "edge": _edge,
     "reflect": _reflect,
     "symmetric": _symmetric,
@@ -83,13 +83,13 @@ class Pad(OpDef):
         widths = _as_widths(pad_width, x.ndim)
         if mode == "constant":
             return self.build(x, convert(as_operand(constant_values), x.dtype), widths=widths)
-        if mode not in _SOURCES:
-            raise Error(f"there is no mode {mode!r}", hint=f"use constant, {', '.join(_SOURCES)}")
+        if mode not in SOURCES:
+            raise Error(f"there is no mode {mode!r}", hint=f"use constant, {', '.join(SOURCES)}")
         for axis, (before, after) in enumerate(widths):
             if before or after:
                 size = numel(x, axis)
                 outside = arange(-before, 0), size + arange(after)
-                left, right = (take(x, _SOURCES[mode](side, size), axis) for side in outside)
+                left, right = (take(x, SOURCES[mode](side, size), axis) for side in outside)
                 x = concat([left, x, right], axis)
         return x
 

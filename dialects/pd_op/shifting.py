@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
 from pir.core.types import Array, TensorType, as_ints
-from pir.core.value import Tensor
-from pir.dialects.pd_op.shapes import normalise_axis, require_axes
+from pir.core.value import Tensor, Value
+from pir.dialects.pd_op.gathering import take
+from pir.dialects.pd_op.layout import reshape, reshape_as
+from pir.dialects.pd_op.ranges import arange
+from pir.dialects.pd_op.reduction import numel
+from pir.dialects.pd_op.shapes import broadcast_shapes, normalise_axis, require_axes
 
 
 class Roll(OpDef):
@@ -16,9 +22,21 @@ class Roll(OpDef):
     keeps_nan = True
     is_cheap = is_fusable = True
 
-    def __call__(self, x: Tensor, shift: Any, axis: Any) -> Tensor:
-        x, (shift,) = as_tensor(x), as_ints(shift, "shifts")
-        return self.build(x, shift=shift, axis=normalise_axis(axis, x.ndim))
+    def __call__(self, x: Tensor, shift: Any, axis: Any = None) -> Tensor:
+        """Several axes make an op each, and a shift that is a value makes an `index`."""
+        x = as_tensor(x)
+        if axis is None:
+            return reshape_as(self(reshape(x, -1), shift, 0), x)
+        shifts, axes = list(shift) if np.iterable(shift) else [shift], as_ints(axis, "axes")
+        (count,) = broadcast_shapes((len(shifts),), (len(axes),))
+        for k in range(count):
+            step, line = shifts[k % len(shifts)], normalise_axis(axes[k % len(axes)], x.ndim)
+            if isinstance(step, Value):
+                size = numel(x, line)
+                x = take(x, (arange(size) - step) % size, line)
+            else:
+                x = self.build(x, shift=as_ints([step], "shifts")[0], axis=line)
+        return x
 
     def infer(self, x: TensorType, *, shift: int, axis: int) -> TensorType:
         require_axes((axis,), x.ndim)

@@ -23,13 +23,25 @@ def _parser_of(command: Callable[[Namespace], None]) -> ArgumentParser:
         add("-s", "--summary", action="store_true", help="list inputs, outputs, parameters and ops")
     elif command is commands.opt:
         add("-p", "--passes", default="", help="a pipeline, such as cse,dce")
-        add("-o", "--output", metavar="FILE", help="save the result instead of printing it")
+        add(
+            "-o",
+            "--output",
+            metavar="FILE",
+            default="-",
+            help="save the result instead of printing it",
+        )
         add("--print-each", action="store_true", help="print the IR after each pass, to stderr")
         add("--verify-each", action="store_true", help="verify the IR after each pass")
         add("--timing", action="store_true", help="print each pass's counts and time, to stderr")
     elif command is commands.run:
         add("feeds", nargs="*", default=[], help="NAME=FILE.npy, NAME=[1,2] or FILE.npz")
-        add("-o", "--output", metavar="FILE", help="save the results as .npz, or one as .npy")
+        add(
+            "-o",
+            "--output",
+            metavar="FILE",
+            default="-",
+            help="save the results as .npz, or one as .npy",
+        )
         add("--place", default="cpu", help="cpu, cuda or cuda:N")
         add("--generate", action="store_true", help="on CUDA, fuse ops into generated kernels")
         add("--no-native", action="store_true", help="run array kernels, and generate no code")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from pir.core.errors import Error
 from pir.core.types import Array
-from pir.formats.archive import DAMAGE
+from pir.formats.archive import DAMAGE, require_fair_sizes
 from pir.formats.disk import file_error, reading, replacing
 
 
@@ -21,10 +22,14 @@ def read_feeds(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]
     feed: dict[str, Any] = {}
     for argument in arguments:
         name, equals, source = argument.partition("=")
-        if not equals or Path(argument).is_file():
+        if not equals or os.path.isfile(argument):
             name, source = "", argument
         found = _read(source)
-        if not isinstance(found, dict) or name:
+        if isinstance(found, dict) and (name in found or list(found) == ["arr_0"]):
+            found = found[name if name in found else "arr_0"]  # which NumPy calls a nameless array
+        elif isinstance(found, dict) and name:
+            raise file_error(source, f"it has no array {name!r}", f"it has {', '.join(found)}")
+        if not isinstance(found, dict):
             if not name and len(names) != 1:
                 hint = f"write NAME={source}; the program takes {', '.join(names) or 'no feeds'}"
                 raise Error(f"{source} needs the name of a feed", hint=hint)
@@ -38,17 +43,22 @@ def read_feeds(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]
 def _read(source: str) -> Any:
     try:
         return json.loads(source)
-    except json.JSONDecodeError:
+    except (ValueError, RecursionError):
         pass  # so it is a path
     with reading(Path(source)) as file:
         try:
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            require_fair_sizes(loaded.zip, file.seek(0, os.SEEK_END), source)
+            return dict(loaded)
         except DAMAGE:
             raise file_error(source, "this is not a whole .npy or .npz file of numbers") from None
 
 
 def write_results(results: Mapping[str, Array], path: Path) -> None:
+    if path.suffix not in (".npy", ".npz"):
+        raise file_error(path, "results are saved as .npz, or a single one as .npy")
     if path.suffix == ".npy" and len(results) != 1:
         raise file_error(path, f"it cannot hold {len(results)} results", hint="use .npz")
     with replacing(path) as file:

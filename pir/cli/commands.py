@@ -18,6 +18,7 @@ from pir.dialects.pd_kernel import is_lowered
 from pir.display import profile
 from pir.display.showing import for_stdout
 from pir.formats import files
+from pir.formats.disk import seekable
 from pir.interpreter import InterpreterCore, compile
 from pir.lowering.places import CUDAPlace, place_named
 
@@ -38,10 +39,7 @@ def opt(options: Namespace) -> None:
     report = passes.run(program := _load(options))
     if options.timing:
         print(report, file=sys.stderr)
-    if options.output in (None, "-"):
-        _write(str(program))
-    else:
-        files.save(program, options.output)
+    _save(program, options.output)
 
 
 def run(options: Namespace) -> None:
@@ -63,7 +61,7 @@ def run(options: Namespace) -> None:
     else:
         results = compile(program, place, native=not options.no_native).run(feed)
     results = {name: on_host(array) for name, array in results.items()}
-    if options.output:
+    if options.output != "-":
         return write_results(results, Path(options.output))
     for name, array in results.items():
         _write(f"{name}: {TensorType(array.shape, array.dtype)}\n{array}")
@@ -71,13 +69,23 @@ def run(options: Namespace) -> None:
 
 def convert(options: Namespace) -> None:
     """save a program, with its parameters, as a pir file or as IR text"""
-    files.save(_load(options), options.output)
+    _save(_load(options), options.output)
+
+
+def _save(program: Program, output: str) -> None:
+    if output == "-":
+        _write(str(program))
+    else:
+        files.save(program, output)
 
 
 def _load(options: Namespace) -> Program:
     if options.file != "-":
         return files.load(options.file, options.weights)
-    return files.read(sys.stdin.buffer, Path("<stdin>"), options.weights and Path(options.weights))
+    name = Path("<stdin>")
+    return files.read(
+        seekable(sys.stdin.buffer, name), name, options.weights and Path(options.weights)
+    )
 
 
 def _write(text: str) -> None:

@@ -19,13 +19,22 @@ from pir.core.parser import parse_unverified
 from pir.core.printer import text_and_resources
 from pir.core.program import Program
 from pir.core.types import Array, TensorType
-from pir.formats.disk import file_error
+from pir.formats.disk import MOST_TEXT_BYTES, file_error, require_short_text
 
 VERSION = 1
 _MANIFEST, _TEXT = "manifest.json", "program.mlir"
+_MOST_EXPANSION = 16  # of deflated members, once they pass the limit for text
 _UPGRADE = "upgrade pir to open it"
 # What zipfile, json and NumPy raise over bytes that are not what they should be.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, TokenError)
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def write(program: Program, file: BinaryIO) -> None:
@@ -35,7 +44,8 @@ def write(program: Program, file: BinaryIO) -> None:
     manifest = {"format": "pir", "version": VERSION, "ops": versions}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_entry(_MANIFEST), json.dumps(manifest, indent=1, sort_keys=True))
-        archive.writestr(_entry(_TEXT), text)
+        require_short_text(len(encoded := text.encode()), _TEXT)
+        archive.writestr(_entry(_TEXT), encoded)
         for name, array in arrays.items():
             with archive.open(_entry(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, (1, 0), allow_pickle=False)
@@ -51,11 +61,20 @@ def read(file: BinaryIO, path: str) -> Program:
     size = file.seek(0, io.SEEK_END)
     try:
         with zipfile.ZipFile(file) as archive:
-            if sum(entry.compress_size for entry in archive.infolist()) > size:
-                raise zipfile.BadZipFile("its members are larger than it is")
+            require_fair_sizes(archive, size, path)
             return _Reader(archive, path).program()
     except DAMAGE as cause:
         raise file_error(path, f"the file is truncated or damaged: {cause}") from None
+
+
+def require_fair_sizes(archive: zipfile.ZipFile, size: int, path: str) -> None:
+    """A small file must not be able to claim much memory."""
+    if sum(entry.compress_size for entry in archive.infolist()) > size:
+        raise zipfile.BadZipFile("its members are larger than it is")
+    most = max(_MOST_EXPANSION * size, MOST_TEXT_BYTES)
+    if (total := sum(entry.file_size for entry in archive.infolist())) > most:
+        problem = f"it expands to {total:,} bytes, past the limit of {most:,} for its size"
+        raise file_error(path, problem, hint="store its members without compression")
 
 
 class _Reader:
@@ -71,10 +90,14 @@ class _Reader:
             raise file_error(self.path, f"{name} is neither stored nor deflated")
         return self.archive.open(entry)
 
+    def text(self, name: str) -> str:
+        member, size = self.open(name), self.archive.getinfo(name).file_size
+        require_short_text(size, f"{self.path}/{name}")
+        return member.read(size).decode("utf-8-sig")
+
     def program(self) -> Program:
-        versions = self.op_versions(json.load(self.open(_MANIFEST)))
-        text = self.open(_TEXT).read().decode()
-        program = parse_unverified(text, f"{self.path}/{_TEXT}", self.array)
+        versions = self.op_versions(json.loads(self.text(_MANIFEST)))
+        program = parse_unverified(self.text(_TEXT), f"{self.path}/{_TEXT}", self.array)
         _migrate(program, versions)
         program.verify()
         return program
@@ -95,10 +118,10 @@ class _Reader:
         shape, is_transposed, dtype = npy.read_array_header_1_0(member)
         if is_transposed or TensorType(shape, dtype) != declared:
             raise Error(f"{name}.npy does not hold a {declared} in row-major order")
-        contents = member.read()
-        if len(contents) != declared.nbytes:
-            raise Error(f"{name}.npy has {len(contents)} bytes of data, not {declared.nbytes}")
-        return np.ndarray(shape, declared.dtype if dtype.isnative else dtype, contents)
+        size = self.archive.getinfo(f"{name}.npy").file_size - member.tell()
+        if size != declared.nbytes:
+            raise Error(f"{name}.npy has {size} bytes of data, not {declared.nbytes}")
+        return np.ndarray(shape, declared.dtype if dtype.isnative else dtype, member.read(size))
 
 
 def _migrate(program: Program, versions: Mapping[str, Any]) -> None:

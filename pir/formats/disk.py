@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from pir.core.errors import Error
+
+MOST_TEXT_BYTES = 1 << 30
+_CHUNK = 1 << 24
 
 
 def file_error(path: object, message: str, *details: str, hint: str | None = None) -> Error:
@@ -18,11 +22,30 @@ def file_error(path: object, message: str, *details: str, hint: str | None = Non
     return error
 
 
+def require_short_text(nbytes: int, path: object) -> None:
+    if nbytes > MOST_TEXT_BYTES:
+        problem = f"it is past the limit of {MOST_TEXT_BYTES >> 30} GiB for text and for pipes"
+        raise file_error(path, problem, hint="keep a large program in a .pir file")
+
+
+def read_limited(file: IO[bytes], path: object) -> bytes:
+    """All that is left of a stream, which may never end."""
+    contents = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        require_short_text(contents.tell() + len(chunk), path)
+        contents.write(chunk)
+    return contents.getvalue()
+
+
+def seekable(file: BinaryIO, path: object) -> BinaryIO:
+    return file if file.seekable() else io.BytesIO(read_limited(file, path))
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            yield file
+            yield seekable(file, path)
     except OSError as cause:
         raise file_error(path, f"cannot be read: {cause.strerror or cause}") from cause
 

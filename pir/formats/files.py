@@ -17,7 +17,7 @@ from pir.core.errors import Error
 from pir.core.parser import parse
 from pir.core.program import Program, as_program
 from pir.core.types import TensorType
-from pir.formats.disk import file_error, reading, replacing
+from pir.formats.disk import file_error, read_limited, reading, replacing, require_short_text
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -33,10 +33,8 @@ def load(path: PathLike, weights: PathLike | None = None) -> Program:
 
 
 def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
-    file = file if file.seekable() else io.BytesIO(file.read())
     is_zip = file.read(2) == b"PK"
-    file.seek(0)
-    text = "" if is_zip else _text(file.read(), path)
+    text = "" if is_zip else _text(file, path)
     if re.match(r"\s*\{(?!-#)", text):
         from pir.formats import paddle
 
@@ -50,19 +48,22 @@ def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
     return parse(text, str(path))
 
 
-def _text(contents: bytes, path: Path) -> str:
+def _text(file: BinaryIO, path: Path) -> str:
+    if path.suffix in (".pdiparams", ".pdparams"):
+        raise file_error(path, "this file holds only weights", hint="load the model's .json file")
+    require_short_text(file.seek(0, io.SEEK_END), path)
+    file.seek(0)
+    contents = read_limited(file, path)
     if path.suffix == ".pdmodel" and not contents.lstrip().startswith(b"{"):
         raise file_error(
             path,
             "this is a .pdmodel, the old format of Paddle 2",
             hint="save the model again with Paddle 3, which writes a .json file",
         )
-    if path.suffix in (".pdiparams", ".pdparams"):
-        raise file_error(path, "this file holds only weights", hint="load the model's .json file")
     if not contents:
         raise file_error(path, "the file is empty")
     try:
-        return contents.decode(json.detect_encoding(contents))
+        return io.TextIOWrapper(io.BytesIO(contents), json.detect_encoding(contents)).read()
     except UnicodeError as cause:
         problem = f"this is neither a pir file, a Paddle model nor IR text: {cause}"
         raise file_error(path, problem) from None
@@ -82,7 +83,8 @@ def save(program: Program, path: PathLike, scope: Mapping[str, Any] | None = Non
     program = program if scope is None else _with_parameters(program, scope)
     with replacing(path) as file:
         if path.suffix == ".mlir":
-            file.write(f"{program}\n".encode())
+            require_short_text(len(text := f"{program}\n".encode()), path)
+            file.write(text)
         else:
             archive.write(program, file)
 

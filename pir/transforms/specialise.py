@@ -42,6 +42,8 @@ class _Rebuilder:
     def __init__(self, shapes: Mapping[str, Shape] | None) -> None:
         self.shapes = shapes
         self.new: dict[SSAValue, Value] = {}
+        # Where each loop settled before. Starting there keeps nested loops from taking 2**depth.
+        self.carried: dict[Op, list[TensorType]] = {}
         self.rules = {
             pd_op.data: self.data,
             pd_op.while_: self.loop,
@@ -93,7 +95,7 @@ class _Rebuilder:
     def loop(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
         cond, *starts = operands
         types = [x.type for x in (handles(op.results) if self.shapes is None else starts)]
-        types = _widened(types, starts)
+        types = _widened(self.carried.get(op, types), starts)
         while True:  # each round makes one more size dynamic or settles a start, so this ends
             with transaction() as built:
                 loop = pd_op.while_(cond, starts, types)
@@ -102,8 +104,11 @@ class _Rebuilder:
             adopts = list(map(pd_op.placeholder.stands_for, starts, nexts))
             if (wider := _widened(types, yielded[1:])) == types and not any(adopts):
                 self.finish(op.blocks[0], loop.body, yielded)
+                self.carried[op] = types
                 return loop.results
             discard(built)
+            if any(adopts):  # the only way in which types get narrower
+                self.carried.clear()
             starts = list(map(_settled, starts, nexts))
             types = [x.type if is_new else kind for x, is_new, kind in zip(starts, adopts, wider)]
 

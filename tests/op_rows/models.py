@@ -110,6 +110,17 @@ def linear(x, size, align_corners=False, align_mode=0):
     return x
 
 
+def cubic(x, size, a=-0.75):
+    for axis, count in enumerate(size, 2):
+        n = x.shape[axis]
+        d = abs(np.subtract.outer((np.arange(count) + 0.5) * n / count - 0.5, range(-2, n + 2)))
+        near, far = np.polyval([a + 2, -a - 3, 0, 1], d), a * np.polyval([1, -5, 8, -4], d)
+        weights = np.select([d <= 1, d < 2], [near, far]).astype(x.dtype)
+        edged = np.take(x, range(-2, n + 2), axis, mode="clip")
+        x = np.moveaxis(np.tensordot(weights, edged, (1, axis)), 0, axis)
+    return x
+
+
 def rnn(x, w_ih, w_hh, b_ih, b_hh, *state, mode, reverse=False):
     *state, lengths = state if state[-1].dtype.kind == "i" else (*state, [len(x)] * x.shape[1])
     state = [each.copy() for each in state]
@@ -144,7 +155,7 @@ def window(strides, paddings, dilations=None, **more):
 
 
 def with_static_filters(op, shapes):
-    """The table declares every size dynamic, and a convolution needs those of its filters."""
+    """The table declares every size dynamic, and a convolution needs its filters' spatial ones."""
 
     def call(x, w, **options):
         return op(x, w.reshape(shapes[options.get("groups", 1)]), **options)
@@ -251,6 +262,7 @@ ROWS = [
     Row("nearest_interp", nearest, [Case(IMAGE, scale=(2, 0.5))], (*FLOATS, "uint8")),
     Row("linear_interp", linear, [Case((2, 2, 5), size=(8,), align_mode=1)], FLOATS),
     Row("bilinear_interp", linear, [Case(IMAGE, size=(8, 6))], FLOATS),
+    Row("bicubic_interp", cubic, [Case(IMAGE, size=(8, 6))], FLOATS),
     Row(
         "trilinear_interp",
         linear,

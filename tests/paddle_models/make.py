@@ -461,6 +461,53 @@ def upsampling(layers, x):
 model(upsampling, x=IMAGE)
 
 
+def sampling(layers, x, theta):
+    grid = F.affine_grid(theta, [x.shape[0], 1, 3, 5], align_corners=False)
+    largest, places = F.max_pool2d(x[:, :, :6, :6].reshape([0, 4, 6, 6]), 2, return_mask=True)
+    return [
+        *[F.grid_sample(x, grid), F.grid_sample(x, grid, "nearest", "reflection", False)],
+        *[F.interpolate(x, [3, 11], mode="bicubic"), F.lp_pool2d(x.abs(), 3, 2)],
+        *[F.max_unpool2d(largest, places, 2), *F.adaptive_max_pool2d(x, 2, return_mask=True)],
+        *[
+            F.fold(x[:1, :, :2, :2].reshape([1, 4, 4]), 3, 2),
+            F.pixel_unshuffle(largest, 3),
+            F.maxout(x, 2),
+        ],
+        *[F.pad(x, [-1, x.shape[3] % 4, 0, 1]), F.pad(x, [0, 0, x.shape[2] % 3, 0], "reflect")],
+        *[x.roll([x.shape[2] // 2, -1], [2, 3]), x.roll(3), layers[0](x)],
+        F.conv2d(x.reshape([1, -1, *x.shape[2:]]), x[:, :, :2, :2].reshape([1, -1, 2, 2])),
+    ]
+
+
+model(sampling, lambda: [nn.BatchNorm2D(4, use_global_stats=False)], x=IMAGE, theta=["b", 2, 3])
+
+
+def scattering(layers, x, i):
+    rows, positive = x[1:] * 2, x @ x.T + paddle.eye(4)
+    return [
+        *[x.scatter(i, rows, overwrite=False), x.scatter_nd_add(i[:, None], rows)],
+        *[x.index_add(i, 0, rows), x.put_along_axis(x.argmax(1, True), 9.0, 1), x.diagonal(1)],
+        *[x.trace(), paddle.diag(x[0], -1), paddle.crop(x, [2, 3], [1, 0]), F.sequence_mask(i, 5)],
+        *[positive.inverse(), positive.cholesky(), paddle.linalg.solve(positive, x[0])],
+        *[paddle.searchsorted(x.sort(), x), x.isclose(x.T), x.fmax(x.T.log()), x.dist(x.T)],
+        *[x.sigmoid().logit(), F.swiglu(x), paddle.linalg.norm(x, "fro"), i << 2, 2**x, x, x],
+    ]
+
+
+model(scattering, x=[4, 4], i=([3], 4))
+
+
+def list_surgery(layers, x):
+    rows = []
+    for row in x:
+        rows.append(row * 2)
+    last = rows.pop()
+    return paddle.stack(rows[1:]), last
+
+
+model(list_surgery, x=["t", 3])
+
+
 def classifier(layers, x):
     for layer in layers:
         x = layer(x)

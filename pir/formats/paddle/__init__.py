@@ -13,6 +13,8 @@ from pir.formats.paddle import (
     layer_rules,
     list_rules,
     math_rules,
+    pooling_rules,
+    sampling_rules,
     shape_rules,
 )
 from pir.formats.paddle.rules import unsupported

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.builder import MAX_NESTING
 from pir.core.errors import Error
 from pir.core.types import DTYPE_NAMES, DTYPES_BY_NAME, DYNAMIC, TensorType
 from pir.formats.disk import file_error
@@ -66,7 +67,10 @@ def parse(text: str, path: Path) -> Block:
     except json.JSONDecodeError as cause:
         where = f"{path}:{cause.lineno}:{cause.colno}"
         raise file_error(where, f"the JSON is truncated or damaged: {cause.msg}") from None
-    except (ValueError, RecursionError) as cause:
+    except RecursionError:
+        problem = f"the JSON is nested past the limit of {MAX_NESTING} regions"
+        raise file_error(path, problem) from None
+    except ValueError as cause:
         raise file_error(path, f"the JSON is damaged: {cause}") from None
     match root:
         case {"base_code": {"magic": "pir", "version": int(version)}} if version > VERSION:
@@ -74,25 +78,27 @@ def parse(text: str, path: Path) -> Block:
             raise file_error(path, problem, hint="upgrade pir, or save the model with Paddle 3.3")
         case {"base_code": {"magic": "pir", "version": int()}, "program": {"regions": [region]}}:
             try:
-                return _block(region, count(1))
-            except (*MALFORMED, Error) as cause:
+                return _block(region, count(1), 0)
+            except Error as cause:
+                raise file_error(path, cause.message, hint=cause.hint) from None
+            except MALFORMED as cause:
                 raise file_error(path, f"the model is malformed: {explained(cause)}") from None
     raise file_error(path, "this JSON is not a model that Paddle saved")
 
 
 def explained(cause: Exception) -> str:
-    if isinstance(cause, Error):
-        return cause.message
     return f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
 
 
-def _block(region: Any, numbers: Iterator[int]) -> Block:
+def _block(region: Any, numbers: Iterator[int], depth: int) -> Block:
+    if depth > MAX_NESTING:
+        raise Error(f"regions are nested past the limit of {MAX_NESTING}")
     (block,) = region["blocks"]
     args = {_id(arg["#"]): _type(arg["TT"]) for arg in block["args"]}
-    return Block(args, [_node(op, numbers) for op in block["ops"]])
+    return Block(args, [_node(op, numbers, depth) for op in block["ops"]])
 
 
-def _node(op: Any, numbers: Iterator[int]) -> Node:
+def _node(op: Any, numbers: Iterator[int], depth: int) -> Node:
     number = next(numbers)
     if op["#"] == "p":
         attrs = {"name": str(op["A"][3]), "is_stored": bool(op["OA"][0]) if "OA" in op else True}
@@ -104,7 +110,7 @@ def _node(op: Any, numbers: Iterator[int]) -> Node:
         [_id(operand["%"]) for operand in op["I"]],
         _results(op["O"]),
         {str(x["N"]): _attribute(x["AT"]) for x in op["A"] if x["N"] not in _LABELS},
-        [_block(region, numbers) for region in op.get("regions", ())],
+        [_block(region, numbers, depth + 1) for region in op.get("regions", ())],
     )
 
 

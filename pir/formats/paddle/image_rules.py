@@ -1,4 +1,4 @@
-"""Paddle's convolutions, pooling and resizing. pir's ops have the channels first."""
+"""Paddle's ops that convolve, rearrange or pad images. pir's ops have the channels first."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from pir.core.errors import Error
 from pir.core.types import Shape
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.sizes import product, reshape_to, sizes_of
-from pir.dialects.pd_op.sliding import same_padding
-from pir.formats.paddle.operands import entries, integers, number, number_like, sizes
+from pir.dialects.pd_op.model_layers import along_channels
+from pir.dialects.pd_op.padding import SOURCES
+from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sliding import Sliding, same_padding
+from pir.formats.paddle.operands import number_like, sizes
 from pir.formats.paddle.rules import rule
 
 FORMATS = ["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout"]
-_PADDINGS = ["EXPLICIT", "VALID", "SAME"]
+PADDINGS = ["EXPLICIT", "VALID", "SAME"]
 _BORDERS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -25,7 +27,7 @@ def channels_first(data_format: str, x: Value, layer: Callable[[Value], Tensor])
     return layer(x.transpose(0, -1, *range(1, x.ndim - 1))).transpose(0, *range(2, x.ndim), 1)
 
 
-def _paddings(paddings: Sequence[int], algorithm: str, rank: int) -> Any:
+def paddings_of(paddings: Sequence[int], algorithm: str, rank: int) -> Any:
     if algorithm != "EXPLICIT":
         return "SAME" if algorithm == "SAME" else [(0, 0)] * rank
     return [(n, n) for n in paddings] if len(paddings) == rank else _pairs(paddings)
@@ -35,7 +37,7 @@ def _pairs(numbers: Sequence[int]) -> list[tuple[int, int]]:
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
-@rule("conv2d", "depthwise_conv2d", "conv3d", data_format=FORMATS, padding_algorithm=_PADDINGS)
+@rule("conv2d", "depthwise_conv2d", "conv3d", data_format=FORMATS, padding_algorithm=PADDINGS)
 def _conv(
     x: Value,
     w: Value,
@@ -48,7 +50,7 @@ def _conv(
     data_format: str,
 ) -> Tensor:
     conv = pd_op.conv3d if x.ndim == 5 else pd_op.conv2d
-    padded = _paddings(paddings, padding_algorithm, x.ndim - 2)
+    padded = paddings_of(paddings, padding_algorithm, x.ndim - 2)
     apart = 1 if padded == "SAME" else dilations  # Paddle drops the dilation there
     return channels_first(data_format, x, lambda x: conv(x, w, strides, padded, apart, groups))
 
@@ -58,7 +60,7 @@ def _conv(
     "depthwise_conv2d_transpose",
     "conv3d_transpose",
     data_format=FORMATS,
-    padding_algorithm=_PADDINGS,
+    padding_algorithm=PADDINGS,
 )
 def _conv_transpose(
     x: Value,
@@ -78,7 +80,7 @@ def _conv_transpose(
     wanted = list(output_size) if size is None else sizes(size)
 
     def layer(x: Value) -> Tensor:
-        cut, apart = _paddings(paddings, padding_algorithm, x.ndim - 2), dilations
+        cut, apart = paddings_of(paddings, padding_algorithm, x.ndim - 2), dilations
         if cut == "SAME":  # as for a convolution of `x` itself, which is Paddle's way
             if -1 in x.shape[2:] and max(strides) > 1:
                 raise Error('"SAME" padding with a stride is supported only for static sizes')
@@ -94,80 +96,6 @@ def _conv_transpose(
     return channels_first(data_format, x, layer)
 
 
-@rule(
-    "pool2d",
-    "pool3d",
-    "max_pool2d_with_index",
-    "max_pool3d_with_index",
-    data_format=FORMATS,
-    padding_algorithm=_PADDINGS,
-    pooling_type=["max", "avg"],
-)
-def _pool(
-    x: Value,
-    window: Value | None = None,
-    *,
-    strides: Shape,
-    paddings: Shape,
-    global_pooling: bool,
-    adaptive: bool,
-    kernel_size: Shape = (),
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    pooling_type: str = "max",
-    padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NCHW",
-) -> Tensor:
-    kernel = kernel_size if window is None else integers(window)
-
-    def layer(x: Value) -> Tensor:
-        if global_pooling or adaptive:
-            return pd_op.adaptive_pool(x, 1 if global_pooling else kernel, pooling_type)
-        pool = pd_op.pool3d if x.ndim == 5 else pd_op.pool2d
-        padded = _paddings(paddings, padding_algorithm, x.ndim - 2)
-        return pool(x, kernel, strides, padded, pooling_type, ceil_mode, exclusive)
-
-    return channels_first(data_format, x, layer)
-
-
-@rule(
-    "nearest_interp",
-    "linear_interp",
-    "bilinear_interp",
-    "trilinear_interp",
-    data_format=FORMATS,
-    interp_method=["nearest", "linear", "bilinear", "trilinear"],
-    align_mode=[0, 1],
-)
-def _interpolate(
-    x: Value,
-    size: Value | None,
-    size_list: list[Value] | None,
-    factors: Value | None,
-    *,
-    data_format: str,
-    out_d: int,
-    out_h: int,
-    out_w: int,
-    scale: Sequence[float],
-    interp_method: str,
-    align_corners: bool,
-    align_mode: int,
-) -> Tensor:
-    rank, wanted = x.ndim - 2, None
-    if factors is not None:
-        scale = [number(factor) for factor in entries(factors)]
-    if size_list or size is not None:
-        wanted, scale = sizes(size_list or size), ()  # type: ignore[arg-type]
-    elif not scale:
-        wanted = [out_d, out_h, out_w][-rank:]
-    resize = getattr(pd_op, f"{interp_method}_interp")
-    scale = list(scale) * (rank if len(scale) == 1 else 1)
-    return channels_first(
-        data_format, x, lambda x: resize(x, wanted, scale, align_corners, align_mode)
-    )
-
-
 @rule(data_format=FORMATS)
 def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str) -> Tensor:
     def layer(x: Value) -> Tensor:
@@ -175,6 +103,17 @@ def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str) -> Tensor:
         blocks = reshape_to(x, [batch, channels // n**2, n, n, height, width])
         shape = [batch, channels // n**2, height * n, width * n]
         return reshape_to(blocks.transpose(0, 1, 4, 2, 5, 3), shape)
+
+    return channels_first(data_format, x, layer)
+
+
+@rule(data_format=FORMATS)
+def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str) -> Tensor:
+    def layer(x: Value) -> Tensor:
+        (batch, channels, height, width), n = sizes_of(x), downscale_factor
+        blocks = reshape_to(x, [batch, channels, height // n, n, width // n, n])
+        shape = [batch, channels * n**2, height // n, width // n]
+        return reshape_to(blocks.transpose(0, 1, 3, 5, 2, 4), shape)
 
     return channels_first(data_format, x, layer)
 
@@ -189,16 +128,35 @@ def channel_shuffle(x: Value, *, groups: int, data_format: str) -> Tensor:
     return channels_first(data_format, x, layer)
 
 
+def _window(size: Shape, strides: Shape, paddings: Shape, dilations: Shape) -> dict[str, Any]:
+    borders = tuple(zip(paddings[:2], paddings[2:]))
+    return {"kernel_size": size, "strides": strides, "paddings": borders, "dilations": dilations}
+
+
 @rule()
 def unfold(
     x: Value, *, kernel_sizes: Shape, strides: Shape, paddings: Shape, dilations: Shape
 ) -> Tensor:
-    borders = list(zip(paddings[:2], paddings[2:]))
-    seen = pd_op.patches(
-        x, kernel_size=kernel_sizes, strides=strides, paddings=borders, dilations=dilations
-    )
+    seen = pd_op.patches(x, **_window(kernel_sizes, strides, paddings, dilations))
     batch, *shape = sizes_of(seen)
     return reshape_to(seen, [batch, product(shape[:3]), product(shape[3:])])
+
+
+@rule()
+def fold(
+    x: Value,
+    *,
+    output_sizes: Shape,
+    kernel_sizes: Shape,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+) -> Tensor:
+    window = _window(kernel_sizes, strides, paddings, dilations)
+    batch, rows, _ = sizes_of(x)
+    like = pd_op.full_with_tensor([batch, rows // product(kernel_sizes), *output_sizes], 0, x.dtype)
+    shape = [*sizes_of(like)[:2], *kernel_sizes, *Sliding(like.shape, **window).windows]
+    return pd_op.add_patches(reshape_to(x, shape), like, **window)
 
 
 @rule()
@@ -208,6 +166,19 @@ def pad(x: Value, value: Value, *, paddings: Shape) -> Tensor:
 
 @rule(data_format=FORMATS, mode=list(_BORDERS))
 def pad3d(x: Value, paddings: Value, *, mode: str, pad_value: float, data_format: str) -> Tensor:
-    widths = [(0, 0), *reversed(_pairs(integers(paddings)))]
+    """A width may be known only at run time, and a negative one crops."""
+    widths, fill = [(0, 0), *reversed(_pairs(sizes(paddings)))], x.dtype.type(pad_value)
     widths.insert(4 if data_format.endswith("C") else 1, (0, 0))
-    return pd_op.pad(x, widths, _BORDERS[mode], constant_values=x.dtype.type(pad_value))
+    is_plain = [all(type(n) is int and n >= 0 for n in pair) for pair in widths]
+    plain = [pair if fits else (0, 0) for pair, fits in zip(widths, is_plain)]
+    if any(map(any, plain)):
+        x = pd_op.pad(x, plain, _BORDERS[mode], constant_values=fill)
+    for axis, (before, after) in enumerate(widths):
+        if not is_plain[axis]:
+            size = size_of(x, axis)
+            places = pd_op.arange(before + size + after) - before
+            inside = SOURCES[_BORDERS["replicate" if mode == "constant" else mode]](places, size)
+            x = pd_op.take(x, inside, axis)
+            if mode == "constant":
+                x = pd_op.where(along_channels(inside == places, x, axis), x, fill)
+    return x

@@ -14,6 +14,7 @@ from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.masks import nonzero_by_axis
 from pir.dialects.pd_op.offsets import distance
 from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
 from pir.dialects.pd_op.sizes import Size, reshape_to, size_of, sizes_of
 from pir.formats.paddle.operands import (
@@ -160,6 +161,61 @@ def index_sample(x: Value, indices: Value) -> Tensor:
 def index_put(x: Value, indices: list[Value], value: Value, *, accumulate: bool) -> Tensor:
     update = pd_op.index_add if accumulate else pd_op.index_put
     return update(x, tuple(indices), value.reshape(()) if value.size == 1 else value)
+
+
+@rule()
+def scatter(x: Value, indices: Value, rows: Value, *, overwrite: bool) -> Tensor:
+    indices = pd_op.squeeze(indices, 1) if indices.ndim == 2 else indices
+    rows = rows[: size_of(indices, 0)] if indices.ndim else rows
+    if overwrite:
+        return pd_op.index_put(x, indices, rows)
+    return pd_op.index_add(pd_op.index_put(x, indices, 0), indices, rows)
+
+
+@rule()
+def scatter_nd_add(x: Value, indices: Value, updates: Value) -> Tensor:
+    return pd_op.index_add(x, tuple(unbind(indices, axis=-1)), updates)
+
+
+@rule()
+def index_add(x: Value, indices: Value, updates: Value, *, axis: int) -> Tensor:
+    return pd_op.index_add(x, along(normalise_axis(axis, x.ndim), indices), updates)
+
+
+@rule(reduce=["assign", "add"], include_self=[True])
+def put_along_axis(x: Value, indices: Value, values: Value, *, axis: int, reduce: str) -> Tensor:
+    key = [coordinates(indices, k) for k in range(x.ndim)]
+    values, key[axis] = values[tuple(map(slice, sizes_of(indices)))], indices
+    return (pd_op.index_add if reduce == "add" else pd_op.index_put)(x, tuple(key), values)
+
+
+@rule()
+def crop(x: Value, shape: Value, offsets: Value) -> Tensor:
+    spans = zip(sizes(offsets), sizes(shape), strict=True)
+    return x[tuple(slice(k, None if is_exactly(n, -1) else k + n) for k, n in spans)]
+
+
+@rule()
+def diagonal(x: Value, *, offset: int, axis1: int, axis2: int) -> Tensor:
+    axes = normalise_axis(axis1, x.ndim), normalise_axis(axis2, x.ndim)
+    x = x.transpose(*(k for k in range(x.ndim) if k not in axes), *axes)
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = pd_op.arange(pd_op.minimum(size_of(x, -2) - top, size_of(x, -1) - left))
+    return x[..., steps + top, steps + left]
+
+
+@rule()
+def trace(x: Value, *, offset: int, axis1: int, axis2: int) -> Tensor:
+    return diagonal(x, offset=offset, axis1=axis1, axis2=axis2).sum(-1)
+
+
+@rule()
+def diag(x: Value, *, offset: int, padding_value: float) -> Tensor:
+    if x.ndim == 2:
+        return diagonal(x, offset=offset, axis1=0, axis2=1)
+    steps, side = pd_op.arange(size_of(x, 0)), size_of(x, 0) + abs(offset)
+    square = pd_op.full_with_tensor([side, side], padding_value, x.dtype)
+    return pd_op.index_put(square, (steps + max(-offset, 0), steps + max(offset, 0)), x)
 
 
 @rule()

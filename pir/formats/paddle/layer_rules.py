@@ -9,6 +9,7 @@ import numpy as np
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.model_layers import along_channels
+from pir.dialects.pd_op.shapes import normalise_axis
 from pir.dialects.pd_op.sizes import reshape_to, sizes_of
 from pir.formats.paddle.image_rules import FORMATS, channels_first
 from pir.formats.paddle.operands import number_like
@@ -18,9 +19,8 @@ from pir.formats.paddle.rules import rule
 @rule(
     "batch_norm",
     "batch_norm_",
-    ignoring="momentum use_global_stats",
+    ignoring="momentum",
     is_test=[True],
-    trainable_statistics=[False],
     data_format=FORMATS,
 )
 def _batch_norm(
@@ -32,10 +32,15 @@ def _batch_norm(
     *,
     epsilon: float,
     data_format: str,
+    trainable_statistics: bool,
+    use_global_stats: bool,
 ) -> Tensor:
     scale = pd_op.ones_like(mean) if scale is None else scale
     bias = pd_op.zeros_like(mean) if bias is None else bias
     axis = x.ndim - 1 if data_format.endswith("C") else 1
+    if trainable_statistics and not use_global_stats:
+        others = [k for k in range(x.ndim) if k != axis]
+        mean, variance = x.mean(others), pd_op.var(x, others)
     return pd_op.batch_norm(x, mean, variance, scale, bias, epsilon=epsilon, axis=axis)
 
 
@@ -83,6 +88,25 @@ def prelu(x: Value, slope: Value, *, data_format: str, mode: str) -> Tensor:
     elif mode == "channel":
         slope = along_channels(slope.reshape(-1), x, -1 if data_format.endswith("C") else 1)
     return pd_op.where(x > 0, x, slope * x)
+
+
+@rule()
+def maxout(x: Value, *, groups: int, axis: int) -> Tensor:
+    shape, axis = sizes_of(x), normalise_axis(axis, x.ndim)
+    shape[axis : axis + 1] = shape[axis] // groups, groups
+    return reshape_to(x, shape).max(axis + 1)
+
+
+@rule()
+def swiglu(x: Value, y: Value | None) -> Tensor:
+    half = sizes_of(x)[-1] // 2
+    return pd_op.silu(x[..., :half]) * x[..., half:] if y is None else pd_op.silu(x) * y
+
+
+@rule()
+def bilinear(x: Value, y: Value, weight: Value, bias: Value | None) -> Tensor:
+    out = pd_op.einsum("bi,kij,bj->bk", x, weight, y)
+    return out if bias is None else out + bias
 
 
 @rule(ignoring="seed fix_seed", is_test=[True], mode=["upscale_in_train", "downgrade_in_infer"])

@@ -29,6 +29,17 @@ def _read(array: Value | Tail, position: Value) -> Tensor:
     return array.read(at) if isinstance(array, Tail) else array[at]
 
 
+@rule()
+def slice_array(array: Value, start: Value, stop: Value) -> Tensor:
+    return array[slice(*sizes([start, stop]))]
+
+
+@rule(gives=2, writes=0)
+def array_pop(array: Value, *, index: int) -> tuple[Tensor, Tensor]:
+    before = array[:index]
+    return before if index == -1 else pd_op.array_extend(before, array[index + 1 :]), array[index]
+
+
 @rule(writes=0)
 def array_write_(array: Value | Tail, item: Value, position: Value) -> Tensor:
     (at,) = sizes(position)

@@ -55,7 +55,7 @@ class _Loop:
     ) -> None:
         self.translation, (self.body,), is_read = translation, node.blocks, translation.is_read
         own = list(zip(self.body.args, node.results, operands, strict=True))
-        self.count = len(own)
+        self.node, self.count = node, len(own)
         self.kept = [k for k, (arg, result, _) in enumerate(own) if is_read(arg) or is_read(result)]
         self.outer = [x for x in written if x not in growing]
         self.tails = {x: Tail(before) for x, before in zip(growing, translation.read(growing))}
@@ -72,10 +72,14 @@ class _Loop:
     def first_types(self) -> list[TensorType]:
         """Only for a constant does the declared type know more than the start."""
         declared = [*map(self.body.args.get, self.ids), *[None] * len(self.ended)]
-        return [
+        types = [
             common_type(x, kind, is_read) if kind and constant_of(x) is not None else x.type
             for x, kind, is_read in zip(self.starts, declared, self.reads)
         ]
+        for k, variable in enumerate(self.ids):
+            if earlier := self.translation.carried.get((self.node, variable)):
+                types[k] = common_type(self.starts[k], earlier, self.reads[k])
+        return types
 
     def build(self, cond: Value, types: list[TensorType]) -> Sequence[Value | None]:
         starts = list(map(fitted, self.starts, types, self.reads))
@@ -85,6 +89,7 @@ class _Loop:
             if (wider := list(map(common_type, nexts, types, repeat(True)))) != types:
                 raise _Wider(wider)
             cf.yield_([as_condition(again), *map(fitted, nexts, types, repeat(True))])
+        self.translation.carried |= {(self.node, x): kind for x, kind in zip(self.ids, types)}
         values = self.translation.values
         values.update(zip(self.outer, loop.results[len(self.kept) :]))
         values.update({x: tail.whole(loop.op) for x, tail in self.tails.items()})

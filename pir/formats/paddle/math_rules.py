@@ -13,8 +13,9 @@ from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axis
-from pir.formats.paddle.operands import integer, integers, number_like, sizes
+from pir.formats.paddle.operands import integer, integers, is_exactly, number, number_like, sizes
 from pir.formats.paddle.rules import RULES, rule
 
 _ALIKE = """
@@ -44,6 +45,14 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "softsign": lambda x: x / (1 + abs(x)),
     "tanh_shrink": lambda x: x - pd_op.tanh(x),
     "thresholded_relu": lambda x, *, threshold, value: pd_op.where(x > threshold, x, value),
+    "fmax": lambda x, y: pd_op.where((x < y) | (x != x), y, x),
+    "fmin": lambda x, y: pd_op.where((x > y) | (x != x), y, x),
+    "heaviside": lambda x, y: pd_op.where(x == 0, y, x > 0),
+    "stanh": lambda x, *, scale_a, scale_b: scale_b * pd_op.tanh(scale_a * x),
+    "is_empty": lambda x: pd_op.numel(x) == 0,
+    "mean_all": lambda x: x.mean(),
+    "cholesky": lambda x, *, upper: pd_op.cholesky(x).mT if upper else pd_op.cholesky(x),
+    "inverse": lambda x: pd_op.solve(x, coordinates(x, -1) == coordinates(x, -2)),
     "addmm": lambda z, x, y, *, beta, alpha: beta * z + alpha * (x @ y),
     "dot": lambda x, y: (x * y).sum(-1),
     "numel": lambda x: pd_op.numel(x),
@@ -52,6 +61,10 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 }
 for _name, _formula in _FORMULAS.items():
     rule(_name)(_formula)
+
+
+for _name in ("bitwise_left_shift", "bitwise_right_shift"):
+    rule(_name, is_arithmetic=[True])(getattr(pd_op, _name))
 
 
 @rule("assign", "memcpy", "memcpy_d2h", "memcpy_h2d", ignoring="dst_place_type")
@@ -77,6 +90,28 @@ def cast(x: Value, *, dtype: DType) -> Tensor:
 @rule(**{"lambda": [20.0]})  # type: ignore[arg-type]
 def mish(x: Value) -> Tensor:
     return x * pd_op.tanh(pd_op.softplus(x))
+
+
+@rule()
+def logit(x: Value, *, eps: float) -> Tensor:
+    x = pd_op.clip(x, eps, 1 - eps) if eps else x
+    return pd_op.log(x / (1 - x))
+
+
+@rule(is_test=[True])
+def rrelu(x: Value, *, lower: float, upper: float) -> Tensor:
+    return pd_op.leaky_relu(x, (lower + upper) / 2)
+
+
+@rule()
+def isclose(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool) -> Tensor:
+    is_near = pd_op.isfinite(y) & (abs(x - y) <= number(atol) + number(rtol) * abs(y))
+    return (x == y) | is_near | ((x != x) & (y != y) & equal_nan)
+
+
+@rule()
+def allclose(*operands: Value, equal_nan: bool) -> Tensor:
+    return isclose(*operands, equal_nan=equal_nan).all()
 
 
 @rule("round")
@@ -108,6 +143,12 @@ def clip(x: Value, low: Value, high: Value) -> Tensor:
 @rule()
 def matmul(x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Tensor:
     return (x.mT if transpose_x and x.ndim > 1 else x) @ (y.mT if transpose_y and y.ndim > 1 else y)
+
+
+@rule()
+def solve(a: Value, b: Value) -> Tensor:
+    are_vectors = b.shape == a.shape[:-1]
+    return pd_op.solve(a, b[..., None])[..., 0] if are_vectors else pd_op.solve(a, b)
 
 
 @rule()
@@ -146,6 +187,24 @@ def p_norm(x: Value, *, porder: float, axis: int, keepdim: bool, asvector: bool)
     return pd_op.sum(abs(x) ** porder, over, keepdim) ** (1 / porder)
 
 
+@rule()
+def frobenius_norm(x: Value, axes: Value, *, keep_dim: bool, reduce_all: bool) -> Tensor:
+    return pd_op.sqrt(_reduction("sum")(x * x, axes, keepdim=keep_dim, reduce_all=reduce_all))
+
+
+@rule()
+def dist(x: Value, y: Value, *, p: float) -> Tensor:
+    return p_norm(x - y, porder=p, axis=0, keepdim=False, asvector=True)
+
+
+@rule(ignoring="out_int32")
+def searchsorted(table: Value, values: Value, *, right: bool) -> Tensor:
+    if table.ndim == 1:
+        return pd_op.searchsorted(table, values, "right" if right else "left")
+    table, values = table[..., None, :], values[..., None]
+    return (table <= values if right else table < values).sum(-1)
+
+
 def _search(op: Any) -> Callable[..., Tensor]:
     def search(x: Value, axis: Value, *, keepdims: bool, flatten: bool) -> Tensor:
         return op(x, None if flatten or not x.ndim else integer(axis), keepdims=keepdims)
@@ -178,6 +237,13 @@ def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
 @rule()
 def one_hot(x: Value, classes: Value) -> Tensor:
     return np.equal(pd_op.unsqueeze(x, -1), pd_op.arange(*sizes(classes)))
+
+
+@rule(ignoring="out_dtype")
+def sequence_mask(lengths: Value, most: Value) -> Tensor:
+    (count,) = sizes(most)
+    count = lengths.max() if is_exactly(count, -1) else count
+    return pd_op.arange(count) < pd_op.unsqueeze(lengths, -1)
 
 
 @rule(exclusive=[False])

@@ -62,6 +62,15 @@ def full_like(x: Value, value: Value, *, dtype: DType | None) -> Tensor:
 
 
 @rule()
+def full_batch_size_like(
+    x: Value, *, shape: Shape, dtype: DType, value: float, input_dim_idx: int, output_dim_idx: int
+) -> Tensor:
+    batch = size_of(x, input_dim_idx)
+    lengths = [batch if k == output_dim_idx else size for k, size in enumerate(shape)]
+    return pd_op.full_with_tensor(lengths, value, dtype)
+
+
+@rule()
 def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
     return pd_op.arange(*map(number, (start, stop, step)), dtype=dtype)
 
@@ -148,7 +157,7 @@ def flip(x: Value, *, axis: Shape) -> Tensor:
 
 @rule()
 def roll(x: Value, shifts: Value, *, axis: Shape) -> Tensor:
-    return pd_op.roll(x, integers(shifts), axis or None)
+    return pd_op.roll(x, sizes(shifts), axis or None)
 
 
 @rule()
@@ -190,3 +199,9 @@ def meshgrid(vectors: list[Value]) -> list[Tensor]:
 @rule(ignoring="output_size")
 def repeat_interleave(x: Value, *, repeats: int, axis: int) -> Tensor:
     return pd_op.take(x, pd_op.arange(size_of(x, axis) * repeats) // repeats, axis)
+
+
+@rule(ignoring="output_size")
+def repeat_interleave_with_tensor_index(x: Value, repeats: Value, *, axis: int) -> Tensor:
+    ends = pd_op.cumsum(expand_to(repeats, [size_of(x, axis)]), 0)
+    return pd_op.take(x, pd_op.searchsorted(ends, pd_op.arange(ends[-1]), "right"), axis)

@@ -50,6 +50,8 @@ class Translation:
         self.is_read = self.variables.is_read
         #: What each variable holds here: a value, a Python list of them, a `Tail` or None.
         self.values: ChainMap[int, Any] = ChainMap({ABSENT: None})
+        #: Where each loop variable settled before, lest nested loops take 2**depth rounds.
+        self.carried: dict[tuple[Node, int], TensorType] = {}
         self.parameters: dict[int, tuple[str, Value]] = {}
         self.outputs: dict[str, list[tuple[int, Node, str, Value]]] = {"fetch": [], "shadow": []}
         self.structural: dict[str, Callable[..., Any]] = {
@@ -118,13 +120,16 @@ class Translation:
         kind, key = ("fetch", "name") if node.name == "pd_op.fetch" else ("shadow", "output_name")
         if not isinstance(x, Value):
             raise Error("an output must be one tensor")
-        self.outputs[kind].append((int(node.attrs.get("col", 0)), node, node.attrs[key], x))
+        self.outputs[kind].append((int(node.attrs.get("col", 0)), node, str(node.attrs[key]), x))
         return [x]
 
     def finish(self) -> None:
         outputs = self.outputs["fetch"] or self.outputs["shadow"]
-        for _, node, name, x in sorted(outputs, key=lambda output: output[0]):
+        names: set[str] = set()
+        for column, node, name, x in sorted(outputs, key=lambda output: output[0]):
             self.locate(node)
+            # An output that is an input, or that is given twice, bears that one's name.
+            names.add(name := f"{name}_{column}" if name in names else name)
             try:
                 pd_op.fetch(x, name)
             except Error as error:

@@ -13,7 +13,7 @@ from pir.core.definition import as_tensor, atomic, holds_values
 from pir.core.errors import Error
 from pir.core.types import DYNAMIC, INT64, as_ints
 from pir.core.value import At as at
-from pir.core.value import Tensor, Value
+from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op import flip, take, take_along_axis
 from pir.dialects.pd_op.gathering import with_axis
@@ -154,26 +154,12 @@ def split(x: Tensor, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
     return [x[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
 
 
-@atomic
 def roll(x: Tensor, /, shift: Any, axis: Any = None) -> Tensor:
     """`x` moved cyclically by each `shift`, which may be traced, along each `axis`.
 
     With None, it is moved as if it were flat.
     """
-    x = as_tensor(x)
-    if axis is None:
-        return pd_op.reshape_as(roll(ravel(x), shift, 0), x)
-    shifts = list(shift) if np.iterable(shift) else [shift]
-    axes = as_ints(axis, "axes")
-    (count,) = broadcast_shapes((len(shifts),), (len(axes),))
-    for k in range(count):
-        step, line = shifts[k % len(shifts)], axes[k % len(axes)]
-        if isinstance(step, Value):
-            size = pd_op.numel(x, line)
-            x = take(x, (pd_op.arange(size) - step) % size, line)
-        else:
-            x = pd_op.roll(x, step, line)
-    return x
+    return pd_op.roll(x, shift, axis)
 
 
 def tile(x: Tensor, /, repetitions: Any) -> Tensor:

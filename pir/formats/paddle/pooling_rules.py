@@ -1,0 +1,117 @@
+"""Paddle's pooling, and its inverse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.types import Shape
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.ranges import coordinates
+from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
+from pir.formats.paddle.image_rules import FORMATS, PADDINGS, channels_first, paddings_of
+from pir.formats.paddle.operands import integers, sizes
+from pir.formats.paddle.rules import rule
+from pir.formats.paddle.shape_rules import flatten
+
+
+@rule(
+    "pool2d", "pool3d", data_format=FORMATS, padding_algorithm=PADDINGS, pooling_type=["max", "avg"]
+)
+def _pool(
+    x: Value,
+    window: Value | None = None,
+    *,
+    strides: Shape,
+    paddings: Shape,
+    global_pooling: bool,
+    adaptive: bool,
+    kernel_size: Shape = (),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    pooling_type: str = "max",
+    padding_algorithm: str = "EXPLICIT",
+    data_format: str = "NCHW",
+) -> Tensor:
+    kernel = kernel_size if window is None else integers(window)
+
+    def layer(x: Value) -> Tensor:
+        if global_pooling or adaptive:
+            return pd_op.adaptive_pool(x, 1 if global_pooling else kernel, pooling_type)
+        pool = pd_op.pool3d if x.ndim == 5 else pd_op.pool2d
+        padded = paddings_of(paddings, padding_algorithm, x.ndim - 2)
+        return pool(x, kernel, strides, padded, pooling_type, ceil_mode, exclusive)
+
+    return channels_first(data_format, x, layer)
+
+
+@rule(
+    ignoring="exclusive pooling_type",
+    data_format=FORMATS,
+    padding_algorithm=PADDINGS,
+    adaptive=[False],
+    global_pooling=[False],
+)
+def lp_pool2d(
+    x: Value,
+    *,
+    kernel_size: Shape,
+    strides: Shape,
+    paddings: Shape,
+    ceil_mode: bool,
+    padding_algorithm: str,
+    data_format: str,
+    norm_type: float,
+) -> Tensor:
+    window = {"kernel_size": kernel_size, "strides": strides, "ceil_mode": ceil_mode}
+    padded = paddings_of(paddings, padding_algorithm, 2)
+
+    def total(x: Value) -> Tensor:
+        return pd_op.reduce_windows(x, combine="sum", paddings=tuple(padded), **window)
+
+    return channels_first(data_format, x**norm_type, total) ** (1 / norm_type)
+
+
+@rule("max_pool2d_with_index", "max_pool3d_with_index", gives=2, global_pooling=[False])
+def _pool_with_index(
+    x: Value,
+    *,
+    kernel_size: Shape,
+    strides: Shape,
+    paddings: Shape,
+    adaptive: bool,
+    ceil_mode: bool = False,
+) -> Any:
+    window: Any = {"kernel_size": kernel_size, "strides": strides, "paddings": paddings}
+    out = _pool(x, **window, global_pooling=False, adaptive=adaptive, ceil_mode=ceil_mode)
+    places = []
+    for axis, (taps, stride, before) in enumerate(zip(kernel_size, strides, paddings), 2):
+        size, number = size_of(x, axis), pd_op.arange(size_of(out, axis))[:, None]
+        if adaptive:
+            start, stop = number * size // taps, -(-(number + 1) * size // taps)
+            places.append(np.minimum(start + pd_op.arange(size // taps + 2), stop - 1))
+        else:
+            places.append(pd_op.clip(number * stride - before + pd_op.arange(taps), 0, size - 1))
+    return out, _first_match(x, out, places)
+
+
+def _first_match(x: Value, out: Value, places: Sequence[Tensor]) -> Tensor:
+    """Where in its channel each of `out` first occurs among the `[window, tap]` of every axis."""
+    spatial = sizes_of(x)[2:]
+    flat = reshape_to(pd_op.arange(product(spatial)), [1, 1, *spatial])
+    for axis, place in reversed(list(enumerate(places, 2))):
+        x, flat = pd_op.take(x, place, axis), pd_op.take(flat, place, axis)
+    taps = range(3, x.ndim, 2)
+    return pd_op.where(x == pd_op.unsqueeze(out, taps), flat, product(spatial)).min(taps)
+
+
+@rule(ignoring="ksize strides padding", data_format=["NCHW"])
+def unpool(x: Value, places: Value, size: Value) -> Tensor:
+    lead, spatial = sizes_of(x)[:2], sizes(size)
+    x, places = (flatten(each, start_axis=2, stop_axis=-1) for each in (x, places))
+    out = pd_op.full_with_tensor([*lead, product(spatial)], 0, x.dtype)
+    out = pd_op.index_put(out, (coordinates(x, 0), coordinates(x, 1), places), x)
+    return reshape_to(out, [*lead, *spatial])
