@@ -178,3 +178,8 @@ def test_vmap_over_the_ops_that_sweep_sort_and_solve(jit):
     found = jit(pir.vmap(pir.grad(f)))(a, i)
     assert_allclose(found, [jit(pir.grad(f))(*lane) for lane in zip(a, i)], 1e-9)
     pir.check_grads(lambda a: f(a, pir.asarray(1)), (a[0],))
+
+
+def test_a_write_into_an_empty_axis_is_out_of_range(jit):
+    with pytest.raises(IndexError):
+        jit(lambda x, i, v: x.at[:, i].set(v))(np.zeros((6, 0, 3)), 0, np.ones((6, 3)))

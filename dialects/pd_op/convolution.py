@@ -107,7 +107,8 @@ class Conv(OpDef):
         return x.with_shape((x.shape[0], w.shape[0], *sliding.windows))
 
     def kernel(self, xp: Namespace, x: Array, w: Array, *, groups: int, **window: Any) -> Tensor:
-        sliding, filters = Sliding(x.shape, w.shape[2:], **window), _grouped_filters(w, groups)
+        sliding = Sliding(x.shape, w.shape[2:], **window)
+        filters = w.reshape(groups, len(w) // groups, -1)
         out = xp.empty((len(x), len(w), *sliding.windows), x.dtype)
         # An image at a time, since its patches are many times its size.
         for result, image in zip(out, sliding.patches_of(xp, sliding.padded_array(xp, x, 0))):

@@ -162,6 +162,8 @@ class Update(OpDef):
         locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         out, value = g.output(), value.broadcast_to(selection.shape)
         g.copy(out, x)
+        if not out.size:  # any index into an empty axis has raised by now
+            return out
         if not selection.array_shape:
             part = out.view(selection.shape, locate)
             kind = result.with_shape(part.shape)

@@ -39,6 +39,9 @@ Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codeg
 Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
 Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
 
+# What an attribute with each annotation may hold. Text can put anything there.
+_SCALAR_KINDS: dict[str, Any] = {"bool": int, "int": int, "float": int | float, "str": str}
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -312,6 +315,10 @@ class OpDef:
         if len(operands) != len(op.operands) or attrs.keys() != op.attributes.keys():
             expected = ", ".join([*self.operand_names, *self.defaults])
             raise Error(f"it takes ({expected}), and each must be written out")
+        for name, value in attrs.items():
+            kind = self.signature.parameters[name].annotation
+            if not isinstance(value, _SCALAR_KINDS.get(kind, object)):
+                raise Error(f"its attribute {name} must be of type {kind}, not {value!r:.40}")
         expected_types = self.result_types(operands, attrs)
         if tuple(expected_types) != op.result_types:
             raise Error(
