@@ -1,36 +1,25 @@
-"""Convolutions of `[batch, channel, *spatial]`, as matrix products of filters and patches."""
+"""Convolutions of `[batch, channel, *spatial]`. Their gradients are products with patches."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
-
-import numpy as np
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
-from pir.core.types import BOOL, DYNAMIC, FLOAT16, Array, Shape, TensorType
+from pir.core.types import BOOL, DYNAMIC, Array, Shape, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.layout import reshape_as
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import require_one_dtype, sizes_agree
 from pir.dialects.pd_op.sizes import Size, full_with_tensor, product, reshape_to, size_of, sizes_of
 from pir.dialects.pd_op.sliding import (
-    MOST_UNROLLED_TAPS,
     Paddings,
-    Planes,
     Sliding,
     as_paddings,
-    contiguous,
     per_axis,
 )
 from pir.dialects.pd_op.unfolding import add_patches, patches
-
-_SMALLEST_TABLE = 64  # a smaller constant may have no memory to index at run time
 
 
 def _as_attrs(rank: int, strides: Any, paddings: Any, dilations: Any, groups: int) -> Any:
@@ -72,7 +61,7 @@ def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) 
 class Conv(OpDef):
     """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
 
-    is_fusable = True  # the result is a view of whole rows, which its user reads in place
+    is_fusable = True  # the result lies as suits the loops, and its user reads in place
 
     def __init__(self, name: str, rank: int) -> None:
         self.rank = rank
@@ -119,43 +108,13 @@ class Conv(OpDef):
     def native(
         self, g: Emitter, result: TensorType, x: Operand, w: Operand, *, groups: int, **window: Any
     ) -> Operand:
-        planes = Planes(g, x, Sliding(x.shape, w.shape[2:], **window), 0)
-        batch, rows, depth = x.shape[0], w.shape[0] // groups, math.prod(w.shape[1:])
-        w = contiguous(g, w).reshaped((w.shape[0], depth))
-        if x.shape[1] == groups and depth <= MOST_UNROLLED_TAPS and x.dtype != FLOAT16:
-
-            def weighted(channel: Operand, taps: Sequence[Operand]) -> Operand:
-                terms = (w.load([channel, k]) * tap for k, tap in enumerate(taps))
-                return reduce(operator.add, terms)
-
-            return planes.combined(g, rows, weighted)
-        runs = g.scratch((batch, groups, rows, planes.length), result.dtype)
-        g.matmul(runs, w.reshaped((groups, rows, depth)), _columns(g, planes, groups))
-        return planes.cropped(runs.reshaped((batch, groups * rows, planes.length)))
+        return g.convolve(x, w, Sliding(x.shape, w.shape[2:], **window), groups)
 
     def vjp(self, grad: Tensor, x: Tensor, w: Tensor, *, groups: int, **window: Any) -> Any:
         _, rows, depth = sizes_of(_grouped_filters(w, groups))
         columns = _grouped(patches(x, kernel_size=w.shape[2:], **window), groups, depth, self.rank)
         w_grad = (_grouped(grad, groups, rows, self.rank) @ columns.mT).sum(0)
         return _transposed(grad, w, x, groups, **window), reshape_as(w_grad, w)
-
-
-def _columns(g: Emitter, planes: Planes, groups: int) -> Operand:
-    """The patches as `[batch, group, channel and tap, window]`, read where they lie."""
-    batch, channels, size = planes.memory.shape
-    channels //= groups
-    if size == planes.length:
-        return planes.memory.reshaped((batch, groups, channels, size))
-    starts = np.add.outer(np.arange(channels) * size, planes.starts).ravel()
-    table = g.constant(np.resize(starts, max(len(starts), _SMALLEST_TABLE)))
-    memory = planes.memory.reshaped((batch, groups, channels * size))
-
-    def element(index: Sequence[Operand]) -> Operand:
-        image, group, row, position = index
-        return memory.load([image, group, g.position(table.load([row])) + position])
-
-    kind = TensorType((batch, groups, len(starts), planes.length), memory.dtype)
-    return g.formula(kind, element, memory)
 
 
 class ConvTranspose(Composite):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,7 @@ from pir.dialects.pd_op.ranges import arange, coordinates
 from pir.dialects.pd_op.reduction import widened
 from pir.dialects.pd_op.sizes import size_of
 from pir.dialects.pd_op.sliding import (
-    MOST_UNROLLED_TAPS,
     Paddings,
-    Planes,
     Sliding,
     as_paddings,
     per_axis,
@@ -48,8 +45,6 @@ def _check(x: Tensor, rank: int, pooling_type: str) -> None:
 
 class ReduceWindows(OpDef):
     """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
-
-    is_fusable = True  # the result is a view of whole rows, which its user reads in place
 
     def infer(
         self,
@@ -77,17 +72,9 @@ class ReduceWindows(OpDef):
     def native(
         self, g: Emitter, result: TensorType, x: Operand, *, combine: str, **window: Any
     ) -> Operand:
-        sliding, fill = Sliding(x.shape, **window), _fill(combine, x.dtype)
-        rule = _REDUCTIONS[combine]
-        if math.prod(sliding.kernel_size) <= MOST_UNROLLED_TAPS:
-
-            def fold(channel: Operand, taps: list[Operand]) -> Operand:
-                return reduce(lambda a, b: rule.combine.scalar(g.m, a, b), taps)
-
-            return Planes(g, x, sliding, fill).combined(g, 1, fold)
-        view = sliding.padded(g, x, fill).view(sliding.patches_shape, sliding.source)
-        out = g.scratch(result.shape, result.dtype)
-        g.reduce(out, view, tuple(range(2, x.ndim)), rule.combine.scalar, rule.identity(x.dtype))
+        out, rule = g.output(), _REDUCTIONS[combine]
+        fold, fill = (rule.combine.scalar, rule.identity(x.dtype)), _fill(combine, x.dtype)
+        g.reduce_windows(out, x, Sliding(x.shape, **window), fill, *fold)
         return out
 
     def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:

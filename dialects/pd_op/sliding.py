@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +15,6 @@ from pir.core.types import DYNAMIC, Array, Shape, TensorType, as_ints
 # (before, after) for each axis, or "SAME" for a window at every stride-th element.
 Paddings: TypeAlias = tuple[tuple[int, int], ...] | str
 
-MOST_UNROLLED_TAPS = 49
 _MOST_TAPS = 2**24
 
 
@@ -154,78 +152,11 @@ class Sliding:
             padded, x = padded.window(k, axis.before, axis.before + count), x.window(k, 0, count)
         return padded, x
 
-    def padded(self, g: Emitter, x: Operand, fill: float, shape: Shape | None = None) -> Operand:
-        """Contiguous memory, which is that of `x` where no padding is needed."""
-        shape = shape or self.padded_shape
-        if x.shape == shape and not any(axis.before for axis in self.axes):
-            return contiguous(g, x)
-        padded = g.scratch(shape, x.dtype)
-        g.copy(padded, g.splat(TensorType(shape, x.dtype), fill))
+    def padded(self, g: Emitter, x: Operand, fill: float) -> Operand:
+        """Memory, which is that of `x` where no padding is needed."""
+        if all(not axis.before and axis.extent <= axis.size for axis in self.axes):
+            return g.contiguous(x)
+        padded = g.scratch(self.padded_shape, x.dtype)
+        g.copy(padded, g.splat(TensorType(padded.shape, x.dtype), fill))
         g.copy(*self.overlap(padded, x))
         return padded
-
-
-def contiguous(g: Emitter, x: Operand) -> Operand:
-    return x if getattr(x, "is_contiguous", False) else g.stored(x)
-
-
-def _dot(index: Sequence[Any], strides: Sequence[int]) -> Any:
-    return sum((position * stride for position, stride in zip(index, strides)), 0)
-
-
-class Planes:
-    """Each channel laid out so that one tap of all the windows is one run of adjacent elements.
-
-    The padded channel is dealt out by the remainders of its positions over the strides, which
-    turns every stride into 1. Its rows then follow each other, and the few windows that straddle
-    two rows are computed like the others and dropped by `cropped`.
-    """
-
-    def __init__(self, g: Emitter, x: Operand, sliding: Sliding, fill: float) -> None:
-        axes, lead, rank = sliding.axes, sliding.lead, len(sliding.axes)
-        phases = [min(axis.stride, axis.reach + 1) for axis in axes]
-        rows = [axis.windows + axis.reach // axis.stride for axis in axes]
-        extents = ((n - 1) * axis.stride + p for axis, p, n in zip(axes, phases, rows))
-        padded = sliding.padded(g, x, fill, (*lead, *extents))
-
-        def source(index: Sequence[Operand]) -> list[Operand]:
-            places = zip(axes, index[2:], index[2 + rank :])
-            return [*index[:2], *(phase + row * axis.stride for axis, phase, row in places)]
-
-        #: `[batch, channel, position]`
-        self.memory = contiguous(g, padded.view((*lead, *phases, *rows), source)).reshaped(
-            (*lead, math.prod(phases + rows))
-        )
-        steps = [math.prod((phases + rows)[k + 1 :]) for k in range(2 * rank)]
-        self._pitches, self._windows = steps[rank:], sliding.windows
-        #: How long each run is, and where that of each tap starts.
-        self.length: int = _dot([n - 1 for n in sliding.windows], self._pitches) + 1
-        moves = [np.arange(axis.taps) * axis.dilation for axis in axes]
-        self.starts: Array = reduce(
-            np.add.outer,
-            (
-                move % axis.stride * steps[k] + move // axis.stride * steps[rank + k]
-                for k, (axis, move) in enumerate(zip(axes, moves))
-            ),
-        ).ravel()
-
-    def cropped(self, runs: Operand) -> Operand:
-        """`[batch, channel, length]` as `[batch, channel, *windows]`."""
-        shape = (*runs.shape[:2], *self._windows)
-        return runs.view(shape, lambda index: [*index[:2], _dot(index[2:], self._pitches)])
-
-    def combined(
-        self, g: Emitter, copies: int, combine: Callable[[Operand, list[Operand]], Operand]
-    ) -> Operand:
-        """`combine(channel, taps)` of every window, with `copies` results for each channel."""
-        batch, channels, _ = self.memory.shape
-        runs = g.scratch((batch, channels * copies, self.length), self.memory.dtype)
-
-        def window(index: Sequence[Operand]) -> None:
-            image, channel, copy, position = index
-            taps = [self.memory.load([image, channel, position + k]) for k in self.starts.tolist()]
-            result = channel * copies + copy
-            runs.store([image, result, position], combine(result, taps))
-
-        g.each((batch, channels, copies, self.length), window, runs.dtype)
-        return self.cropped(runs)

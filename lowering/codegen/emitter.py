@@ -10,12 +10,14 @@ from pir.core.types import INT64, Array, DType, Shape, TensorType
 from pir.lowering.codegen import host, nests, scalar_math
 from pir.lowering.codegen.accesses import NO_MEMORY, Access, Index, dot
 from pir.lowering.codegen.arena import Arena
+from pir.lowering.codegen.convolution import convolve
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, select
 from pir.lowering.codegen.matmul import Panels, matmul
 from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
 from pir.lowering.codegen.schedule import Schedule
+from pir.lowering.codegen.stencils import reduce_windows
 from pir.lowering.codegen.sweeps import Statement
 from pir.lowering.codegen.tensors import (
     Formula,
@@ -39,6 +41,8 @@ class Emitter:
     rolled = staticmethod(rolled)
     matmul = matmul
     call_host, clock, shared = host.call_host, host.clock, host.shared
+    convolve = convolve
+    reduce_windows = reduce_windows
 
     def __init__(self, fn: Function, destination: Callable[[int], Memory]) -> None:
         self.fn = fn
@@ -67,6 +71,10 @@ class Emitter:
         copy = self.scratch(x.shape, x.dtype)
         self.copy(copy, x)
         return copy
+
+    def contiguous(self, x: Tensor) -> Memory:
+        """`x` itself if it is row-major memory, and otherwise a copy."""
+        return x if isinstance(x, Memory) and x.strides == row_major(x.shape) else self.stored(x)
 
     # Whole tensors. This work is put off, to be fused with what follows.
 

@@ -12,6 +12,7 @@ from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Variable
 from pir.lowering.codegen.loads import next_power_of_two
+from pir.lowering.codegen.scalar_math import truncated_divide
 from pir.lowering.codegen.tensors import all_indices
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
@@ -77,6 +78,24 @@ def blocks(fn: Function, count: int, size: int, body: Callable[[Position, int], 
     loop(fn, 0, count - count % size, lambda start: body(start, size), size)
     if count % size:
         body(count - count % size, count % size)
+
+
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest blocks of at most `most`, made as equal as can be."""
+    return -(-count // -(-count // max(most, 1)))
+
+
+def unravelled(fn: Function, number: Position, shape: Shape) -> list[Position]:
+    """The index of the element with this number in row-major order."""
+    index: list[Position] = []
+    for size in reversed(shape[1:]):
+        whole = number
+        if size > 1 and isinstance(number, int):
+            whole = number // size
+        elif size > 1:
+            whole = Affine.of(truncated_divide(as_lanes(fn, number), size))
+        index, number = [number - whole * size, *index], whole
+    return [number, *index]
 
 
 def with_position(index: Index, axis: int, position: Position) -> Index:

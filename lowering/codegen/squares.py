@@ -72,7 +72,7 @@ class Squares:
             with fn.lanes(side, height):
                 loaded = [memory.load(line) for line in lines]
             with fn.lanes(side):
-                for k, row in enumerate(_transposed(loaded, side)[:height]):
+                for k, row in enumerate(transposed(loaded, side)[:height]):
                     square.store([k, LANE], row)
 
         def visit_row(k: Position) -> None:
@@ -93,11 +93,11 @@ class Squares:
             with fn.lanes(side):
                 computed = [square.load([k, LANE]) for k in range(height)]
             with fn.lanes(side, height):
-                for line, lanes in zip(lines, _transposed(computed, side)):
+                for line, lanes in zip(lines, transposed(computed, side)):
                     memory.store(line, lanes)
 
 
-def _transposed(lines: Sequence[Lanes], side: int) -> list[Lanes]:
+def transposed(lines: Sequence[Lanes], side: int) -> list[Lanes]:
     """Interleaving the two halves, log2(side) times over, transposes a square."""
     lines, half = [*lines, *[lines[-1]] * (side - len(lines))], side // 2
     low = [k // 2 + side * (k % 2) for k in range(side)]
