@@ -43,6 +43,8 @@ def check(layer, *shapes, dtype="float32"):
             {"strides": (2, 1), "dilations": 2, "groups": 2},
             "filters",
         ),
+        ((4, 40, 5, 5), (129, 40, 3, 3), {"paddings": 1}, "filters"),  # one filter is left over
+        ((1, 8, 5, 13), (5, 8, 1, 1), {}, "product"),  # one window is left over
         ((8, 80, 3, 3), (128, 80, 1, 1), {}, "filters"),
         ((2, 5, 7, 7), (5, 1, 5, 5), {"paddings": 2, "groups": 5}, "stencil"),
         ((2, 3, 41, 39), (6, 1, 3, 3), {"paddings": 1, "strides": 2, "groups": 3}, "stencil"),

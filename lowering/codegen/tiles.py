@@ -67,7 +67,7 @@ def multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> 
 
 def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
     fn, dtype, (rows, columns) = out.fn, out.dtype, out.shape
-    lanes, most_depth = lanes_for(fn, dtype), a.shape[1]
+    lanes, most_depth = lanes_for(fn, dtype) if columns > 1 else 1, a.shape[1]
     vectors = [(start + LANE, min(lanes, columns - start)) for start in range(0, columns, lanes)]
     # A small tile sums every other step apart, so that no step waits for the one before.
     ways = max(1, min(_IN_FLIGHT // (rows * len(vectors)), most_depth // 8))
