@@ -93,6 +93,7 @@ class PhiKernel(OpDef):
     def verify(self, op: Op) -> None:
         if tuple(self.result_types(op.operand_types, op.attrs)) != op.result_types:
             raise Error("its result types do not follow from its operands")
+        self.semantics(op).verify_attribute_kinds(self.own_attrs(op))
         for pair in self.pairs(op, "inplace"):
             if pair not in self.declared_pairs(op):
                 raise Error(f"{self.key(op).op} declares no in-place pair {list(pair)}")

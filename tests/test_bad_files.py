@@ -117,7 +117,8 @@ def test_text_that_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["a.pir"]
 
 
-def test_an_attribute_of_the_wrong_kind_is_refused():
-    text = str(pir.trace(lambda x: x.sum(0), np.ones(3)))
+@pytest.mark.parametrize("stage", [pir.Program.clone, pir.pd_op_to_kernel])
+def test_an_attribute_of_the_wrong_kind_is_refused(stage):
+    text = str(stage(pir.trace(lambda x: x.sum(0), np.ones(3))))
     with pytest.raises(pir.Error, match="its attribute keepdims must be of type bool, not None"):
         pir.parse(text.replace("keepdims = false", "keepdims = none"))

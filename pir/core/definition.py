@@ -40,7 +40,7 @@ Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
 Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
 
 # What an attribute with each annotation may hold. Text can put anything there.
-_SCALAR_KINDS: dict[str, Any] = {"bool": int, "int": int, "float": int | float, "str": str}
+_SCALAR_KINDS: dict[Any, Any] = {"bool": int, "int": int, "float": int | float, "str": str}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -315,10 +315,7 @@ class OpDef:
         if len(operands) != len(op.operands) or attrs.keys() != op.attributes.keys():
             expected = ", ".join([*self.operand_names, *self.defaults])
             raise Error(f"it takes ({expected}), and each must be written out")
-        for name, value in attrs.items():
-            kind = self.signature.parameters[name].annotation
-            if not isinstance(value, _SCALAR_KINDS.get(kind, object)):
-                raise Error(f"its attribute {name} must be of type {kind}, not {value!r:.40}")
+        self.verify_attribute_kinds(attrs)
         expected_types = self.result_types(operands, attrs)
         if tuple(expected_types) != op.result_types:
             raise Error(
@@ -326,6 +323,12 @@ class OpDef:
                 f"declared {', '.join(map(str, op.result_types))}",
                 f"expected {', '.join(map(str, expected_types))}",
             )
+
+    def verify_attribute_kinds(self, attrs: Attrs) -> None:
+        for name, value in attrs.items():
+            kind = getattr(self.signature.parameters.get(name), "annotation", None)
+            if not isinstance(value, _SCALAR_KINDS.get(kind, object)):
+                raise Error(f"its attribute {name} must be of type {kind}, not {value!r:.40}")
 
     def migrate(self, attrs: Attrs, version: int) -> Attrs:
         """For a saved program: the attributes that mean in `version + 1` what `attrs` meant."""
