@@ -26,6 +26,8 @@ import numpy as np
 CORES = len(os.sched_getaffinity(0))
 SETTINGS = [f"{kernels}:{n}" for kernels in ("onednn", "plain") for n in sorted({1, CORES})]
 SECONDS, PASSES = 0.5, 3  # of timing for each model and setting
+# On one core, as under `taskset -c 0`, processor time leaves out what other programs take.
+clock = time.process_time if CORES == 1 else time.perf_counter
 
 
 def with_pir(folder, feed):
@@ -58,14 +60,14 @@ def with_paddle(folder, feed, setting):
 
 
 def least_time(call):
-    start = time.perf_counter()
+    start = clock()
     call()
-    calls, times = int(0.002 / (time.perf_counter() - start)) + 1, []
+    calls, times = int(0.002 / (clock() - start)) + 1, []
     while len(times) < 5 or sum(times) * calls < SECONDS:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(calls):
             call()
-        times.append((time.perf_counter() - start) / calls)
+        times.append((clock() - start) / calls)
     return min(times)
 
 
@@ -77,9 +79,9 @@ def measure(root, setting):
         case = dict(np.load(folder / "case0.npz"))
         feed = {key[3:]: array for key, array in case.items() if key.startswith("in:")}
         try:
-            start = time.perf_counter()
+            start = clock()
             call = prepare(folder, feed)
-            outputs, first = call(), time.perf_counter() - start
+            outputs, first = call(), clock() - start
             for column, output in enumerate(outputs):
                 expected = case[f"out:{column}"]
                 np.testing.assert_allclose(output, expected, 1e-4, 1e-4 * np.abs(expected).max())

@@ -1,4 +1,4 @@
-"""Convolutions of `[batch, channel, *spatial]`. Their gradients are products with patches."""
+"""Convolutions of `[batch, channel, *spatial]`."""
 
 from __future__ import annotations
 
