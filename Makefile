@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebook lint docs bench
+.PHONY: demo test notebook fuzz lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -12,6 +12,12 @@ test: $(VENV)/has-test
 
 notebook: $(VENV)/has-notebook
 	$(BIN)/jupyter lab --notebook-dir=examples examples/1_loop_by_hand.ipynb
+
+# Random programs with the seeds from FIRST on. Each failure is shrunk and printed.
+FIRST ?= 0
+COUNT ?= 20000
+fuzz: $(VENV)/has-test
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzzing $(FIRST) $(COUNT)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

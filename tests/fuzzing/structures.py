@@ -1,0 +1,96 @@
+"""The steps with a body. `body(like, *new)` builds it with `new` values in scope, and gives values
+of the types of `like`. An author who writes `plainly` spells out what must give the same."""
+
+import pir
+from pir.dialects import cf
+
+STRUCTURES = {}
+
+
+def structure(function):
+    STRUCTURES[function.__name__] = function
+    return function
+
+
+def _state(c):
+    return tuple(c.any() for _ in range(c.randint(1, 3)))
+
+
+def _trips(c):
+    """Many only outside other loops and on small values, which keeps a run short."""
+    has_many = c.author.depth == 0 and c.author.size < 2_000
+    return c.choice([0, 1, 2, 2, 3, 3, c.randint(4, 40) if has_many else 2])
+
+
+def _checkpoints(c):
+    return c.choice([None, None, None, None, 2, 3])
+
+
+def _tamed(values):
+    return tuple(pir.sin(x) if x.dtype.kind == "f" else x for x in values)
+
+
+@structure
+def counted_loop(c, body):
+    state, trips = _state(c), _trips(c)
+    stop = trips if c.chance() else c.feed((), "int64") % 2 + trips
+    tamed = _tamed if trips > 3 else tuple
+    step = lambda i, *state: tamed(body(state, i + c.author.zero, *state))
+    return pir.fori_loop(0, stop, step, state, _checkpoints(c))
+
+
+@structure
+def data_dependent_loop(c, body):
+    state, most = (c.floats(), *_state(c)[1:]), _trips(c)
+    test = lambda i, x, *rest: (i < most) & (pir.sin(pir.sum(x.reshape(-1)[:2]) + i) < 0.8)
+    step = lambda i, *state: (i + 1, *_tamed(body(state, i, *state)))
+    return pir.while_loop(test, step, (c.author.zero, *state), _checkpoints(c))
+
+
+@structure
+def scan(c, body):
+    xs = c.any(1)
+    xs = xs if xs.shape[0] <= 130 and not c.author.depth and c.chance() else xs[: _trips(c)]
+    carry = c.shaped(xs.shape[1:], xs.dtype) if c.chance(0.8) or len(xs) > 3 else c.any()
+
+    def step(carry, x):
+        following, y = body((carry, x), carry, x)
+        return _tamed([following])[0], y
+
+    return pir.scan(step, carry, xs, _checkpoints(c))
+
+
+@structure
+def branch(c, body):
+    state = _state(c)
+    others = tuple(map(c.like, state))
+    sides = c.sample([lambda: body(state), lambda: body(state, *others) if both else others], 2)
+    both = c.chance()
+    return pir.cond(c.condition(), *sides)
+
+
+@structure
+def stack(c, body):
+    state = _state(c)
+    if c.author.is_transformed:
+        return body(state)
+    _, inlet, outlet = cf.stack_create()
+    cf.tuple_push(inlet, state)
+    return [*body(state), *cf.tuple_pop(outlet)]
+
+
+@structure
+def vmap(c, body):
+    xs = c.filled()
+    xs = xs[:3] if c.author.size < 2_000 else xs[:2]
+    lane = lambda x: body([x], x)[0]
+    if c.author.plainly:
+        return [pir.stack([lane(xs[k]) for k in range(len(xs))])]
+    return [pir.vmap(lane)(xs)]
+
+
+@structure
+def pullback(c, body):
+    x = c.floats()
+    y, pull = pir.vjp(lambda x: body([x], x)[0], x)
+    return [y, *pull(c.like(x))]
