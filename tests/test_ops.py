@@ -46,6 +46,10 @@ STRUCTURAL = {
     "pd_kernel.jit_kernel": "test_runtime.py",
     "pd_kernel.memcpy": "test_cuda.py",
     "pd_kernel.phi_kernel": "test_builder.py",
+    **{
+        f"pd_op.{name}": "test_distributed.py"
+        for name in ("all_gather", "all_reduce", "broadcast", "reduce", "reduce_scatter")
+    },
     "pd_op.custom_vjp": "test_derivatives.py",
     "pd_op.data": "test_builder.py",
     "pd_op.fetch": "test_builder.py",

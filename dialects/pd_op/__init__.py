@@ -7,6 +7,7 @@ from pir.core.registry import DEFINITIONS
 from pir.dialects.pd_op import (
     activation,
     arithmetic,
+    collectives,
     contraction,
     control_flow,
     conversion,

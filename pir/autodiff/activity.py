@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from xdsl.ir import SSAValue
 
 from pir.core.operation import Op, ancestors, block_of, reachable, walk
-from pir.core.types import TensorType
+from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf
 
 
@@ -44,6 +44,14 @@ class Activity:
                 upstream[target].append(number)
         start: list[Hashable] = list(filter(carries, inputs))
         end: list[Hashable] = list(filter(carries, outputs))
+        # Whatever this rank needs of a collective, another's inputs and outputs may lie behind it.
+        collectives = {
+            number: op
+            for number, (op, _, _) in enumerate(flows)
+            if op.definition.is_collective and tensor_type(op.results[0]).is_float
+        }
+        start += collectives
+        end += collectives
         self._active = reachable(start, downstream.__getitem__) & reachable(
             end, upstream.__getitem__
         )
@@ -60,12 +68,11 @@ class Activity:
                     if isinstance(slot, cf.Slot):
                         positions = {*self.stacks.get(slot.stack, ()), slot.position}
                         self.stacks[slot.stack] = sorted(positions)
-        # The transposed stack must mirror every push and pop, and so every region around one.
-        self.moves_stacks = {
-            holder
-            for stack in self.stacks
-            for op in cf.pushes(stack) + cf.pops(stack)
-            for holder in (op, *ancestors(op))
+        moves = (op for stack in self.stacks for op in cf.pushes(stack) + cf.pops(stack))
+        #: The ops that a derivative mirrors even if none reaches them, and the regions around them:
+        #: a transposed stack needs every push and pop, and the other ranks wait at each collective.
+        self.mirrored = {
+            holder for op in (*moves, *collectives.values()) for holder in (op, *ancestors(op))
         }
 
     def __contains__(self, value: SSAValue) -> bool:

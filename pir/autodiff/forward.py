@@ -52,7 +52,7 @@ class _Forward:
     def run(self, ops: Sequence[Op]) -> None:
         activity = self.activity
         for op in ops:
-            if op in activity.sources or op in activity.moves_stacks or op in activity.stacks:
+            if op in activity.sources or op in activity.mirrored or op in activity.stacks:
                 with Builder.after(op), derived_from(op):
                     self.rules.get(op.definition, self.ordinary)(op)
 
@@ -79,7 +79,7 @@ class _Forward:
             _require_linear(op, ops := transposed.ops)
             tangents = transposed.pull_back(seeds)
             _read_shapes_from_zeros(built, {x for each in ops for x in each.results})
-        prune(built, [x.ssa for x in tangents])
+        prune(built, [x.ssa for x in tangents], drafts=ops)
         self.tangents.update(zip((x.ssa for x in results), tangents))
 
     def region(self, op: Op, position: int, yielded: Sequence[SSAValue]) -> None:

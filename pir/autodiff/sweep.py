@@ -61,7 +61,7 @@ class _Sweep:
                     self.transposed_stacks[op] = cf.stack_create(tape=True)
         for op in reversed(ops):
             is_reached = op in self.activity.sources and any(x in grads for x in op.results)
-            if is_reached or op in self.activity.moves_stacks:
+            if is_reached or op in self.activity.mirrored:
                 with derived_from(op, is_derivative=True):
                     self.rules.get(op.definition, self.ordinary)(op, grads)
 

@@ -263,10 +263,14 @@ def discard(built: Sequence[Op]) -> None:
         erase(op)
 
 
-def prune(built: Sequence[Op], keep: Sequence[SSAValue]) -> None:
-    """Drop those of the ops just built that `keep` does not depend on."""
+def prune(built: Sequence[Op], keep: Sequence[SSAValue], drafts: Sequence[Op] = ()) -> None:
+    """Drop those of the ops just built that `keep` does not depend on.
+
+    One with an effect stays, unless it is among the `drafts`, which were never meant to run.
+    """
     kept = set(keep)
     for op in reversed(built):
         unused = not any(result.first_use or result in kept for result in op.results)
-        if unused and op.results and not op.definition.has_effect and not op.regions:
+        acts = op.definition.has_effect and op not in drafts
+        if unused and op.results and not acts and not op.regions:
             erase(op)

@@ -108,6 +108,8 @@ class OpDef:
     has_effect: ClassVar[bool] = False
     #: Its kernel takes only NumPy's arrays, so a CUDA place copies its operands to the host.
     needs_host: ClassVar[bool] = False
+    #: Other processes run it too, and derivatives pass through it to and from theirs.
+    is_collective: ClassVar[bool] = False
     is_terminator: ClassVar[bool] = False
     #: Its region runs any number of times.
     is_loop: ClassVar[bool] = False

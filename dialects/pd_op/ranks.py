@@ -1,0 +1,87 @@
+"""The processes of an MPI job, kept in step: a rank that fails or strays ends the job."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pir.core.errors import Error
+
+
+class World:
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:  # the second if there is no MPI library
+            raise Error(
+                f"MPI could not be loaded: {str(error).splitlines()[0]}",
+                hint='install the extra "mpi", and an MPI library such as `pip install mpich`',
+            ) from None
+        self._mpi = MPI
+        self._ranks = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank: int = self._ranks.rank
+        self.size: int = self._ranks.size
+        self._turn, self._process = threading.Lock(), os.getpid()
+        if self.size > 1:
+            self._report, sys.excepthook = sys.excepthook, self._fail
+            atexit.register(self._leave)
+
+    @contextmanager
+    def together(self, what: str) -> Iterator[Any]:
+        """The communicator, once every rank has come to do just `what`.
+
+        Left to itself, MPI would hang or mix the data of different calls.
+        """
+        if self.size > 1 and os.getpid() != self._process:
+            raise Error("a forked process is no rank of the job, so it cannot take part")
+        digest = hashlib.blake2b(what.encode(), digest_size=8).digest()
+        digests = np.empty(self.size, np.int64)
+        with self._turn:
+            self._ranks.Allgather(np.frombuffer(digest, np.int64), digests)
+            if digests.tobytes() != digest * self.size:
+                raise Error(
+                    "the ranks are out of step",
+                    *_by_rank(self._ranks.allgather(what)),
+                    hint="every rank must reach the same collectives in the same order; "
+                    "make a condition agree with all_reduce",
+                )
+            yield self._ranks
+
+    @property
+    def _is_rank(self) -> bool:
+        return os.getpid() == self._process and not self._mpi.Is_finalized()
+
+    def _fail(self, *exception: Any) -> None:
+        self._report(*exception)
+        if self._is_rank:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self._mpi.COMM_WORLD.Abort(1)
+
+    def _leave(self) -> None:
+        try:
+            if self._is_rank:
+                with self.together("the end of its program"):
+                    pass
+        except Error as error:
+            self._fail(type(error), error, None)
+
+
+def _by_rank(places: list[str]) -> list[str]:
+    """The first rank at each place."""
+    return [f"rank {places.index(place)} is at {place}" for place in dict.fromkeys(places)]
+
+
+@cache
+def world() -> World:
+    """Starts MPI. Outside `mpiexec`, the job is this process alone."""
+    return World()

@@ -1,0 +1,37 @@
+"""Programs that run on several processes, over MPI. Importing this module joins the job.
+
+From then on, an error on any rank ends the job. Without `mpiexec`, the job has one rank.
+"""
+
+from __future__ import annotations
+
+from pir.core.definition import as_tensor, atomic
+from pir.core.errors import Error
+from pir.core.value import Tensor
+from pir.dialects import pd_op
+from pir.dialects.pd_op.ranks import world
+
+__all__ = ["all_gather", "all_reduce", "broadcast", "rank", "size"]
+
+#: The number of this process, from 0, and the number of processes.
+rank, size = world().rank, world().size
+
+
+@atomic
+def all_reduce(x: Tensor, /, op: str = "sum") -> Tensor:
+    """The "sum", "mean", "max" or "min" of every rank's `x`, element by element."""
+    if op in ("max", "min"):  # MPI's own would not pass NaN on
+        return getattr(pd_op, op)(all_gather(x), 0)
+    if op not in ("sum", "mean"):
+        raise Error(f'op must be "sum", "mean", "max" or "min", not {op!r}')
+    return pd_op.all_reduce(x if op == "sum" else as_tensor(x) / size)
+
+
+def all_gather(x: Tensor, /) -> Tensor:
+    """Every rank's `x`, stacked along a new first axis."""
+    return pd_op.all_gather(x, ranks=size)
+
+
+def broadcast(x: Tensor, /, root: int = 0) -> Tensor:
+    """The `x` of rank `root`. The other ranks give an `x` of the same shape and dtype."""
+    return pd_op.broadcast(x, root=root)
