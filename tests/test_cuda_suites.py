@@ -9,14 +9,15 @@ import on_cuda
 import pytest
 import test_ops
 import test_paddle
-from building import build, random_feed, run_plainly
+from fuzzing.author import Author
+from fuzzing.judge import Reference, outcome
+from fuzzing.recipes import draw
 from numpy.testing import assert_allclose
 from programs import PROGRAMS
 from test_backward import program  # noqa: F401
 from test_derivatives import W, X
 from test_ops import samples  # noqa: F401
 from test_paddle import models  # noqa: F401
-from test_random_programs import SIDE, Author
 
 import pir
 
@@ -69,14 +70,13 @@ def test_gradients_through_control_flow(f, place):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_random_programs(seed, place):
-    source = build(Author(seed).function, [SIDE, SIDE], [SIDE, SIDE])
-    feed = random_feed(source)
+    author = Author(draw(seed)._replace(shape=(4, 5)))
+    source, feed = author.program, author.arrays
     planned = pir.pd_op_to_kernel(source, place)
     pir.PassManager("inplace,memory_optimize").run(planned)
-    expected = run_plainly(source, feed)
+    reference = Reference(source, feed)
     for core in (on_cuda.compiled(source, place), on_cuda.Core(pir.InterpreterCore(planned))):
-        for name, found in core.run(feed).items():
-            assert_allclose(found, expected[name], 1e-7, 1e-9, strict=True)
+        reference.check(outcome(core, feed))
 
 
 @pytest.mark.parametrize("name", test_paddle.NAMES + test_paddle.CORPUS, ids=str)

@@ -49,7 +49,7 @@ def explain(recipe, kind):
     small = shrink(recipe, lambda smaller: trial(smaller)[0] == kind)
     print(small, trial(small)[1], sep="\n")
     if "run" in kind or kind.startswith("SIG"):
-        print(repr(Author(small).program))
+        print(repr(Author(small._replace(derivatives=0)).program))
 
 
 def main():

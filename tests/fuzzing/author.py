@@ -78,6 +78,7 @@ class Author:
             else:
                 results = STRUCTURES[step.name](choices, self._body(step, scope))
             for position, x in enumerate(results):
+                self.read.discard((step.number, position))  # a body may be built again
                 scope[step.number, position] = x if x.size <= MOST_ELEMENTS else x.reshape(-1)[::7]
         return {key: x for key, x in scope.items() if key not in known}
 

@@ -13,6 +13,7 @@ from pir.core.value import Value
 from pir.transforms.specialise import specialise
 
 _ULPS = 4  # that an op may be off by
+_ACCUMULATING = {"sum", "prod", "matmul", "cumsum", "cumprod", "recurrence", "index_add"}
 _SHAKEN_RUNS = 24
 _ROUNDING = {"float64": 1e-12, "float32": 4e-6, "float16": 4e-3}
 
@@ -48,7 +49,7 @@ def judge(recipe):
     return reference.blunted
 
 
-def _outcome(core, feed):
+def outcome(core, feed):
     try:
         return core.run(feed)
     except IndexError:
@@ -61,12 +62,12 @@ def _repeatable(core, feed):
     """Neither the number of threads nor what became of earlier results changes a single bit."""
     try:
         pir.set_num_threads(3)
-        first = _outcome(core, feed)
+        first = outcome(core, feed)
         kept = {name: array.copy() for name, array in first.items()}
         for array in first.values():
             array[...] = 77
         pir.set_num_threads(1)
-        for name, array in _outcome(core, feed).items():
+        for name, array in outcome(core, feed).items():
             assert np.array_equal(array, kept[name], equal_nan=True), f"{name} changes on a rerun"
     finally:
         pir.set_num_threads(None)
@@ -87,7 +88,7 @@ class Reference:
     def __init__(self, program, feed):
         self.program, self.feed, self.blunted = program, feed, set()
         self.core = pir.InterpreterCore(pir.pd_op_to_kernel(program))
-        self.expected = _outcome(self.core, feed)
+        self.expected = outcome(self.core, feed)
         self.reach = {name: np.zeros(x.shape) for name, x in self.expected.items()}
         self.shakes = 0
 
@@ -109,20 +110,21 @@ class Reference:
     def _shake(self):
         """See how far the results move when each op is a few ulp off, as any back end may be."""
         self.shakes += 1
-        for name, x in _outcome(self._shaken, self.feed).items():
+        for name, x in outcome(self._shaken, self.feed).items():
             if name in self.reach:
                 self.reach[name] = np.maximum(self.reach[name], _distance(x, self.expected[name]))
 
     @cached_property
     def _shaken(self):
-        program = specialise(self.program, native=True)
+        shapes = {name: x.shape for name, x in self.feed.items()}
+        program = specialise(self.program, shapes, native=True)
         _Shake.noise = np.random.default_rng(0)
         for op in list(program.walk()):
             for x in map(Value.of, op.results):
                 if isinstance(x.type, pir.TensorType) and x.type.is_float and op.operands:
                     with pir.Builder(op.parent) as builder, derived_from(op):
                         builder.set_insertion_point_after(op)
-                        replace_uses(x.ssa, (shaken := _shake(x)).ssa)
+                        replace_uses(x.ssa, (shaken := _shake(x, ulps=_ulps(op))).ssa)
                         shaken.op.operands = [x.ssa]
         return pir.InterpreterCore(pir.pd_op_to_kernel(program))
 
@@ -137,7 +139,7 @@ class Reference:
     def _check_slope(self, loss, slope, directions):
         def at(step):
             moved = {name: self.feed[name] + step * d for name, d in directions.items()}
-            return _outcome(self.core, self.feed | moved).get(loss, np.nan)
+            return outcome(self.core, self.feed | moved).get(loss, np.nan)
 
         here, estimates = self.expected[loss], []
         for step in (1e-6, 1e-7, 1e-5, 1e-8):
@@ -162,14 +164,23 @@ def _rounding(expected):
     return _ROUNDING[expected.dtype.name] * (sizes + sizes.sum() / max(sizes.size, 1))
 
 
+def _ulps(op):
+    """NumPy adds many of its sums up one term after another, which errs with their length."""
+    if op.name.partition(".")[2] not in _ACCUMULATING:
+        return _ULPS
+    inputs, result = [x.type for x in op.inputs], op.results[0].type
+    terms = max(max(x.size // max(result.size, 1), *x.shape, 1) for x in inputs)
+    return _ULPS + min(terms / 16, 0.02 / float(np.finfo(result.dtype).eps))
+
+
 class _Shake(pir.OpDef):
     has_effect = True
 
-    def infer(self, x):
+    def infer(self, x, *, ulps):
         return x
 
-    def kernel(self, xp, x):
-        noise = self.noise.uniform(-_ULPS, _ULPS, x.shape)
+    def kernel(self, xp, x, *, ulps):
+        noise = self.noise.uniform(-ulps, ulps, x.shape)
         return np.asarray(x + noise * np.nan_to_num(np.spacing(x), posinf=0) * (x != 0), x.dtype)
 
 
