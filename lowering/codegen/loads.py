@@ -89,6 +89,8 @@ def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Lanes:
 def store(buffer: Buffer, offset: Position, value: Lanes) -> None:
     fn, dtype = value.fn, value.dtype
     span = _Span(fn, buffer, offset, dtype)
+    if span.width == 1 < value.width:  # the lanes lie along an axis of size 1
+        value = value.part(0, 1)
     value = value.astype(_in_memory(dtype)).widened(min(fn.width, span.width))
     if span.step not in (None, 0, 1):
         places = span.places
