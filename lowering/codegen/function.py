@@ -28,6 +28,7 @@ class _Frame:
     def __init__(self) -> None:
         self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {_FUEL}, ptr %fuel"]
         self.lines: list[Any] = []
+        self.rooms: dict[Hashable, tuple[str, int, int]] = {}  # register, line and bytes
 
 
 class Bookmark(NamedTuple):
@@ -123,6 +124,14 @@ class Function:
     def allocate(self, kind: str, alignment: int = 8) -> str:
         register = f"%{self.name()}"
         self._frame.prologue.append(f"{register} = alloca {kind}, align {alignment}")
+        return register
+
+    def room(self, purpose: Hashable, nbytes: int) -> str:
+        """Memory until the next call for this `purpose`, so that a frame stays small."""
+        rooms, prologue = self._frame.rooms, self._frame.prologue
+        register, line, most = rooms.get(purpose) or (f"%{self.name()}", len(prologue), 0)
+        rooms[purpose] = register, line, (most := max(most, nbytes))
+        prologue[line : line + 1] = [f"{register} = alloca [{most} x i8], align 64"]
         return register
 
     def bookmark(self) -> Bookmark:
@@ -241,7 +250,7 @@ class Function:
         """
         errors, work_before = len(self.errors), self._work
         text, captured = self._apart(lambda: body("%first", "%stop"))
-        context, unpacking = self.allocate(f"[{len(captured)} x i64]"), []
+        context, unpacking = self.room("context", 8 * len(captured)), []
         for field, (x, kind) in enumerate(captured.items()):
             slot = self.emit(f"getelementptr i64, ptr {context}, i64 {field}")
             self.do(f"store {kind} {x}, ptr {slot}")

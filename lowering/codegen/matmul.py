@@ -16,7 +16,7 @@ from pir.lowering.codegen.nests import blocks, lanes_for, loop, loops
 from pir.lowering.codegen.reductions import working_dtype
 from pir.lowering.codegen.sweeps import Statement, Sweep
 from pir.lowering.codegen.tasks import Task
-from pir.lowering.codegen.tensors import Memory, Tensor, on_stack
+from pir.lowering.codegen.tensors import Memory, Tensor, in_room
 from pir.lowering.codegen.tiles import Tile, multiply
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
@@ -200,7 +200,9 @@ class _Product(Task):
         fn, k = self.g.fn, self.a.shape[-1]
         step = -(-k // -(-k // _MOST_DEPTH))
         room = (
-            on_stack(fn, (step, self.tile.columns), self.out.dtype) if self.has_own_frame else None
+            in_room(fn, "panel", (step, self.tile.columns), self.out.dtype)
+            if self.has_own_frame
+            else None
         )
 
         def layer(first: Position, most: int, adds: bool) -> None:

@@ -13,7 +13,7 @@ from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.loads import next_power_of_two
 from pir.lowering.codegen.nests import blocks, loop, with_position
 from pir.lowering.codegen.scalar_math import minimum
-from pir.lowering.codegen.tensors import Memory, on_stack
+from pir.lowering.codegen.tensors import Memory, in_room
 
 _BAND = 16  # squares
 _MOST_UNROLLED = 32  # instructions for a row
@@ -66,8 +66,10 @@ class Squares:
             [a + b for a, b in zip(with_position(corner, self.axis, left + k), self.origin)]
             for k in range(width)
         ]
-        sources = [on_stack(fn, (side, side), x.dtype) for x in self.read]
-        sinks = [on_stack(fn, (side, side), x.dtype) for x in self.written]
+        sources, sinks = (
+            [in_room(fn, (purpose, k), (side, side), x.dtype) for k, x in enumerate(tensors)]
+            for purpose, tensors in (("source", self.read), ("sink", self.written))
+        )
         for memory, square in zip(self.read, sources):
             with fn.lanes(side, height):
                 loaded = [memory.load(line) for line in lines]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -192,6 +192,11 @@ def on_stack(fn: Function, shape: Shape, dtype: DType) -> Memory:
     size = math.prod(shape)
     pointer = fn.allocate(f"[{size} x {stored_type(dtype)}]", 64 if size >= 16 else 8)
     return Memory(fn, shape, dtype, Buffer(pointer))
+
+
+def in_room(fn: Function, purpose: Hashable, shape: Shape, dtype: DType) -> Memory:
+    """In the function's frame, until that is next wanted for the same `purpose`."""
+    return Memory(fn, shape, dtype, Buffer(fn.room(purpose, math.prod(shape) * dtype.itemsize)))
 
 
 class Registers(Tensor):

@@ -20,7 +20,7 @@ from pir.lowering.codegen.nests import (
 )
 from pir.lowering.codegen.reductions import Folder, Partials, working_dtype
 from pir.lowering.codegen.squares import Squares
-from pir.lowering.codegen.tensors import on_stack
+from pir.lowering.codegen.tensors import in_room
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.sweeps import Sweep
@@ -173,7 +173,7 @@ class Traversal:
         rows = min(lanes, width)
         if not kept or rows < 4 or size > 64 * lanes or kept[last := max(kept)] < rows // 2:
             return loops(fn, self.zero, kept, lambda i: self.keep(i, folder.across(totals(i))))
-        squares = [on_stack(fn, (rows, rows), dtype) for dtype in folder.dtypes]
+        squares = [in_room(fn, ("totals", k), (rows, rows), t) for k, t in enumerate(folder.dtypes)]
         height = kept.pop(last)
 
         def bunch(index: Index, top: Position, count: int) -> None:
