@@ -17,7 +17,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pir.core.types import TensorType
-from pir.interpreter.target import host
+from pir.interpreter.target import LLVM_LOCK, host
 from pir.interpreter.threads import spread_address
 
 # Offsets into PyArrayObject_fields, and slots of the C API table. Both are NumPy's stable ABI.
@@ -269,10 +269,11 @@ def link(
     llvm: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
 ) -> tuple[Callable[..., Any], Any]:
     """The builtin that calls the `@body` of `llvm`, and the libraries that it needs kept."""
-    runtime = shared, method = _runtime()
-    imports = {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
-    if "@pir_spread" in llvm:
-        imports["pir_spread"] = spread_address(shared["pir_poll"])
+    with LLVM_LOCK:  # threads that compile their first kernels at once must not each start a pool
+        runtime = shared, method = _runtime()
+        imports = {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
+        if "@pir_spread" in llvm:
+            imports["pir_spread"] = spread_address(shared["pir_poll"])
     library = host().load(llvm, ["body"], imports)
     specs = (field for t in (*inputs, *outputs) for field in (id(t.dtype), t.ndim, *t.shape))
     table = np.array([library["body"], len(inputs), len(outputs), *specs], np.int64)

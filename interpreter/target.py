@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+
+#: llvmlite takes it for each call into LLVM. A fork waits for it, or the child never could.
+LLVM_LOCK = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=LLVM_LOCK.__enter__,
+    after_in_parent=LLVM_LOCK.__exit__,
+    after_in_child=LLVM_LOCK.__exit__,
+)
+_LIBRARIES_PER_JIT = 32  # a JIT keeps some kilobytes of each until all of them are dropped
+
+
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    _dispose = llvm.newpassmanagers.NewPassManager._dispose  # llvmlite's own inherits an empty one
 
 
 class Target:
@@ -26,7 +40,6 @@ class Target:
             triple.create_target_machine(cpu, features, opt=opt, reloc="pic", codemodel="small")
             for opt in (2, 0)
         )
-        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._names = itertools.count()
 
     def optimised(self, text: str) -> Any:
@@ -34,7 +47,7 @@ class Target:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
-        passes = llvm.create_new_module_pass_manager()
+        passes = _Passes()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
@@ -57,7 +70,10 @@ class Target:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return builder.link(self._jit, f"pir{next(self._names)}")
+        with LLVM_LOCK:
+            if (number := next(self._names)) % _LIBRARIES_PER_JIT == 0:
+                self._jit = llvm.create_lljit_compiler(use_jit_link=True)
+            return builder.link(self._jit, f"pir{number}")
 
 
 @cache

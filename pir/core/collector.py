@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 import gc
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_pausing: set[int] = set()  # the thread that is to start the collector again
+
+
+def _resume_after_fork() -> None:
+    if _pausing - {threading.get_ident()}:  # that thread has not come along
+        _pausing.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_after_fork)
 
 
 @contextmanager
@@ -14,10 +27,12 @@ def collector_paused() -> Iterator[None]:
     Ops survive, so collections would only walk the program over and over, which makes a large
     program cost more for each op than a small one.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        _pausing.add(threading.get_ident())
+        gc.disable()
     try:
         yield
     finally:
         if was_enabled:
             gc.enable()
+            _pausing.discard(threading.get_ident())
