@@ -13,16 +13,18 @@ test: $(VENV)/has-test
 notebook: $(VENV)/has-notebook
 	$(BIN)/jupyter lab --notebook-dir=examples examples/1_loop_by_hand.ipynb
 
-# Random programs with the seeds from FIRST on. Each failure is shrunk and printed.
+# The thorough tests, then random programs with the seeds from FIRST on. Failures are shrunk.
 FIRST ?= 0
 COUNT ?= 20000
 fuzz: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -m thorough
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzzing $(FIRST) $(COUNT)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py

@@ -1,9 +1,14 @@
 """Running Python in a process of its own, which may crash, hang or be signalled."""
 
+import faulthandler
+import functools
+import importlib
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -43,3 +48,24 @@ def succeeds(*arguments, **options):
     status, output = finished(*arguments, **options)
     assert status == 0, output
     return output
+
+
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload(["pytest", "pir.interpreter.native_kernel"])
+
+
+def in_child(test):
+    """Run a test in a new process, which has imported pir and compiled nothing."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        with ProcessPoolExecutor(1, _SERVER) as child:
+            child.submit(_call, test.__module__, test.__name__, fixtures).result()
+
+    return run
+
+
+def _call(module, name, fixtures):
+    faulthandler.enable()
+    signal.alarm(PATIENCE)
+    getattr(importlib.import_module(module), name).__wrapped__(**fixtures)

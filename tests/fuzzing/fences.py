@@ -45,10 +45,9 @@ class Fenced:
 
 @cache
 def targets():
-    """This processor, and the narrower ones whose code it can run."""
-    features = "+sse2", "+sse2,+avx,+avx2,+fma,+f16c"
-    older = zip(("x86-64", "haswell"), features) if host().vector_bytes == 64 else ()
-    return [host(), *(Target(*each) for each in list(older)[1:])]
+    """This processor, and one with narrower vectors if it can run that code."""
+    has_avx512 = host().vector_bytes == 64
+    return [host(), Target("haswell", "+sse2,+avx,+avx2,+fma,+f16c")] if has_avx512 else [host()]
 
 
 @contextmanager
@@ -92,7 +91,7 @@ def fenced(at_end, target=None):
         tape.memory.check()
 
 
-_TARGET_FIELDS = "vector_bytes", "vector_registers", "_machine"
+_TARGET_FIELDS = "vector_bytes", "vector_registers", "_machine", "_hasty_machine"
 
 
 def _link(llvm, inputs, outputs, sizes, at_end):
@@ -177,7 +176,10 @@ def _guard_stack(function, flag):
 
 
 def _in_reverse(llvm):
-    return llvm.replace("call  i1 @pir_spread(", "call i1 @backwards(") + _BACKWARDS
+    if "@pir_spread" not in llvm:
+        return llvm
+    llvm = _replaced(r"declare i1 @pir_spread\(ptr, ptr, ptr, i64, i64\)", _BACKWARDS, llvm)
+    return llvm.replace("@pir_spread", "@backwards")
 
 
 def _replaced(pattern, replacement, text):
@@ -187,7 +189,7 @@ def _replaced(pattern, replacement, text):
 
 
 _BACKWARDS = """
-define internal i1 @backwards(ptr %state, ptr %function, ptr %context, i64 %count) {
+define internal i1 @backwards(ptr %function, ptr %context, ptr %state, i64 %count, i64 %threads) {
 start:
   br label %block
 block:

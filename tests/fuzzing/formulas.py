@@ -157,7 +157,7 @@ def centred(c):
 @formula()
 def product(c):
     x = c.floats()
-    return pir.prod(1 + pir.sin(x) / max(x.size, 2) ** 0.5, axis=c.axes(x), keepdims=c.chance())
+    return pir.prod(1 + pir.sin(x) / max(x.size, 2) ** 0.8, axis=c.axes(x), keepdims=c.chance())
 
 
 @formula(3)

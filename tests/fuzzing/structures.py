@@ -61,6 +61,22 @@ def scan(c, body):
 
 
 @structure
+def recurrent(c, body):
+    """Products with fixed weights on every trip, which are moved out of the loop."""
+    xs = c.filled(2)
+    xs = xs[(slice(None), *[0] * (xs.ndim - 3))][..., :70]
+    xs = xs[:3] if c.author.depth else xs[:300] if xs.ndim == 2 else xs[:40, :5]
+    width, is_on_left = c.choice([8, 17, 32, 48]), xs.ndim == 2 and c.chance(0.3)
+    u, w = (c.feed((rows, width), xs.dtype) / rows for rows in (xs.shape[-1], width))
+
+    def step(h, x):
+        h = pir.tanh((u.T @ x + w @ h) if is_on_left else (x @ u - h @ w))
+        return _tamed(body([h], h))[0], h
+
+    return pir.scan(step, c.feed((*xs.shape[1:-1], width), xs.dtype), xs, _checkpoints(c))
+
+
+@structure
 def branch(c, body):
     state = _state(c)
     others = tuple(map(c.like, state))
