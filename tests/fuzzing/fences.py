@@ -19,6 +19,7 @@ import numpy as np
 
 from pir.interpreter import native_kernel, runtime, workspace
 from pir.interpreter.target import Target, host
+from pir.lowering.codegen import function
 from pir.lowering.codegen.arena import Arena
 
 _GUARD = 0xA5
@@ -51,8 +52,11 @@ def targets():
 
 
 @contextmanager
-def fenced(at_end, target=None):
-    """What is compiled and run inside is fenced. Threads must not share it."""
+def fenced(at_end, target=None, cut_up=False):
+    """What is compiled and run inside is fenced. Threads must not share it.
+
+    `cut_up` code is divided into chapters as if it were long.
+    """
     sizes, tapes, reserve = {}, [], Arena.reserve
 
     def note_size(arena, shape, dtype):
@@ -81,6 +85,8 @@ def fenced(at_end, target=None):
         (workspace, "_Block", Tape),
         (workspace.tape_limit, "limit_for", lambda needed, held: needed),
     ]
+    if cut_up:
+        replacements.append((function, "_CHAPTER_LINES", 60))
     if target:
         replacements += [(host(), name, getattr(target, name)) for name in _TARGET_FIELDS]
     with ExitStack() as stack:
@@ -96,11 +102,12 @@ _TARGET_FIELDS = "vector_bytes", "vector_registers", "_machine", "_hasty_machine
 
 def _link(llvm, inputs, outputs, sizes, at_end):
     given, made = ([Fenced(kind.nbytes, at_end) for kind in kinds] for kinds in (inputs, outputs))
-    scratch, flag = [], Fenced(1, at_end)
+    scratch, flag = {}, Fenced(1, at_end)
 
     def own_pages(match):
-        scratch.append(Fenced(sizes[match[1]], at_end))
-        return f"{match[1]} = inttoptr i64 {scratch[-1].address} to ptr"
+        if (name := match[1]) not in scratch:
+            scratch[name] = Fenced(sizes[name], at_end)
+        return f"{name} = inttoptr i64 {scratch[name].address} to ptr"
 
     llvm = re.sub(r"(%v\d+) = getelementptr i8, ptr %arena, i64 \d+", own_pages, llvm)
     llvm = re.sub(r"(?ms)^define .*?^}", lambda match: _guard_stack(match[0], flag.address), llvm)
@@ -112,7 +119,7 @@ def _link(llvm, inputs, outputs, sizes, at_end):
             (kind.shape, kind.dtype) for kind in inputs
         ]:
             return None
-        for memory in (*scratch, *made, flag):
+        for memory in (*scratch.values(), *made, flag):
             memory.bytes[:] = 0xFF
         copies = [np.frombuffer(x.tobytes(), np.uint8) for x in arrays]
         for memory, copy in zip(given, copies):
@@ -120,7 +127,7 @@ def _link(llvm, inputs, outputs, sizes, at_end):
         results = entry(serve, table, *arrays)
         assert flag.bytes[0] == 0xFF, "native code wrote beside a buffer on the stack"
         assert all(map(np.array_equal, (x.bytes for x in given), copies)), "an input was written"
-        for memory in (*given, *made, *scratch):
+        for memory in (*given, *made, *scratch.values()):
             memory.check()
         for result, memory in zip(results or (), made):
             result.reshape(-1).view(np.uint8)[:] = memory.bytes
@@ -139,7 +146,7 @@ def _redirect(llvm, arrays):
     return _replaced(r"define i1 @body.*\n", lambda head: head[0] + stores, llvm)
 
 
-def _guard_stack(function, flag):
+def _guard_stack(text, flag):
     """Put guard bytes round each array in the frame, and clear `flag` on return if one changed."""
     guards, pattern = [], f"{_STACK_GUARD} splat (i8 {_GUARD - 256})"
 
@@ -157,7 +164,7 @@ def _guard_stack(function, flag):
             + [f"store {pattern}, ptr {guard}, align 1" for guard in fields[::2]]
         )
 
-    function = re.sub(r"(%v\d+) = alloca (\[\d+ x \w+\]), align (\d+)", pad, function)
+    text = re.sub(r"(%\w+) = alloca (\[\d+ x \w+\]), align (\d+)", pad, text)
     checks, intact = [], "true"
     for guard in guards:
         checks += [
@@ -172,7 +179,7 @@ def _guard_stack(function, flag):
         f"broken:\nstore i8 0, ptr inttoptr (i64 {flag} to ptr)\nbr label %intact",
         "intact:\nret i1 true",
     ]
-    return _replaced("ret i1 true", lambda _: "\n".join(checks), function) if guards else function
+    return _replaced("ret i1 true", lambda _: "\n".join(checks), text) if guards else text
 
 
 def _in_reverse(llvm):

@@ -42,7 +42,8 @@ def judge(recipe):
     check("reparsed, with memory reuse", pir.InterpreterCore(reparsed))
     check("on optimised array kernels", pir.compile(program, native=False))
     check("as native code", pir.compile(program))
-    with fenced(recipe.seed % 3 > 0, targets()[recipe.seed // 3 % len(targets())]):
+    target = targets()[recipe.seed // 3 % len(targets())]
+    with fenced(at_end=recipe.seed % 3 > 0, target=target, cut_up=recipe.seed % 5 == 0):
         check("as fenced native code", pir.compile(program))
     if recipe.derivatives and not recipe.special:
         reference.check_slopes(twin.directions)
