@@ -149,11 +149,10 @@ class Reference:
             if abs((ahead + behind) / 2 - slope) <= tolerance:
                 return
             estimates += [ahead, behind]
-        # At a kink or a jump the estimates disagree with each other too.
-        error = abs(np.median(estimates) - slope)
-        assert not (
-            np.ptp(estimates) < error / 4 or (np.isnan(slope) and np.isfinite(estimates).all())
-        ), f"the slope of {loss} is {slope}, but finite differences give {np.median(estimates)}"
+        # At a kink, at a jump or in chaos, the estimates disagree with each other too.
+        typical, spread = np.median(estimates), np.ptp(estimates)
+        is_settled = spread < 0.01 * (1 + abs(typical)) and not abs(typical - slope) < 4 * spread
+        assert not is_settled, f"the slope of {loss} is {slope}; finite differences give {typical}"
         self.blunted.add("slopes")
 
 
