@@ -8,8 +8,9 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from pir.core.boundary import Input, Output
-from pir.core.definition import Attrs, Flow, OpDef, as_array, unpack
+from pir.core.definition import Attrs, Flow, OpDef, unpack
 from pir.core.errors import Error
+from pir.core.operands import as_array
 from pir.core.operation import Op
 from pir.core.types import Array, TensorType, VectorType
 from pir.core.value import Tensor, Value

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, cast
 from xdsl.ir import Attribute, Block, SSAValue
 
 from pir.core.builder import MAX_NESTING, current_builder
-from pir.core.definition import Attrs, Flow, OpDef, as_tensor, unpack
+from pir.core.definition import Attrs, Flow, OpDef, unpack
 from pir.core.errors import Error
 from pir.core.location import describe
+from pir.core.operands import as_tensor
 from pir.core.operation import Op, ancestors, parent_of, producer, users
 from pir.core.types import BOOL, INT64, HandleType, TensorType
 from pir.core.value import Tensor, Value, handles

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from pir.core.boundary import inputs_of, outputs_of
-from pir.core.definition import as_array
 from pir.core.dlpack import on_host
 from pir.core.errors import Error
+from pir.core.operands import as_array
 from pir.core.operation import Op, move_before
 from pir.core.program import Program, as_program
 from pir.core.tracebacks import public, shorten

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from pir.core.definition import as_array
 from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.location import describe
+from pir.core.operands import as_array
 from pir.core.operation import Op
 from pir.core.types import Array, DType, TensorType, as_dtype, tensor_type
 from pir.interpreter.cuda.loading import import_cupy

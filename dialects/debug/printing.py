@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.types import Array, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects.debug.probes import Probe

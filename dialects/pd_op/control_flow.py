@@ -9,9 +9,10 @@ from typing import Any
 from xdsl.ir import Attribute, Block, SSAValue
 
 from pir.core.attributes import freeze
-from pir.core.definition import Flow, as_tensor, unpack
+from pir.core.definition import Flow, unpack
 from pir.core.errors import Error
 from pir.core.location import describe
+from pir.core.operands import as_tensor
 from pir.core.operation import Op, producer, terminator
 from pir.core.types import BOOL, TensorType
 from pir.core.value import Tensor, Value, handles

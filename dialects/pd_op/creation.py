@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor, atomic
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, atomic
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.types import INT64, Array, DType, Shape, TensorType, as_dtype, as_ints

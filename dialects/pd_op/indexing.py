@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, as_tensor
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.types import INT64, Array, Shape, TensorType
 from pir.core.value import Tensor, Value

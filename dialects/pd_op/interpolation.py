@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.types import FLOAT32, FLOAT64, INT64, DType, Shape
 from pir.core.value import Tensor
 from pir.dialects.pd_op.gathering import take

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.definition import Namespace, Operand, as_tensor, atomic
+from pir.core.definition import Namespace, Operand, atomic
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.types import INT64, Array, DType

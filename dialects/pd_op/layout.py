@@ -6,16 +6,9 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pir.core.definition import (
-    Attrs,
-    Emitter,
-    Namespace,
-    OpDef,
-    Operand,
-    Rule,
-    as_tensor,
-)
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.types import DYNAMIC, Array, Shape, TensorType, as_ints

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_type
 from pir.core.value import Tensor

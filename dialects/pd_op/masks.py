@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Namespace, OpDef, as_array, as_tensor, holds_values
+from pir.core.definition import Namespace, OpDef
 from pir.core.errors import Error, OutOfRangeError
+from pir.core.operands import as_array, as_tensor, holds_values
 from pir.core.types import BOOL, DYNAMIC, INT64, Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.layout import reshape_as, squeeze, unsqueeze

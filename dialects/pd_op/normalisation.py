@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_tensor
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add, multiply
 from pir.dialects.pd_op.conversion import stop_gradient

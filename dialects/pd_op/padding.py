@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule, as_tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, Array, Shape, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import maximum, minimum

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op import reduction

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.registry import lookup
 from pir.core.types import BOOL, FLOAT64, DType, as_dtype
 from pir.core.value import Tensor, Value, is_weak

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import Builder, is_building
-from pir.core.definition import as_tensor, unpack
+from pir.core.definition import unpack
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.value import Tensor
 from pir.dialects import cf
 from pir.dialects.pd_op.activation import relu

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, as_tensor
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.types import (
     BOOL,

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.types import INT32, INT64, Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op import reduction

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, as_tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.operands import as_tensor
 from pir.core.types import Array, TensorType, as_ints
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.gathering import take

@@ -9,9 +9,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from pir.core.definition import Attrs, Namespace, OpDef, as_tensor
+from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.types import BOOL, DYNAMIC, INT64, Array, DType, Shape, TensorType, as_dtype, as_ints
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.definition import as_tensor
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, maximum
 from pir.dialects.pd_op.layout import Axes

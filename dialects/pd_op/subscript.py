@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import current_builder, is_building
-from pir.core.definition import as_tensor
 from pir.core.errors import OutOfRangeError
+from pir.core.operands import as_tensor
 from pir.core.operation import parent_of
 from pir.core.types import BOOL, DYNAMIC, INT64, Shape
 from pir.core.value import Tensor, Value

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pir.core.definition import Attrs, Namespace, OpDef, as_tensor
+from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.joining import concat

@@ -14,7 +14,8 @@ from pir.lowering.codegen.convolution import convolve
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, select
-from pir.lowering.codegen.matmul import Panels, matmul
+from pir.lowering.codegen.matmul import matmul
+from pir.lowering.codegen.products import Panels
 from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
 from pir.lowering.codegen.schedule import Schedule
 from pir.lowering.codegen.stencils import reduce_windows

@@ -22,8 +22,8 @@ from pir.autodiff.structured import (
 )
 from pir.core.builder import Builder, current_builder, transaction
 from pir.core.copying import Copier
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op, ops_of, outer_values, producer, replace, terminator
 from pir.core.types import INT64, TensorType
 from pir.core.value import Tensor, Value, handles

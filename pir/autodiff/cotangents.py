@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from xdsl.ir import SSAValue
 
 from pir.core.builder import derived_from, state
-from pir.core.definition import as_tensor
+from pir.core.operands import as_tensor
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from pir.core.builder import Builder, set_operands, state
 from pir.core.copying import Copier
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.operation import Op, add_results, captured, erase, ops_of, terminator, walk
 from pir.core.types import INT64, HandleType, TensorType
 from pir.core.value import Tensor, Value, handles

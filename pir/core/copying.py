@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from pir.core.boundary import Input
 from pir.core.builder import current_builder
-from pir.core.operation import Op, ops_of, terminator
+from pir.core.operation import Op
 from pir.core.value import Value
 
 
@@ -29,10 +29,3 @@ class Copier:
         for copy in copies:
             current_builder().insert(copy)
         return copies
-
-
-def inline(block: Block, args: Sequence[Value] = ()) -> list[Value]:
-    """Build the ops of a region on `args`, and return what it yields."""
-    copier = Copier(zip(block.args, args, strict=True))
-    copier.copy(ops_of(block)[:-1])
-    return [copier[x] for x in terminator(block).operands]

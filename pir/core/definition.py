@@ -16,14 +16,14 @@ from xdsl.ir import Attribute, Block, OpTraits, Region
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import current_builder, is_building, state, transaction
 from pir.core.checked_kernels import checked
-from pir.core.dlpack import is_on_gpu
 from pir.core.documentation import OpDoc, call_signature
 from pir.core.errors import Error
 from pir.core.location import user_location
+from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup, register
 from pir.core.tracebacks import reject_call, shorten
-from pir.core.types import Array, TensorType, VectorType, as_dtype
+from pir.core.types import Array, TensorType, VectorType
 from pir.core.value import Tensor, Value, handles
 
 if TYPE_CHECKING:
@@ -393,42 +393,3 @@ def _results_class(names: tuple[str, ...]) -> Any:
 def unpack(results: Any) -> Sequence[Any]:
     """None, one result or several, as a sequence."""
     return results if isinstance(results, tuple | list) else () if results is None else (results,)
-
-
-def as_array(x: Any) -> Array:
-    """An array of a supported dtype, from anything that NumPy reads as one."""
-    if type(x) is not np.ndarray and hasattr(type(x), "__dlpack__"):
-        if is_on_gpu(x):
-            hint = "pass it as an argument or a feed with place=pir.CUDAPlace(0), or use its .get()"
-            raise Error("this array is on a GPU, but is needed on the host", hint=hint)
-        x = x if hasattr(x, "__array__") else np.from_dlpack(x)
-    try:
-        array = np.asarray(x)
-    except ValueError as error:
-        raise Error(f"this {type(x).__name__} is not an array: {error}") from None
-    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to import
-        raise Error("a masked array would lose its mask", hint="pass array.filled(value)")
-    if array.dtype.kind in "OUS":
-        raise Error(f"expected an array or a number that fits 64 bits, not {x!r:.60}")
-    return array.astype(as_dtype(array.dtype), copy=False)
-
-
-def as_tensor(x: Any) -> Tensor:
-    """`x` as a value if a program is being built, and otherwise as an array."""
-    if isinstance(x, Value):
-        return x
-    if isinstance(x, list | tuple) and holds_values(x):
-        return lookup("pd_op.stack")(x)
-    array = as_array(x)
-    if not is_building():
-        return array
-    is_from_numpy = isinstance(x, np.ndarray | np.generic)
-    if state.capture and is_from_numpy and (hidden := state.capture(x)) is not None:
-        return hidden
-    if array.ndim == 0:
-        return lookup("pd_op.full")((), array.item(), array.dtype)
-    return lookup("pd_op.assign_value").build(values=array)
-
-
-def holds_values(x: Any) -> bool:
-    return any(map(holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)

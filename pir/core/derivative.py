@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from pir.core.definition import Attrs, OpDef, as_tensor, unpack
+from pir.core.definition import Attrs, OpDef, unpack
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, TensorType
 from pir.core.value import Tensor
 

@@ -10,7 +10,8 @@ from xdsl.ir import Block
 
 from pir.core.attributes import Literal, freeze
 from pir.core.builder import Builder, fresh_state, prune, state, transaction
-from pir.core.definition import Attrs, OpDef, as_tensor, unpack
+from pir.core.definition import Attrs, OpDef, unpack
+from pir.core.operands import as_tensor
 from pir.core.operation import Op, walk
 from pir.core.types import TensorType
 from pir.core.value import Tensor, Value, handles

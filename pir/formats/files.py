@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 from pir.core.attributes import Literal, freeze
-from pir.core.definition import as_array
 from pir.core.dlpack import on_host
 from pir.core.errors import Error
+from pir.core.operands import as_array
 from pir.core.parser import parse
 from pir.core.program import Program, as_program
 from pir.core.types import TensorType

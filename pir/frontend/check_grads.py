@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_array
 from pir.core.errors import Error
+from pir.core.operands import as_array
 from pir.core.types import Array
 from pir.frontend.arguments import is_numeric
 from pir.frontend.derivatives import Function

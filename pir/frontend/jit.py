@@ -14,8 +14,8 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from pir.core.builder import state
-from pir.core.definition import as_array
 from pir.core.errors import CallError, Error
+from pir.core.operands import as_array
 from pir.core.program import Program
 from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints

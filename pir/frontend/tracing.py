@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import Builder, current_builder, fresh_state, state
-from pir.core.definition import as_tensor
 from pir.core.errors import Error
 from pir.core.location import user_frame
+from pir.core.operands import as_tensor
 from pir.core.program import Program
 from pir.core.types import Array, as_ints
 from pir.core.value import Value, is_weak

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_tensor, atomic
+from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.types import FLOAT64, as_dtype, as_ints
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op

@@ -6,7 +6,8 @@ import builtins
 from collections.abc import Callable
 from typing import TypeVar
 
-from pir.core.definition import OpDef, as_tensor, atomic
+from pir.core.definition import OpDef, atomic
+from pir.core.operands import as_tensor
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import floating, promote

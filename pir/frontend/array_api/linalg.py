@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pir.core.definition import as_tensor, atomic
+from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.operands import as_tensor
 from pir.core.tracebacks import publish
 from pir.core.types import BOOL
 from pir.core.value import Tensor

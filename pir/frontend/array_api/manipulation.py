@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import as_tensor, atomic, holds_values
+from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.operands import as_tensor, holds_values
 from pir.core.types import DYNAMIC, INT64, as_ints
 from pir.core.value import At as at
 from pir.core.value import Tensor

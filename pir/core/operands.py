@@ -1,0 +1,53 @@
+"""What users pass to an op, as arrays or as values of the program being built."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pir.core.builder import is_building, state
+from pir.core.dlpack import is_on_gpu
+from pir.core.errors import Error
+from pir.core.registry import lookup
+from pir.core.types import Array, as_dtype
+from pir.core.value import Tensor, Value
+
+
+def as_array(x: Any) -> Array:
+    """An array of a supported dtype, from anything that NumPy reads as one."""
+    if type(x) is not np.ndarray and hasattr(type(x), "__dlpack__"):
+        if is_on_gpu(x):
+            hint = "pass it as an argument or a feed with place=pir.CUDAPlace(0), or use its .get()"
+            raise Error("this array is on a GPU, but is needed on the host", hint=hint)
+        x = x if hasattr(x, "__array__") else np.from_dlpack(x)
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise Error(f"this {type(x).__name__} is not an array: {error}") from None
+    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to import
+        raise Error("a masked array would lose its mask", hint="pass array.filled(value)")
+    if array.dtype.kind in "OUS":
+        raise Error(f"expected an array or a number that fits 64 bits, not {x!r:.60}")
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def as_tensor(x: Any) -> Tensor:
+    """`x` as a value if a program is being built, and otherwise as an array."""
+    if isinstance(x, Value):
+        return x
+    if isinstance(x, list | tuple) and holds_values(x):
+        return lookup("pd_op.stack")(x)
+    array = as_array(x)
+    if not is_building():
+        return array
+    is_from_numpy = isinstance(x, np.ndarray | np.generic)
+    if state.capture and is_from_numpy and (hidden := state.capture(x)) is not None:
+        return hidden
+    if array.ndim == 0:
+        return lookup("pd_op.full")((), array.item(), array.dtype)
+    return lookup("pd_op.assign_value").build(values=array)
+
+
+def holds_values(x: Any) -> bool:
+    return any(map(holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)
