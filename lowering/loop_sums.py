@@ -21,6 +21,7 @@ from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.products import as_matrix
 
 _COLLECTED_ROWS = 256
+_COLLECTED_ELEMENTS = 1 << 22  # or as many as the sum has, so long rows are added sooner
 _LEAST_ELEMENTS = 256  # of a sum; a smaller one costs less to add to than its factors to collect
 
 Factors = tuple[Tensor, Tensor]  # `x` and `y`, which stand for `x.T @ y`
@@ -41,6 +42,12 @@ class _Sum(NamedTuple):
     @property
     def rows(self) -> int:
         return sum(x.shape[0] for x, _ in self.products)
+
+    @property
+    def most_trips(self) -> int:
+        """Whose factors may wait. For a thin sum they are at least two."""
+        m, n = self.shape
+        return min(_COLLECTED_ROWS, max(_COLLECTED_ELEMENTS, m * n) // (m + n)) // self.rows
 
     @property
     def is_thin(self) -> bool:
@@ -116,7 +123,7 @@ def _factors(term: Value, body: Block) -> Factors | None:
 
 def _collect(loop: Op, sums: list[_Sum]) -> None:
     last = terminator(loop.blocks[0])
-    trips = _COLLECTED_ROWS // max(each.rows for each in sums)
+    trips = min(each.most_trips for each in sums)
     with Builder.before(loop):
         held, _ = add_variable(loop, pd_op.full((), 0, INT64))
     is_due = (held + 1 == trips) | ~Value.of(last.operands[0]).reshape(())

@@ -1,10 +1,13 @@
 """Work that leaves its loop, or is done twice to spare the tape, gives the same results."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
+from pir.lowering import loop_sums
 from pir.lowering.pipeline import lower
 
 random = np.random.default_rng(0)
@@ -44,6 +47,17 @@ def test_the_gradient_of_a_weight_is_collected_over_trips(step):
     assert "pd_op.add_products" in str(lowered(pir.grad(f), W, XS, 1))
     for trips in (0, 1, 63, 64, 65, 128, 129, 256, 300):
         assert_as_on_arrays(pir.grad(f), W, XS, trips)
+
+
+def test_long_factors_take_no_more_memory_than_their_sum(monkeypatch):
+    def f(xs):
+        body = lambda i, total: (total + xs[i, :1, :7].T @ xs[i].reshape(1, -1),)
+        return pir.fori_loop(0, 20, body, (pir.zeros((7, xs[0].size)),))
+
+    monkeypatch.setattr(loop_sums, "_COLLECTED_ELEMENTS", 0)
+    buffers = [op for op in lowered(f, XS).walk() if op.name == "pd_op.scratch"]
+    assert 0 < sum(math.prod(op.attrs["shape"]) for op in buffers) <= 7 * XS[0].size
+    assert_as_on_arrays(f, XS)
 
 
 def test_a_sum_that_the_loop_reads_is_not_put_off():
