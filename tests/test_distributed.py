@@ -39,6 +39,7 @@ def test_data_parallel_training_matches_one_process():
     [
         ("open('no such data')", "FileNotFoundError"),
         ("raise SystemExit", "rank 1 is at the end of its program"),
+        ("from mpi4py import MPI; MPI.Finalize()", "rank 1 is at the end of its program"),
     ],
 )
 def test_one_rank_ends_the_job(rank_1_does, message):
@@ -46,6 +47,13 @@ def test_one_rank_ends_the_job(rank_1_does, message):
     status, output = finished("-c", code, **TWO_RANKS)
     assert status != 0
     assert message in output
+
+
+def test_one_rank_may_finalize_by_itself():
+    code = """import atexit; from mpi4py import MPI
+if MPI.COMM_WORLD.rank: atexit.register(MPI.Finalize)
+import pir.distributed"""
+    succeeds("-c", code, **TWO_RANKS)
 
 
 def test_without_mpi4py():

@@ -33,7 +33,9 @@ class World:
         self._turn, self._process = threading.Lock(), os.getpid()
         if self.size > 1:
             self._report, sys.excepthook = sys.excepthook, self._fail
-            atexit.register(self._leave)
+            atexit.register(leave := cache(self._leave))  # once, whichever comes first
+            # A user's `MPI.Finalize()` waits for the other ranks, but first deletes this attribute.
+            MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: leave()), None)
 
     @contextmanager
     def together(self, what: str) -> Iterator[Any]:
