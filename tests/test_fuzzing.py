@@ -29,6 +29,17 @@ def test_a_loop_may_yield_a_view_of_its_own_variable(run, view):
     assert_array_equal(feed["x0"], given)
 
 
+def test_two_rolls_that_cancel(jit):
+    f = lambda x: ((y := x * x).sum(), pir.roll(pir.roll(y, -1), 1))
+    assert_array_equal(jit(f)(x := np.arange(161.0))[1], x * x)
+
+
+@pytest.mark.parametrize("columns", [17, 33, 65, 129, 257])
+def test_a_product_whose_last_tile_is_one_column(columns):
+    x, w = np.arange(8.0 * 70).reshape(8, 70), np.ones((70, columns))
+    assert_array_equal(pir.jit(pir.matmul)(x, w), x @ w)
+
+
 SUM = Recipe(0, (5, 7), "float64", (Step("gram", 1),), derivatives=1)
 
 

@@ -115,7 +115,8 @@ class Sweep(Task):
         return (buffer for buffer in self.touched if buffer not in self.private)
 
     def close(self, private: set[Buffer]) -> None:
-        self.private = private - {each.target.buffer for each in self.statements if each.fold}
+        totals = {each.target.buffer for each in self.statements if each.fold}
+        self.private = private - totals - self.read
         self.rows, elements = self.sizes[self._leading], math.prod(self.shape)
         self.row_bytes = (
             elements // self.rows * max(4, *(s.source.dtype.itemsize for s in self.statements))
@@ -201,6 +202,7 @@ class Sweep(Task):
                 if target.buffer not in self.private:
                     memory, place = rooms.get(target.access, (target, index))
                     memory.store(place, element)
+        assert not any(x.is_used for x in self.private), "a load from memory that is never stored"
         return terms
 
     def memory(self, access: Access) -> Memory:
