@@ -43,7 +43,8 @@ def identities(c):
     y = c.like(x)
     ways = [lambda: x + -y, lambda: x * 1, lambda: x / 4, lambda: 0 - x, lambda: x * 0 + y]
     ways += [lambda: pd_op.add_n([x, y, x]), lambda: pd_op.scale(x, 0.5, 1.0), lambda: x**2]
-    return c.choice(ways)()
+    many = [x, y, *(c.like(x) * k for k in range(c.choice([0, 0, 0, 0, 20])))]
+    return c.choice([*ways, lambda: pd_op.add_n(many) / len(many)])()
 
 
 @formula(6)

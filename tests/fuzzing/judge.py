@@ -101,11 +101,13 @@ class Reference:
             distance = _distance(got, expected) - _rounding(expected)
             while (wrong := distance > 8 * self.reach[name]).any() and self.shakes < _SHAKEN_RUNS:
                 self._shake()
-            assert not wrong.any(), (
+            far = 10 * _rounding(expected) + 1e-3
+            # In chaos, a few shaken runs cannot show every element that may move.
+            assert not wrong.any() or (self.reach[name] > far).mean() > 0.5, (
                 f"{name} differs at {wrong.sum()} of {wrong.size} elements, from "
                 f"{np.argwhere(wrong)[0]}: {got[wrong][:4]} for {expected[wrong][:4]}"
             )
-            if (distance > 10 * _rounding(expected) + 1e-3).any():
+            if (distance > far).any():
                 self.blunted.add("values")
 
     def _shake(self):
@@ -113,7 +115,10 @@ class Reference:
         self.shakes += 1
         for name, x in outcome(self._shaken, self.feed).items():
             if name in self.reach:
-                self.reach[name] = np.maximum(self.reach[name], _distance(x, self.expected[name]))
+                moved = _distance(x, self.expected[name])
+                if x.dtype.kind != "f":  # an integer that moves at all may wrap round
+                    moved = np.where(moved, np.inf, 0)
+                self.reach[name] = np.maximum(self.reach[name], moved)
 
     @cached_property
     def _shaken(self):
@@ -180,7 +185,8 @@ class _Shake(pir.OpDef):
         return x
 
     def kernel(self, xp, x, *, ulps):
-        noise = self.noise.uniform(-ulps, ulps, x.shape)
+        # Equal elements round alike, so their errors need not cancel in a sum.
+        noise = self.noise.uniform(-ulps, ulps, x.shape if self.noise.random() < 0.5 else ())
         return np.asarray(x + noise * np.nan_to_num(np.spacing(x), posinf=0) * (x != 0), x.dtype)
 
 
