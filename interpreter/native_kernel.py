@@ -17,6 +17,7 @@ from pir.interpreter.workspace import Pool, Workspace
 from pir.lowering.codegen.native_code import WrongGuessError
 from pir.lowering.codegen.region import generate
 
+_MOST_KEPT_BY_MALLOC = 31 << 20
 _NO_WORKSPACE = np.zeros(2, np.int64)
 
 
@@ -28,6 +29,9 @@ class NativeKernel:
         outputs = [tensor_type(x) for x in op.results]
         self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
         self._pool = Pool(self.code)
+        # Once it has seen a block this large freed, glibc keeps the results' memory between calls,
+        # and does not hand it back to be faulted in again.
+        np.empty(min(2 * sum(kind.nbytes for kind in outputs), _MOST_KEPT_BY_MALLOC), np.uint8)
         #: Takes over for good once a guess has gone wrong.
         self._careful: Callable[..., tuple[Array, ...] | None] | None = None
 
