@@ -13,11 +13,11 @@ test: $(VENV)/has-test
 notebook: $(VENV)/has-notebook
 	$(BIN)/jupyter lab --notebook-dir=examples examples/1_loop_by_hand.ipynb
 
-# The thorough tests, then random programs with the seeds from FIRST on. Failures are shrunk.
+# The leak tests at full size, then random programs with the seeds from FIRST on. Failures are shrunk.
 FIRST ?= 0
 COUNT ?= 20000
 fuzz: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -m thorough
+	$(BIN)/python -m pytest -q -m thorough tests/test_processes.py
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzzing $(FIRST) $(COUNT)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
