@@ -7,6 +7,7 @@ import hashlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -67,6 +68,7 @@ class World:
         if self._is_rank:
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(0.5)  # on an abort, mpiexec drops the output that it has not yet passed on
             self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
