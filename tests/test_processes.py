@@ -127,13 +127,16 @@ class _HeapReport(ctypes.Structure):
 
 
 def growth(work, count, warming):
-    """The bytes that the process gains over `count` runs, once its caches are full."""
+    """The bytes that the process gains over `count` runs, once its caches are full.
+
+    It is the least of three stretches: a leak shows in each, a table that doubles in only one.
+    """
     sizes = []
-    for runs in (range(-warming, 0), range(count)):
+    for runs in (range(-warming, 0), *(range(n * count, (n + 1) * count) for n in range(3))):
         for k in runs:
             work(k)
         sizes.append(bytes_in_use())
-    return sizes[1] - sizes[0]
+    return min(np.diff(sizes))
 
 
 def sizes(short, long):
