@@ -6,18 +6,15 @@ way to a result without being harmless, a look at the results tells whether the 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, reachable, terminator, walk
+from pir.core.flows import FlowGraph
+from pir.core.operation import Op, terminator, walk
 from pir.core.types import tensor_type
 from pir.dialects import cf, pd_op
 from pir.dialects.debug.meters import Metering
-
-Graph = defaultdict[Hashable, list[Hashable]]
 
 
 class Guess(NamedTuple):
@@ -31,19 +28,10 @@ def guess_for(body: Block) -> Guess:
     products = [op for op in ops if op.definition is pd_op.absorbing_multiply]
     if not products or not all(map(_can_run_twice, ops)):
         return Guess()
-    downstream, upstream = Graph(list), Graph(list)
-    for op in ops:
-        for number, (sources, targets) in enumerate(op.definition.flows(op)):
-            upstream[op, number], downstream[op, number] = list(sources), list(targets)
-            for source in sources:
-                downstream[source].append((op, number))
-            for target in targets:
-                upstream[target].append((op, number))
-    deciding: list[Hashable] = [x for op in ops if not _keeps_nan(op) for x in op.inputs]
-    exact = reachable(deciding, upstream.__getitem__)
+    graph = FlowGraph(flow for op in ops for flow in op.definition.flows(op))
+    exact = graph.upstream_of(x for op in ops if not _keeps_nan(op) for x in op.inputs)
     guessed = [op for op in products if op.results[0] not in exact]
-    starts: list[Hashable] = [op.results[0] for op in guessed]
-    tainted = reachable(starts, downstream.__getitem__)
+    tainted = graph.downstream_of(op.results[0] for op in guessed)
     results = dict.fromkeys(terminator(body).operands)
     return Guess(frozenset(guessed), tuple(x for x in results if x in tainted))
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from xdsl.ir import SSAValue
 
-from pir.core.operation import Op, ancestors, block_of, reachable, walk
+from pir.core.flows import FlowGraph
+from pir.core.operation import Op, ancestors, block_of, walk
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf
 
@@ -33,15 +33,7 @@ class Activity:
             if op.definition.differentiable
             for sources, targets in op.definition.flows(op)
         ]
-        # A flow is a node too, which keeps the graph linear in the size of the program.
-        downstream: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-        upstream: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-        for number, (_, sources, targets) in enumerate(flows):
-            upstream[number], downstream[number] = sources, targets
-            for source in sources:
-                downstream[source].append(number)
-            for target in targets:
-                upstream[target].append(number)
+        graph = FlowGraph((sources, targets) for _, sources, targets in flows)
         start: list[Hashable] = list(filter(carries, inputs))
         end: list[Hashable] = list(filter(carries, outputs))
         # Whatever this rank needs of a collective, another's inputs and outputs may lie behind it.
@@ -52,9 +44,7 @@ class Activity:
         }
         start += collectives
         end += collectives
-        self._active = reachable(start, downstream.__getitem__) & reachable(
-            end, upstream.__getitem__
-        )
+        self._active = graph.downstream_of(start) & graph.upstream_of(end)
 
         #: For each op that a derivative passes through, the values by which it enters.
         self.sources: dict[Op, list[SSAValue]] = {}
