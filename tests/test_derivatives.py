@@ -46,6 +46,13 @@ def test_check_grads_on_tiny_inputs(x):
             pir.check_grads(wrong, (x,), native=False)
 
 
+def test_check_grads_keeps_python_numbers_weak_and_needs_a_float_result():
+    decay = lambda x, rate: pir.fori_loop(0, 2, lambda i, y: (y * rate,), (x,))[0]
+    pir.check_grads(decay, (X.astype("float32"), 0.5), native=False)
+    with pytest.raises(pir.Error, match="no result is a float"):
+        pir.check_grads(lambda x: x > 0, (X,))
+
+
 def test_a_nan_takes_the_gradient_of_a_maximum(jit):
     x = np.array([1.0, np.nan, 3.0])
     for f in (
@@ -185,6 +192,27 @@ def test_a_custom_rule_never_drops_a_gradient_silently():
     program = pir.parse(str(pir.trace(root, 4.0)))
     with pytest.raises(pir.Error, match="text does not keep"):
         pir.append_backward(pir.Value.of(list(program.walk())[-1].operands[0]))
+
+
+def test_a_custom_rule_and_its_caller_close_over_arrays_of_their_own(jit):
+    f = pir.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, x * W), lambda saved, g: (g * saved,))
+    found = jit(pir.grad(lambda x: pir.sum((f(x) + x) * X)))(np.ones(3))
+    assert_allclose(found, (W + 1) * X)
+    assert_allclose(jit(pir.grad(lambda x: pir.sum(f(x) * W)))(np.ones(3)), W * W)
+
+
+def test_arguments_are_numbered_alike_everywhere():
+    def slope(nondiff):
+        f = pir.custom_vjp(lambda x, k: x * k, nondiff)
+        f.defvjp(lambda x, k: (x * k, None), lambda k, _, g: (10 * k * g,))
+        return pir.grad(lambda x: f(x, 2.0))(1.0)
+
+    assert slope(-1) == 20
+    for wrong, message in [(2, "the call has 2 positional"), ((1, -1), "an argument twice")]:
+        with pytest.raises(pir.Error, match=message):
+            slope(wrong)
+    assert pir.grad(lambda x, y: x * y, np.arange(2))(2.0, 3.0) == (3, 2)
 
 
 def test_a_new_custom_rule_is_noticed():

@@ -1,8 +1,10 @@
 """Signatures, Python numbers, nesting, and that a result never goes stale."""
 
+import gc
 import pickle
 import subprocess
 import sys
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
@@ -111,6 +113,33 @@ def test_a_buffer_that_the_function_itself_refills():
         return first * buffer
 
     assert_array_equal(pir.jit(f)(X), (X + 1) * 2)
+
+
+def test_a_closed_over_array_outlives_ops_that_are_taken_back():
+    w = np.ones(3)
+
+    def f(outer):
+        x, scale = outer
+        with pytest.raises(pir.Error):
+            x[:2] * X
+        # The body is traced again once `total` has a dtype.
+        return pir.fori_loop(0, 2, lambda i, total: (total + x @ w * scale,), (0,))[0] + x @ X
+
+    assert pir.jit(f)((X, 10.0)) == 60 + 5
+
+
+def test_a_call_keeps_no_argument_alive():
+    f = pir.jit(lambda x: x + 1, native=False)
+    for size in (1, 2):
+        f(np.ones(size))
+    gc.disable()
+    try:
+        argument = weakref.ref(x := np.ones(1))
+        f(x)
+        del x
+        assert argument() is None
+    finally:
+        gc.enable()
 
 
 def times_rate(x):

@@ -16,7 +16,7 @@ from pir.core.value import Value
 class Recording:
     """Notes the ops that are built inside `with Recording(inputs):`."""
 
-    def __init__(self, inputs: Sequence[Value]) -> None:
+    def __init__(self, inputs: Sequence[Value] = ()) -> None:
         self.inputs = list(inputs)
         self.block = current_builder().block
         self._builders = list(state.builders)

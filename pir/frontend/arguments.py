@@ -37,6 +37,16 @@ def _is_static(fixed: Collection[int | str], place: int | str, leaf: Any) -> boo
     return place in fixed or not is_numeric(leaf)
 
 
+def positions_among(count: int, numbers: Sequence[int], what: str) -> list[int]:
+    """Which of `count` arguments `numbers` names. A negative number counts from the end."""
+    if not all(-count <= k < count for k in numbers):
+        raise Error(f"{what} is {list(numbers)}, but the call has {count} positional arguments")
+    positions = [k % count for k in numbers]
+    if len(set(positions)) < len(positions):
+        raise Error(f"{what} {list(numbers)} names an argument twice")
+    return positions
+
+
 def static_key(leaf: Any) -> Hashable:
     key: Hashable = exact_key(leaf)
     try:

@@ -15,7 +15,7 @@ from pir.frontend.arguments import is_numeric
 from pir.frontend.derivatives import Function
 from pir.frontend.jit import jit
 from pir.frontend.linearisation import jvp, vjp
-from pir.frontend.tracing import as_value
+from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import flatten
 from pir.lowering.places import CPUPlace
 
@@ -56,9 +56,12 @@ def check_grads(
     places = [k for k, arg in enumerate(args) for _ in flatten(arg)[0]]
 
     def of_floats(*arrays: Any) -> list[Any]:
-        given = dict(zip(floats, arrays))
-        results = flatten(function(*structure.build(given.get(*x) for x in enumerate(leaves))))[0]
-        return [x for x in (as_value(y, "a result") for y in results) if x.type.is_float]
+        given = {k: as_weak_as(x.copy(), leaves[k]) for k, x in zip(floats, arrays)}
+        returned, _ = flatten(function(*structure.build_with(leaves, given)))
+        results = [x for x in (as_value(y, "a result") for y in returned) if x.type.is_float]
+        if not results:
+            raise Error("no result is a float, so there is no derivative to check")
+        return results
 
     checker = _Checker(list(floats.values()), [places[k] for k in floats], native, step, tolerance)
     checker.check(of_floats, order, modes, ())

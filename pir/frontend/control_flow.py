@@ -14,13 +14,13 @@ from pir.core.definition import atomic
 from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.operation import add_results
-from pir.core.types import INT64, DType
+from pir.core.types import INT64, DType, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.control_flow import Loop
 from pir.dialects.pd_op.promotion import common_dtype, convert
 from pir.dialects.pd_op.python_numbers import bound_of_counter
-from pir.frontend.tracing import as_value
+from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import Structure, flatten
 from pir.interpreter.cuda.loading import import_cupy
 
@@ -93,12 +93,12 @@ def while_loop(
             cond = as_value(test(*structure.build(starts)), "the loop's condition")
             loop = pd_op.while_(cond, starts, checkpoints=checkpoints)
             with Builder(loop.body):
-                returned = body(*structure.build(_as_weak_as(loop.args, starts)))
+                returned = body(*structure.build(map(as_weak_as, loop.args, starts)))
                 nexts = [as_value(x, "the body's result") for x in _next_state(structure, returned)]
                 wanted = list(map(_settled, starts, nexts))
                 if wanted == [(x.dtype, x.weak) for x in starts]:
                     _finish(loop, starts, nexts, lambda values: test(*structure.build(values)))
-                    return cast(State, structure.build(_as_weak_as(loop.results, starts)))
+                    return cast(State, structure.build(map(as_weak_as, loop.results, starts)))
         discard(built)
         starts = [_retyped(x, *kind) for x, kind in zip(starts, wanted)]
 
@@ -128,12 +128,6 @@ def _retyped(x: Value, dtype: DType, weak: bool) -> Value:
     retyped: Value = pd_op.assign(x) if x.dtype == dtype else convert(x, dtype)
     retyped.weak = weak
     return retyped
-
-
-def _as_weak_as(values: list[Value], likes: Sequence[Value]) -> list[Value]:
-    for value, like in zip(values, likes):
-        value.weak = like.weak
-    return values
 
 
 def _as_bound(bound: Any) -> Tensor:
@@ -195,17 +189,16 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
         second = [as_value(x, "a branch's result") for x in leaves]
 
     dtypes = [common_dtype(a, b) if a.weak or b.weak else a.dtype for a, b in zip(first, second)]
-    types = [a.type.with_dtype(dtype) for a, dtype in zip(first, dtypes)]
-    add_results(
-        branch.op,
-        [
-            t if t.is_static and b.type.is_static else t.join(b.type) or t
-            for t, b in zip(types, second)
-        ],
-    )
+    add_results(branch.op, list(map(_type_of_result, first, second, dtypes)))
     for block, values in zip(branch.op.blocks, (first, second)):
         with Builder(block):
             cf.yield_([convert(x, dtype) if x.weak else x for x, dtype in zip(values, dtypes)])
     for result, a, b in zip(branch.results, first, second):
         result.weak = a.weak and b.weak
     return structure.build(branch.results)
+
+
+def _type_of_result(first: Value, second: Value, dtype: DType) -> TensorType:
+    """That of the first branch. Static shapes that differ are left for `cf.yield` to refuse."""
+    kind = first.type.with_dtype(dtype)
+    return kind if kind.is_static and second.type.is_static else kind.join(second.type) or kind

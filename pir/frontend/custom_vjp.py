@@ -15,10 +15,11 @@ from pir.core.errors import Error
 from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op
+from pir.frontend.arguments import positions_among
 from pir.frontend.derivatives import Function, stop_gradient
 from pir.frontend.jit import require_callable
 from pir.frontend.linearisation import matching
-from pir.frontend.tracing import as_value
+from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import Structure, flatten
 
 
@@ -33,11 +34,13 @@ class custom_vjp:
     def __init__(self, function: Function, nondiff_argnums: int | Iterable[int] = ()) -> None:
         require_callable(function, "custom_vjp")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._fixed = function, sorted(as_ints(nondiff_argnums, "nondiff_argnums"))
+        self._function, self._nondiff = function, as_ints(nondiff_argnums, "nondiff_argnums")
         self._name = getattr(function, "__name__", "a function")
         self.gradient_rules: tuple[Function, Function] | None = None
 
     def defvjp(self, forward: Function, backward: Function) -> None:
+        for rule in (forward, backward):
+            require_callable(rule, "defvjp")
         self.gradient_rules = forward, backward
 
     @atomic
@@ -49,7 +52,7 @@ class custom_vjp:
         if bound.kwargs:
             raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")
         call = _Call(self, bound.args)
-        with Recording(()) as recording:
+        with Recording() as recording:
             returned, results = flatten(self._function(*call.arguments(call.values)))
             outputs = [as_value(x, f"the result of {self._name}") for x in returned]
         if not outputs:
@@ -63,13 +66,11 @@ class _Traced:
 
     def __init__(self, tree: Any) -> None:
         self._leaves, self._structure = flatten(tree)
-        self.values = [x for x in self._leaves if isinstance(x, Value)]
+        self._positions = [k for k, x in enumerate(self._leaves) if isinstance(x, Value)]
+        self.values = [self._leaves[k] for k in self._positions]
 
     def holding(self, values: Iterable[Value]) -> Any:
-        rest = iter(values)
-        return self._structure.build(
-            next(rest) if isinstance(x, Value) else x for x in self._leaves
-        )
+        return self._structure.build_with(self._leaves, dict(zip(self._positions, values)))
 
 
 class _Call:
@@ -77,14 +78,15 @@ class _Call:
 
     def __init__(self, owner: custom_vjp, args: Sequence[Any]) -> None:
         self._owner, self._name = owner, owner._name
-        self._fixed = _Traced([stop_gradient(args[k]) for k in owner._fixed])
-        leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in owner._fixed])
+        self._nondiff = sorted(positions_among(len(args), owner._nondiff, "nondiff_argnums"))
+        self._fixed = _Traced([stop_gradient(args[k]) for k in self._nondiff])
+        leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in self._nondiff])
         inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
         self.values, self._count = [*inputs, *self._fixed.values], len(inputs)
 
     def arguments(self, values: Sequence[Value]) -> list[Any]:
         arguments: list[Any] = self._inputs.build(values)
-        for position, x in zip(self._owner._fixed, self._fixed.holding(values[self._count :])):
+        for position, x in zip(self._nondiff, self._fixed.holding(values[self._count :])):
             arguments.insert(position, x)
         return arguments
 
@@ -92,9 +94,7 @@ class _Call:
         if self._owner.gradient_rules is None:
             raise Error(f"{self._name} has no gradient yet", hint="call its defvjp")
         forward_rule, backward_rule = self._owner.gradient_rules
-        for value, original in zip(values, self.values):
-            value.weak = original.weak
-        pair = forward_rule(*self.arguments(values))
+        pair = forward_rule(*self.arguments(list(map(as_weak_as, values, self.values))))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error(f"the forward rule of {self._name} must return (result, residuals)")
         outs, residuals = results.leaves_of(pair[0], "the forward rule's result"), _Traced(pair[1])

@@ -6,15 +6,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pir.autodiff.recording import Recording
 from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op
-from pir.frontend.arguments import is_numeric
+from pir.frontend.arguments import is_numeric, positions_among
 from pir.frontend.jit import Jitted, require_callable
-from pir.frontend.tracing import as_value
+from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import flatten, tree_map
 
 Function = Callable[..., Any]
@@ -22,14 +24,11 @@ Function = Callable[..., Any]
 
 def stop_gradient(tree: Any) -> Any:
     """The same values, with no gradient flowing back through them."""
-    return tree_map(
-        lambda x: _alike(pd_op.stop_gradient(x), x) if isinstance(x, Value) else x, tree
-    )
 
+    def stopped(leaf: Any) -> Any:
+        return as_weak_as(pd_op.stop_gradient(leaf), leaf) if isinstance(leaf, Value) else leaf
 
-def _alike(copy: Value, original: Value) -> Value:
-    copy.weak = original.weak
-    return copy
+    return tree_map(stopped, tree)
 
 
 def as_inputs(tree: Any, what: str) -> Any:
@@ -42,7 +41,7 @@ def as_inputs(tree: Any, what: str) -> Any:
                 f"{what} is {value.dtype}, but only floats have derivatives",
                 hint="write 2.0 for 2, or convert an array with astype(float)",
             )
-        return _alike(pd_op.assign(value), value)
+        return as_weak_as(pd_op.assign(value), value)
 
     return tree_map(as_input, tree)
 
@@ -55,12 +54,6 @@ def split_aux(returned: Any, has_aux: bool) -> tuple[Any, Any]:
     return returned[0], returned[1]
 
 
-def _positions(argnums: Sequence[int], count: int) -> list[int]:
-    if not all(-count <= k < count for k in argnums):
-        raise Error(f"argnums is {list(argnums)}, but the call has {count} positional arguments")
-    return [k % count for k in argnums]
-
-
 def of_arguments(
     name: str, function: Function, argnums: Any, derive: Callable[[Function, tuple[Any, ...]], Any]
 ) -> Function:
@@ -71,9 +64,7 @@ def of_arguments(
     @atomic
     @functools.wraps(function, updated=())
     def derived(*args: Any, **kwargs: Any) -> Any:
-        positions = _positions(numbers, len(args))
-        if len(set(positions)) < len(positions):
-            raise Error(f"argnums {list(numbers)} names an argument twice")
+        positions = positions_among(len(args), numbers, "argnums")
 
         def of_chosen(*chosen: Any) -> Any:
             given = dict(zip(positions, chosen))
@@ -86,12 +77,11 @@ def of_arguments(
 
 def compiled_outside_traces(function: Function) -> Function:
     """Python's integers and bools are fixed, so the function can use them as it would untraced."""
-    return Jitted(
-        function,
-        True,
-        None,
-        lambda _, leaf: type(leaf) in (int, bool) or not is_numeric(leaf),
-    )
+    return Jitted(function, native=True, place=None, rule=_is_fixed)
+
+
+def _is_fixed(place: int | str, leaf: Any) -> bool:
+    return type(leaf) in (int, bool) or not is_numeric(leaf)
 
 
 def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool) -> Any:
@@ -114,7 +104,7 @@ def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool
 
 
 def per_argnums(results: Sequence[Any], argnums: Any) -> Any:
-    return results if isinstance(argnums, tuple | list | range) else results[0]
+    return results if np.iterable(argnums) else results[0]
 
 
 def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:

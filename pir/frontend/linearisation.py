@@ -68,7 +68,8 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
         seeds = zip(outputs, matching(outputs, results, gradient, "the pullback's argument"))
         return structure.build(recording.pull_back([pair for pair in seeds if pair[1] is not None]))
 
-    return (results.build(outputs), pullback, aux)[: 2 + has_aux]
+    result = results.build(outputs)
+    return (result, pullback, aux) if has_aux else (result, pullback)
 
 
 def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:

@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pir.core.builder import Builder, current_builder, fresh_state, state
+from pir.core.builder import Builder, fresh_state, state
 from pir.core.errors import Error
 from pir.core.location import user_frame
 from pir.core.operands import as_tensor
+from pir.core.operation import Op, erase
 from pir.core.program import Program
 from pir.core.types import Array, as_ints
 from pir.core.value import Value, is_weak
@@ -37,14 +39,16 @@ class HiddenInputs:
         self._values: dict[Any, tuple[Value, bytes]] = {}
         self.handovers = surroundings.handovers
 
-    def capture(self, array: Any) -> Value | None:
+    def capture(self, anchor: Op, array: Any) -> Value | None:
+        """A new input goes ahead of `anchor`, so that all are in order and visible everywhere."""
         if not (isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners):
             return None
         self.handovers.receive(user_frame(), array)
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
-            with current_builder().outermost():
-                value = pd_op.data(f"outer.{len(self._captured)}", array.shape, array.dtype)
+            name = f"outer.array{len(self._captured)}"
+            with fresh_state(), Builder.before(anchor):  # it outlives a transaction that is undone
+                value = pd_op.data(name, array.shape, array.dtype)
             self._values[key] = value, array.tobytes()
             self._captured.append((array, self._values[key][1]))
         return self._values[key][0]
@@ -83,16 +87,19 @@ def trace_call(
     function: Callable[..., Any], arguments: Arguments, hidden: HiddenInputs | None = None
 ) -> Traced:
     program, leaves = Program(), list(arguments.leaves)
-    with fresh_state(capture=hidden and hidden.capture), Builder(program.block):
+    with fresh_state(), Builder(program.block):
         names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
         for name, (position, array) in zip(names, arguments.arrays.items()):
             value = pd_op.data(name, array.shape, array.dtype)
-            value.weak, leaves[position] = is_weak(leaves[position]), value
+            leaves[position] = as_weak_as(value, leaves[position])
+        anchor = pd_op.full((), 0).op
+        state.capture = partial(hidden.capture, anchor) if hidden else None
         args, kwargs = arguments.structure.build(leaves)
         with hidden.handovers.followed() if hidden else nullcontext():
             results, structure = flatten(function(*args, **kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
+        erase(anchor)
         return Traced(program, structure, state.places)
 
 
@@ -103,8 +110,12 @@ def as_value(leaf: Any, what: str) -> Any:
     except Error as error:
         error.message = f"{what}: {error.message}"
         raise
-    if isinstance(value, Value):
-        value.weak = is_weak(leaf)
+    return as_weak_as(value, leaf) if isinstance(value, Value) else value
+
+
+def as_weak_as(value: Value, original: Any) -> Value:
+    """`value`, which now acts as a Python number if the `original` that it stands for does."""
+    value.weak = is_weak(original)
     return value
 
 

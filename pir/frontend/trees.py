@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from pir.core.errors import Error
@@ -18,6 +19,10 @@ class Structure(NamedTuple):
 
     def build(self, leaves: Iterable[Any]) -> Any:
         return self._build(iter(leaves))
+
+    def build_with(self, leaves: Sequence[Any], replaced: Mapping[int, Any]) -> Any:
+        """The tree of `leaves`, but for those whose positions are in `replaced`."""
+        return self.build(replaced.get(position, leaf) for position, leaf in enumerate(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
         if self.kind is None:
@@ -58,10 +63,10 @@ class Structure(NamedTuple):
         return all(child._collect(item, leaves) for child, item in zip(self.children, tree))
 
     def __str__(self) -> str:
-        return repr(self._build(iter(lambda: ..., None))).replace("Ellipsis", "x")
+        return repr(self.build(repeat(...))).replace("Ellipsis", "x")
 
 
-LEAF = Structure(None)
+_LEAF = Structure(None)
 _SEQUENCES = (tuple, list)
 _MAPPINGS = (dict, OrderedDict)
 
@@ -74,16 +79,16 @@ def _is_container(tree: Any) -> bool:
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
+    return leaves, _flatten_into(leaves, tree)
 
-    def visit(node: Any) -> Structure:
-        if not _is_container(node):
-            leaves.append(node)
-            return LEAF
-        if isinstance(node, dict):
-            return Structure(type(node), tuple(node), tuple(map(visit, node.values())))
-        return Structure(type(node), (), tuple(map(visit, node or ())))
 
-    return leaves, visit(tree)
+def _flatten_into(leaves: list[Any], tree: Any) -> Structure:
+    """As a closure that calls itself, this would be a cycle that keeps the leaves alive."""
+    if not _is_container(tree):
+        leaves.append(tree)
+        return _LEAF
+    keys, items = (tuple(tree), tree.values()) if isinstance(tree, dict) else ((), tree or ())
+    return Structure(type(tree), keys, tuple([_flatten_into(leaves, item) for item in items]))
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
