@@ -25,6 +25,7 @@ from pir.frontend.array_api.manipulation import *
 from pir.frontend.array_api.products import *
 from pir.frontend.array_api.searching import *
 from pir.frontend.array_api.statistics import *
+from pir.frontend.array_api.ufuncs import *
 from pir.frontend.check_grads import check_grads
 from pir.frontend.control_flow import cond, fori_loop, while_loop
 from pir.frontend.custom_vjp import custom_vjp

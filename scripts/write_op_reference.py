@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import pir
 from pir.core.derivative import GradOp
 from pir.core.registry import DEFINITIONS
 from pir.dialects import pd_op
@@ -41,7 +42,9 @@ def op_row(op):
         gradient = f"`{op.grad_op.name.partition('.')[2]}`"
     else:
         gradient = "inline" if op.vjp or op.expand else "-"
-    return f"| `{op.name}{parameters(inspect.signature(op))}` | {summary(type(op))} | {gradient} |"
+    names = [f"`{op.name}{parameters(inspect.signature(op))}`"]
+    names += [f"`pir.{name}`" for name, member in sorted(vars(pir).items()) if member is op]
+    return f"| {', '.join(names)} | {summary(type(op))} | {gradient} |"
 
 
 def reference():

@@ -219,7 +219,7 @@ def test_functions_have_names_signatures_and_docstrings():
             function = getattr(module, name)
             if inspect.isfunction(function) and name in (*dir(np), *pir.linalg.__all__):
                 assert function.__doc__, name
-    assert pir.greater.__name__ == "greater"
+    assert (pir.tanh.__name__, pir.sum.__name__) == ("tanh", "sum")
     assert list(inspect.signature(pir.sum).parameters) == ["x", "axis", "dtype", "keepdims"]
 
 

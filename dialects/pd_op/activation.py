@@ -13,8 +13,7 @@ from pir.core.types import TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply
 from pir.dialects.pd_op.creation import full
-from pir.dialects.pd_op.elementwise import Elementwise
-from pir.dialects.pd_op.float_formula import FloatFormula
+from pir.dialects.pd_op.elementwise import Elementwise, FloatFormula
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.transcendental import erfc, exp, sigmoid
 
@@ -25,7 +24,8 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 class Relu(Elementwise):
     """`maximum(x, 0)`."""
 
-    typed_like, is_cheap = np.square, True
+    typed_like = np.square
+    is_cheap = True
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.maximum(x, 0)
@@ -156,3 +156,6 @@ hardswish = HardSwish("pd_op.hardswish")
 silu = Silu("pd_op.silu")
 swish = Silu("pd_op.swish")
 gelu = Gelu("pd_op.gelu")
+
+#: These are functions of `pir` too.
+__all__ = ["elu", "gelu", "leaky_relu", "relu", "silu", "softplus"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from pir.core.expansion import Composite
 from pir.core.registry import lookup
 from pir.core.types import FLOAT64, Array, DType, TensorType, VectorType
 from pir.core.value import Tensor, Value
-from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary, require_numbers
-from pir.dialects.pd_op.promotion import promote
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, FloatFormula, Unary, require_numbers
+from pir.dialects.pd_op.promotion import common_dtype, promote
 from pir.dialects.pd_op.shapes import sizes_agree
 
 
@@ -24,7 +25,8 @@ class Add(Elementwise):
     """`x + y`."""
 
     keeps_nan = True
-    ufunc, is_cheap = np.add, True
+    ufunc = np.add
+    is_cheap = True
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x + y
@@ -37,7 +39,9 @@ class Subtract(Elementwise):
     """`x - y`."""
 
     keeps_nan = True
-    ufunc, is_cheap, has_grad_op = np.subtract, True, False
+    ufunc = np.subtract
+    is_cheap = True
+    has_grad_op = False
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x - y
@@ -54,7 +58,8 @@ class Multiply(Elementwise):
     """`x * y`."""
 
     keeps_nan = True
-    ufunc, is_cheap = np.multiply, True
+    ufunc = np.multiply
+    is_cheap = True
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x * y
@@ -69,7 +74,8 @@ class AbsorbingMultiply(Multiply):
     The chain rule multiplies with it, so that lanes which `where` left out stay out.
     """
 
-    ufunc, typed_like = None, np.multiply  # type: ignore[assignment]
+    ufunc = None  # type: ignore[assignment]
+    typed_like = np.multiply
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return m.where((x == 0) | (y == 0), 0, x * y)
@@ -99,7 +105,8 @@ class Negative(Elementwise):
     """`-x`."""
 
     keeps_nan = True
-    ufunc, is_cheap = np.negative, True
+    ufunc = np.negative
+    is_cheap = True
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return -x
@@ -111,7 +118,8 @@ class Negative(Elementwise):
 class Positive(Unary):
     """`+x`."""
 
-    ufunc, is_cheap = np.positive, True
+    ufunc = np.positive
+    is_cheap = True
 
     def partials(self) -> Any:
         return 1
@@ -121,7 +129,8 @@ class Square(Unary):
     """`x * x`."""
 
     keeps_nan = True
-    ufunc, is_cheap = np.square, True
+    ufunc = np.square
+    is_cheap = True
 
     def partials(self, x: Tensor) -> Any:
         return x + x
@@ -142,7 +151,8 @@ class Reciprocal(Elementwise):
 class Scale(Composite):
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
 
-    is_cheap, has_grad_op = True, False
+    is_cheap = True
+    has_grad_op = False
 
     def expand(
         self, x: Tensor, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
@@ -162,6 +172,21 @@ class Scale(Composite):
 
     def vjp(self, grad: Tensor, *, scale: float, **attrs: Any) -> Any:
         return self(grad, scale) if math.isfinite(scale) else absorbing_multiply(grad, scale)
+
+
+class Lerp(FloatFormula):
+    """`x + (y - x) * weight`, with the same three roundings on every back end."""
+
+    is_cheap = True
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return [common_dtype(*operands, 1.0)] * 4
+
+    def scalar(self, m: Namespace, x: Operand, y: Operand, weight: Operand) -> Operand:
+        return x + m.multiply(y - x, weight)
+
+    def partials(self, x: Tensor, y: Tensor, weight: Tensor) -> Any:
+        return 1 - weight, weight, y - x
 
 
 class Extremum(Binary):
@@ -197,7 +222,8 @@ class AddN(Elementwise):
     """The sum of a list of tensors of one shape."""
 
     keeps_nan = True
-    is_cheap, has_grad_op = True, False
+    is_cheap = True
+    has_grad_op = False
 
     def __call__(self, values: Any) -> Tensor:
         if isinstance(values, Value) and isinstance(values.ssa.type, VectorType):
@@ -237,6 +263,13 @@ positive = Positive("pd_op.positive")
 square = Square("pd_op.square")
 reciprocal = Reciprocal("pd_op.reciprocal")
 scale = Scale("pd_op.scale")
+lerp = Lerp("pd_op.lerp")
 maximum = Maximum("pd_op.maximum")
 minimum = Minimum("pd_op.minimum")
 add_n = AddN("pd_op.add_n")
+
+#: These are functions of `pir` too.
+__all__ = [
+    "add", "divide", "maximum", "minimum", "multiply", "negative", "positive", "reciprocal",
+    "square", "subtract",
+]  # fmt: skip

@@ -7,10 +7,9 @@ from typing import Any
 
 from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
-from pir.core.operation import Op
-from pir.core.types import Array, DType, as_dtype
+from pir.core.types import DType, as_dtype
 from pir.core.value import Tensor
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise import Check, Elementwise
 
 
 class Cast(Elementwise):
@@ -32,30 +31,24 @@ class Cast(Elementwise):
         return self(grad, x.dtype)
 
 
-class Narrow(Cast):
+class Narrow(Check, Cast):
     """An integer converted to a smaller integer dtype. One that does not fit is an error."""
 
-    def can_raise(self, op: Op) -> bool:
-        return True
-
-    def overflow(self, dtype: DType) -> Error:
-        return Error(f"a Python integer does not fit in {dtype}", hint="widen the array's dtype")
-
-    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
-        (x,), dtype = arrays, attrs["dtype"]
-        if (x.astype(dtype) != x).any():
-            raise self.overflow(dtype)
-        return x.astype(dtype)
-
     def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
-        m.require(x.astype(dtype).astype(x.dtype) == x, lambda: self.overflow(dtype))
-        return x.astype(dtype)
+        def error() -> Error:
+            hint = "widen the array's dtype"
+            return Error(f"a Python integer does not fit in {dtype}", hint=hint)
+
+        narrowed = x.astype(dtype)
+        m.require(narrowed.astype(x.dtype) == x, error)
+        return narrowed
 
 
 class Assign(Elementwise):
     """A copy of `x`."""
 
-    is_cheap, has_grad_op = True, False
+    is_cheap = True
+    has_grad_op = False
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return x

@@ -20,9 +20,11 @@ from pir.core.definition import (
     unpack,
 )
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.registry import lookup
-from pir.core.types import BOOL, Array, DType, TensorType
+from pir.core.types import BOOL, FLOAT16, FLOAT32, Array, DType, TensorType
 from pir.core.value import Tensor
+from pir.dialects.pd_op.array_math import array_math
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of, ufunc_dtypes
 from pir.dialects.pd_op.shapes import broadcast_shapes
 
@@ -31,8 +33,8 @@ class Elementwise(OpDef):
     """Declare `scalar` and `partials`; types, kernels, gradients and native code follow.
 
     scalar(m, *operands, **attrs)
-        One element of the result. `m` has NumPy's function names, so unless the op is a `ufunc`
-        this is the array kernel too.
+        One element of the result. `m` has NumPy's functions, and SciPy's `erf`, `erfc` and `expit`.
+        Unless the op is a `ufunc`, this is the array kernel too.
     partials(..., **attrs)
         The derivative by each operand, or None. It names those of the operands, and `out`, that
         it needs. A slope that is only ever 0 or 1 may be a bool tensor.
@@ -49,6 +51,7 @@ class Elementwise(OpDef):
     def __init__(self, name: str) -> None:
         if self.partials is None and type(self).vjp is Elementwise.vjp:
             vars(self)["vjp"] = None
+        self.__name__ = name.partition(".")[2]  # it stands in for a function, as a ufunc does
         super().__init__(name)
 
     def declared_parameters(self) -> Iterable[inspect.Parameter]:
@@ -74,7 +77,7 @@ class Elementwise(OpDef):
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
         if self.ufunc:
             return getattr(xp, self.ufunc.__name__)(*arrays)
-        result = self.scalar(xp, *arrays, **attrs)
+        result = self.scalar(array_math(xp), *arrays, **attrs)
         return result.copy() if any(result is x for x in arrays) else result
 
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
@@ -130,6 +133,31 @@ class Binary(Elementwise):
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return getattr(m, self.ufunc.__name__)(x, y)
+
+
+class FloatFormula(Elementwise):
+    """A function of floats that NumPy has no ufunc for. Its attributes are numbers."""
+
+    typed_like = np.exp
+
+    def infer(self, *operands: TensorType, **attrs: Any) -> TensorType:
+        require_numbers(attrs)
+        return super().infer(*operands, **attrs)
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        if arrays[0].dtype == FLOAT16:  # rounded once, as by a ufunc
+            return self.kernel(xp, *(x.astype(FLOAT32) for x in arrays), **attrs).astype(FLOAT16)
+        return super().kernel(xp, *arrays, **attrs)
+
+
+class Check(Elementwise):
+    """Its `scalar` calls `m.require(holds, error)`, and passes on its first operand."""
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
+        return super().kernel(xp, *xp.broadcast_arrays(*arrays), **attrs)
 
 
 def require_numbers(attrs: Attrs) -> None:

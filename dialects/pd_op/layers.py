@@ -9,12 +9,11 @@ from pir.core.definition import Namespace, Operand, atomic
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
-from pir.core.operation import Op
 from pir.core.registry import lookup
-from pir.core.types import INT64, Array, DType
+from pir.core.types import INT64, DType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise import Check
 from pir.dialects.pd_op.layout import unsqueeze
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.normalisation import log_softmax, softmax
@@ -41,23 +40,14 @@ def fc(
     return out if activation is None else activation(out)
 
 
-class CheckLabel(Elementwise):
+class CheckLabel(Check):
     """`label` as it is. One that is not from 0 to `classes - 1` raises `IndexError`."""
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         return [INT64] * 3
 
-    def can_raise(self, op: Op) -> bool:
-        return True
-
     def error(self) -> Error:
         return OutOfRangeError("a label is negative, or not less than the number of classes")
-
-    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
-        label, classes = xp.broadcast_arrays(*arrays)
-        if ((label < 0) | (label >= classes)).any():
-            raise self.error()
-        return label.copy()
 
     def scalar(self, m: Namespace, label: Operand, classes: Operand) -> Operand:
         m.require((label >= 0) & (label < classes), self.error)

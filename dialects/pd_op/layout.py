@@ -216,7 +216,8 @@ class ReshapeAs(ShapedLike):
 class CheckSizes(OpDef):
     """`x` if its sizes along `axis` are those of `like`, and otherwise the error `problem`."""
 
-    is_view, has_grad_op = True, False
+    is_view = True
+    has_grad_op = False
 
     def __call__(self, x: Tensor, like: Tensor, axis: Any, problem: str) -> Tensor:
         x, like = as_tensor(x), as_tensor(like)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +15,9 @@ from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
 from pir.dialects.pd_op.promotion import common_dtype, kind_of
 
 
-class Operator(Elementwise):
-    """A ufunc of two operands that Python has an operator for."""
-
-    function: ClassVar[Callable[..., Any]]
+class Comparison(Binary):
     is_cheap = True
 
-    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
-        return type(self).function(x, y)
-
-
-class Comparison(Operator):
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         dtypes = super().dtypes(*operands)
         if dtypes[0].kind in "iu":
@@ -41,124 +32,135 @@ class Comparison(Operator):
 class LessThan(Comparison):
     """`x < y`."""
 
-    ufunc, function = np.less, operator.lt
+    ufunc = np.less
 
 
 class LessEqual(Comparison):
     """`x <= y`."""
 
-    ufunc, function = np.less_equal, operator.le
+    ufunc = np.less_equal
 
 
 class GreaterThan(Comparison):
     """`x > y`."""
 
-    ufunc, function = np.greater, operator.gt
+    ufunc = np.greater
 
 
 class GreaterEqual(Comparison):
     """`x >= y`."""
 
-    ufunc, function = np.greater_equal, operator.ge
+    ufunc = np.greater_equal
 
 
 class Equal(Comparison):
     """`x == y`."""
 
-    ufunc, function = np.equal, operator.eq
+    ufunc = np.equal
 
 
 class NotEqual(Comparison):
     """`x != y`."""
 
-    ufunc, function = np.not_equal, operator.ne
+    ufunc = np.not_equal
 
 
-class BitwiseAnd(Operator):
+class BitwiseAnd(Binary):
     """`x & y`."""
 
-    ufunc, function = np.bitwise_and, operator.and_
+    ufunc = np.bitwise_and
+    is_cheap = True
 
 
-class BitwiseOr(Operator):
+class BitwiseOr(Binary):
     """`x | y`."""
 
-    ufunc, function = np.bitwise_or, operator.or_
+    ufunc = np.bitwise_or
+    is_cheap = True
 
 
-class BitwiseXor(Operator):
+class BitwiseXor(Binary):
     """`x ^ y`."""
 
-    ufunc, function = np.bitwise_xor, operator.xor
+    ufunc = np.bitwise_xor
+    is_cheap = True
 
 
-class BitwiseNot(Elementwise):
+class BitwiseNot(Unary):
     """`~x`."""
 
-    ufunc, is_cheap = np.invert, True
-
-    def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return ~x
+    ufunc = np.invert
+    is_cheap = True
 
 
 class LeftShift(Binary):
     """`x << y`. A count that is negative or too large shifts every bit out."""
 
-    ufunc, is_cheap = np.left_shift, True
+    ufunc = np.left_shift
+    is_cheap = True
 
 
 class RightShift(Binary):
     """`x >> y`, which keeps the sign."""
 
-    ufunc, is_cheap = np.right_shift, True
+    ufunc = np.right_shift
+    is_cheap = True
 
 
 class LogicalAnd(Binary):
     """Whether both are nonzero."""
 
-    ufunc, is_cheap = np.logical_and, True
+    ufunc = np.logical_and
+    is_cheap = True
 
 
 class LogicalOr(Binary):
     """Whether either is nonzero."""
 
-    ufunc, is_cheap = np.logical_or, True
+    ufunc = np.logical_or
+    is_cheap = True
 
 
 class LogicalXor(Binary):
     """Whether exactly one is nonzero."""
 
-    ufunc, is_cheap = np.logical_xor, True
+    ufunc = np.logical_xor
+    is_cheap = True
 
 
 class LogicalNot(Unary):
     """Whether `x` is zero."""
 
-    ufunc, is_cheap = np.logical_not, True
+    ufunc = np.logical_not
+    is_cheap = True
 
 
 class IsNan(Unary):
     """Whether `x` is NaN."""
 
-    ufunc, is_cheap = np.isnan, True
+    ufunc = np.isnan
+    is_cheap = True
 
 
 class IsInf(Unary):
     """Whether `x` is an infinity."""
 
-    ufunc, is_cheap = np.isinf, True
+    ufunc = np.isinf
+    is_cheap = True
 
 
 class IsFinite(Unary):
     """Whether `x` is neither NaN nor an infinity."""
 
-    ufunc, is_cheap = np.isfinite, True
+    ufunc = np.isfinite
+    is_cheap = True
 
 
 class SignBit(Unary):
     """Whether `x` has a minus sign, as -0.0 does."""
 
-    ufunc, is_cheap = np.signbit, True
+    ufunc = np.signbit
+    is_cheap = True
 
 
 class Where(Elementwise):
@@ -199,3 +201,10 @@ isinf = IsInf("pd_op.isinf")
 isfinite = IsFinite("pd_op.isfinite")
 signbit = SignBit("pd_op.signbit")
 where = Where("pd_op.where")
+
+#: These are functions of `pir` too.
+__all__ = [
+    "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "equal", "greater_equal", "isfinite", "isinf", "isnan", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "not_equal", "signbit",
+]  # fmt: skip

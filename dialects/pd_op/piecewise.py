@@ -17,7 +17,8 @@ class Abs(Unary):
     """`|x|`. Its slope at zero is zero."""
 
     keeps_nan = True
-    ufunc, is_cheap = np.absolute, True
+    ufunc = np.absolute
+    is_cheap = True
 
     def partials(self, x: Tensor) -> Any:
         return sign(x)
@@ -26,13 +27,16 @@ class Abs(Unary):
 class Sign(Unary):
     """-1, 0 or 1; NaN for NaN."""
 
-    ufunc, is_cheap, differentiable = np.sign, True, False
+    ufunc = np.sign
+    is_cheap = True
+    differentiable = False
 
 
 class CopySign(Binary):
     """The size of `x` with the sign of `y`."""
 
-    ufunc, is_cheap = np.copysign, True
+    ufunc = np.copysign
+    is_cheap = True
 
     def partials(self, x: Tensor, out: Tensor) -> Any:
         return sign(x) * sign(out), 0
@@ -71,3 +75,6 @@ abs = Abs("pd_op.abs")
 sign = Sign("pd_op.sign")
 copysign = CopySign("pd_op.copysign")
 clip = Clip("pd_op.clip")
+
+#: These are functions of `pir` too.
+__all__ = ["abs", "clip", "copysign", "sign"]

@@ -23,7 +23,8 @@ class Matmul(OpDef):
     """`x @ y`: leading axes broadcast, and a vector is a row on the left, a column on the right."""
 
     keeps_nan = fills_any_layout = True
-    ufunc, fuses_operands = np.matmul, False
+    ufunc = np.matmul
+    fuses_operands = False
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return self.build(*promote(x, y))
@@ -71,7 +72,8 @@ class AddProducts(OpDef):
     """`total + x[:count].T @ y[:count]`: the outer products of the first `count` rows, added."""
 
     keeps_nan = True
-    is_update, fuses_operands = True, False
+    is_update = True
+    fuses_operands = False
 
     def infer(
         self, total: TensorType, x: TensorType, y: TensorType, count: TensorType

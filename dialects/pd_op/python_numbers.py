@@ -8,11 +8,10 @@ from typing import Any
 
 from pir.core.definition import Namespace, OpDef, Operand
 from pir.core.errors import Error
-from pir.core.operation import Op
 from pir.core.registry import lookup
-from pir.core.types import FLOAT64, INT64, Array, DType
+from pir.core.types import FLOAT64, INT64, DType
 from pir.core.value import ANY_INTEGER, Tensor, handles
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise import Check
 from pir.dialects.pd_op.offsets import constant_of
 from pir.dialects.pd_op.promotion import convert, kind_of
 
@@ -40,29 +39,19 @@ class IntegerOverflowError(Error, OverflowError):
     """A traced Python integer has outgrown its 64 bits."""
 
 
-class Exact(Elementwise):
+class Exact(Check):
     """The int64 `x`, or an error if it has wrapped round, as a float `estimate` of it shows."""
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         return INT64, FLOAT64, INT64
 
-    def can_raise(self, op: Op) -> bool:
-        return True
-
     def overflow(self) -> Error:
         hint = "compute it with floats, as in 10.0**n, or list the argument in static_argnums"
         return IntegerOverflowError("a Python integer does not fit in 64 bits", hint=hint)
 
-    def has_wrapped(self, m: Namespace, x: Operand, estimate: Operand) -> Operand:
-        return m.abs(estimate - x.astype(FLOAT64)) > 2.0**62
-
-    def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
-        if self.has_wrapped(xp, *arrays).any():
-            raise self.overflow()
-        return xp.broadcast_arrays(*arrays)[0].copy()
-
     def scalar(self, m: Namespace, x: Operand, estimate: Operand) -> Operand:
-        m.require(~self.has_wrapped(m, x, estimate), self.overflow)
+        has_wrapped = m.abs(estimate - x.astype(FLOAT64)) > 2.0**62
+        m.require(~has_wrapped, self.overflow)
         return x
 
     def like_python(self, name: str, *operands: Tensor) -> Tensor:

@@ -15,7 +15,6 @@ from pir.core.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, a
 from pir.core.value import Tensor
 from pir.dialects.pd_op.creation import full, positions
 from pir.dialects.pd_op.elementwise import Elementwise
-from pir.dialects.pd_op.float_formula import FloatFormula
 from pir.dialects.pd_op.logic import bitwise_left_shift, bitwise_right_shift
 from pir.dialects.pd_op.promotion import common_dtype, convert
 from pir.dialects.pd_op.transcendental import log, sqrt
@@ -95,22 +94,6 @@ class Gaussian(Distribution):
         return convert(radius * cos(2 * math.pi * _fraction(more_bits, working)), dtype)
 
 
-class Lerp(FloatFormula):
-    """`x + (y - x) * weight`, with the same three roundings on every back end."""
-
-    is_cheap = True
-
-    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
-        return [common_dtype(*operands, 1.0)] * 4
-
-    def scalar(self, m: Namespace, x: Operand, y: Operand, weight: Operand) -> Operand:
-        return x + m.multiply(y - x, weight)
-
-    def partials(self, x: Tensor, y: Tensor, weight: Tensor) -> Any:
-        return 1 - weight, weight, y - x
-
-
 threefry = Threefry("pd_op.threefry")
 uniform = Uniform("pd_op.uniform")
 gaussian = Gaussian("pd_op.gaussian")
-lerp = Lerp("pd_op.lerp")

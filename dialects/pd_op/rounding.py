@@ -13,7 +13,8 @@ from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
 
 
 class Rounding(Unary):
-    is_cheap, differentiable = True, False
+    is_cheap = True
+    differentiable = False
 
 
 class Floor(Rounding):
@@ -43,7 +44,8 @@ class Rint(Rounding):
 class Round(Elementwise):
     """The nearest whole number, in the dtype of `x`. A tie goes to the even one."""
 
-    is_cheap, differentiable = True, False
+    is_cheap = True
+    differentiable = False
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.rint(x) if x.dtype.kind == "f" else x
@@ -82,7 +84,8 @@ def _divmod(m: Namespace, x: Operand, y: Operand) -> tuple[Operand, Operand]:
 class FloorDivide(Elementwise):
     """`x // y`. An integer divided by zero is zero."""
 
-    ufunc, differentiable = np.floor_divide, False
+    ufunc = np.floor_divide
+    differentiable = False
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return _divmod(m, x, y)[0]
@@ -118,3 +121,6 @@ nextafter = NextAfter("pd_op.nextafter")
 floor_divide = FloorDivide("pd_op.floor_divide")
 remainder = Remainder("pd_op.remainder")
 fmod = Fmod("pd_op.fmod")
+
+#: These are functions of `pir` too.
+__all__ = ["ceil", "floor", "floor_divide", "fmod", "nextafter", "remainder", "trunc"]

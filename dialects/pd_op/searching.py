@@ -63,7 +63,9 @@ class Argmin(ArgExtreme):
 class SearchSorted(OpDef):
     """Where each of `values` would go in the sorted vector `table`: left or right of its equals."""
 
-    differentiable, is_fusable, fuses_operands = False, True, False
+    differentiable = False
+    is_fusable = True
+    fuses_operands = False
 
     def __call__(self, table: Tensor, values: Tensor, side: str = "left") -> Tensor:
         return self.build(*promote(as_tensor(table), as_tensor(values)), side=side)

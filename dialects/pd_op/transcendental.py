@@ -13,8 +13,7 @@ from pir.core.operation import Op
 from pir.core.types import tensor_type
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply
-from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
-from pir.dialects.pd_op.float_formula import FloatFormula
+from pir.dialects.pd_op.elementwise import Binary, Elementwise, FloatFormula, Unary
 from pir.dialects.pd_op.logic import isinf, where
 
 
@@ -184,3 +183,9 @@ log1p = Log1p("pd_op.log1p")
 logaddexp = LogAddExp("pd_op.logaddexp")
 erf = Erf("pd_op.erf")
 erfc = Erfc("pd_op.erfc")
+
+#: These are functions of `pir` too.
+__all__ = [
+    "erf", "erfc", "exp", "exp2", "expm1", "hypot", "log", "log1p", "log2", "log10", "logaddexp",
+    "pow", "rsqrt", "sigmoid", "sqrt",
+]  # fmt: skip

@@ -142,3 +142,9 @@ tanh = Tanh("pd_op.tanh")
 asinh = Asinh("pd_op.asinh")
 acosh = Acosh("pd_op.acosh")
 atanh = Atanh("pd_op.atanh")
+
+#: These are functions of `pir` too.
+__all__ = [
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "sin", "sinh", "tan",
+    "tanh",
+]  # fmt: skip

@@ -8,6 +8,8 @@ import sysconfig
 from types import FunctionType, ModuleType
 from typing import Any
 
+from pir.core.definition import OpDef
+
 _STANDARD = sysconfig.get_path("stdlib")
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 
@@ -44,7 +46,7 @@ def _is_installed(module: ModuleType | None) -> bool:
 def _imports_pir(module: ModuleType | None) -> bool:
     members = list(vars(module).values())
     names = [x.__name__ for x in members if type(x) is ModuleType]
-    names += [x.__module__ for x in members if type(x) is FunctionType]
+    names += [x.__module__ for x in members if issubclass(type(x), FunctionType | OpDef)]
     return "pir" in map(package_of, names)
 
 

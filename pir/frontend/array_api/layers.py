@@ -8,10 +8,7 @@ from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op import fc
 
-__all__ = [
-    "cross_entropy", "elu", "fc", "gelu", "layer_norm", "leaky_relu", "log_softmax", "logsumexp",
-    "softmax", "softplus",
-]  # fmt: skip
+__all__ = ["cross_entropy", "fc", "layer_norm", "log_softmax", "logsumexp", "softmax"]
 
 
 def softmax(x: Tensor, /, axis: Any = -1) -> Tensor:
@@ -48,23 +45,3 @@ def cross_entropy(logits: Tensor, labels: Tensor, /, axis: int = -1) -> Tensor:
     Integer `labels` name one class each, and lack that axis. Float ones are probabilities.
     """
     return pd_op.cross_entropy(logits, labels, axis)
-
-
-def gelu(x: Tensor, /, approximate: bool = False) -> Tensor:
-    """`x` times the normal distribution function of `x`, exactly or in the form with tanh."""
-    return pd_op.gelu(x, approximate=approximate)
-
-
-def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
-    """`x` above zero, and `negative_slope * x` below."""
-    return pd_op.leaky_relu(x, negative_slope=negative_slope)
-
-
-def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
-    """`x` above zero, and `alpha * expm1(x)` below."""
-    return pd_op.elu(x, alpha=alpha)
-
-
-def softplus(x: Tensor, /, beta: float = 1.0) -> Tensor:
-    """`log1p(exp(beta * x)) / beta`."""
-    return pd_op.softplus(x, beta=beta)

@@ -20,6 +20,7 @@ from pir.frontend.array_api import (
     products,
     searching,
     statistics,
+    ufuncs,
 )
 
 Function = Callable[..., Any]
@@ -75,11 +76,12 @@ def _by_name(
 
 def _register() -> None:
     families = creation, dtypes, elementwise, manipulation, products, searching, statistics
-    pairs = [(np, family) for family in families] + [(np.linalg, linalg)]
+    exports = [(np, family, family.__all__) for family in families]
+    exports += [(np, ufuncs, dir(ufuncs)), (np.linalg, linalg, linalg.__all__)]
     functions: dict[Any, Function] = {
         getattr(theirs, name): getattr(ours, name)
-        for theirs, ours in pairs
-        for name in ours.__all__
+        for theirs, ours, names in exports
+        for name in names
         if callable(getattr(theirs, name, None))
     }
     functions |= {
