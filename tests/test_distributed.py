@@ -34,10 +34,15 @@ def test_data_parallel_training_matches_one_process():
     assert two[3] < two[2] / 50
 
 
+STALL_THE_LAUNCHER = (
+    "import os; os.system(f'kill -STOP {(p := os.getppid())}; (sleep 1; kill -CONT {p})&')"
+)
+
+
 @pytest.mark.parametrize(
     ("rank_1_does", "message"),
     [
-        ("open('no such data')", "FileNotFoundError"),
+        (f"{STALL_THE_LAUNCHER}; open('no such data')", "FileNotFoundError"),
         ("raise SystemExit", "rank 1 is at the end of its program"),
         ("from mpi4py import MPI; MPI.Finalize()", "rank 1 is at the end of its program"),
     ],
@@ -47,6 +52,16 @@ def test_one_rank_ends_the_job(rank_1_does, message):
     status, output = finished("-c", code, **TWO_RANKS)
     assert status != 0
     assert message in output
+
+
+@pytest.mark.parametrize("start", ["", "from mpi4py import MPI"])
+def test_a_rank_that_fails_before_it_joins_ends_the_job(start):
+    code = f"""import os\n{start}
+if os.environ["PMI_RANK"] == "1": open("no such data")
+import pir.distributed"""
+    status, output = finished("-c", code, PIR_JOIN_SECONDS="1", **TWO_RANKS)
+    assert status != 0
+    assert re.search("(?s)Timeout.*wait_for_every_rank", output)
 
 
 def test_one_rank_may_finalize_by_itself():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import hashlib
 import os
+import stat
 import sys
 import threading
 import time
@@ -17,18 +19,14 @@ import numpy as np
 
 from pir.core.errors import Error
 
+_STDOUT, _STDERR = 1, 2
+_JOIN_SECONDS = 120
+_OUTPUT_SECONDS = 10
+
 
 class World:
     def __init__(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:  # the second if there is no MPI library
-            raise Error(
-                f"MPI could not be loaded: {str(error).splitlines()[0]}",
-                hint='install the extra "mpi", and an MPI library such as `pip install mpich`',
-            ) from None
-        self._mpi = MPI
-        self._ranks = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+        self._mpi, self._ranks = _wait_for_every_rank_to_import_pir_distributed()
         self.rank: int = self._ranks.rank
         self.size: int = self._ranks.size
         self._turn, self._process = threading.Lock(), os.getpid()
@@ -36,7 +34,8 @@ class World:
             self._report, sys.excepthook = sys.excepthook, self._fail
             atexit.register(leave := cache(self._leave))  # once, whichever comes first
             # A user's `MPI.Finalize()` waits for the other ranks, but first deletes this attribute.
-            MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: leave()), None)
+            key = self._mpi.Comm.Create_keyval(delete_fn=lambda *_: leave())
+            self._mpi.COMM_SELF.Set_attr(key, None)
 
     @contextmanager
     def together(self, what: str) -> Iterator[Any]:
@@ -66,10 +65,10 @@ class World:
     def _fail(self, *exception: Any) -> None:
         self._report(*exception)
         if self._is_rank:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(0.5)  # on an abort, mpiexec drops the output that it has not yet passed on
-            self._mpi.COMM_WORLD.Abort(1)
+            try:
+                _hand_over_output()
+            finally:
+                self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
         try:
@@ -78,6 +77,42 @@ class World:
                     pass
         except Error as error:
             self._fail(type(error), error, None)
+
+
+def _wait_for_every_rank_to_import_pir_distributed() -> tuple[Any, Any]:
+    """The module `MPI`, and a communicator apart from the user's own messages.
+
+    MPI waits for ever for a rank that has failed before it came here, and holds the GIL meanwhile.
+    Only faulthandler's watchdog can end that. It prints a traceback, hence this function's name.
+    """
+    seconds = os.environ.get("PIR_JOIN_SECONDS", str(_JOIN_SECONDS))
+    if not seconds.isdecimal() or not int(seconds):
+        raise Error(f"PIR_JOIN_SECONDS must be an integer from 1 up, not {seconds!r}")
+    faulthandler.dump_traceback_later(int(seconds), file=_STDERR, exit=True)
+    try:
+        from mpi4py import MPI
+
+        return MPI, MPI.COMM_WORLD.Dup()
+    except (ImportError, RuntimeError) as error:  # the second if there is no MPI library
+        raise Error(
+            f"MPI could not be loaded: {str(error).splitlines()[0]}",
+            hint='install the extra "mpi", and an MPI library such as `pip install mpich`',
+        ) from None
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _hand_over_output() -> None:
+    """On an abort, mpiexec drops what it has not yet read from a rank's pipes."""
+    import fcntl
+    import termios
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    deadline = time.monotonic() + _OUTPUT_SECONDS
+    for pipe in (fd for fd in (_STDOUT, _STDERR) if stat.S_ISFIFO(os.fstat(fd).st_mode)):
+        while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def _by_rank(places: list[str]) -> list[str]:
