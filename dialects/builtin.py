@@ -9,6 +9,7 @@ from xdsl.ir import Attribute
 
 from pir.core.boundary import Input, Output
 from pir.core.definition import Attrs, Flow, OpDef, unpack
+from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.operands import as_array
 from pir.core.operation import Op
@@ -20,7 +21,7 @@ class Parameter(Input):
     """A value that a `Scope` keeps between runs. It starts as a copy of `array`."""
 
     def __call__(self, name: str, array: Any) -> Tensor:
-        return self.build(name=name, value=as_array(array))
+        return self.build(name=name, value=as_array(on_host(array)))
 
     def infer(self, *, name: str, value: Array) -> TensorType:
         return TensorType(value.shape, value.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from pir.interpreter.tape_limit import limit_for
@@ -12,9 +13,10 @@ _OBJECT_BYTES = 128  # roughly what Python adds for each array and tuple
 class TapeMeter:
     """Counts the bytes on all the stacks of one run."""
 
-    __slots__ = ("granted", "used")
+    __slots__ = ("available", "granted", "used")
 
-    def __init__(self) -> None:
+    def __init__(self, available: Callable[[], int] | None) -> None:
+        self.available = available
         self.used = self.granted = 0
 
 
@@ -35,7 +37,7 @@ class ArrayStack:
             nbytes += _OBJECT_BYTES + min(array.nbytes, getattr(base, "nbytes", array.nbytes))
         meter.used += nbytes
         if meter.used > meter.granted:
-            meter.granted = limit_for(meter.used, meter.used)
+            meter.granted = limit_for(meter.used, meter.used, meter.available)
         self.entries.append((arrays, nbytes))
 
     def pop(self) -> tuple[Any, ...]:

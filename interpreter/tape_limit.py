@@ -25,14 +25,17 @@ def set_tape_limit(nbytes: int | None) -> None:
         listener()
 
 
-def limit_for(needed: int, held: int) -> int:
-    """The limit, for tapes that hold `held` bytes; raises if they may not grow to `needed`."""
+def limit_for(needed: int, held: int, available: Callable[[], int] | None = None) -> int:
+    """The limit, for tapes that hold `held` bytes; raises if they may not grow to `needed`.
+
+    `available` gives the spare bytes of the memory that they lie in, if that is not the host's.
+    """
     if _chosen is not None:
         limit = _chosen
     elif needed <= _ALWAYS_GRANTED // 4:
         limit = _ALWAYS_GRANTED
     else:
-        limit = (_available_bytes() + held) // 2
+        limit = ((available or _available_bytes)() + held) // 2
     if needed > limit:
         raise out_of_memory(f"the tape has outgrown its limit of {limit:,} bytes")
     return limit

@@ -346,10 +346,63 @@ def test_a_device_array_never_goes_to_the_host_unasked(cupy):
     for mistake in (
         lambda: pir.jit(pir.exp)(x),
         lambda: pir.compile(build(pir.exp, [3])).run({"x0": x}),
-        lambda: pir.jit(lambda y: y * x, place=GPU)(x),
+        lambda: pir.jit(lambda y: y * x)(X),
     ):
         with pytest.raises(pir.Error, match=r"on a GPU(.|\n)*place=pir.CUDAPlace"):
             mistake()
+
+
+def test_an_array_that_is_closed_over_stays_on_the_device(machine):
+    import cupy
+
+    w, traces = cupy.asarray(np.outer(X, W)), []
+    f = pir.jit(lambda x: traces.append(1) or w.T @ x + pir.sum(x * w), place=GPU)
+    x = cupy.asarray(X)
+    for scale in (1, 2, 4):
+        assert_allclose(f(x).get(), scale * (np.outer(W, X) @ X + (X * np.outer(X, W)).sum()))
+        w *= 2
+    machine.counts.clear()
+    f(x)
+    assert (len(traces), machine.counts["waits"], machine.counts["uploads"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda x, ws: x * (2 * ws[0]), lambda x, ws: x * float(ws[0][1]), lambda x, ws: ws[1] - x],
+)
+def test_a_function_sees_changes_to_the_device_arrays_that_it_closes_over(cupy, use):
+    ws = [cupy.asarray(W), cupy.asarray(X)]
+    f = pir.jit(lambda x: use(x, ws), place=GPU)
+    for _ in range(2):
+        assert_allclose(f(X).get(), use(X, on_cuda.fetched(ws)))
+        for w in ws:
+            w += 1
+    alone = pir.compile(pir.trace(lambda x: use(x, ws), X))
+    assert_allclose(alone.run({"x": X})["out"], use(X, on_cuda.fetched(ws)))
+
+
+def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_wait(machine):
+    import cupy
+
+    layers = [cupy.asarray(W * k) for k in range(5)]
+    f = pir.jit(lambda x: sum(x * w for w in layers), place=GPU)
+    f(x := cupy.asarray(X))
+    machine.counts.clear()
+    assert_allclose(f(x).get(), 10 * X * W)
+    assert (machine.counts["waits"], machine.counts["uploads"]) == (1 + 1, 0)
+
+
+def test_the_tape_may_take_half_of_the_devices_memory(machine):
+    f = slope(lambda x, n: pir.fori_loop(0, n, lambda i, y: (y * y,), (x,))[0])
+    jitted, megabyte = pir.jit(f, place=GPU), np.ones(1 << 17)
+    machine.free_bytes, machine.pooled_bytes = 4 << 20, 6 << 20
+    jitted(megabyte, 15)
+    with pytest.raises(MemoryError, match=r"outgrown its limit of 1[34],...,... bytes"):
+        jitted(megabyte, 17)
+
+
+def test_random_numbers_take_few_launches(machine):
+    assert counted(machine, lambda seed: pir.random.normal(seed, 9), 7)["launches"] < 40
 
 
 def test_running_out_of_device_memory_names_checkpoints(machine):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block
 
+from pir.core.definition import Namespace
 from pir.core.errors import Error
 from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
@@ -24,6 +25,10 @@ def device_of(block: Block) -> Device | None:
     if len(numbers) > 1:
         raise Error(f"a program runs on one CUDA device, but this one names {numbers}")
     return Device(numbers[0]) if numbers else None
+
+
+def bytes_of(cupy: Namespace, x: Any) -> Any:
+    return cupy.ascontiguousarray(x).ravel().view(UINT8)
 
 
 class Device:
@@ -57,6 +62,11 @@ class Device:
             is_here = type(x) is np.ndarray and not x.ndim
         return bool(is_here and x.shape == kind.shape and x.dtype == kind.dtype)
 
+    def available_bytes(self) -> int:
+        """CuPy's pool keeps memory that it has done with, which the driver counts as used."""
+        free, _ = self.current.mem_info
+        return int(free + self.xp.get_default_memory_pool().free_bytes())
+
     def hold(self, x: Array) -> Any:
         with self.current:
             return self.xp.asarray(x)
@@ -83,6 +93,6 @@ class Device:
         if len(arrays) == 1:
             return [arrays[0].get()]
         xp, ends = self.xp, np.cumsum([x.nbytes for x in arrays])
-        packed = xp.concatenate([xp.ascontiguousarray(x).ravel().view(UINT8) for x in arrays])
+        packed = xp.concatenate([bytes_of(xp, x) for x in arrays])
         parts = zip(np.split(packed.get(), ends[:-1]), arrays)
         return [part.copy().view(x.dtype).reshape(x.shape) for part, x in parts]

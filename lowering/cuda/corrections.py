@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,16 @@ def _linalg(definition: Any, xp: Namespace, *arrays: Array) -> Any:
         return definition.kernel(xp, *(xp.broadcast_to(x, batch + x.shape[-2:]) for x in arrays))
 
 
+def _threefry(xp: Namespace, key: Array, counter: Array) -> Any:
+    """Operator by operator, the cipher would take 150 launches."""
+    return _fused_threefry(xp.fuse)(key, counter)
+
+
+@cache
+def _fused_threefry(fuse: Callable[..., Any]) -> Any:
+    return fuse(kernel_name="threefry")(partial(pd_op.threefry.scalar, None))
+
+
 def _each(kernel: Callable[..., Any], *names: str) -> dict[OpDef, Rule]:
     return {(op := lookup(f"pd_op.{name}")): partial(kernel, op) for name in names}
 
@@ -116,6 +126,7 @@ CORRECTED: dict[OpDef, Rule] = {
     pd_op.index: indexing.index,
     pd_op.index_put: indexing.index_put,
     pd_op.index_add: indexing.index_add,
+    pd_op.threefry: _threefry,
     check_label: _check_label,
     **_each(_by_formula, "narrow", "pow", "reciprocal"),
     **_each(_for_floats, "floor_divide", "remainder"),

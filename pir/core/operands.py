@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import is_building, state
-from pir.core.dlpack import is_on_gpu
+from pir.core.dlpack import is_on_gpu, on_host
 from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import Array, as_dtype
@@ -18,7 +18,7 @@ def as_array(x: Any) -> Array:
     """An array of a supported dtype, from anything that NumPy reads as one."""
     if type(x) is not np.ndarray and hasattr(type(x), "__dlpack__"):
         if is_on_gpu(x):
-            hint = "pass it as an argument or a feed with place=pir.CUDAPlace(0), or use its .get()"
+            hint = "run with place=pir.CUDAPlace(0), or bring the array over with its .get()"
             raise Error("this array is on a GPU, but is needed on the host", hint=hint)
         x = x if hasattr(x, "__array__") else np.from_dlpack(x)
     try:
@@ -38,9 +38,11 @@ def as_tensor(x: Any) -> Tensor:
         return x
     if isinstance(x, list | tuple) and holds_values(x):
         return lookup("pd_op.stack")(x)
-    array = as_array(x)
     if not is_building():
-        return array
+        return as_array(x)
+    if state.capture and is_on_gpu(x):
+        return state.capture(x)
+    array = as_array(on_host(x))
     is_from_numpy = isinstance(x, np.ndarray | np.generic)
     if state.capture and is_from_numpy and (hidden := state.capture(x)) is not None:
         return hidden

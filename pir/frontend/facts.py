@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.dlpack import is_cupy_array, on_host
 from pir.core.types import Array
 from pir.frontend.source import Source
+from pir.interpreter.cuda.watching import Watched
 
 ABSENT = object()
 
@@ -22,6 +24,7 @@ class Facts:
         self._source = Source()
         self._bind, self._absent = self._source.bind, self._source.bind(ABSENT)
         self._tests: dict[tuple[Any, ...], str] = {}
+        self._on_gpu = Watched()
 
     def entry(self, mapping: Mapping[Any, Any], key: Any) -> Any:
         value, bind = mapping.get(key, ABSENT), self._bind
@@ -55,6 +58,10 @@ class Facts:
         self._tests["shape", id(array)] = f"{self._bind(array)}.shape == {self._bind(array.shape)}"
 
     def contents(self, holder: Any) -> None:
+        if is_cupy_array(holder):
+            self._on_gpu.add(holder)
+            self._tests[("on a GPU",)] = f"{self._bind(self._on_gpu.are_unchanged)}()"
+            return
         now, bind = elements_of(holder), self._bind
         test = f"{bind(has_contents)}({bind(holder)}, {bind(now.dtype)}, {bind(now.tobytes())})"
         self._tests["contents", id(holder)] = test
@@ -74,7 +81,7 @@ def _same_items(now: Collection[Any], then: Sequence[Any]) -> bool:
 
 def elements_of(holder: Any) -> Array:
     """A tensor that tracks gradients gives up its elements only once it is detached."""
-    return np.asarray(holder.detach() if hasattr(type(holder), "detach") else holder)
+    return np.asarray(on_host(holder.detach() if hasattr(type(holder), "detach") else holder))
 
 
 def has_contents(holder: Any, dtype: np.dtype[Any], contents: bytes) -> bool:

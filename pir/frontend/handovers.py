@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from pir.core.dlpack import is_cupy_array
 from pir.core.types import Array
 from pir.frontend.mentions import Mention, span_at
 
@@ -23,8 +24,8 @@ Site: TypeAlias = tuple[int, int]
 
 
 def owner_of(array: Array) -> Array:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
+    while isinstance(array.base, np.ndarray) or is_cupy_array(array.base):
+        array = cast(Array, array.base)
     return array
 
 

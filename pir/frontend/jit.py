@@ -26,6 +26,7 @@ from pir.frontend.surroundings import Surroundings
 from pir.frontend.tracing import HiddenInputs, Traced, trace_call
 from pir.frontend.trees import Structure
 from pir.interpreter.executable import Executable
+from pir.interpreter.feeds import as_feed
 from pir.interpreter.versions import Versions
 from pir.lowering.kernels import registry_version
 from pir.lowering.pipeline import lower
@@ -130,7 +131,7 @@ class Jitted:
     def _call(self, arguments: Arguments, version: _Version, is_kept: bool) -> Any:
         if is_kept:
             self._latest = version.call
-        arrays = [*arguments.arrays.values(), *map(as_array, version.hidden)]
+        arrays = [*arguments.arrays.values(), *map(as_feed, version.hidden)]
         arrays = arrays if version.executable.device else list(map(as_array, arrays))
         return version.results.build(version.executable(arrays))
 

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.dlpack import is_cupy_array
 from pir.core.types import Array
 from pir.frontend.authors import Authors, is_exported, package_of
 from pir.frontend.facts import ABSENT, Facts, elements_of
@@ -29,7 +30,6 @@ from pir.frontend.mentions import Mention, mentions
 from pir.interpreter import Scope
 
 _CONSTANTS = frozenset({bool, int, float, complex, str, bytes, object, type(None)})
-_ARRAYS = (np.ndarray, np.memmap)
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
 # These change all the time, lead to the whole process, and give no numbers.
 _RESTLESS_TYPES = (IOBase, FrameType, TracebackType)
@@ -37,6 +37,10 @@ _RESTLESS_PACKAGES = frozenset({"logging", "IPython"})
 _ONLY_WRITE = frozenset({"append", "extend", "add"})
 _METADATA = frozenset({"shape", "dtype", "ndim", "size"})
 _READ_ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) or is_cupy_array(value)
 
 
 class Surroundings:
@@ -108,14 +112,14 @@ class Surroundings:
         elif isinstance(value, ModuleType | type):
             self._namespace(value)
         else:
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray) or is_cupy_array(value):
                 self._array(value, None)
             elif isinstance(value, tuple | frozenset):
                 self._watch_all(value)
             elif isinstance(value, _CONTAINERS):
                 for part in (value, value.values()) if isinstance(value, dict) else (value,):
                     self._watch_all(self._facts.items(part))
-            if type(value) not in (*_ARRAYS, *_CONTAINERS):
+            if not (_is_plain_array(value) or type(value) in _CONTAINERS):
                 self._instance(value)
 
     def _namespace(self, space: ModuleType | type) -> None:
@@ -205,7 +209,7 @@ class Surroundings:
 
     def _follow(self, value: Any, mention: Mention, code: CodeType) -> None:
         for is_attribute, key in mention.steps:
-            if type(value) in _ARRAYS:
+            if _is_plain_array(value):
                 if is_attribute and key in _METADATA:
                     return self._array(value)
                 if not (is_attribute and key in ("T", "mT")):
@@ -216,7 +220,7 @@ class Surroundings:
                 value = self._facts.entry(value, key)
             else:
                 return self._watch(value)
-        if type(value) in _ARRAYS:
+        if _is_plain_array(value):
             return self._array(value, self.handovers.expect(code, mention, value))
         self._watch(value)
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import Builder, fresh_state, state
+from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.location import user_frame
 from pir.core.operands import as_tensor
@@ -22,10 +23,11 @@ from pir.core.types import Array, as_ints
 from pir.core.value import Value, is_weak
 from pir.dialects import pd_op
 from pir.frontend.arguments import Arguments, static_at
-from pir.frontend.facts import has_contents
+from pir.frontend.facts import elements_of, has_contents
 from pir.frontend.handovers import owner_of
 from pir.frontend.surroundings import Surroundings
 from pir.frontend.trees import Structure, flatten
+from pir.interpreter.feeds import as_feed
 from pir.lowering.places import CPUPlace, Place
 
 
@@ -40,16 +42,24 @@ class HiddenInputs:
         self.handovers = surroundings.handovers
 
     def capture(self, anchor: Op, array: Any) -> Value | None:
-        """A new input goes ahead of `anchor`, so that all are in order and visible everywhere."""
-        if not (isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners):
+        """A new input goes ahead of `anchor`, so that all are in order and visible everywhere.
+
+        An array on a GPU is an input even if the function made it, so that it stays there.
+        """
+        if is_on_gpu(array):
+            array = as_feed(array)
+            address = array.data.ptr
+        elif isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners:
+            address = array.ctypes.data
+        else:
             return None
         self.handovers.receive(user_frame(), array)
-        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        key = address, array.shape, array.strides, array.dtype
         if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
             name = f"outer.array{len(self._captured)}"
             with fresh_state(), Builder.before(anchor):  # it outlives a transaction that is undone
                 value = pd_op.data(name, array.shape, array.dtype)
-            self._values[key] = value, array.tobytes()
+            self._values[key] = value, elements_of(array).tobytes()
             self._captured.append((array, self._values[key][1]))
         return self._values[key][0]
 

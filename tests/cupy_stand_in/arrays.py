@@ -78,7 +78,7 @@ def arg_reduction(name):
 
 
 class ndarray:
-    __array_ufunc__ = __hash__ = None
+    __hash__ = None
 
     def __init__(self, memory, base=None):
         self._memory, self.base = memory, base
@@ -142,9 +142,6 @@ class ndarray:
         places = np.arange(x.size).reshape(x.shape)[subscript]
         values = np.broadcast_to(converted(operand(value), x.dtype), places.shape)
         x.flat[places.ravel()[::-1]] = values.ravel()[::-1]
-
-    def __matmul__(self, other):
-        return launched(np.matmul(memory(self), memory(other)))
 
     def __len__(self):
         return len(self._memory)

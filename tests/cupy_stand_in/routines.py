@@ -1,6 +1,8 @@
 """CuPy's functions other than ufuncs."""
 
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -118,7 +120,7 @@ def clip(a, a_min, a_max):
 
 @offered
 def matmul(a, b, out=None):
-    product = ndarray.__matmul__(a, b)
+    product = launched(np.matmul(memory(a), memory(b)))
     if out is not None:
         assert (out.shape, out.dtype) == (product.shape, product.dtype)
         memory(out)[...] = memory(product)
@@ -149,6 +151,22 @@ def sort(a, axis=-1, kind=None):
 @offered
 def searchsorted(a, v, side="left"):
     return launched(np.searchsorted(memory(a), memory(v), side))
+
+
+@offered
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: machine.pooled_bytes)
+
+
+@offered
+def fuse(*, kernel_name):
+    def one_launch(function, *arrays):
+        before = machine.counts["launches"]
+        result = function(*arrays)
+        machine.counts["launches"] = before + 1
+        return result
+
+    return lambda function: partial(one_launch, function)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ class Machine:
 
     def reset(self):
         self.has_driver, self.devices, self.free_bytes = True, 2, 1 << 30
+        self.pooled_bytes = 0
         #: "uploads" of rank 1 and up, "waits" for the device, and "launches".
         self.counts = Counter()
 
@@ -46,6 +47,10 @@ class Device:
 
     def __exit__(self, *exception):
         thread.devices.pop()
+
+    @property
+    def mem_info(self):
+        return machine.free_bytes, 1 << 30
 
     def synchronize(self):
         machine.counts["waits"] += 1

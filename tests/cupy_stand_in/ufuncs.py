@@ -1,9 +1,12 @@
 """`cupy.ufunc`, with CuPy's formulas wherever they are not NumPy's."""
 
+from functools import partialmethod
+
 import numpy as np
 import scipy.special
 
 from cupy_stand_in.arrays import launched, memory, ndarray, operand, wrapped
+from cupy_stand_in.routines import matmul
 from cupy_stand_in.runtime import machine
 
 NAMES = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or
@@ -114,10 +117,21 @@ OTHER_OPERATORS = {
     "neg": "negative",
     "abs": "absolute",
     "invert": "invert",
+    "matmul": "matmul",
 }
+
+
+def dispatch(self, numpys, method, *operands):
+    """NumPy's ufuncs, and so the operators, give way to any other type that has this method."""
+    if not all(isinstance(x, ndarray | np.ndarray | np.generic | int | float) for x in operands):
+        return NotImplemented
+    return (matmul if numpys is np.matmul else UFUNCS[numpys.__name__])(*operands)
+
+
+ndarray.__array_ufunc__ = dispatch
 for dunder, name in (ARITHMETIC | OTHER_OPERATORS).items():
-    f = UFUNCS[name]
-    setattr(ndarray, f"__{dunder}__", lambda *operands, f=f: f(*operands))
+    f = getattr(np, name)
+    setattr(ndarray, f"__{dunder}__", partialmethod(f))  # with no frame, like compiled code
     if dunder in ARITHMETIC:
         setattr(ndarray, f"__r{dunder}__", lambda y, x, f=f: f(x, y))
-        setattr(ndarray, f"__i{dunder}__", lambda x, y, f=f: f(x, y, out=x))
+        setattr(ndarray, f"__i{dunder}__", lambda x, y, f=UFUNCS[name]: f(x, y, out=x))
