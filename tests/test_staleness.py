@@ -2,14 +2,18 @@
 
 import array
 import collections
+import contextvars
 import functools
 import logging
 import operator
 import os
+import random
 import sys
 import threading
+import tracemalloc
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,6 +23,7 @@ from numpy.testing import assert_allclose
 from test_jit import X, counted
 
 import pir
+from pir.interpreter.versions import Versions
 
 # A cell that defines what is read; an expression that reads it; a cell that changes it.
 CHANGES = [
@@ -69,6 +74,8 @@ CHANGES = [
     ("d = bytearray([1])", "sum(d)", "d.append(1)"),
     ("d = threading.local(); d.k = 1", "d.k", "d.k = 2"),
     ("d = types.ModuleType('d')", "getattr(d, 'k', 1)", "d.k = 2"),
+    ("d = contextvars.ContextVar('d', default=1)", "d.get()", "d.set(2)"),
+    ("d = contextvars.ContextVar('d'); d.set([1])", "d.get()[0]", "d.get()[0] = 2"),
     ("k = 1", "globals()['k']", "k = 2"),
     ("k = 1", "eval('k')", "k = 2"),
     ("", "int(os.environ.get('PIR_TEST_RATE', 1))", "os.environ['PIR_TEST_RATE'] = '2'"),
@@ -79,7 +86,8 @@ CHANGES = [
 @pytest.mark.parametrize(("before", "expression", "change"), CHANGES)
 def test_a_change_between_two_cells(before, expression, change, monkeypatch):
     monkeypatch.setenv("PIR_TEST_RATE", "1")
-    modules = array, collections, functools, operator, os, pir, scipy, threading, types, weakref
+    modules = [array, collections, contextvars, functools, operator, os, pir, scipy, threading]
+    modules += [types, weakref]
     cell = {"__name__": "__main__", "np": np, "X": X, **{x.__name__: x for x in modules}}
     exec(f"{before}\nplain = lambda x: x * ({expression})", cell)
     plain, x = cell["plain"], X + 1
@@ -148,3 +156,96 @@ def test_a_debugger_keeps_its_hook():
     w += 1
     assert (first, f(X)) == (3, 6)
     assert f.__wrapped__.__code__ in calls
+
+
+@pytest.mark.parametrize(
+    "source", [random, np.random, random.Random(), np.random.RandomState()], ids=type
+)
+def test_a_generator_that_is_seeded_again(source):
+    plain = lambda x: x * source.random()
+    compiled = pir.jit(plain, native=False)
+    for seed in (1, 2, 1):
+        source.seed(seed)
+        found = compiled(1.0)
+        source.seed(seed)
+        assert found == plain(1.0)
+
+
+def test_a_generator_is_watched_only_if_the_function_draws_from_it():
+    model = types.SimpleNamespace(noise=np.random.default_rng(0), data=np.random.default_rng(1))
+    start = model.noise.bit_generator.state
+    f, traces = counted(lambda x: x * model.noise.random())
+    first = f(1.0)
+    model.data.random(), random.random()
+    f(X)
+    assert (f(1.0), len(traces)) == (first, 2)
+    model.noise.random()
+    assert f(1.0) == np.random.default_rng(0).random(4)[3]
+    model.noise.bit_generator.state = start
+    assert f(1.0) == first
+
+
+def test_what_the_function_itself_changes_does_not_count():
+    traces = 0
+
+    @pir.jit(native=False, static_argnums=1)
+    def f(x, scale):
+        nonlocal traces
+        traces += 1
+        return x * scale(x)
+
+    for scale in [pir.exp, lambda x: x] * 3:
+        assert_allclose(f(X, scale), X * scale(X))
+    assert traces == 2
+
+
+class Settings:
+    rate = 1
+
+
+def test_a_version_that_another_thread_is_still_compiling_is_watched(monkeypatch):
+    is_compiled, may_go_on, keep = threading.Event(), threading.Event(), Versions.keep
+
+    def keep_late(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            is_compiled.set()
+            assert may_go_on.wait(60)
+        keep(*arguments)
+
+    monkeypatch.setattr(Versions, "keep", keep_late)
+    f, theirs = pir.jit(lambda x, settings: x * settings.rate, native=False), Settings()
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(f, 1.0, theirs)
+        assert is_compiled.wait(60)
+        assert f(1.0, Settings()) == 1
+        may_go_on.set()
+        assert first.result() == 1
+    theirs.rate = 2
+    assert f(1.0, theirs) == 2
+
+
+def test_a_change_while_another_thread_compiles_is_noticed(monkeypatch):
+    f, mine = pir.jit(lambda x, settings: x * settings.rate, native=False), Settings()
+    assert f(1.0, mine) == 1
+    trace_call = pir.frontend.jit.trace_call
+
+    def trace_while_mine_changes(*arguments):
+        mine.rate = 2
+        return trace_call(*arguments)
+
+    monkeypatch.setattr(pir.frontend.jit, "trace_call", trace_while_mine_changes)
+    assert f(1.0, Settings()) == 1
+    assert f(1.0, mine) == 2
+
+
+def test_versions_for_many_shapes_keep_one_copy_of_an_array_that_is_compared():
+    table = np.ones(1 << 20)
+    f = pir.jit(lambda x, n: x * float(table[n]), native=False, static_argnums=1)
+    f(X, 0)
+    tracemalloc.start()
+    try:
+        for size in range(1, 6):
+            f(np.ones(size), size)
+        assert tracemalloc.get_traced_memory()[0] < 2 * table.nbytes
+    finally:
+        tracemalloc.stop()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import gc
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from pir.core.dlpack import is_cupy_array, on_host
 from pir.core.types import Array
+from pir.frontend.generators import state_of
 from pir.frontend.source import Source
 from pir.interpreter.cuda.watching import Watched
 
@@ -40,6 +42,17 @@ class Facts:
         test = f"getattr({bind(holder)}, {bind(name)}, {self._absent}) is {bind(value)}"
         self._tests["attribute", id(holder), name] = test
         return value
+
+    def current(self, variable: ContextVar[Any]) -> Any:
+        value, bind = variable.get(ABSENT), self._bind
+        test = f"{bind(variable)}.get({self._absent}) is {bind(value)}"
+        self._tests["current", id(variable)] = test
+        return value
+
+    def state(self, generator: Any) -> None:
+        bind = self._bind
+        test = f"{bind(state_of)}({bind(generator)}) == {bind(state_of(generator))}"
+        self._tests["state", id(generator)] = test
 
     def items(self, collection: Collection[Any]) -> Sequence[Any]:
         items, name = tuple(collection), self._bind(collection)

@@ -21,7 +21,7 @@ from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
 from pir.frontend.arguments import Arguments, StaticRule, static_at
 from pir.frontend.fast_call import MISS, fast_call
-from pir.frontend.handovers import Site
+from pir.frontend.guard import Guard, guard_for
 from pir.frontend.surroundings import Surroundings
 from pir.frontend.tracing import HiddenInputs, Traced, trace_call
 from pir.frontend.trees import Structure
@@ -56,8 +56,7 @@ class _Version:
     executable: Executable
     results: Structure
     hidden: list[Array]
-    static: list[Any]
-    read_afresh: set[Site]
+    guard: Guard
     call: Callable[..., Any]
 
     @property
@@ -80,22 +79,24 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
-        self._versions = Versions[_Version]()
-        self._is_fresh: Callable[[], bool] = bool
-        self._latest: Callable[..., Any] = lambda args, kwargs: MISS
+        self._forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             if state.builders:
                 state.places.update(filter(None, [self._place]))
                 return self._function(*args, **kwargs)
-            if not self._is_fresh():
-                self._forget()
-            elif (results := self._latest(args, kwargs)) is not MISS:
-                return results
+            if (latest := self._latest) is not None:
+                if not latest.guard.holds():
+                    self._forget()
+                elif (results := latest.call(args, kwargs)) is not MISS:
+                    return results
             arguments = Arguments(args, kwargs, self._rule)
+            known = self._versions.get(signature := arguments.signature())
+            if known is not None and known is not latest and not known.guard.holds():
+                self._forget()
             build, call = partial(self._compile, arguments), partial(self._call, arguments)
-            return self._versions.run(arguments.signature(), build, call)
+            return self._versions.run(signature, build, call)
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
@@ -125,12 +126,12 @@ class Jitted:
         return Staged(traced, feed, traced.place(self._place), self._native)
 
     def _forget(self) -> None:
-        self._versions = Versions()
-        self._latest = lambda args, kwargs: MISS
+        self._versions = Versions[_Version]()
+        self._latest: _Version | None = None
 
     def _call(self, arguments: Arguments, version: _Version, is_kept: bool) -> Any:
         if is_kept:
-            self._latest = version.call
+            self._latest = version
         arrays = [*arguments.arrays.values(), *map(as_feed, version.hidden)]
         arrays = arrays if version.executable.device else list(map(as_array, arrays))
         return version.results.build(version.executable(arrays))
@@ -145,22 +146,14 @@ class Jitted:
             raise
 
     def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
+        others = [x for x in {version.guard for version in self._versions.kept} if x.holds()]
         traced, inputs = self._trace(arguments)
+        guard = guard_for(inputs.surroundings, others)
         place = traced.place(self._place)
         executable = executable_for(traced.program, place, self._native and is_kept)
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)
-        afresh = inputs.handovers.proved()
-        version = _Version(executable, traced.results, hidden, arguments.fixed, afresh, call)
-        if is_kept:
-            self._is_fresh = self._guard([*self._versions.kept, version])
-        return version
-
-    def _guard(self, versions: list[_Version]) -> Callable[[], bool]:
-        """Taken after tracing, so that what the function itself changes does not count."""
-        static = (leaf for version in versions for leaf in version.static)
-        read_afresh = set.intersection(*(version.read_afresh for version in versions))
-        return Surroundings(self._function, *static).guard(read_afresh)
+        return _Version(executable, traced.results, hidden, guard, call)
 
 
 def _require_fit(function: Callable[..., Any], arguments: Arguments) -> None:

@@ -31,7 +31,7 @@ class Mention(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def mentions(code: CodeType, filename: str) -> list[Mention]:
+def mentions(code: CodeType) -> list[Mention]:
     """Those of `code` itself, not of the functions defined in it."""
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     found = []
@@ -81,11 +81,8 @@ def _receiver(instructions: Sequence[dis.Instruction], last: int) -> dis.Positio
 
 def _spans(outer: Any, inner: Any) -> bool:
     starts_before = (outer.lineno, outer.col_offset) <= (inner.lineno, inner.col_offset)
-    ends_after = (outer.end_lineno, outer.end_col_offset) >= (
-        inner.end_lineno,
-        inner.end_col_offset,
-    )
-    return bool(starts_before and ends_after)
+    outer_end, inner_end = ((span.end_lineno, span.end_col_offset) for span in (outer, inner))
+    return bool(starts_before and outer_end >= inner_end)
 
 
 def span_at(code: CodeType, offset: int) -> dis.Positions:

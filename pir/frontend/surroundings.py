@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from gc import get_referents
 from importlib.util import resolve_name
@@ -25,6 +26,7 @@ from pir.core.dlpack import is_cupy_array
 from pir.core.types import Array
 from pir.frontend.authors import Authors, is_exported, package_of
 from pir.frontend.facts import ABSENT, Facts, elements_of
+from pir.frontend.generators import global_generators, is_generator, state_of
 from pir.frontend.handovers import Handovers, Site
 from pir.frontend.mentions import Mention, mentions
 from pir.interpreter import Scope
@@ -43,26 +45,39 @@ def _is_plain_array(value: Any) -> bool:
     return type(value) in (np.ndarray, np.memmap) or is_cupy_array(value)
 
 
+def _is_constant(value: Any) -> bool:
+    return type(value) in _CONSTANTS or isinstance(value, np.number | np.bool)
+
+
 class Surroundings:
     def __init__(self, function: Any, *others: Any) -> None:
+        self.roots = [function, *(x for x in others if not _is_constant(x))]
         self._authors = Authors(getattr(inspect.unwrap(function), "__module__", None))
         self._facts = Facts()
         self.handovers = Handovers()
         #: For each array, by id: it, and the sites that load it. None stands for any other use.
         self.arrays: dict[int, tuple[Array, list[Site | None]]] = {}
+        self._generator_states = {each: state_of(each) for each in global_generators()}
         self._seen: dict[Any, Any] = {}
         self._pending: list[tuple[Callable[[], None], str | None]] = []
         self._library: str | None = None  # the one whose object is being looked into
-        self._watch_all((function, *others))
+        self._watch_all(self.roots)
         while self._pending:  # not by recursion: a linked list may be long
             work, self._library = self._pending.pop()
             work()
 
-    def guard(self, proved: set[Site]) -> Callable[[], bool]:
+    def generators_moved_since(self, before: Surroundings) -> list[Any]:
+        states = self._generator_states.items()
+        return [each for each, state in states if before._generator_states.get(each) != state]
+
+    def guard(self, proved: set[Site], generators: Iterable[Any]) -> Callable[[], bool]:
         """A function that tells whether all is as it is now.
 
         The contents of an array may change if every site that loads it is in `proved`.
+        Random generators may move on, but for those given.
         """
+        for generator in generators:
+            self._facts.state(generator)
         for array, sites in self.arrays.values():
             self._facts.shape(array)
             if not proved.issuperset(sites):
@@ -78,8 +93,7 @@ class Surroundings:
 
     def _watch(self, value: Any) -> None:
         """Anything in `value` may be read."""
-        is_number = type(value) in _CONSTANTS or isinstance(value, np.number | np.bool)
-        if not (is_number or self._is_plumbing(value)):
+        if not (_is_constant(value) or self._is_plumbing(value)):
             self._once(id(value), value, partial(self._watch_inside, value))
 
     def _is_plumbing(self, value: Any) -> bool:
@@ -93,7 +107,8 @@ class Surroundings:
         if self._library in (None, package) or package == "builtins":
             return False
         is_data = issubclass(kind, Sized) or hasattr(kind, "shape") or callable(value)
-        return not (is_data or self._authors.is_users(kind.__module__))
+        is_setting = kind is ContextVar or is_generator(value)
+        return not (is_data or is_setting or self._authors.is_users(kind.__module__))
 
     def _once(self, key: Any, keep: Any, work: Callable[[], None]) -> None:
         if key not in self._seen:
@@ -126,13 +141,13 @@ class Surroundings:
         for owner in space.__mro__ if isinstance(space, type) else [space]:
             is_class = isinstance(owner, type)
             if self._authors.is_users(owner.__module__ if is_class else owner.__name__):
-                self._names(vars(owner), "__")
+                self._names(vars(owner))
                 self._watch_all([type(owner), self._facts.attribute(owner, "__bases__")])
 
-    def _names(self, space: Mapping[str, Any], hidden: str) -> None:
+    def _names(self, space: Mapping[str, Any]) -> None:
         self._library = None
         for name in self._facts.items(space):
-            if callable(space[name]) or not name.startswith(hidden):
+            if callable(space[name]) or not name.startswith("__"):
                 self._watch(self._facts.entry(space, name))
 
     def _instance(self, value: Any) -> None:
@@ -147,6 +162,10 @@ class Surroundings:
         self._elements(value)
         if isinstance(value, weakref.ref):
             self._watch(value())
+        elif isinstance(value, ContextVar):
+            self._watch(self._facts.current(value))
+        elif is_generator(value):
+            self._generator_states[value] = state_of(value)
         if package == "builtins":  # such as a bound method, a property or a view of a dict
             return self._watch_all(get_referents(value))
         self._library = None if is_users else package
@@ -181,7 +200,7 @@ class Surroundings:
             return self._watch_all((known or {}).values())
         self._library = None
         facts.attribute(function, "__code__")
-        self._names(vars(function), "__")
+        self._names(vars(function))
         if "__class__" in cells:  # super() reads `self` without naming it
             self._watch_all((known or {}).values())
         for name in ("__defaults__", "__kwdefaults__"):
@@ -191,16 +210,15 @@ class Surroundings:
         self._code(code, function.__globals__, {**local, **(known or {})})
 
     def _code(self, code: CodeType, outer: dict[str, Any], local: Mapping[str, Any]) -> None:
-        for mention in mentions(code, code.co_filename):
+        for mention in mentions(code):
             if mention.scope == "global":
                 self._follow(self._facts.entry(outer, mention.name), mention, code)
                 if mention.name in _READ_ANY_GLOBAL:
-                    self._names(outer, "__")
+                    self._names(outer)
             elif mention.scope == "module":
                 with suppress(ImportError):
-                    self._watch(
-                        sys.modules.get(resolve_name(mention.name, outer.get("__package__")))
-                    )
+                    name = resolve_name(mention.name, outer.get("__package__"))
+                    self._watch(sys.modules.get(name))
             elif mention.name in local:
                 self._follow(local[mention.name], mention, code)
         for inner in code.co_consts:

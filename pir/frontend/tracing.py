@@ -39,7 +39,7 @@ class HiddenInputs:
         self._owners = {id(owner_of(x)) for x in arrays}
         self._captured: list[tuple[Array, bytes]] = []
         self._values: dict[Any, tuple[Value, bytes]] = {}
-        self.handovers = surroundings.handovers
+        self.surroundings = surroundings
 
     def capture(self, anchor: Op, array: Any) -> Value | None:
         """A new input goes ahead of `anchor`, so that all are in order and visible everywhere.
@@ -53,7 +53,7 @@ class HiddenInputs:
             address = array.ctypes.data
         else:
             return None
-        self.handovers.receive(user_frame(), array)
+        self.surroundings.handovers.receive(user_frame(), array)
         key = address, array.shape, array.strides, array.dtype
         if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
             name = f"outer.array{len(self._captured)}"
@@ -105,7 +105,7 @@ def trace_call(
         anchor = pd_op.full((), 0).op
         state.capture = partial(hidden.capture, anchor) if hidden else None
         args, kwargs = arguments.structure.build(leaves)
-        with hidden.handovers.followed() if hidden else nullcontext():
+        with hidden.surroundings.handovers.followed() if hidden else nullcontext():
             results, structure = flatten(function(*args, **kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
