@@ -1,10 +1,11 @@
 """The function level against NumPy. The op table holds the ops below it in every dtype."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.core.definition import unpack
@@ -52,7 +53,7 @@ CALLS = {
         xp.matrix_transpose(t),
         xp.flip(t, axis=(0, 2)),
     ),
-    "broadcast_shapes": lambda xp, s, v, m: (xp.ones(xp.broadcast_shapes((2, 1), (3,), ())),),
+    "broadcast_shapes": lambda xp, s: (xp.ones(xp.broadcast_shapes((2, 1), (3,), ())),),
     "broadcast": lambda xp, s, v, m: (xp.broadcast_to(v, (2, 5)), *xp.broadcast_arrays(s, m, v)),
     "join": lambda xp, s, v, m: (
         xp.concat([m, m], axis=1),
@@ -251,6 +252,11 @@ def test_dtype_functions_and_the_namespace_of_a_traced_value():
         (lambda m: pir.cumulative_sum(m), "needs an axis"),
         (lambda m: pir.split(m, 2), "does not split into 2"),
         (lambda m: pir.repeat(m, -1), "cannot be negative"),
+        (lambda m: pir.repeat(m[0], m[1]), "must be integers, not float64"),
+        (lambda m: pir.asarray([1, 300], pir.uint8), "300 out of bounds for uint8"),
+        (lambda m: pd_op.any(m, dtype=float), "must be cast to bool"),
+        (lambda m: pd_op.nearest_interp(m[None], scale=2), "a scale for each axis"),
+        (lambda m: m[0 : 1 : [1, 2]], "must have rank 0"),
         (lambda m: pir.pad(m, -1), "not the widths"),
         (lambda m: pir.pad(m, 1, "mean"), "no mode 'mean'"),
         (lambda m: pir.take_along_axis(m, [0]), "integers of rank 2"),
@@ -271,3 +277,42 @@ def test_dtype_functions_and_the_namespace_of_a_traced_value():
 def test_mistakes_are_named_with_the_line_that_made_them(mistake, message):
     with pytest.raises(pir.Error, match=f"test_array_api.py.*{message}"):
         pir.trace(mistake, ARRAYS["m"])
+
+
+@pytest.mark.parametrize(
+    ("f", "good", "bad", "message"),
+    [
+        (lambda xp, n: xp.asarray(n, xp.int8), 127, 128, "does not fit in int8"),
+        (lambda xp, n: xp.full(2, n, xp.uint8), 255, -1, "does not fit in uint8"),
+        (lambda xp, n: xp.repeat(np.arange(2), n), 2, -1, "cannot be negative"),
+        (lambda xp, step: xp.arange(0, 5, step), 2, 0, "never ends"),
+        (lambda xp, step: xp.arange(0, 5, step), 2.0, 0.0, "never ends"),
+        (lambda xp, stop: xp.arange(stop), 2.5, np.inf, "never ends"),
+        (lambda xp, n: xp.split(xp.arange(n), 2)[1], 4, 5, "does not split into 2"),
+    ],
+)
+def test_a_number_that_makes_no_sense_is_an_error_traced_or_not(jit, f, good, bad, message):
+    for call in (partial(f, pir), jit(partial(f, pir))):
+        assert_array_equal(call(good), f(np, good), strict=True)
+        with pytest.raises(pir.Error, match=f"{message}|out of bounds"):
+            call(bad)
+
+
+def test_the_most_negative_traced_shift(jit):
+    assert jit(pir.roll)(np.arange(3), -(2**63)).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m: pir.tile(m[:1], (2, 1)),
+        lambda m: pir.repeat(m, 1, 0),
+        lambda m: pir.take(m, 0, 0),
+        lambda m: pir.pad(m, 0, "edge"),
+        lambda m: pir.roll(m, (), ()),
+        lambda m: pir.meshgrid(m[0], m[1])[0],
+    ],
+)
+def test_outside_a_trace_a_result_is_a_new_array_where_numpys_is(f):
+    result = f(ARRAYS["m"])
+    assert result.flags.writeable and not np.shares_memory(result, ARRAYS["m"])

@@ -183,3 +183,10 @@ def test_vmap_over_the_ops_that_sweep_sort_and_solve(jit):
 def test_a_write_into_an_empty_axis_is_out_of_range(jit):
     with pytest.raises(IndexError):
         jit(lambda x, i, v: x.at[:, i].set(v))(np.zeros((6, 0, 3)), 0, np.ones((6, 3)))
+
+
+def test_adaptive_pooling_makes_nothing_much_larger_than_its_operand():
+    x = np.ones((1, 1, 100, 100))
+    program = pir.compile(pir.trace(lambda x: pd_op.adaptive_pool(x, 49), x), native=False)
+    sizes = [y.type.size for op in program.kernel_program().walk() for y in op.results]
+    assert max(sizes) <= 2 * x.size

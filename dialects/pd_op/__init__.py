@@ -64,5 +64,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    ops = (name[6:] for name in DEFINITIONS if name.startswith("pd_op."))
+    ops = (name.removeprefix("pd_op.") for name in DEFINITIONS if name.startswith("pd_op."))
     return [*__all__, *(name for name in ops if not iskeyword(name))]

@@ -14,11 +14,11 @@ from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.registry import lookup
-from pir.core.types import FLOAT64, Array, DType, TensorType, VectorType
+from pir.core.types import FLOAT64, Array, DType, Shape, TensorType, VectorType
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.elementwise import Binary, Elementwise, FloatFormula, Unary, require_numbers
 from pir.dialects.pd_op.promotion import common_dtype, promote
-from pir.dialects.pd_op.shapes import sizes_agree
+from pir.dialects.pd_op.shapes import shapes_agree
 
 
 class Add(Elementwise):
@@ -232,18 +232,19 @@ class AddN(Elementwise):
 
     def infer(self, *operands: TensorType, **attrs: Any) -> TensorType:
         result = super().infer(*operands)
-        for x in operands:
-            if x.ndim != result.ndim or not all(map(sizes_agree, x.shape, result.shape)):
-                raise Error("its operands must have one shape", hint="to broadcast, use add")
+        self._require_shape(result.shape, operands)
         return result
+
+    def _require_shape(self, shape: Shape, terms: Sequence[Any]) -> None:
+        if not all(shapes_agree(x.shape, shape) for x in terms):
+            raise Error("its operands must have one shape", hint="to broadcast, use add")
 
     def scalar(self, m: Namespace, *values: Operand) -> Operand:
         return functools.reduce(operator.add, values)
 
     def kernel(self, xp: Namespace, *arrays: Array, out: Tensor = None, **attrs: Any) -> Tensor:
         total, *terms = arrays
-        if any(x.shape != total.shape for x in terms):
-            raise Error("its operands must have one shape", hint="to broadcast, use add")
+        self._require_shape(total.shape, terms)
         for term in terms:
             total = xp.add(total, term, out=out)
             out = total if total.ndim else None

@@ -16,6 +16,8 @@ from pir.core.value import Tensor
 
 
 class ArrayMath:
+    e, inf, nan, pi = np.e, np.inf, np.nan, np.pi
+
     def __init__(self, xp: Namespace) -> None:
         self._xp = xp
 

@@ -4,39 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
-from pir.core.types import BOOL, DYNAMIC, Array, Shape, TensorType
+from pir.core.types import BOOL, DYNAMIC, Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.layout import reshape_as
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import require_one_dtype, sizes_agree
 from pir.dialects.pd_op.sizes import Size, full_with_tensor, product, reshape_to, size_of, sizes_of
-from pir.dialects.pd_op.sliding import (
-    Paddings,
-    Sliding,
-    as_paddings,
-    per_axis,
-)
+from pir.dialects.pd_op.sliding import Sliding, SlidingOp, as_paddings, per_axis
 from pir.dialects.pd_op.unfolding import add_patches, patches
-
-
-def _as_attrs(rank: int, strides: Any, paddings: Any, dilations: Any, groups: int) -> Any:
-    return {
-        "strides": per_axis(strides, rank, "strides"),
-        "paddings": as_paddings(paddings, rank),
-        "dilations": per_axis(dilations, rank, "dilations"),
-        "groups": groups,
-    }
-
-
-def _check(rank: int, x: Any, w: Any, groups: int) -> None:
-    require_one_dtype(x, w)
-    if x.dtype.kind != "f" or x.ndim != rank + 2 or w.ndim != rank + 2 or DYNAMIC in w.shape[2:]:
-        raise Error(f"it takes floats of rank {rank + 2}, and filters of a static spatial size")
-    if type(groups) is not int or groups < 1 or max(w.shape[0], 0) % groups or 0 in w.shape:
-        raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
 
 
 def _grouped_filters(w: Tensor, groups: int) -> Tensor:
@@ -58,10 +36,10 @@ def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) 
     return add_patches(columns, like, kernel_size=w.shape[2:], **window)
 
 
-class Conv(OpDef):
-    """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
+class Convolution(SlidingOp):
+    """Takes an image and filters with `rank` spatial axes. The filters give the window's size."""
 
-    is_fusable = True  # the result lies as suits the loops, and its user reads in place
+    lacks = ("kernel_size", "ceil_mode")
 
     def __init__(self, name: str, rank: int) -> None:
         self.rank = rank
@@ -76,23 +54,33 @@ class Conv(OpDef):
         dilations: Any = 1,
         groups: int = 1,
     ) -> Tensor:
-        attrs = _as_attrs(self.rank, strides, paddings, dilations, groups)
-        return self.build(*promote(x, w), **attrs)
+        return self.build(
+            *promote(x, w),
+            strides=per_axis(strides, self.rank, "strides"),
+            paddings=as_paddings(paddings, self.rank),
+            dilations=per_axis(dilations, self.rank, "dilations"),
+            groups=groups,
+        )
 
-    def infer(
-        self,
-        x: TensorType,
-        w: TensorType,
-        *,
-        strides: Shape,
-        paddings: Paddings,
-        dilations: Shape,
-        groups: int,
-    ) -> TensorType:
-        _check(self.rank, x, w, groups)
+    def check_operands(self, x: Any, w: Any, groups: int) -> None:
+        require_one_dtype(x, w)
+        ndim = self.rank + 2
+        if x.dtype.kind != "f" or x.ndim != ndim or w.ndim != ndim or DYNAMIC in w.shape[2:]:
+            raise Error(f"it takes floats of rank {ndim}, and filters of a static spatial size")
+        if type(groups) is not int or groups < 1 or max(w.shape[0], 0) % groups or 0 in w.shape:
+            raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
+
+
+class Conv(Convolution):
+    """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
+
+    is_fusable = True  # the result lies as suits the loops, and its user reads in place
+
+    def infer(self, x: TensorType, w: TensorType, *, groups: int, **window: Any) -> TensorType:
+        self.check_operands(x, w, groups)
         if not sizes_agree(x.shape[1], max(w.shape[1] * groups, DYNAMIC)):
             raise Error(f"the filters take {w.shape[1] * groups} channels, not {x.shape[1]}")
-        sliding = Sliding(x.shape, w.shape[2:], strides, paddings, dilations)
+        sliding = Sliding(x.shape, w.shape[2:], **window)
         return x.with_shape((x.shape[0], w.shape[0], *sliding.windows))
 
     def kernel(self, xp: Namespace, x: Array, w: Array, *, groups: int, **window: Any) -> Tensor:
@@ -101,7 +89,7 @@ class Conv(OpDef):
         out = xp.empty((len(x), len(w), *sliding.windows), x.dtype)
         # An image at a time, since its patches are many times its size.
         for result, image in zip(out, sliding.patches_of(xp, sliding.padded_array(xp, x, 0))):
-            columns = image.reshape(x.shape[1] // w.shape[1], filters.shape[2], -1)
+            columns = image.reshape(groups, filters.shape[2], -1)
             xp.matmul(filters, columns, out=result.reshape(groups, filters.shape[1], -1))
         return out
 
@@ -117,43 +105,26 @@ class Conv(OpDef):
         return _transposed(grad, w, x, groups, **window), reshape_as(w_grad, w)
 
 
-class ConvTranspose(Composite):
+class ConvTranspose(Convolution, Composite):
     """The transpose of a convolution with the filters `w`, which are `[in, out / groups, *kernel]`.
 
     `paddings` are cut off the result. A negative one after an axis adds zeros instead.
     """
 
-    def __init__(self, name: str, rank: int) -> None:
-        self.rank = rank
-        super().__init__(name)
-
-    def __call__(
-        self,
-        x: Tensor,
-        w: Tensor,
-        strides: Any = 1,
-        paddings: Any = 0,
-        dilations: Any = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        attrs = _as_attrs(self.rank, strides, paddings, dilations, groups)
-        return self.build(*promote(x, w), **attrs)
-
-    def expand(
-        self, x: Tensor, w: Tensor, *, strides: Shape, paddings: Any, dilations: Shape, groups: int
-    ) -> Tensor:
-        _check(self.rank, x, w, groups)
+    def expand(self, x: Tensor, w: Tensor, *, groups: int, **window: Any) -> Tensor:
+        self.check_operands(x, w, groups)
         if not sizes_agree(x.shape[1], w.shape[0]):
             raise Error(f"the filters take {w.shape[0]} channels, not {x.shape[1]}")
-        if isinstance(paddings, str):
+        if isinstance(window["paddings"], str):
             raise Error("its paddings must be numbers")
         batch, _, *sizes = sizes_of(x)
-        each = zip(sizes, w.shape[2:], strides, paddings, dilations)
-        sizes = [(n - 1) * s + ((k - 1) * d + 1 - sum(cut)) for n, k, s, cut, d in each]
+        each = zip(sizes, w.shape[2:], window["strides"], window["paddings"], window["dilations"])
+        sizes = [
+            (size - 1) * stride + ((taps - 1) * dilation + 1 - sum(cut))
+            for size, taps, stride, cut, dilation in each
+        ]
         like = full_with_tensor([batch, size_of(w, 1) * groups, *sizes], False, BOOL)
-        return _transposed(
-            x, w, like, groups, strides=strides, paddings=paddings, dilations=dilations
-        )
+        return _transposed(x, w, like, groups, **window)
 
 
 conv2d = Conv("pd_op.conv2d", 2)

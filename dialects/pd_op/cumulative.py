@@ -6,7 +6,7 @@ from typing import Any
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
-from pir.core.types import FLOAT16, FLOAT32, Array, DType, TensorType, as_dtype
+from pir.core.types import Array, DType, TensorType, as_dtype
 from pir.core.value import Tensor
 from pir.dialects.pd_op import arithmetic
 from pir.dialects.pd_op.creation import full_like
@@ -14,21 +14,17 @@ from pir.dialects.pd_op.gathering import with_axis
 from pir.dialects.pd_op.indexing import index_put
 from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.layout import Axes
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.promotion import convert, working_dtype
 from pir.dialects.pd_op.reduction import Reduction, restore_axes, sum
-from pir.dialects.pd_op.shapes import require_axes, require_one_dtype, sizes_agree
+from pir.dialects.pd_op.shapes import require_axes, require_one_dtype, shapes_agree
 
 _MOST_UNROLLED = 12
 
 
 def shifted(x: Tensor, axis: int, reverse: bool, first: float) -> Tensor:
     """Each element replaced by the one that a sweep visits just before it."""
-    later, earlier = (slice(1, None), slice(-1))[:: -1 if reverse else 1]
+    later, earlier = (slice(-1), slice(1, None)) if reverse else (slice(1, None), slice(-1))
     return index_put(full_like(x, first), along(axis, later), x[along(axis, earlier)])
-
-
-def _working_dtype(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 class Sweep(OpDef):
@@ -43,13 +39,13 @@ class Sweep(OpDef):
 
     def kernel(self, xp: Namespace, *arrays: Array, axis: int, reverse: bool) -> Tensor:
         order, dtype = along(axis, slice(None, None, -1 if reverse else 1)), arrays[0].dtype
-        lines = (x[order].astype(_working_dtype(dtype), copy=False) for x in arrays)
+        lines = (x[order].astype(working_dtype(dtype), copy=False) for x in arrays)
         return xp.ascontiguousarray(self.sweep(xp, *lines, axis)[order], dtype)
 
     def native(
         self, g: Emitter, result: TensorType, *operands: Operand, axis: int, reverse: bool
     ) -> Operand:
-        out, dtype = g.output(), _working_dtype(result.dtype)
+        out, dtype = g.output(), working_dtype(result.dtype)
         before, (size, *after) = result.shape[:axis], result.shape[axis:]
 
         def line(where: Any) -> None:
@@ -57,9 +53,8 @@ class Sweep(OpDef):
 
             def visit(count: Operand) -> None:
                 at = [*where[:axis], size - 1 - count if reverse else count, *where[axis + 1 :]]
-                state.set(
-                    self.step(g.m, state.get(), *(x.load(at).astype(dtype) for x in operands))
-                )
+                elements = (x.load(at).astype(dtype) for x in operands)
+                state.set(self.step(g.m, state.get(), *elements))
                 out.store(at, state.get())
 
             if result.size > _MOST_UNROLLED:
@@ -127,7 +122,7 @@ class Recurrence(Sweep):
     def infer(self, a: TensorType, b: TensorType, *, axis: int, reverse: bool = False) -> Any:
         require_one_dtype(a, b)
         require_axes((axis,), b.ndim)
-        if not b.is_float or a.ndim != b.ndim or not all(map(sizes_agree, a.shape, b.shape)):
+        if not (b.is_float and shapes_agree(a.shape, b.shape)):
             raise Error("its operands must be floats of one shape")
         return b
 
@@ -136,7 +131,8 @@ class Recurrence(Sweep):
 
     def sweep(self, xp: Namespace, a: Array, b: Array, axis: int) -> Tensor:
         """Each round doubles the number of terms that an element has taken in."""
-        a, b, reach, times = a.copy(), b.copy(), 1, arithmetic.absorbing_multiply.kernel
+        times = arithmetic.absorbing_multiply.kernel
+        a, b, reach = a.copy(), b.copy(), 1
         while reach < b.shape[axis]:
             later, earlier = along(axis, slice(reach, None)), along(axis, slice(-reach))
             b[later] += times(xp, a[later], b[earlier])

@@ -60,7 +60,7 @@ class Elementwise(OpDef):
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         """The dtype that each operand is converted to, then that of the result."""
         if rule := self.typed_like or self.ufunc:
-            return ufunc_dtypes(rule, [kind_of(x) for x in operands])
+            return ufunc_dtypes(rule, *map(kind_of, operands))
         return [common_dtype(*operands)] * (len(operands) + 1)
 
     def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:

@@ -36,6 +36,11 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     return index(x, along(axis, list(indices) if isinstance(indices, tuple) else indices))
 
 
+def along_lines(x: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """The subscript that applies each line of `indices` to the same line of `x`."""
+    return tuple(indices if k == axis else coordinates(x, k) for k in range(x.ndim))
+
+
 @atomic
 def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor:
     """From each line of `x` along `axis`, the entries that the same line of `indices` names."""
@@ -45,7 +50,7 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor
             f"the indices must be integers of rank {x.ndim}, like x",
             f"received {indices.dtype} of shape {list(indices.shape)}",
         )
-    return index(x, tuple(indices if k == axis else coordinates(x, k) for k in range(x.ndim)))
+    return index(x, along_lines(x, indices, axis))
 
 
 @atomic

@@ -42,9 +42,10 @@ class Interpolate(Composite):
         align_corners: bool = False,
         align_mode: int = 0,
     ) -> Tensor:
-        x, scale = as_tensor(x), tuple(map(float, scale))
-        if (size is None) == (not scale) or len(scale or size or ()) != x.ndim - 2:
+        x, given = as_tensor(x), scale if size is None else size
+        if not np.iterable(given) or len(given) != x.ndim - 2 or (size is not None and len(scale)):
             raise Error("give either a size or a scale for each axis after batch and channel")
+        scale = tuple(map(float, scale))
         if size is None:
             scaled = (_as(size_of(x, axis), FLOAT32) * s for axis, s in enumerate(scale, 2))
             size = [convert(each, INT64) for each in scaled]
@@ -100,9 +101,10 @@ def _cubic(x: Tensor, axis: int, positions: Tensor, last: Size) -> Tensor:
     low, terms = np.floor(positions), []
     for k in range(-1, 3):
         d = abs(low + k - positions)
-        weight = (
-            (1.25 * d - 2.25) * d * d + 1 if k in (0, 1) else ((3.75 - 0.75 * d) * d - 6) * d + 3
-        )
+        if k in (0, 1):
+            weight = (1.25 * d - 2.25) * d * d + 1
+        else:
+            weight = ((3.75 - 0.75 * d) * d - 6) * d + 3
         near = take(x, np.clip(convert(low, INT64) + k, 0, last), axis)
         terms.append(near * along_channels(convert(weight, x.dtype), x, axis))
     return reduce(operator.add, terms)

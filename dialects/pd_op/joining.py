@@ -13,19 +13,26 @@ from pir.core.operation import Op
 from pir.core.types import DYNAMIC, Array, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.layout import reshape, reshape_as, unsqueeze
-from pir.dialects.pd_op.promotion import as_list, promote
+from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import (
     is_static,
     normalise_axis,
     require_axes,
     require_one_dtype,
-    sizes_agree,
+    shapes_agree,
 )
 
 
 def along(axis: int, part: Any) -> tuple[Any, ...]:
     """The subscript that takes `part` of one axis."""
     return (*[slice(None)] * axis, part)
+
+
+def _items(values: Any) -> Sequence[Any]:
+    """The items of a Python sequence, or of a list made by `builtin.combine`."""
+    if isinstance(values, Value) and values.op and values.op.name == "builtin.combine":
+        return [Value.of(item) for item in values.op.operands]
+    return list(values)
 
 
 def _spans(parts: Sequence[Any], axis: int) -> list[slice]:
@@ -40,7 +47,7 @@ class Concat(OpDef):
     is_cheap = True
 
     def __call__(self, values: Any, axis: int | None = 0) -> Tensor:
-        parts = promote(*as_list(values))
+        parts = promote(*_items(values))
         if axis is None:
             parts, axis = [reshape(part, -1) for part in parts], 0
         return self.build(*parts, axis=normalise_axis(axis, parts[0].ndim))
@@ -48,16 +55,13 @@ class Concat(OpDef):
     def infer(self, *values: TensorType, axis: int) -> TensorType:
         require_one_dtype(*values)
         require_axes((axis,), values[0].ndim)
-        shape = []
-        for k, sizes in enumerate(zip(*(x.shape for x in values))):
-            if k == axis:
-                shape.append(DYNAMIC if DYNAMIC in sizes else sum(sizes))
-            elif all(sizes_agree(size, max(sizes)) for size in sizes):
-                shape.append(max(sizes))
-        if any(x.ndim != len(shape) for x in values):
+        by_axis = list(zip(*(x.shape for x in values)))
+        shape = [DYNAMIC if k == axis else max(sizes) for k, sizes in enumerate(by_axis)]
+        if not all(shapes_agree(x.shape, tuple(shape)) for x in values):
             raise Error(
                 f"its operands must agree in rank and in every size but that of axis {axis}"
             )
+        shape[axis] = DYNAMIC if DYNAMIC in by_axis[axis] else sum(by_axis[axis])
         return values[0].with_shape(shape)
 
     def kernel(self, xp: Namespace, *values: Array, axis: int) -> Tensor:
@@ -107,14 +111,11 @@ class Stack(Composite):
     is_cheap = True
 
     def __call__(self, values: Any, axis: int = 0) -> Tensor:
-        parts = promote(*as_list(values))
+        parts = promote(*_items(values))
         return self.build(*parts, axis=normalise_axis(axis, parts[0].ndim + 1))
 
     def expand(self, *values: Tensor, axis: int) -> Tensor:
-        if any(
-            x.ndim != values[0].ndim or not all(map(sizes_agree, x.shape, values[0].shape))
-            for x in values
-        ):
+        if not all(shapes_agree(x.shape, values[0].shape) for x in values):
             raise Error("its operands must have one shape")
         return concat([unsqueeze(x, axis) for x in values], axis)
 

@@ -10,7 +10,7 @@ from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
 from pir.core.registry import lookup
-from pir.core.types import INT64, DType
+from pir.core.types import INT64, DType, Shape
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add
 from pir.dialects.pd_op.elementwise import Check
@@ -21,7 +21,7 @@ from pir.dialects.pd_op.products import matmul
 from pir.dialects.pd_op.promotion import convert, floating
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.reduction import numel, sum
-from pir.dialects.pd_op.shapes import normalise_axis, sizes_agree
+from pir.dialects.pd_op.shapes import normalise_axis, shapes_agree
 
 
 @atomic
@@ -81,8 +81,8 @@ class CrossEntropy(Composite):
         return absorbing_multiply(unsqueeze(grad, axis), slope), None
 
 
-def _require_shape(labels: Tensor, shape: Sequence[int], what: str) -> None:
-    if labels.ndim != len(shape) or not all(map(sizes_agree, labels.shape, shape)):
+def _require_shape(labels: Tensor, shape: Shape, what: str) -> None:
+    if not shapes_agree(labels.shape, shape):
         raise Error(f"{what} must have shape {list(shape)}, not {list(labels.shape)}")
 
 

@@ -39,7 +39,8 @@ class Transpose(View):
 
     def __call__(self, x: Tensor, perm: Any = None) -> Tensor:
         x = as_tensor(x)
-        return self.build(x, perm=normalise_axes(perm, x.ndim)[:: -1 if perm is None else 1])
+        order = reversed(range(x.ndim)) if perm is None else perm
+        return self.build(x, perm=normalise_axes(order, x.ndim))
 
     def infer(self, x: TensorType, *, perm: Axes) -> TensorType:
         if sorted(perm) != list(range(x.ndim)):

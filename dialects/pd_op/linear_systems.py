@@ -15,8 +15,8 @@ from pir.core.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_ty
 from pir.core.value import Tensor
 from pir.dialects.pd_op.gathering import tril
 from pir.dialects.pd_op.layout import squeeze, unsqueeze
-from pir.dialects.pd_op.promotion import convert, floating, promote
-from pir.dialects.pd_op.reduction import reduce_as, widened
+from pir.dialects.pd_op.promotion import convert, floating, promote, widened
+from pir.dialects.pd_op.reduction import reduce_as
 from pir.dialects.pd_op.shapes import broadcast_shapes, require_one_dtype, sizes_agree
 
 _MOST_UNBLOCKED = 64  # rows; past this, LAPACK's blocked elimination wins

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, Operand
+from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import BOOL, INT64, DType
 from pir.core.value import Tensor, Value
-from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
-from pir.dialects.pd_op.promotion import common_dtype, kind_of
+from pir.dialects.pd_op.elementwise import Binary, Check, Elementwise, Unary
+from pir.dialects.pd_op.promotion import common_dtype, kind_of, limits
 
 
 class Comparison(Binary):
@@ -22,9 +23,9 @@ class Comparison(Binary):
         dtypes = super().dtypes(*operands)
         if dtypes[0].kind in "iu":
             # NumPy compares with a Python integer exactly, even one that the dtype cannot hold.
-            limits = np.iinfo(dtypes[0])
+            lowest, highest = limits(dtypes[0])
             numbers = (x for x in operands if kind_of(x) is int)
-            if any(isinstance(x, Value) or not limits.min <= x <= limits.max for x in numbers):
+            if any(isinstance(x, Value) or not lowest <= x <= highest for x in numbers):
                 return INT64, INT64, BOOL
         return dtypes
 
@@ -180,6 +181,17 @@ class Where(Elementwise):
         return None, reduce_as(self(condition, grad, 0), x), reduce_as(self(condition, 0, grad), y)
 
 
+class CheckCount(Check):
+    """The int64 `count` if it `is_valid`, and otherwise the error `problem`."""
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return INT64, BOOL, INT64
+
+    def scalar(self, m: Namespace, count: Operand, is_valid: Operand, *, problem: str) -> Operand:
+        m.require(is_valid, lambda: Error(problem))
+        return count
+
+
 less_than = LessThan("pd_op.less_than")
 less_equal = LessEqual("pd_op.less_equal")
 greater_than = GreaterThan("pd_op.greater_than")
@@ -201,6 +213,7 @@ isinf = IsInf("pd_op.isinf")
 isfinite = IsFinite("pd_op.isfinite")
 signbit = SignBit("pd_op.signbit")
 where = Where("pd_op.where")
+check_count = CheckCount("pd_op.check_count")
 
 #: These are functions of `pir` too.
 __all__ = [

@@ -8,8 +8,7 @@ from pir.core.value import Tensor
 from pir.dialects.pd_op.gathering import take
 from pir.dialects.pd_op.layout import unsqueeze
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.reduction import widened
+from pir.dialects.pd_op.promotion import convert, widened
 from pir.dialects.pd_op.shapes import normalise_axis
 from pir.dialects.pd_op.transcendental import sqrt
 

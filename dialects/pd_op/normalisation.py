@@ -14,8 +14,8 @@ from pir.dialects.pd_op.arithmetic import absorbing_multiply, add, multiply
 from pir.dialects.pd_op.conversion import stop_gradient
 from pir.dialects.pd_op.layout import Axes, squeeze
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.promotion import convert, floating
-from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, restore_axes, sum, widened
+from pir.dialects.pd_op.promotion import convert, floating, widened
+from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, restore_axes, sum
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.dialects.pd_op.statistics import centred
 

@@ -25,7 +25,7 @@ _FACTORS = {
 
 def constant_of(x: Tensor, depth: int = _MOST_DEPTH) -> Any:
     """The Python number that the scalar `x` is sure to be, or None."""
-    if getattr(x, "ndim", 0):
+    if isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0:
         return None
     if not isinstance(x, Value):
         return np.asarray(x).item()

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, Operand
-from pir.core.types import DType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.elementwise import Binary, Elementwise, Unary
-from pir.dialects.pd_op.promotion import as_operand, common_dtype
+from pir.dialects.pd_op.promotion import as_operand, common_dtype, limits
 
 
 class Abs(Unary):
@@ -50,7 +49,7 @@ class Clip(Elementwise):
     def __call__(self, x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
         x = as_operand(x)
         dtype = common_dtype(x, *(as_operand(bound) for bound in (min, max) if bound is not None))
-        lowest, highest = _range_of(dtype)
+        lowest, highest = limits(dtype)
         # As in NumPy, a Python integer beyond the dtype's range is no bound.
         if min is None or (type(min) is int and min < lowest):
             min = lowest
@@ -63,12 +62,6 @@ class Clip(Elementwise):
 
     def partials(self, x: Tensor, min: Tensor, max: Tensor) -> Any:
         return (x >= min) & (x <= max), (x < min) & (min <= max), (x > max) | (min > max)
-
-
-def _range_of(dtype: DType) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
 abs = Abs("pd_op.abs")

@@ -7,26 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op import reduction
+from pir.dialects.pd_op.gathering import take
 from pir.dialects.pd_op.layout import unsqueeze
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.promotion import convert, widened
 from pir.dialects.pd_op.ranges import arange, coordinates
-from pir.dialects.pd_op.reduction import widened
 from pir.dialects.pd_op.sizes import size_of
-from pir.dialects.pd_op.sliding import (
-    Paddings,
-    Sliding,
-    as_paddings,
-    per_axis,
-    same_padding,
-)
+from pir.dialects.pd_op.sliding import Sliding, SlidingOp, as_paddings, per_axis, same_padding
 from pir.dialects.pd_op.unfolding import add_patches, patches
 
 _REDUCTIONS: dict[str, Any] = {"max": reduction.max, "sum": reduction.sum}
@@ -44,22 +38,15 @@ def _check(x: Tensor, rank: int, pooling_type: str) -> None:
         raise Error(f'the pooling type is "max" or "avg", not {pooling_type!r}')
 
 
-class ReduceWindows(OpDef):
+class ReduceWindows(SlidingOp):
     """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
 
-    def infer(
-        self,
-        x: TensorType,
-        *,
-        combine: str,
-        kernel_size: Shape,
-        strides: Shape,
-        paddings: Paddings,
-        ceil_mode: bool = False,
-    ) -> TensorType:
-        if not x.is_float or combine not in _REDUCTIONS or DYNAMIC in kernel_size:
+    lacks = ("dilations",)
+
+    def infer(self, x: TensorType, *, combine: str, **window: Any) -> TensorType:
+        if not x.is_float or combine not in _REDUCTIONS or DYNAMIC in window["kernel_size"]:
             raise Error('it takes the "max" or the "sum" of floats, over windows of a fixed size')
-        sliding = Sliding(x.shape, kernel_size, strides, paddings, None, ceil_mode)
+        sliding = Sliding(x.shape, **window)
         return x.with_shape((*sliding.lead, *sliding.windows))
 
     def kernel(self, xp: Namespace, x: Array, *, combine: str, **window: Any) -> Tensor:
@@ -84,11 +71,13 @@ class ReduceWindows(OpDef):
         return add_patches(spread, x, **window)
 
 
-class Pool(Composite):
+class Pool(SlidingOp, Composite):
     """The "max" or "avg" of each window. An `exclusive` mean does not count the padding.
 
     With `ceil_mode`, the last window may run past the end. `strides` default to `kernel_size`.
     """
+
+    lacks = ("dilations",)
 
     def __init__(self, name: str, rank: int) -> None:
         self.rank = rank
@@ -114,31 +103,20 @@ class Pool(Composite):
             exclusive=bool(exclusive),
         )
 
-    def expand(
-        self,
-        x: Tensor,
-        *,
-        pooling_type: str,
-        kernel_size: Shape,
-        strides: Shape,
-        paddings: Any,
-        ceil_mode: bool,
-        exclusive: bool,
-    ) -> Tensor:
+    def expand(self, x: Tensor, *, pooling_type: str, exclusive: bool, **window: Any) -> Tensor:
         _check(x, self.rank, pooling_type)
-        window = {"kernel_size": kernel_size, "strides": strides, "paddings": paddings}
         if pooling_type == "max":
-            return reduce_windows(x, combine="max", ceil_mode=ceil_mode, **window)
-        total = reduce_windows(widened(x), combine="sum", ceil_mode=ceil_mode, **window)
+            return reduce_windows(x, combine="max", **window)
+        total = reduce_windows(widened(x), combine="sum", **window)
+        paddings = [None] * self.rank if window["paddings"] == "SAME" else window["paddings"]
+        each = zip(window["kernel_size"], window["strides"], paddings)
         count: Any = 1
-        for axis, (taps, stride) in enumerate(zip(kernel_size, strides), 2):
-            if not ceil_mode and paddings != "SAME" and paddings[axis - 2] == (0, 0):
+        for axis, (taps, stride, padding) in enumerate(each, 2):
+            if padding == (0, 0) and not window["ceil_mode"]:
                 count = count * taps
                 continue
             size = size_of(x, axis)
-            before, _ = (
-                same_padding(size, taps - 1, stride) if paddings == "SAME" else paddings[axis - 2]
-            )
+            before, _ = padding or same_padding(size, taps - 1, stride)
             start = coordinates(total, axis) * stride - before
             # Paddle counts as much padding after an axis as there is before it.
             low, high = (0, size) if exclusive else (-before, size + before)
@@ -167,14 +145,17 @@ class AdaptivePool(Composite):
 
     def _along(self, x: Tensor, axis: int, parts: int, pooling_type: str) -> Tensor:
         size = size_of(x, axis)
-        part = unsqueeze(arange(parts), range(1, x.ndim - axis))
+        part = unsqueeze(arange(parts), 1)
         start, stop = part * size // parts, -(-(part + 1) * size // parts)
-        lines = unsqueeze(x, axis)  # for each part, the whole axis
-        position = coordinates(lines, axis + 1)
-        is_inside = (position >= unsqueeze(start, 1)) & (position < unsqueeze(stop, 1))
+        longest = size // parts + 2 * (size % parts != 0)
+        places = start + arange(longest)
+        windows = take(x, np.minimum(places, stop - 1), axis)
+        later_axes = range(2, x.ndim - axis + 1)
+        is_inside = unsqueeze(places < stop, later_axes)
         if pooling_type == "max":
-            return where(is_inside, lines, -math.inf).max(axis + 1)
-        return where(is_inside, lines, 0).sum(axis + 1) / convert(stop - start, x.dtype)
+            return where(is_inside, windows, -math.inf).max(axis + 1)
+        counts = reduction.sum(is_inside, 1, dtype=x.dtype)
+        return where(is_inside, windows, 0).sum(axis + 1) / counts
 
 
 reduce_windows = ReduceWindows("pd_op.reduce_windows")

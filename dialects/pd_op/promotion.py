@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -11,7 +10,7 @@ import numpy as np
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.registry import lookup
-from pir.core.types import BOOL, FLOAT64, DType, as_dtype
+from pir.core.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from pir.core.value import Tensor, Value, is_weak
 
 # A dtype, or `int` or `float` for a Python number.
@@ -36,13 +35,9 @@ def common_dtype(*operands: Tensor) -> DType:
     return as_dtype(np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds)))
 
 
-def ufunc_dtypes(ufunc: np.ufunc, kinds: Sequence[Kind]) -> tuple[DType, ...]:
-    """The dtypes in which `ufunc` takes such operands, then that of its result."""
-    return _ufunc_dtypes(ufunc, *kinds)
-
-
 @lru_cache(maxsize=None, typed=True)  # typed, since a dtype can equal `int` or `float`
-def _ufunc_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
+def ufunc_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
+    """The dtypes in which `ufunc` takes such operands, then that of its result."""
     if all(isinstance(kind, type) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     try:
@@ -67,6 +62,22 @@ def floating(x: Tensor) -> Tensor:
     return x if x.dtype.kind == "f" else convert(x, FLOAT64)
 
 
+def working_dtype(dtype: DType) -> DType:
+    """float32 for float16, whose range and precision do not suit intermediate results."""
+    return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    return convert(x, working_dtype(x.dtype))
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
 def promote(*operands: Any) -> list[Tensor]:
     """The operands in their common dtype."""
     if not operands:
@@ -74,10 +85,3 @@ def promote(*operands: Any) -> list[Tensor]:
     loose = [as_operand(x) for x in operands]
     dtype = common_dtype(*loose)
     return [convert(x, dtype) for x in loose]
-
-
-def as_list(values: Any) -> Sequence[Any]:
-    """The items of a Python sequence, or of a list made by `builtin.combine`."""
-    if isinstance(values, Value) and values.op and values.op.name == "builtin.combine":
-        return [Value.of(item) for item in values.op.operands]
-    return list(values)

@@ -13,9 +13,13 @@ from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full, positions
 from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.logic import check_count, isfinite
 from pir.dialects.pd_op.offsets import constant_of, distance
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert
 from pir.dialects.pd_op.reduction import numel
+from pir.dialects.pd_op.rounding import ceil
+
+_ENDLESS = "this range never ends: it needs finite bounds, and a step other than 0"
 
 
 class Iota(OpDef):
@@ -54,14 +58,16 @@ def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any =
     first, last, stride = map(constant_of, bounds)
     span = distance(*bounds[:2]) if None in (first, last) else last - first
     if stride == 0 or not math.isfinite((span or 0) / (stride or 1)):
-        raise Error("this range never ends", hint="give finite bounds and a step other than 0")
+        raise Error(_ENDLESS)
     start, stop, step = (convert(x, wide) for x in bounds)
-    if span is None or stride is None:
-        count = convert(
-            -((start - stop) / step // 1 if wide == FLOAT64 else (start - stop) // step), INT64
-        )
-    else:
+    if span is not None and stride is not None:
         count = math.ceil(span / stride) if wide == FLOAT64 else -(-span // stride)
+    elif wide == FLOAT64:
+        count = ceil((stop - start) / step)
+        count = check_count(count, isfinite(count), problem=_ENDLESS)
+    else:
+        count = -((start - stop) // step)
+        count = count if stride else check_count(count, step != 0, problem=_ENDLESS)
     values = convert(iota(count), wide)
     values = values if stride == 1 else values * step
     values = values if first == 0 else values + start

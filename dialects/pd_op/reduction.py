@@ -7,8 +7,6 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
 from pir.core.expansion import Composite
@@ -31,7 +29,7 @@ from pir.core.value import Tensor, Value
 from pir.dialects.pd_op import arithmetic
 from pir.dialects.pd_op.creation import full
 from pir.dialects.pd_op.layout import Axes, ShapedLike, expand_as, reshape, unsqueeze
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.promotion import convert, limits, widened
 from pir.dialects.pd_op.shapes import normalise_axes, require_axes, require_broadcasts_to
 
 
@@ -107,11 +105,6 @@ class Extreme(Reduction):
             raise Error("an axis of size 0 has no element to pick")
         return result
 
-    def bounds(self, dtype: DType) -> tuple[float, float]:
-        if dtype.kind in "iu":
-            return np.iinfo(dtype).min, np.iinfo(dtype).max
-        return (False, True) if dtype == BOOL else (-math.inf, math.inf)
-
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         # Not the forward result: a backward loop may recompute `x`, with other rounding.
         best = restore_axes(self(x, axis, keepdims), axis, keepdims)
@@ -126,7 +119,7 @@ class Max(Extreme):
     combine = arithmetic.maximum
 
     def identity(self, dtype: DType) -> float:
-        return self.bounds(dtype)[0]
+        return limits(dtype)[0]
 
 
 class Min(Extreme):
@@ -135,7 +128,7 @@ class Min(Extreme):
     combine = arithmetic.minimum
 
     def identity(self, dtype: DType) -> float:
-        return self.bounds(dtype)[1]
+        return limits(dtype)[1]
 
 
 class AnyOf(Reduction):
@@ -145,6 +138,11 @@ class AnyOf(Reduction):
 
     def operand_dtype(self, dtype: DType) -> DType:
         return BOOL
+
+    def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
+        if x.dtype != BOOL:
+            raise Error("its operand must be cast to bool")
+        return super().infer(x, axis=axis, keepdims=keepdims)
 
     def identity(self, dtype: DType) -> bool:
         return False
@@ -188,11 +186,6 @@ class Numel(OpDef):
 
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
         return xp.asarray(math.prod(x.shape[k] for k in axis), INT64)
-
-
-def widened(x: Tensor) -> Tensor:
-    """float16 as float32, for intermediate results that its range could not hold."""
-    return convert(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
 class OverAxesInFloats(OverAxes, Composite):

@@ -62,9 +62,8 @@ class Selection:
                 part, count = (slice(None), unnamed) if entry is ... else (entry, 1)
                 for size in x[axis : axis + count]:
                     span = self._span(part, size, indices)
-                    self.reads.append(
-                        Run(*((span.start, span.step) if span else (0, 1)), len(shape))
-                    )
+                    start, step = (span.start, span.step) if span else (0, 1)
+                    self.reads.append(Run(start, step, len(shape)))
                     shape.append(DYNAMIC if span is None else len(span))
             elif isinstance(entry, Window):
                 if indices[entry.start.operand].ndim:

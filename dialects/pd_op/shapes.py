@@ -30,6 +30,10 @@ def sizes_agree(a: int, b: int) -> bool:
     return a == b or DYNAMIC in (a, b)
 
 
+def shapes_agree(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(sizes_agree, a, b))
+
+
 def require_broadcasts_to(shape: Shape, target: Shape) -> None:
     pairs = zip(reversed(shape), reversed(target))
     if len(shape) > len(target) or not all(a == 1 or sizes_agree(a, b) for a, b in pairs):

@@ -34,7 +34,7 @@ class Roll(OpDef):
             step, line = shifts[k % len(shifts)], normalise_axis(axes[k % len(axes)], x.ndim)
             if isinstance(step, Value):
                 size = numel(x, line)
-                x = take(x, (arange(size) - step) % size, line)
+                x = take(x, (arange(size) - step % size) % size, line)
             else:
                 x = self.build(x, shift=as_ints([step], "shifts")[0], axis=line)
         return x

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
 from pir.core.types import DYNAMIC, Array, Shape, TensorType, as_ints
 
@@ -160,3 +161,16 @@ class Sliding:
         g.copy(padded, g.splat(TensorType(padded.shape, x.dtype), fill))
         g.copy(*self.overlap(padded, x))
         return padded
+
+
+class SlidingOp(OpDef):
+    """In its signature, `**window` stands for the parameters of `Sliding` that follow the shape."""
+
+    #: Those of them that are no attributes of this op.
+    lacks: ClassVar[tuple[str, ...]] = ()
+
+    def declared_parameters(self) -> Iterable[inspect.Parameter]:
+        *own, _window = super().declared_parameters()
+        _shape, *shared = inspect.signature(Sliding).parameters.values()
+        window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.lacks]
+        return sorted([*window, *own], key=lambda parameter: parameter.kind)

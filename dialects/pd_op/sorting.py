@@ -10,9 +10,8 @@ from pir.core.operation import Op
 from pir.core.types import INT64, Array, TensorType, tensor_type
 from pir.core.value import Tensor
 from pir.dialects.pd_op.creation import zeros_like
-from pir.dialects.pd_op.gathering import with_axis
+from pir.dialects.pd_op.gathering import along_lines, with_axis
 from pir.dialects.pd_op.indexing import index_add
-from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import require_axes
 
 _MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
@@ -137,8 +136,7 @@ class Sort(Ordering):
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: int, descending: bool) -> Tensor:
         order = argsort(x, axis, descending=descending)
-        origins = tuple(order if k == axis else coordinates(x, k) for k in range(x.ndim))
-        return index_add(zeros_like(x), origins, grad)
+        return index_add(zeros_like(x), along_lines(x, order, axis), grad)
 
 
 class Argsort(Ordering):

@@ -9,8 +9,8 @@ from pir.core.operands import as_tensor
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, maximum
 from pir.dialects.pd_op.layout import Axes
-from pir.dialects.pd_op.promotion import convert, floating
-from pir.dialects.pd_op.reduction import mean, numel, restore_axes, sum, widened
+from pir.dialects.pd_op.promotion import convert, floating, widened
+from pir.dialects.pd_op.reduction import mean, numel, restore_axes, sum
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.dialects.pd_op.transcendental import sqrt
 

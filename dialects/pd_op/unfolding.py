@@ -7,35 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.errors import Error
 from pir.core.operation import Op
-from pir.core.types import Array, Shape, TensorType
+from pir.core.types import Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.creation import full
-from pir.dialects.pd_op.shapes import sizes_agree
-from pir.dialects.pd_op.sliding import Paddings, Sliding
+from pir.dialects.pd_op.shapes import shapes_agree
+from pir.dialects.pd_op.sliding import Sliding, SlidingOp
 
 
-class Patches(OpDef):
+class Patches(SlidingOp):
     """`[batch, channel, *kernel, *windows]`: what each window covers, with `fill` as padding."""
 
     keeps_nan = True
 
-    def infer(
-        self,
-        x: TensorType,
-        *,
-        kernel_size: Shape,
-        strides: Shape,
-        paddings: Paddings,
-        dilations: Shape | None = None,
-        ceil_mode: bool = False,
-        fill: float = 0,
-    ) -> TensorType:
-        full.infer(shape=kernel_size, value=fill, dtype=x.dtype)
-        sliding = Sliding(x.shape, kernel_size, strides, paddings, dilations, ceil_mode)
-        return x.with_shape(sliding.patches_shape)
+    def infer(self, x: TensorType, *, fill: float = 0, **window: Any) -> TensorType:
+        full.infer(shape=window["kernel_size"], value=fill, dtype=x.dtype)
+        return x.with_shape(Sliding(x.shape, **window).patches_shape)
 
     def kernel(self, xp: Namespace, x: Array, *, fill: float, **window: Any) -> Tensor:
         sliding = Sliding(x.shape, **window)
@@ -53,26 +42,14 @@ class Patches(OpDef):
         return add_patches(grad, x, **window)
 
 
-class AddPatches(OpDef):
+class AddPatches(SlidingOp):
     """The transpose of `patches`: each added where it lies in zeros of the shape of `like`."""
 
     keeps_nan = True
 
-    def infer(
-        self,
-        patches: TensorType,
-        like: TensorType,
-        *,
-        kernel_size: Shape,
-        strides: Shape,
-        paddings: Paddings,
-        dilations: Shape | None = None,
-        ceil_mode: bool = False,
-    ) -> TensorType:
-        shape = Sliding(
-            like.shape, kernel_size, strides, paddings, dilations, ceil_mode
-        ).patches_shape
-        if len(shape) != patches.ndim or not all(map(sizes_agree, shape, patches.shape)):
+    def infer(self, patches: TensorType, like: TensorType, **window: Any) -> TensorType:
+        shape = Sliding(like.shape, **window).patches_shape
+        if not shapes_agree(patches.shape, shape):
             raise Error(f"the patches must have shape {list(shape)}")
         return patches.with_shape(like.shape)
 

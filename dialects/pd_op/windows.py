@@ -55,10 +55,8 @@ def as_window(entry: Any) -> Window | None:
     """The window that an entry of a subscript is, if it is one."""
     if not isinstance(entry, slice):
         return None
-    span, step = (
-        distance(entry.start, entry.stop),
-        constant_of(1 if entry.step is None else entry.step),
-    )
+    span = distance(entry.start, entry.stop)
+    step = 1 if entry.step is None else constant_of(entry.step)
     if span is None or type(step) is not int or min(span, step) <= 0:
         return None
     return Window(entry.start, span, step) if constant_of(entry.start) is None else None

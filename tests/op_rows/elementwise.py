@@ -131,6 +131,13 @@ ROWS = [
         [Case(s, Drawn(s, dtype="float64")) for s in SHAPES],
         ("int64",),
     ),
+    Row(
+        "check_count",
+        lambda count: count,
+        [*map(Case, SHAPES)],
+        ("int64",),
+        call=lambda count: pd_op.check_count(count, count < 9, problem="too many"),
+    ),
     unary("assign", np.copy),
     unary("stop_gradient", np.copy, differentiable=False),
 ]

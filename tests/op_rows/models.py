@@ -255,6 +255,7 @@ ROWS = [
         [
             Case(IMAGE, size=(1, 1), pooling_type="avg"),
             Case(IMAGE, size=(2, 3), pooling_type="max"),
+            Case((1, 2, 6, 8), size=(3, 8), pooling_type="avg"),
             Case(IMAGE, size=(7, 4), pooling_type="avg"),
         ],
         FLOATS,

@@ -9,13 +9,13 @@ import numpy as np
 
 from pir.core.definition import atomic
 from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.types import FLOAT64, as_dtype, as_ints
-from pir.core.value import Tensor, Value
+from pir.core.operands import as_tensor, holds_values
+from pir.core.types import FLOAT64, DType, as_dtype, as_ints
+from pir.core.value import Tensor, Value, is_weak
 from pir.dialects import pd_op
 from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
 from pir.dialects.pd_op.promotion import convert, floating, promote
-from pir.frontend.array_api.manipulation import broadcast_arrays
+from pir.frontend.array_api.manipulation import broadcast_arrays, unshared
 
 __all__ = [
     "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
@@ -26,10 +26,20 @@ __all__ = [
 @atomic
 def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Tensor:
     """`obj` as a tensor that a traced value can index. Lists may hold traced values."""
+    if dtype is not None and type(obj) in (int, float, list, tuple) and not holds_values(obj):
+        obj = _numbers_in(as_dtype(dtype), obj)
     tensor = as_tensor(obj)
-    if copy or (isinstance(tensor, Value) and tensor.weak):
-        tensor = pd_op.assign(tensor)
-    return tensor if dtype is None else convert(tensor, as_dtype(dtype))
+    if dtype is not None:
+        tensor = convert(tensor, as_dtype(dtype))
+    return pd_op.assign(tensor) if copy or is_weak(tensor) else tensor
+
+
+def _numbers_in(dtype: DType, numbers: Any) -> Any:
+    """A Python number that does not fit is an error, where a cast would wrap it round."""
+    try:
+        return np.asarray(numbers, dtype)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise Error(f"{numbers!r:.60} is no array of {dtype}: {error}") from None
 
 
 def array(obj: Any, /, dtype: Any = None) -> Tensor:
@@ -126,4 +136,4 @@ def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shapes = ([-1 if k == axis else 1 for k in range(len(axes))] for axis in axes)
-    return broadcast_arrays(*map(pd_op.reshape, arrays, shapes))
+    return tuple(map(unshared, broadcast_arrays(*map(pd_op.reshape, arrays, shapes)), arrays))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
@@ -13,9 +15,8 @@ from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.linear_systems import LinAlgError
-from pir.dialects.pd_op.promotion import convert, floating
+from pir.dialects.pd_op.promotion import convert, floating, widened
 from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.reduction import widened
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.frontend.array_api import products
 from pir.frontend.array_api.manipulation import matrix_transpose
@@ -67,8 +68,9 @@ def vector_norm(
     An `ord` of 0 counts the elements that are not zero, and an infinite one picks an extreme.
     """
     x = floating(as_tensor(x))
-    if not isinstance(ord, int | float):
+    if not isinstance(ord, int | float | np.number):
         raise Error(f"the order of a vector norm is a number, not {ord!r}")
+    ord = float(ord)
     if math.isinf(ord):
         return (pd_op.max if ord > 0 else pd_op.min)(abs(x), axis, keepdims)
     if ord in (0, 1):

@@ -12,15 +12,16 @@ import numpy as np
 from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor, holds_values
-from pir.core.types import DYNAMIC, INT64, as_ints
+from pir.core.types import DYNAMIC, as_ints
 from pir.core.value import At as at
 from pir.core.value import Tensor
 from pir.dialects import pd_op
-from pir.dialects.pd_op import flip, take, take_along_axis
+from pir.dialects.pd_op import flip, take_along_axis
 from pir.dialects.pd_op.gathering import with_axis
 from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.shapes import broadcast_shapes as broadcast
 from pir.dialects.pd_op.shapes import is_static, normalise_axes, normalise_axis
+from pir.dialects.pd_op.sizes import size_of
 
 __all__ = [
     "at", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate",
@@ -28,6 +29,21 @@ __all__ = [
     "repeat", "reshape", "roll", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis",
     "tile", "transpose", "unstack", "vstack",
 ]  # fmt: skip
+
+_NEGATIVE_REPEATS = "repeats cannot be negative"
+
+
+def unshared(result: Tensor, x: Tensor) -> Tensor:
+    """Outside a trace, ops may give a view of `x` where NumPy's function gives a new array."""
+    if not isinstance(result, np.ndarray):
+        return result
+    is_new = result.flags.writeable and not np.may_share_memory(result, x)
+    return result if is_new else result.copy()
+
+
+def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
+    """The entries of `x` at `indices` along `axis`; with None, those of `x` flattened."""
+    return unshared(pd_op.take(x, indices, axis), x)
 
 
 def reshape(x: Tensor, /, shape: Any) -> Tensor:
@@ -128,17 +144,13 @@ def hstack(arrays: Sequence[Tensor], /) -> Tensor:
     return concat(parts, int(any(x.ndim > 1 for x in parts)))
 
 
-def _static_size(x: Tensor, axis: int) -> int:
-    if x.shape[axis] == DYNAMIC:
-        raise Error(f"the number of pieces must be fixed, but axis {axis} is dynamic")
-    return int(x.shape[axis])
-
-
 @atomic
 def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The parts that `stack` would join into `x`."""
     x, axis = with_axis(x, axis)
-    return tuple(x[along(axis, k)] for k in range(_static_size(x, axis)))
+    if x.shape[axis] == DYNAMIC:
+        raise Error(f"the number of pieces must be fixed, but axis {axis} is dynamic")
+    return tuple(x[along(axis, k)] for k in range(x.shape[axis]))
 
 
 @atomic
@@ -147,10 +159,12 @@ def split(x: Tensor, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
     x, axis = with_axis(x, axis)
     cuts: Sequence[Any] = as_ints(indices_or_sections, "cuts")
     if not np.iterable(indices_or_sections):
-        (count,), size = cuts, pd_op.numel(x, axis)
-        if count < 1 or (x.shape[axis] != DYNAMIC and x.shape[axis] % count):
-            raise Error(f"an axis of size {x.shape[axis]} does not split into {count} equal pieces")
-        size = size if x.shape[axis] == DYNAMIC else x.shape[axis]
+        (count,), size = cuts, size_of(x, axis)
+        problem = f"axis {axis} does not split into {count} equal pieces"
+        if count < 1 or (x.shape[axis] != DYNAMIC and size % count):
+            raise Error(f"{problem}: its size is {x.shape[axis]}")
+        if x.shape[axis] == DYNAMIC:
+            size = pd_op.check_count(size, size % count == 0, problem=problem)
         cuts = [size * k // count for k in range(1, count)]
     return [x[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
 
@@ -160,12 +174,12 @@ def roll(x: Tensor, /, shift: Any, axis: Any = None) -> Tensor:
 
     With None, it is moved as if it were flat.
     """
-    return pd_op.roll(x, shift, axis)
+    return unshared(pd_op.roll(x, shift, axis), x)
 
 
 def tile(x: Tensor, /, repetitions: Any) -> Tensor:
     """`x` laid out `repetitions[k]` times along each axis `k`, counting from the last."""
-    return pd_op.tile(x, repetitions)
+    return unshared(pd_op.tile(x, repetitions), x)
 
 
 @atomic
@@ -177,11 +191,14 @@ def repeat(x: Tensor, /, repeats: Any, axis: int | None = None) -> Tensor:
     x, axis = with_axis(x, axis)
     size = pd_op.numel(x, axis)
     if holds_values(repeats):
-        spread = pd_op.expand_as(pd_op.maximum(repeats, 0), pd_op.arange(size))
-        ends = pd_op.cumsum(spread, dtype=INT64)
+        if (repeats := as_tensor(repeats)).dtype.kind == "f":
+            raise Error(f"repeats must be integers, not {repeats.dtype}")
+        checked = pd_op.check_count(repeats, repeats >= 0, problem=_NEGATIVE_REPEATS)
+        spread = pd_op.expand_as(checked, pd_op.arange(size))
+        ends = pd_op.cumsum(spread)
         return take(x, pd_op.searchsorted(ends, pd_op.arange(spread.sum()), "right"), axis)
     if min(counts := as_ints(repeats, "repeats"), default=0) < 0:
-        raise Error("repeats cannot be negative")
+        raise Error(_NEGATIVE_REPEATS)
     if len(counts) != 1:
         entries = pd_op.reshape(pd_op.arange(size), len(counts))  # fails unless each has a count
         return take(x, take(entries, np.repeat(np.arange(len(counts)), counts)), axis)
@@ -190,14 +207,14 @@ def repeat(x: Tensor, /, repeats: Any, axis: int | None = None) -> Tensor:
         return take(x, pd_op.arange(size * count) // count, axis)
     before, (length, *after) = x.shape[:axis], x.shape[axis:]
     copies = pd_op.expand(pd_op.unsqueeze(x, axis + 1), (*before, length, count, *after))
-    return pd_op.reshape(copies, (*before, length * count, *after))
+    return unshared(pd_op.reshape(copies, (*before, length * count, *after)), x)
 
 
 def pad(
     x: Tensor, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
 ) -> Tensor:
     """`x` with a border. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap"."""
-    return pd_op.pad(x, pad_width, mode, constant_values=constant_values)
+    return unshared(pd_op.pad(x, pad_width, mode, constant_values=constant_values), x)
 
 
 concatenate, transpose = concat, permute_dims

@@ -69,9 +69,8 @@ def _by_name(
     names = list(signature.parameters)[: max(kinds.count(inspect.Parameter.POSITIONAL_ONLY), 1)]
     leading = [given.pop(name) for name in names if name in given]
     extra = given.pop("kwargs", {})
-    return leading, {
-        k: x for k, x in given.items() if x is not signature.parameters[k].default
-    } | extra
+    changed = {k: x for k, x in given.items() if x is not signature.parameters[k].default}
+    return leading, changed | extra
 
 
 def _register() -> None:
