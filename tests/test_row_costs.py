@@ -50,6 +50,11 @@ VIEWS = [
 ]
 COMPUTED = [
     lambda x, i: pir.exp(2 * x)[i],
+    lambda x, i: pir.exp(2 * x)[0] * i,
+    lambda x, i: (x @ x[:3])[i],
+    lambda x, i: pir.cumsum(x, axis=0)[i] / pir.max(x),
+    lambda x, i: x[i] @ (x.T @ x) / ROWS,
+    lambda x, i: pir.fori_loop(0, 2, lambda j, y: (y * (x @ x[0])[i + j],), (1.0,))[0],
     lambda x, i: pir.concat([x, pir.pad(x, ((1, 1), (0, 0)))])[2 * i],
     lambda x, i: pir.fori_loop(0, 3, lambda j, y: (y * pir.tanh(x).T[j, i],), (1.0,))[0],
 ]
@@ -72,11 +77,35 @@ def test_rows_read_through_views_of_a_dynamic_shape(run):
     assert_allclose(run(program, {"x": X})["grad"], expected, atol=1e-12)
 
 
-def test_a_product_stays_in_a_loop_that_may_not_run():
-    def f(w, x, trips):
-        return pir.fori_loop(0, trips, lambda i, total: (total + (x @ w)[i],), (0.0,))[0]
+@pytest.mark.parametrize("checkpoints", [None, 2])
+def test_a_product_in_loops_that_may_not_run(checkpoints):
+    def f(w, x, outer, inner):
+        row = lambda i, total: (total + (x @ (w * w))[i] ** 2,)
+        rows = lambda _, total: pir.fori_loop(0, inner, row, (total,))
+        return pir.fori_loop(0, outer, rows, (0.0,), checkpoints)[0]
 
-    assert_array_equal(pir.jit(pir.grad(f))(X[0], X * np.nan, 0), 0)
+    slope, curvature = pir.jit(pir.grad(f)), pir.jit(pir.hessian(f))
+    for trips in [(0, 3), (3, 0)]:
+        assert_array_equal(slope(X[0], X * np.nan, *trips), 0)
+        assert_array_equal(curvature(X[0], X * np.nan, *trips), 0)
+    assert_allclose(slope(X[0], X, 2, 5), 8 * X[0] * (X[:5] @ X[0] ** 2 @ X[:5]))
+    counted = lambda w, trips: pir.grad(f)(w, X, trips, trips)
+    assert whole_arrays_per_trip(lambda w: counted(w, (9 * w[0]).astype(int)), X[0]) == []
+
+
+def test_a_product_stays_in_a_branch_that_may_not_run():
+    def f(w, x):
+        row = lambda i, total: (pir.cond(i > 5, lambda: total + (x @ w)[i], lambda: total),)
+        return pir.fori_loop(0, 3, row, (0.0,))[0]
+
+    assert_array_equal(pir.grad(f)(X[0], X * np.nan), 0)
+
+
+def test_a_custom_rule_sees_the_gradient_of_each_trip():
+    clipped = pir.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, grad: (pir.minimum(grad, 1.0),))
+    f = lambda x: pir.fori_loop(0, 5, lambda i, total: (total + 3 * clipped(x)[0],), (0.0,))[0]
+    assert_array_equal(pir.grad(f)(X[0]), [5, 0, 0])
 
 
 def test_a_gradient_that_nothing_uses_costs_no_copies():

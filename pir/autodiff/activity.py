@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import cast
 
 from xdsl.ir import SSAValue
 
@@ -67,6 +68,12 @@ class Activity:
 
     def __contains__(self, value: SSAValue) -> bool:
         return value in self._active
+
+    def pass_through(self, op: Op, source: SSAValue, between: SSAValue) -> None:
+        """`op` now reads `between`, which a new op has made of `source`."""
+        self._active.add(between)
+        self.sources[cast(Op, between.owner)] = [source]
+        self.sources[op] = [between if x is source else x for x in self.sources[op]]
 
     def captured(self, op: Op) -> list[SSAValue]:
         """The outer values whose derivatives pass through the regions of `op`."""

@@ -6,50 +6,22 @@ make a gradient as large as `x`.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.carrying import handed_from, is_large
-from pir.core.builder import current_builder, state
-from pir.core.operation import Op, ancestors, block_of, move_before, producer, reachable, walk
+from pir.core.builder import current_builder
+from pir.core.operation import Op, ancestors, block_of, producer, walk
 from pir.core.types import tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
 from pir.dialects.pd_op.sizes import sizes_of
-from pir.transforms.licm import may_run_anyway
 
 _SCATTER_COST = 8  # of adding an element by its coordinates, in elements of a dense sum
-
-
-def hoist_invariants(ops: Sequence[Op], activity: Activity) -> list[Op]:
-    """Move what a loop indexes ahead of it, if each trip computes that alike. Gives the new `ops`.
-
-    It then gets a sum of its own, and its gradient is passed on once.
-    """
-    order = {op: number for number, op in enumerate(walk(ops))}
-    hoisted: defaultdict[Op, list[Op]] = defaultdict(list)
-    for read in order:
-        if read.definition is not pd_op.index or read not in activity.sources:
-            continue
-        for loop in reversed([op for op in _loops_around(read) if op in order]):
-            if needed := _invariant_ops(read.operands[0], loop, activity):
-                for op in sorted(needed, key=order.__getitem__):
-                    state.changes.append((partial(_move_back, op, cast(Op, op.next_op)), None))
-                    move_before(op, loop)
-                    hoisted[loop].append(op)
-                break
-    return [each for op in ops for each in (*hoisted[op], op)]
-
-
-def _move_back(op: Op, following: Op) -> None:
-    if op.parent and following.parent:
-        move_before(op, following)
 
 
 def _loops_around(op: Op) -> list[Op]:
@@ -58,25 +30,6 @@ def _loops_around(op: Op) -> list[Op]:
 
 def _is_in(x: SSAValue, loop: Op) -> bool:
     return loop.is_ancestor(cast(Block, block_of(x)))
-
-
-def _invariant_ops(x: SSAValue, loop: Op, activity: Activity) -> set[Op]:
-    """Those in `loop` that `x` needs; none unless they can all go ahead of it."""
-
-    def can_move(op: Op | None) -> bool:
-        if op is None or not may_run_anyway(op):
-            return False
-        # After no trips the gradient is zero, which must not meet a NaN in a matmul.
-        kind = op.definition
-        keeps_zeros = kind.is_elementwise or kind.is_cheap or kind in (pd_op.pad, pd_op.tile)
-        return keeps_zeros or op not in activity.sources
-
-    def ingredients(y: SSAValue) -> Sequence[SSAValue]:
-        op = producer(y)
-        return op.operands if op and _is_in(y, loop) and can_move(op) else ()
-
-    needed = {producer(y) for y in reachable([x], ingredients) if _is_in(y, loop)}
-    return cast(set[Op], needed) if all(map(can_move, needed)) else set()
 
 
 def read_through_views(ops: Sequence[Op], activity: Activity) -> dict[Op, list[Op]]:

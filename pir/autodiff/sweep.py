@@ -11,7 +11,8 @@ from pir.autodiff.activity import Activity
 from pir.autodiff.checkpoints import Replay, undo_from_checkpoints
 from pir.autodiff.cotangents import Cotangents
 from pir.autodiff.custom import apply_rule
-from pir.autodiff.row_reads import hoist_invariants, read_through_views, scattered
+from pir.autodiff.invariants import hoist_invariants
+from pir.autodiff.row_reads import read_through_views, scattered
 from pir.autodiff.tape import Tape
 from pir.core.builder import Builder, current_builder, derived_from, prune, transaction
 from pir.core.definition import unpack
