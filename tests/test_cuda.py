@@ -505,9 +505,13 @@ def test_a_place_that_is_given_overrules_those_of_inner_functions(machine):
     assert not machine.counts["launches"]
 
 
-def test_the_gradient_of_a_mapped_loop_waits_once_a_trip_for_all_lanes(machine):
-    f = slope(pir.vmap(lambda x: halving(x, None)))
-    assert counted(machine, f, np.linspace(1, 7, 30).reshape(30, 1))["waits"] == 1 + 3
+@pytest.mark.parametrize("order", [lambda f: slope(pir.vmap(f)), lambda f: pir.vmap(slope(f))])
+def test_a_mapped_loop_and_its_gradient_wait_once_a_trip_for_all_lanes(machine, order):
+    def f(x):
+        step = lambda y: (pir.cond(y[0] > 3, lambda: y @ (np.eye(2) / 2), lambda: y / 2),)
+        return pir.while_loop(lambda y: y[0] > 1, step, (x,))[0]
+
+    assert counted(machine, order(f), np.linspace(1, 7, 60).reshape(30, 2))["waits"] == 1 + 3
 
 
 def test_control_flow_outside_jit_reads_a_condition_from_the_device(cupy):

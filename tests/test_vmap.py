@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from programs import PROGRAMS
 
 import pir
-from pir.dialects import pd_op
+from pir.dialects import cf, pd_op
 
 RANDOM = np.random.default_rng(0)
 XS, WS = RANDOM.uniform(0.2, 1.2, (2, 5, 3))
@@ -84,6 +84,60 @@ def test_lanes_run_in_step_under_a_mask_where_that_is_safe():
     x = np.array([0.5, 8, 3, np.nan])
     assert_array_equal(pir.vmap(halvings)(x), [0, 3, 2, 0])
     assert str(pir.trace(pir.vmap(halvings), x)).count("pd_op.while") == 1
+
+
+def rooted(x, w):
+    """Once a lane has finished, another trip would give NaN."""
+    step = lambda y: (pir.cond(y[1] > 2, lambda: pir.sqrt(y - 1) * w, lambda: y - w),)
+    return pir.sum(pir.while_loop(lambda y: y.min() > 1, step, (9 * x,))[0] ** 3)
+
+
+def chained(x, w):
+    """And here it would raise, or put NaN through a matmul."""
+
+    def step(i, y):
+        a = pir.diag(w + 2 - i) + pir.eye(3, k=1) / 9
+        (z,) = pir.while_loop(lambda z: z.max() > 1, lambda z: (pir.sqrt(z) * w[i] / 2,), (9 * y,))
+        return (pir.cond(z[0] > 0.5, lambda: pir.log(z[0] - 0.5) ** 2 * w @ a, lambda: z) + x[i],)
+
+    return pir.sum(pir.sin(pir.fori_loop(0, (x[0] * 3).astype(int), step, (x,))[0]))
+
+
+def solving(x, w):
+    def solved():
+        return pir.linalg.solve(pir.diag(pir.maximum(x - 0.4, 0) * w), x).sum()
+
+    never = lambda: pir.sqrt(-w) @ pir.outer(w, w) @ x + w[(w[0] + 7).astype(int)]
+    return pir.cond(x.min() > 0.4, solved, lambda: pir.cond(x[0] > 9, never, lambda: x @ w))
+
+
+@pytest.mark.parametrize("f", [rooted, chained, solving])
+def test_derivatives_in_lanes_that_part(f, jit):
+    slopes = pir.vmap(pir.grad(f, (0, 1)), (0, None))
+    total = lambda xs, w: pir.vmap(f, (0, None))(xs, w).sum()
+    weighed = lambda xs, w: sum(pir.sum(slope * WS) for slope in slopes(xs, w))
+    each, w, (dxs, dw) = pir.jit(pir.grad(f, (0, 1)), native=False), WS[0], (WS[::-1], XS[1])
+    assert_allclose(np.stack(jit(slopes)(XS, w), 1), [each(x, w) for x in XS])
+    for g in (total, weighed):
+        value, h = jit(g), 1e-6
+        difference = (value(XS + h * dxs, w + h * dw) - value(XS - h * dxs, w - h * dw)) / (2 * h)
+        by_xs, by_w = jit(pir.grad(g, (0, 1)))(XS, w)
+        assert_allclose(np.sum(by_xs * dxs) + by_w @ dw, difference, 1e-5)
+
+
+def test_a_gradient_in_each_lane_is_one_loop_forward_and_one_back():
+    g = pir.vmap(pir.vmap(pir.grad(rooted), (0, None)), (None, 0))
+    assert str(pir.trace(g, XS, WS)).count("pd_op.while") == 2
+    assert_allclose(g(XS, WS), [[pir.grad(rooted)(x, w) for x in XS] for w in WS])
+
+
+def test_each_lane_has_a_stack_of_its_own(jit):
+    def last_above_one(x):
+        _, inlet, outlet = cf.stack_create(tape=True)
+        pir.while_loop(lambda y: y > 1, lambda y: (cf.tuple_push(inlet, [y]) or y / 2,), (x,))
+        return cf.tuple_pop(outlet)[0]
+
+    assert_array_equal(jit(pir.vmap(last_above_one))(np.array([3.0, 20])), [1.5, 1.25])
 
 
 def test_axes_and_nesting():

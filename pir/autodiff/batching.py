@@ -1,26 +1,30 @@
 """`vmap`: the ops of one lane built again for all lanes.
 
 Lanes run in step where they can. A loop or branch whose condition differs between them runs under
-a mask if a lane that has dropped out can do no harm in it, and otherwise lane by lane.
+a mask, or else lane by lane. Under a mask, a lane that has dropped out computes on, with operands
+that cannot make an op fail, and its results are left out. The tape records who took part in a trip.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.batch_rules import Lane, batched
 from pir.autodiff.custom import rule_of
 from pir.autodiff.divergence import Divergence
+from pir.autodiff.idling import idle_operands
+from pir.autodiff.masking import is_stack_op, keeps_zeros
 from pir.autodiff.structured import stack_rows
-from pir.core.builder import Builder, derived_from
+from pir.core.builder import Builder, derived_from, state
 from pir.core.copying import Copier
 from pir.core.definition import unpack
 from pir.core.expansion import expand
 from pir.core.operation import Op, erase, ops_of, outer_values, terminator, walk
-from pir.core.types import INT64, TensorType, tensor_type
+from pir.core.types import BOOL, INT64, TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.custom import Backward, Forward, NamedRule
@@ -29,12 +33,21 @@ from pir.dialects.pd_op.sizes import size_of
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
 
-def batch(function: LaneFunction, inputs: Sequence[Value]) -> list[Value]:
+class Mask(NamedTuple):
+    """The lanes that take part. In a loop there is always one, but not in a branch."""
+
+    lanes: Value
+    may_be_empty: bool
+
+
+def batch(function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None) -> list[Value]:
     """`function` of each row of `inputs`, with its results stacked."""
-    return [x.spread(inputs[0]) for x in on_lanes(function, inputs)]
+    return [x.spread(inputs[0]) for x in on_lanes(function, inputs, mask)]
 
 
-def on_lanes(function: LaneFunction, inputs: Sequence[Value]) -> list[Lane]:
+def on_lanes(
+    function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None
+) -> list[Lane]:
     """Like `batch`, but a result that is the same for each row is given only once."""
     # One lane is traced into a region of its own, which is then dropped.
     starts = [_one_lane_like(x) for x in inputs]
@@ -42,7 +55,7 @@ def on_lanes(function: LaneFunction, inputs: Sequence[Value]) -> list[Lane]:
     with Builder(draft.body):
         results = [x.ssa for x in function(draft.args)]
     ops = ops_of(draft.body)
-    batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), inputs[0])
+    batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), mask)
     batcher.run(ops, results)
     for op in (draft.op, *(start.op for start in starts)):
         erase(op)
@@ -54,10 +67,17 @@ def _one_lane_like(x: Value) -> Any:
 
 
 class _Batcher:
-    def __init__(self, ops: Sequence[Op], inputs: dict[SSAValue, Value], lanes_of: Value) -> None:
-        self.varying = Divergence(ops, inputs)
+    def __init__(self, ops: Sequence[Op], inputs: dict[SSAValue, Value], mask: Mask | None) -> None:
+        is_for_gpu = any(place.kind == "cuda" for place in state.places)
+        self.varying = Divergence(ops, inputs, is_for_gpu)
         self.copier = Copier(inputs.items())
-        self.lanes_of = lanes_of
+        self.lanes_of, self.mask = next(iter(inputs.values())), mask
+        #: The stacks that also hold the mask of each trip.
+        self.with_masks = {
+            cf.stack_of(pop)
+            for loop, pop in self.varying.first_pops.items()
+            if loop in self.varying
+        }
         self.rules = {
             pd_op.while_: self.loop,
             pd_op.if_: self.branch,
@@ -99,20 +119,20 @@ class _Batcher:
                 self.define(op.results, unpack(results))
         self.lane_by_lane(waiting, kept)
 
-    def region(self, block: Block, targets: Sequence[Hashable]) -> list[Value]:
-        self.run(ops_of(block)[:-1], ())
-        return list(map(self.like, terminator(block).operands, targets))
+    def region(self, ops: Sequence[Op], targets: Sequence[Hashable]) -> list[Value]:
+        *computing, end = ops
+        self.run(computing, ())
+        return list(map(self.like, end.operands, targets))
 
     def ordinary(self, op: Op) -> Any:
         definition, operands = op.definition, list(map(self.lane, op.inputs))
         acts_on_lanes = definition.has_effect and any(x.varies for x in operands)
         if not (acts_on_lanes or any(x in self.varying for x in op.results)):
-            # Any operand that varies is read only for its shape.
-            values = [_one_lane_like(x.value) if x.varies else x.value for x in operands]
-            return handles(definition.create(values, op.result_types, op.attrs).results)
+            return self.once_for_all(op, operands)
         if definition is builtin.split:
             return list(map(self.like, op.inputs, op.results))
-        if (results := batched(definition, op, operands, self.lanes_of)) is not None:
+        guarded = self.guarded(op, operands)
+        if guarded and (results := batched(definition, op, guarded, self.lanes_of)) is not None:
             return results
         is_static = all(tensor_type(x).is_static for x in op.inputs)
         if definition.expand is None or not (is_static or definition.kernel is None):
@@ -124,7 +144,34 @@ class _Batcher:
             values = [next(given) if x.varies else x.value for x in operands]
             return expand(definition, values, op.attrs)
 
-        return batch(expanded, [x.value for x in operands if x.varies])
+        return batch(expanded, [x.value for x in operands if x.varies], self.mask)
+
+    def once_for_all(self, op: Op, operands: Sequence[Lane]) -> Sequence[Value]:
+        """Any operand that varies is read only for its shape."""
+        definition = op.definition
+        values = [_one_lane_like(x.value) if x.varies else x.value for x in operands]
+
+        def build() -> Sequence[Value]:
+            return handles(definition.create(values, op.result_types, op.attrs).results)
+
+        is_safe = is_stack_op(op) or (keeps_zeros(definition) and not definition.can_raise(op))
+        if is_safe or not (self.mask and self.mask.may_be_empty):
+            return build()
+        return _only_if(self.mask.lanes.any(), build, op.results)
+
+    def guarded(self, op: Op, operands: Sequence[Lane]) -> Sequence[Lane] | None:
+        """So that a lane which has dropped out neither raises, nor leaks NaN into a gradient."""
+        if self.mask is None:
+            return operands
+        if (idle := idle_operands(op)) is None:
+            return None
+        guarded, active = list(operands), Lane(self.mask.lanes, True)
+        for k, x in enumerate(operands):
+            may_leak = x.varies and x.value.type.is_float and not keeps_zeros(op.definition)
+            if may_leak or (k in idle and (x.varies or self.mask.may_be_empty)):
+                matters = active.aligned(x.ndim) if x.varies else active.value.any()
+                guarded[k] = Lane(pd_op.where(matters, x.value, idle.get(k, int)()), x.varies)
+        return guarded
 
     def lane_by_lane(self, ops: Sequence[Op], kept: Sequence[SSAValue]) -> None:
         if not ops:
@@ -136,54 +183,94 @@ class _Batcher:
             for x in op.results
             if x in kept or any(use.operation not in inside for use in x.uses)
         ]
+
+        def one_lane() -> Sequence[Value]:
+            copier = Copier((x, self.lane(x).row(lane)) for x in outer_values(ops))
+            copier.copy(ops)
+            return [copier[x] for x in needed]
+
         with derived_from(ops[0]):
             count, first = pd_op.numel(self.lanes_of, 0), pd_op.full((), 0, INT64)
             loop = pd_op.while_(first < count, [first])
             with Builder(loop.body):
                 (lane,) = loop.args
-                copier = Copier((x, self.lane(x).row(lane)) for x in outer_values(ops))
-                copier.copy(ops)
+                rows = (
+                    _only_if(self.mask.lanes[lane], one_lane, needed) if self.mask else one_lane()
+                )
                 following = lane + 1
                 cf.yield_([following < count, following])
-            rows = [copier[x] for x in needed]
             self.define(needed, stack_rows(loop.op, lane, rows, self.lanes_of))
 
-    def mask(self, cond: SSAValue) -> Any:
+    def holds(self, cond: SSAValue) -> Any:
         return self.spread(cond).reshape(-1)
+
+    def among_active(self, lanes: Value) -> Any:
+        return lanes & self.mask.lanes if self.mask else lanes
+
+    @contextmanager
+    def under(self, mask: Mask | None) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
 
     def loop(self, op: Op) -> Sequence[Value]:
         (body,), (cond, *initial) = op.blocks, op.operands
         starts = list(map(self.like, initial, body.args))
-        if op not in self.varying:
-            types = list(map(self.type_of, body.args))
-            loop = pd_op.while_(self.copier[cond], starts, types, **op.attrs)
-            self.define(body.args, loop.args)
-            with Builder(loop.body):
-                cf.yield_(self.region(body, [None, *body.args]))
-            return loop.results
-        loop = pd_op.while_((mask := self.mask(cond)).any(), [mask, *starts], **op.attrs)
-        active, *state = loop.args
-        self.define(body.args, state)
+        pop = self.varying.first_pops.get(op)
+        if op in self.varying and pop is None:
+            return self.masked_loop(op, starts)
+        goes, mask = self.copier[cond], self.mask
+        if mask and mask.may_be_empty and pop is None:
+            goes = goes & mask.lanes.any()
+        loop = pd_op.while_(goes, starts, list(map(self.type_of, body.args)), **op.attrs)
+        self.define(body.args, loop.args)
         with Builder(loop.body):
-            _, *nexts = self.region(body, [None, *body.args])
-            still = active & self.mask(terminator(body).operands[0])
-            cf.yield_([still.any(), still, *_select(active, nexts, state)])
+            if op in self.varying and pop:
+                cf.yield_(self.trip_undone(body, pop, loop.args))
+            else:
+                with self.under(mask and Mask(mask.lanes, False)):
+                    cf.yield_(self.region(ops_of(body), [None, *body.args]))
+        return loop.results
+
+    def masked_loop(self, op: Op, starts: Sequence[Value]) -> Sequence[Value]:
+        (body,), entering = op.blocks, self.among_active(self.holds(op.operands[0]))
+        loop = pd_op.while_(entering.any(), [entering, *starts], **op.attrs)
+        active, *variables = loop.args
+        self.define(body.args, variables)
+        with Builder(loop.body), self.under(Mask(active, False)):
+            _, *nexts = self.region(ops_of(body), [None, *body.args])
+            still = active & self.holds(terminator(body).operands[0])
+            cf.yield_([still.any(), still, *_select(active, nexts, variables)])
         return loop.results[1:]
+
+    def trip_undone(self, body: Block, pop: Op, variables: Sequence[Value]) -> list[Value]:
+        """By the lanes that took it. The others wait until the tape comes to their last trip."""
+        types = [*map(self.type_of, pop.results), TensorType(self.lanes_of.shape[:1], BOOL)]
+        *saved, active = cf.tuple_pop(self.copier[pop.operands[0]], types)
+        self.define(pop.results, saved)
+        with self.under(Mask(active, False)):
+            rest = [op for op in ops_of(body) if op is not pop]
+            again, *nexts = self.region(rest, [None, *body.args])
+        return [again, *_select(active, nexts, variables)]
 
     def branch(self, op: Op) -> Sequence[Value]:
         if op in self.varying:
-            yes, no = (self.region(block, op.results) for block in op.blocks)
-            return _select(self.mask(op.operands[0]), yes, no)
+            holds, results = self.holds(op.operands[0]), []
+            for block, taking in zip(op.blocks, (holds, ~holds)):
+                with self.under(Mask(self.among_active(taking), True)):
+                    results.append(self.region(ops_of(block), op.results))
+            return _select(holds, *results)
         branch = pd_op.if_(self.copier[op.operands[0]], list(map(self.type_of, op.results)))
         for old, new in zip(op.blocks, branch.op.blocks):
             with Builder(new):
-                cf.yield_(self.region(old, op.results))
+                cf.yield_(self.region(ops_of(old), op.results))
         return branch.results
 
     def push(self, op: Op) -> None:
-        inlet, *values = op.operands
-        slots = [cf.Slot(cf.stack_of(op), position) for position in range(len(values))]
-        cf.tuple_push(self.copier[inlet], list(map(self.like, values, slots)))
+        (inlet, *values), stack = op.operands, cf.stack_of(op)
+        entry = [self.like(x, cf.Slot(stack, position)) for position, x in enumerate(values)]
+        masks = [self.mask.lanes] if self.mask and stack in self.with_masks else []
+        cf.tuple_push(self.copier[inlet], [*entry, *masks])
 
     def pop(self, op: Op) -> Sequence[Value]:
         return cf.tuple_pop(self.copier[op.operands[0]], list(map(self.type_of, op.results)))
@@ -194,6 +281,19 @@ class _Batcher:
         count = len(op.results)
         rule = NamedRule.of(op.attrs["rule"], _batched_rule(rule_of(op), count))
         return op.definition.build(*map(self.spread, op.operands), rule=rule, results=count)
+
+
+def _only_if(
+    cond: Value, build: Callable[[], Sequence[Value]], like: Sequence[SSAValue]
+) -> Sequence[Value]:
+    """What `build` gives, or else zeros."""
+    types = list(map(tensor_type, like))
+    branch = pd_op.if_(cond, types)
+    with Builder(branch.then_block):
+        cf.yield_(build())
+    with Builder(branch.else_block):
+        cf.yield_([pd_op.full(kind.shape, 0, kind.dtype) for kind in types])
+    return branch.results
 
 
 def _select(mask: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Value]:

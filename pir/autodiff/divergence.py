@@ -10,6 +10,7 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from pir.autodiff.carrying import carried_from, is_large
+from pir.autodiff.masking import are_tapes_mirrored, can_run_masked, is_light, undone_by
 from pir.core.derivative import GradOp
 from pir.core.errors import Error
 from pir.core.operation import (
@@ -25,7 +26,6 @@ from pir.core.operation import (
 )
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import builtin, cf, pd_op
-from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, Sum
 from pir.dialects.pd_op.subscript import OPERAND, entries
 from pir.dialects.pd_op.windows import Window
 
@@ -38,19 +38,23 @@ class _ByLanes:
 class Divergence:
     """Reachability from the inputs, in a graph of values, stack slots and ops.
 
-    A loop or branch is reached if its condition varies. It then runs under a mask if that is
-    harmless, and otherwise lane by lane. What is run that way has its results stacked. One that
-    cannot be, a stack or a tensor whose size may differ between lanes, starts a stretch: all up to
-    its last use happens for one lane before the next.
+    A loop or branch is reached if its condition varies, and so is the loop that undoes such a loop.
+    It then runs under a mask if it can and, unless `is_for_gpu`, if it is light. Otherwise it runs
+    lane by lane, and has its results stacked. One that cannot be, a stack or a tensor whose size
+    may differ between lanes, starts a stretch: all up to its last use happens for one lane before
+    the next.
     """
 
-    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue]) -> None:
+    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue], is_for_gpu: bool) -> None:
         self._inside = set(walk(ops))
+        self._is_for_gpu, self._with_tapes = is_for_gpu, are_tapes_mirrored(self._inside)
         self._edges: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self._reached: set[Hashable] = set()
         #: The ops in a stretch. Those that depend on no lane can run ahead of it.
         self.stretches: set[Op] = set()
-        for op in self._inside:
+        #: For each loop that undoes another, the first pop of what that one pushes.
+        self.first_pops: dict[Op, Op] = {}
+        for op in walk(ops):
             self._connect(op)
         start: list[Hashable] = list(inputs)
         while start:
@@ -75,6 +79,9 @@ class Divergence:
             self._edges[op.operands[0]].append(op)
         if op.definition.is_loop:
             self._edges[terminator(op.blocks[0]).operands[0]].append(op)
+        if op.definition is cf.tuple_pop and (forward := undone_by(op)) in self._inside:
+            self.first_pops.setdefault(_holder(op), op)
+            self._edges[forward].append(_holder(op))
         for x in (*_sized_by(op), *_bounds(op)):
             self._edges[x].append(_ByLanes(op))
 
@@ -85,8 +92,10 @@ class Divergence:
             yield from node.op.results
             yield from map(_ByLanes, self._tied_to(node.op))
         elif isinstance(node, Op):
-            yield from (*node.results, *node.blocks[0].args)
-            if not _is_harmless(node):
+            yield from (*node.results, *node.blocks[0].args, *self._edges[node])
+            if not (
+                can_run_masked(node, self._with_tapes) and (self._is_for_gpu or is_light(node))
+            ):
                 yield _ByLanes(node)
         else:
             yield from self._edges[node]
@@ -151,23 +160,6 @@ def _bounds(op: Op) -> list[SSAValue]:
     if not (_selects(op.definition) and any(map(has_bounds, entries(op.attrs["key"])))):
         return []
     return [x for x in op.inputs if not tensor_type(x).is_float and not tensor_type(x).ndim]
-
-
-def _is_harmless(op: Op) -> bool:
-    """Whether a lane may run the regions of `op` though its condition is false.
-
-    Its NaNs must not reach a gradient that the lanes share, as they would through a matmul.
-    """
-
-    def is_harmless(inner: Op) -> bool:
-        kind = inner.definition
-        if inner.regions:
-            return tensor_type(inner.operands[0]).size == 1 and (inner is op or not kind.is_loop)
-        is_simple = kind.is_elementwise or kind.is_cheap or kind.is_terminator
-        is_fold = isinstance(kind, Sum | Mean | Extreme | AnyOf)
-        return (is_simple or is_fold) and not (kind.has_effect or kind.can_raise(inner))
-
-    return all(is_harmless(x) and all(map(_is_static, x.results)) for x in walk([op]))
 
 
 def _touches_part(op: Op, varying: Divergence) -> bool:

@@ -139,7 +139,7 @@ class Jitted:
     def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
         try:
-            return trace_call(self._function, arguments, inputs), inputs
+            return trace_call(self._function, arguments, inputs, self._place), inputs
         except TypeError as error:
             if not isinstance(error, Error):
                 _require_fit(self._function, arguments)

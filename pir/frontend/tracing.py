@@ -94,10 +94,13 @@ class Traced:
 
 
 def trace_call(
-    function: Callable[..., Any], arguments: Arguments, hidden: HiddenInputs | None = None
+    function: Callable[..., Any],
+    arguments: Arguments,
+    hidden: HiddenInputs | None = None,
+    place: Place | None = None,
 ) -> Traced:
     program, leaves = Program(), list(arguments.leaves)
-    with fresh_state(), Builder(program.block):
+    with fresh_state(places={place} if place else set()), Builder(program.block):
         names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
         for name, (position, array) in zip(names, arguments.arrays.items()):
             value = pd_op.data(name, array.shape, array.dtype)

@@ -1,0 +1,63 @@
+"""Operands on which an op cannot fail, for running it where its result is not wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import singledispatch
+from typing import TypeAlias
+
+from pir.core.definition import OpDef
+from pir.core.operation import Op
+from pir.core.types import tensor_type
+from pir.core.value import Tensor
+from pir.dialects import pd_op
+from pir.dialects.pd_op.conversion import Narrow
+from pir.dialects.pd_op.indexing import Index, Update
+from pir.dialects.pd_op.layers import CheckLabel
+from pir.dialects.pd_op.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.python_numbers import Exact
+from pir.dialects.pd_op.selection import Pick, Run, Selection
+from pir.dialects.pd_op.transcendental import Pow
+
+#: By position, what builds a stand-in that broadcasts to the operand.
+Idle: TypeAlias = dict[int, Callable[[], Tensor]]
+
+
+def idle_operands(op: Op) -> Idle | None:
+    """Empty if `op` cannot fail anyway, and None if no operands are known to be safe."""
+    if not op.definition.can_raise(op):
+        return {}
+    is_static = all(tensor_type(x).is_static for x in (*op.inputs, *op.results))
+    return _idle(op.definition, op) if is_static else None
+
+
+@singledispatch
+def _idle(family: OpDef, op: Op) -> Idle | None:
+    return None
+
+
+@_idle.register
+def _zeros(family: Narrow | Exact | Pow, op: Op) -> Idle:
+    return dict.fromkeys(range(len(op.operands)), lambda: 0)
+
+
+@_idle.register
+def _only_class(family: CheckLabel, op: Op) -> Idle:
+    return {0: lambda: 0, 1: lambda: 1}
+
+
+@_idle.register
+def _identity(family: OnSquareMatrices, op: Op) -> Idle:
+    size = tensor_type(op.operands[0]).shape[-1]
+    return {0: lambda: (rows := pd_op.iota(size))[:, None] == rows}
+
+
+@_idle.register
+def _first_element(family: Index | Update, op: Op) -> Idle | None:
+    kinds, first = list(map(tensor_type, op.operands)), 2 if family.is_update else 1
+    shape = kinds[0].shape
+    for read, size in zip(Selection(op.attrs["key"], shape, kinds[first:]).reads, shape):
+        window = read.window if isinstance(read, Run) else None
+        if (isinstance(read, Pick) and not size) or (window and not window.fits(0, size)):
+            return None
+    return dict.fromkeys(range(first, len(kinds)), lambda: 0)

@@ -1,0 +1,90 @@
+"""Under `vmap`: what lanes may run in step though they have dropped out of a loop or branch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from pir.autodiff.carrying import is_large
+from pir.core.definition import OpDef
+from pir.core.derivative import GradOp
+from pir.core.location import differentiated_op
+from pir.core.operation import Op, parent_of, walk
+from pir.core.types import TensorType, tensor_type
+from pir.dialects import builtin, cf, pd_op
+from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, ReduceAs, Sum
+
+
+def is_stack_op(op: Op) -> bool:
+    return op.definition is cf.stack_create or isinstance(op.definition, cf.StackOp)
+
+
+def are_tapes_mirrored(ops: Collection[Op]) -> bool:
+    """Whether each pop stands in loops and branches that retrace those around its one push.
+
+    All lanes can then share an entry. A gradient's tapes are like that, but its checkpoints and a
+    user's own stacks are not, nor are the stacks of their gradients.
+    """
+    stacks = {cf.stack_of(op) for op in ops if isinstance(op.definition, cf.StackOp)}
+    return all(
+        stack in ops
+        and "tape" in stack.attributes
+        and differentiated_op(stack.location)
+        and len(cf.pushes(stack)) == 1
+        and len(cf.pops(stack)) <= 1
+        for stack in stacks
+    )
+
+
+def undone_by(pop: Op) -> Op | None:
+    """The loop whose trips are undone by the loop that `pop` stands in, if it is such a pop."""
+    pushes = cf.pushes(cf.stack_of(pop))
+    forward, backward = parent_of(pushes[0].parent) if pushes else None, parent_of(pop.parent)
+    is_pair = forward and backward and forward.definition.is_loop and backward.definition.is_loop
+    return forward if is_pair and forward is not backward else None
+
+
+def keeps_zeros(kind: OpDef) -> bool:
+    """Whether a gradient of zero stays zero through it, though its operands hold NaN."""
+    if isinstance(kind, GradOp):
+        return keeps_zeros(kind.forward)
+    is_fold = isinstance(kind, Sum | Mean | Extreme | AnyOf | ReduceAs)
+    return is_fold or kind.is_elementwise or kind.is_cheap or kind.is_update
+
+
+def can_run_masked(op: Op, with_tapes: bool) -> bool:
+    """Whether a lane can be kept from doing harm in the regions of `op`."""
+
+    def can_idle(inner: Op) -> bool:
+        kind = inner.definition
+        if is_stack_op(inner) and not with_tapes:
+            return False
+        if inner.regions and tensor_type(inner.operands[0]).size != 1:
+            return False
+        if kind is pd_op.custom_vjp:  # its rule would not see the mask
+            return False
+        is_known = kind.is_built_in or (kind.is_elementwise and not kind.can_raise(inner))
+        is_static = all(x.is_static for x in inner.result_types if isinstance(x, TensorType))
+        return is_known and is_static and (is_stack_op(inner) or not kind.has_effect)
+
+    return all(map(can_idle, walk([op])))
+
+
+def is_light(op: Op) -> bool:
+    """Whether the regions of `op` do so little for a lane that a processor's vectors gain.
+
+    A tape of large values does not count as little: one lane's may fit the cache, but not all.
+    """
+    inside = list(walk([op]))
+    has_tape = any(map(is_stack_op, inside))
+
+    def is_light(inner: Op) -> bool:
+        kind = inner.definition
+        if (has_tape or kind.is_update) and any(map(is_large, inner.results)):
+            return False
+        if inner.regions:
+            return inner is op or not kind.is_loop
+        if is_stack_op(inner) or kind.is_terminator or kind is builtin.combine:
+            return True
+        return keeps_zeros(kind) and not kind.can_raise(inner)
+
+    return all(map(is_light, inside))
