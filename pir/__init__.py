@@ -7,7 +7,8 @@ from pir.core.definition import OpDef
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.parser import parse
-from pir.core.passes import PassManager, register_pass
+from pir.core.pass_manager import PassManager
+from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.tracebacks import publish as _publish
 from pir.core.types import TensorType

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pir.autodiff.recording import Recording
-from pir.core.definition import atomic
-from pir.core.passes import PassManager
+from pir.core.pass_manager import PassManager
 from pir.core.program import Program
 from pir.core.tracebacks import publish
+from pir.core.transactions import atomic
 from pir.core.value import Value
 from pir.dialects.debug import print_ as print
 from pir.dialects.debug.finiteness import NotFiniteError

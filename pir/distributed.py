@@ -5,9 +5,9 @@ From then on, an error on any rank ends the job. Without `mpiexec`, the job has 
 
 from __future__ import annotations
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.ranks import world

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, atomic
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup
+from pir.core.transactions import atomic
 from pir.core.types import INT64, Array, DType, Shape, TensorType, as_dtype, as_ints
 from pir.core.value import Tensor
 from pir.dialects.pd_op.shapes import is_static

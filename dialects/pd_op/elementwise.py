@@ -9,19 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pir.core.definition import (
-    Attrs,
-    Emitter,
-    Namespace,
-    OpDef,
-    Operand,
-    Rule,
-    positional_names,
-    unpack,
-)
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, unpack
 from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.registry import lookup
+from pir.core.signature import positional_names
 from pir.core.types import BOOL, FLOAT16, FLOAT32, Array, DType, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.array_math import array_math

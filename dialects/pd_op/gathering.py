@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.types import DYNAMIC, INT64, TensorType, as_ints
 from pir.core.value import Tensor
 from pir.dialects.pd_op.indexing import index

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.definition import Namespace, Operand, atomic
+from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
 from pir.core.registry import lookup
+from pir.core.transactions import atomic
 from pir.core.types import INT64, DType, Shape
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add

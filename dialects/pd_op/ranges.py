@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pir.core.definition import Attrs, Namespace, OpDef, atomic
+from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_dtype
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full, positions

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from pir.core.operation import Op, ancestors, comes_before, producer, reachable, users, walk
+from pir.core.flows import reachable
+from pir.core.operation import Op, ancestors, comes_before, producer, users, walk
 from pir.core.types import tensor_type
 from pir.dialects import cf, pd_op
 from pir.lowering.buffers import BufferPlan, Tenants

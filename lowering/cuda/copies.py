@@ -9,6 +9,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
+from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
     add_results,
@@ -17,7 +18,6 @@ from pir.core.operation import (
     move_before,
     ops_of,
     producer,
-    reachable,
     replace,
 )
 from pir.core.value import handles

@@ -9,16 +9,8 @@ from xdsl.ir import Block, SSAValue
 from pir.core.boundary import Output
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
-from pir.core.operation import (
-    Op,
-    erase,
-    move_before,
-    ops_of,
-    producer,
-    reachable,
-    replace_uses,
-    users,
-)
+from pir.core.flows import reachable
+from pir.core.operation import Op, erase, move_before, ops_of, producer, replace_uses, users
 from pir.core.program import Program
 from pir.core.types import tensor_type
 from pir.core.value import handles

@@ -9,7 +9,8 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import Input
-from pir.core.operation import Op, parent_of, producer, reachable
+from pir.core.flows import reachable
+from pir.core.operation import Op, parent_of, producer
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.lowering.cuda.indexing import bound_operands, index_operands

@@ -14,10 +14,10 @@ from pir.core.boundary import inputs_of
 from pir.core.builder import Builder, current_builder, is_building
 from pir.core.cells import open_for_cell
 from pir.core.collector import collector_paused
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.location import user_frame
 from pir.core.operation import block_of, ops_of, parent_of
+from pir.core.transactions import atomic
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
 from pir.core.verifier import verify_ops

@@ -7,13 +7,12 @@ from typing import cast
 
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
-    block_of,
+    defining_op,
     outer_values,
     parent_of,
-    producer,
-    reachable,
     terminator,
     walk,
 )
@@ -28,7 +27,7 @@ def is_large(x: SSAValue) -> bool:
 
 def handed_from(x: SSAValue) -> list[SSAValue]:
     """The values of which `x` is the next state; none if an op computes all of it."""
-    op, position = producer(x) or parent_of(block_of(x)), cast(OpResult | BlockArgument, x).index
+    op, position = defining_op(x), cast(OpResult | BlockArgument, x).index
     if op is None or not op.regions:
         return list(op.operands[:1]) if op and op.definition.is_update else []
     if op.definition.is_loop:

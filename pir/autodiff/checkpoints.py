@@ -20,11 +20,12 @@ from pir.autodiff.structured import (
     repeat,
     uses_outer_stack,
 )
-from pir.core.builder import Builder, current_builder, transaction
+from pir.core.builder import Builder, current_builder
 from pir.core.copying import Copier
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op, ops_of, outer_values, producer, replace, terminator
+from pir.core.transactions import transaction
 from pir.core.types import INT64, TensorType
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 from xdsl.ir import SSAValue
 
-from pir.core.builder import Builder, set_operands, transaction
+from pir.core.builder import Builder
 from pir.core.definition import unpack
 from pir.core.errors import Error
 from pir.core.operation import Op, captured, erase, outer_values, producer, walk
+from pir.core.transactions import set_operands, transaction
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
 from pir.dialects.pd_op.custom import Backward, Forward, NamedRule

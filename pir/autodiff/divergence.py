@@ -13,13 +13,13 @@ from pir.autodiff.carrying import carried_from, is_large
 from pir.autodiff.masking import are_tapes_mirrored, can_run_masked, is_light, undone_by
 from pir.core.derivative import GradOp
 from pir.core.errors import Error
+from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
     ancestors,
     outer_values,
     parent_of,
     producer,
-    reachable,
     terminator,
     users,
     walk,

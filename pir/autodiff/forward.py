@@ -14,10 +14,11 @@ from pir.autodiff.activity import Activity
 from pir.autodiff.recording import Recording
 from pir.autodiff.structured import add_result, add_variable, also_yield
 from pir.autodiff.sweep import backpropagate
-from pir.core.builder import Builder, derived_from, prune, transaction
+from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.expansion import expand
 from pir.core.operation import Op, ops_of, terminator
+from pir.core.transactions import prune, transaction
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 

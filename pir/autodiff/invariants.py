@@ -12,8 +12,10 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from pir.autodiff.activity import Activity
-from pir.core.builder import Builder, derived_from, set_operands, state, transaction
-from pir.core.operation import Op, block_of, move_before, producer, reachable, walk
+from pir.core.builder import Builder, derived_from
+from pir.core.flows import reachable
+from pir.core.operation import Op, block_of, move_before, producer, walk
+from pir.core.transactions import set_operands, transaction, undo_on_failure
 from pir.core.value import Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.offsets import constant_of
@@ -41,7 +43,7 @@ def _hoist(loop: Op, activity: Activity) -> Iterator[Op]:
     for op in filter(needed.__contains__, inside):
         if _is_dense(op, activity) and not constant_of(Value.of(loop.operands[0])):
             yield from _mask_sources(op, loop, activity)
-        state.changes.append((partial(_move_back, op, cast(Op, op.next_op)), None))
+        undo_on_failure(partial(_move_back, op, cast(Op, op.next_op)))
         move_before(op, loop)
         yield op
 

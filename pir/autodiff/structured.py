@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pir.core.builder import Builder, set_operands, state
+from pir.core.builder import Builder
 from pir.core.copying import Copier
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op, add_results, captured, erase, ops_of, terminator, walk
+from pir.core.transactions import set_operands, undo_on_failure
 from pir.core.types import INT64, HandleType, TensorType
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
@@ -39,7 +40,7 @@ def repeat(
 
 def add_result(op: Op, kind: TensorType) -> Value:
     """One more result of a loop or branch. Its regions must go on to yield it."""
-    state.changes.append((partial(setattr, op, "results", op.results), None))
+    undo_on_failure(partial(setattr, op, "results", op.results))
     return Value.of(*add_results(op, [kind]))
 
 
@@ -47,7 +48,7 @@ def add_variable(loop: Op, start: Value, kind: TensorType | None = None) -> tupl
     """One more loop variable, as its argument and its result. The body must go on to yield it."""
     (body,), kind = loop.blocks, kind or start.type
     set_operands(loop, [*loop.operands, start.ssa])
-    state.changes.append((partial(setattr, body, "_args", body.args), None))
+    undo_on_failure(partial(setattr, body, "_args", body.args))
     return Value.of(body.insert_arg(kind, len(body.args))), add_result(loop, kind)
 
 

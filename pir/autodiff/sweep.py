@@ -14,12 +14,13 @@ from pir.autodiff.custom import apply_rule
 from pir.autodiff.invariants import hoist_invariants
 from pir.autodiff.row_reads import read_through_views, scattered
 from pir.autodiff.tape import Tape
-from pir.core.builder import Builder, current_builder, derived_from, prune, transaction
+from pir.core.builder import Builder, current_builder, derived_from
 from pir.core.definition import unpack
 from pir.core.derivative import apply_vjp, by_name
 from pir.core.errors import Error
 from pir.core.expansion import expand
 from pir.core.operation import Op, ops_of, terminator
+from pir.core.transactions import prune, transaction
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 

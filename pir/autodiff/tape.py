@@ -10,7 +10,8 @@ from typing import Any
 from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ancestors, block_of, ops_of, producer, reachable, walk
+from pir.core.flows import reachable
+from pir.core.operation import Op, ancestors, block_of, ops_of, producer, walk
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op

@@ -11,7 +11,7 @@ from pathlib import Path
 from pir.cli.arrays import read_feeds, write_results
 from pir.core.dlpack import on_host
 from pir.core.errors import Error
-from pir.core.passes import PassManager
+from pir.core.pass_manager import PassManager
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.dialects.pd_kernel import is_lowered

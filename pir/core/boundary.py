@@ -12,9 +12,9 @@ from pir.core.builder import current_builder
 from pir.core.definition import Attrs, OpDef
 from pir.core.errors import Error
 from pir.core.location import describe
-from pir.core.operation import Op, ops_of, parent_of
+from pir.core.operation import Op, ops_of, parent_of, suggest_name
 from pir.core.types import TensorType
-from pir.core.value import Tensor, Value, suggest_name
+from pir.core.value import Tensor, Value
 
 # Saves a scan of the whole block for each new name.
 _named: WeakKeyDictionary[Block, WeakValueDictionary[tuple[str, str], Op]] = WeakKeyDictionary()

@@ -19,7 +19,7 @@ from pir.core.operation import (
     ancestors,
     block_of,
     comes_before,
-    erase,
+    defining_op,
     parent_of,
     producer,
 )
@@ -164,8 +164,7 @@ class Builder:
 
 
 def _out_of_scope(value: SSAValue, here: Block) -> Error:
-    home = block_of(value)
-    source = producer(value) or parent_of(home)
+    home, source = block_of(value), defining_op(value)
     origin = f"it comes from {source.name} at {describe(source.location)}" if source else ""
     if home is not None and home.get_toplevel_object() is here.get_toplevel_object():
         return Error(
@@ -220,57 +219,3 @@ def derived_from(op: Op, *, is_derivative: bool = False) -> Iterator[None]:
         yield
     finally:
         state.origin = outer
-
-
-class transaction:
-    """Collects the ops built inside it, and takes them out again if an exception ends it."""
-
-    def __enter__(self) -> list[Op]:
-        self._outer = state.journal
-        self._built: list[Op] = []
-        state.journal, self._changes = self._built, len(state.changes)
-        return self._built
-
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        state.journal = self._outer
-        if kind is not None:
-            while len(state.changes) > self._changes:
-                state.changes.pop()[0]()
-            discard(self._built)
-        elif self._outer is not None:
-            self._outer += self._built
-        else:
-            while state.changes:
-                if finish := state.changes.pop()[1]:
-                    finish()
-
-
-def set_operands(
-    op: Op, operands: Sequence[SSAValue], then: Callable[[], None] | None = None
-) -> None:
-    """A change that a failing transaction undoes. `then` runs once the outermost one succeeds."""
-    before, op.operands = op._operands, operands
-
-    def undo() -> None:
-        if op.parent is not None:
-            op.operands = before
-
-    state.changes.append((undo, then))
-
-
-def discard(built: Sequence[Op]) -> None:
-    for op in reversed(built):
-        erase(op)
-
-
-def prune(built: Sequence[Op], keep: Sequence[SSAValue], drafts: Sequence[Op] = ()) -> None:
-    """Drop those of the ops just built that `keep` does not depend on.
-
-    One with an effect stays, unless it is among the `drafts`, which were never meant to run.
-    """
-    kept = set(keep)
-    for op in reversed(built):
-        unused = not any(result.first_use or result in kept for result in op.results)
-        acts = op.definition.has_effect and op not in drafts
-        if unused and op.results and not acts and not op.regions:
-            erase(op)

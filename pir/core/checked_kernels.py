@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from pir.core.definition import Namespace, OpDef, Rule, unpack
 from pir.core.errors import Error
 from pir.core.types import Array, TensorType
-
-if TYPE_CHECKING:
-    from pir.core.definition import Namespace, OpDef, Rule
 
 
 def checked(definition: OpDef, kernel: Rule) -> Rule:
@@ -34,8 +32,7 @@ def checked(definition: OpDef, kernel: Rule) -> Rule:
                 raise
             hint = "write it with `xp`, or set needs_host = True on the op"
             raise Error(f"its kernel fails on CuPy's arrays: {mismatch}", hint=hint) from mismatch
-        results = found if isinstance(found, tuple | list) else () if found is None else (found,)
-        results = [x if memory else xp.array(x, order="C") for x in results]
+        results = [x if memory else xp.array(x, order="C") for x in unpack(found)]
         if len(results) != len(expected) or not all(map(_is_of, results, expected)):
             error = Error(
                 "its kernel does not return what `infer` promises",

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 from collections import namedtuple
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from xdsl import traits
 from xdsl.ir import Attribute, Block, OpTraits, Region
 
 from pir.core.attributes import Literal, freeze
-from pir.core.builder import current_builder, is_building, state, transaction
-from pir.core.checked_kernels import checked
-from pir.core.documentation import OpDoc, call_signature
+from pir.core.builder import current_builder, is_building, state
 from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operands import as_tensor
 from pir.core.operation import Op
 from pir.core.registry import lookup, register
-from pir.core.tracebacks import reject_call, shorten
+from pir.core.signature import OpSignature
+from pir.core.transactions import atomic
 from pir.core.types import Array, TensorType, VectorType
 from pir.core.value import Tensor, Value, handles
 
@@ -39,35 +37,8 @@ Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codeg
 Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
 Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
 
-# What an attribute with each annotation may hold. Text can put anything there.
-_SCALAR_KINDS: dict[Any, Any] = {"bool": int, "int": int, "float": int | float, "str": str}
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def atomic(build: Callable[P, R]) -> Callable[P, R]:
-    """Make a function that builds several ops leave none behind when it fails."""
-
-    @functools.wraps(build)
-    def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            with transaction():
-                try:
-                    return build(*args, **kwargs)
-                except TypeError as error:
-                    reject_call(error, build)
-                    raise
-        except Error as error:
-            if error.op_name is None and args and isinstance(args[0], OpDef):
-                error.op_name = args[0].name
-            shorten(error)
-            raise
-
-    return build_all_or_nothing
-
-
-class OpDef:
+class OpDef(OpSignature):
     """An op. Subclass it, and make one instance with the op's name; calling that builds the op.
 
     A primitive gives `infer`, `kernel`, `vjp` and `native`; a `Composite` gives `expand` and may
@@ -139,19 +110,19 @@ class OpDef:
             (Op,),
             {"name": name, "definition": self, "traits": OpTraits(self._xdsl_traits)},
         )
+        from pir.core import checked_kernels, derivative  # which import this module
+
         if self.kernel is not None and not self.is_built_in:
-            self.kernel = checked(self, self.kernel)
+            self.kernel = checked_kernels.checked(self, self.kernel)
         register(self)
         self.grad_op: GradOp | None = None
         if self.vjp is not None and self.has_grad_op and self.differentiable:
-            from pir.core import derivative
-
             self.grad_op = derivative.GradOp(self)
 
     def __init_subclass__(cls) -> None:
-        cls.__doc__ = OpDoc(cls.__doc__)  # type: ignore[assignment]
+        super().__init_subclass__()
         if "__call__" in vars(cls):
-            cls.__call__ = atomic(cls.__call__)  # type: ignore[method-assign]
+            cls.__call__ = atomic(cls.__call__, is_call_of_op=True)  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -168,73 +139,20 @@ class OpDef:
         OpDef.__init__(self, self.name)
 
     @property
-    def description(self) -> str:
-        return inspect.cleandoc(type(self).__doc__ or "")
-
-    @property
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("pir.")
 
     def _xdsl_traits(self) -> tuple[traits.OpTrait, ...]:
+        """For xDSL's own tools. pir asks the definition instead."""
         if self.is_terminator:
             return traits.IsTerminator(), traits.Pure()
         if self.region_count:
             return (traits.RecursiveMemoryEffect(),)
         return (traits.MemoryWriteEffect() if self.has_effect else traits.NoMemoryEffect(),)
 
-    # The signature.
-
-    def declared_parameters(self) -> Iterable[inspect.Parameter]:
-        """The op's operands and attributes, read off one of its rules."""
-        return inspect.signature(self.expand or self.infer).parameters.values()
-
-    @functools.cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.Signature(list(self.declared_parameters()))
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return call_signature(self)
-
-    @functools.cached_property
-    def operand_names(self) -> tuple[str, ...]:
-        """A name that starts with `*` stands for any number of operands."""
-        return positional_names(self.signature)
-
-    @functools.cached_property
-    def vjp_reads(self) -> tuple[str, ...]:
-        """The forward values that the gradient needs, by name."""
-        assert self.vjp is not None
-        return positional_names(inspect.signature(self.vjp))[1:]
-
-    @functools.cached_property
-    def defaults(self) -> dict[str, Any]:
-        """Every attribute, with its default or `inspect.Parameter.empty`."""
-        parameters = self.signature.parameters.values()
-        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-
-    @functools.cached_property
-    def is_variadic(self) -> bool:
-        return any(name.startswith("*") for name in self.operand_names)
-
-    def bind(self, arguments: Sequence[Any], attrs: Attrs) -> tuple[Sequence[Any], Attrs]:
-        """Split a call into operands and attributes. Attributes may be given by position."""
-        count = len(arguments) if self.is_variadic else len(self.operand_names)
-        if len(arguments) == count and list(attrs) == list(self.defaults):
-            return arguments, attrs
-        by_position = dict(zip(self.defaults, arguments[count:]))
-        try:
-            extra = arguments[count + len(by_position) :]
-            call = self.signature.bind(*arguments[:count], *extra, **by_position, **attrs)
-        except TypeError as error:
-            expected = ", ".join([*self.operand_names, *self.defaults])
-            raise Error(str(error), hint=f"it takes ({expected})") from None
-        call.apply_defaults()
-        return call.args, call.kwargs
-
     # Building.
 
-    @atomic
+    @functools.partial(atomic, is_call_of_op=True)
     def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:
         """Build the op, or outside a builder compute it. Override this to accept looser input."""
         operands, bound = self.bind(arguments, attrs)
@@ -246,7 +164,7 @@ class OpDef:
         attrs = {name: freeze(value) for name, value in attrs.items()}
         if not is_building() and not any(isinstance(x, Value) for x in operands):
             return self._compute(operands, attrs)
-        current_builder()
+        current_builder()  # without one, that is the error to report
         result_types = self.result_types([x.type for x in operands], attrs)
         return self.pack(handles(self.create(operands, result_types, attrs).results))
 
@@ -278,7 +196,7 @@ class OpDef:
 
     def _compute(self, arrays: Sequence[Array], attrs: Attrs) -> Tensor:
         if self.kernel is None and self.expand is None:
-            current_builder()
+            current_builder()  # the op exists only in a program, so this raises
         self.result_types([TensorType(x.shape, x.dtype) for x in arrays], attrs)
         with np.errstate(all="ignore"):
             if self.kernel is None:
@@ -315,8 +233,7 @@ class OpDef:
         """Raise `Error` unless `op` is one that `build` could have made."""
         operands, attrs = self.bind(op.operand_types, op.attrs)
         if len(operands) != len(op.operands) or attrs.keys() != op.attributes.keys():
-            expected = ", ".join([*self.operand_names, *self.defaults])
-            raise Error(f"it takes ({expected}), and each must be written out")
+            raise Error(f"{self.usage}, and each must be written out")
         self.verify_attribute_kinds(attrs)
         expected_types = self.result_types(operands, attrs)
         if tuple(expected_types) != op.result_types:
@@ -325,12 +242,6 @@ class OpDef:
                 f"declared {', '.join(map(str, op.result_types))}",
                 f"expected {', '.join(map(str, expected_types))}",
             )
-
-    def verify_attribute_kinds(self, attrs: Attrs) -> None:
-        for name, value in attrs.items():
-            kind = getattr(self.signature.parameters.get(name), "annotation", None)
-            if not isinstance(value, _SCALAR_KINDS.get(kind, object)):
-                raise Error(f"its attribute {name} must be of type {kind}, not {value!r:.40}")
 
     def migrate(self, attrs: Attrs, version: int) -> Attrs:
         """For a saved program: the attributes that mean in `version + 1` what `attrs` meant."""
@@ -378,11 +289,6 @@ def _inferred(
 ) -> Sequence[Attribute]:
     """A program asks the same few questions over and over, and its ops then share their types."""
     return tuple(unpack(definition.infer(*types, **{name: x.data for name, x in attrs})))
-
-
-def positional_names(signature: inspect.Signature) -> tuple[str, ...]:
-    stars = {inspect.Parameter.POSITIONAL_OR_KEYWORD: "", inspect.Parameter.VAR_POSITIONAL: "*"}
-    return tuple(stars[p.kind] + p.name for p in signature.parameters.values() if p.kind in stars)
 
 
 @functools.cache

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from xdsl.ir import Block
 
 from pir.core.attributes import Literal, freeze
-from pir.core.builder import Builder, fresh_state, prune, state, transaction
+from pir.core.builder import Builder, fresh_state, state
 from pir.core.definition import Attrs, OpDef, unpack
 from pir.core.operands import as_tensor
 from pir.core.operation import Op, walk
+from pir.core.transactions import prune, transaction
 from pir.core.types import TensorType
 from pir.core.value import Tensor, Value, handles
 

@@ -1,12 +1,25 @@
-"""Following data along the flows that ops declare."""
+"""Searching graphs, such as that of the flows of data which ops declare."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 from pir.core.definition import Flow
-from pir.core.operation import reachable
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def reachable(start: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for node in successors(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
 
 
 class FlowGraph:

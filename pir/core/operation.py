@@ -1,10 +1,11 @@
-"""The xDSL operation class behind every pir op, and questions about where ops stand."""
+"""The xDSL operation class behind every pir op, and the ways to find, move and replace ops."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
 
@@ -14,8 +15,6 @@ from pir.core.types import VectorType
 
 if TYPE_CHECKING:
     from pir.core.definition import OpDef
-
-Node = TypeVar("Node", bound=Hashable)
 
 
 class Op(Operation):
@@ -51,7 +50,7 @@ class Op(Operation):
 
     def __repr__(self) -> str:
         types = [", ".join(map(str, kinds)) for kinds in (self.operand_types, self.result_types)]
-        inside = f", holding {len(list(walk([self]))) - 1} ops" if self.regions else ""
+        inside = f", holding {count_ops([self]) - 1} ops" if self.regions else ""
         return f"<{self.name}: ({types[0]}) -> ({types[1]}) at {describe(self.location)}{inside}>"
 
 
@@ -72,6 +71,10 @@ def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
         yield op
         for region in op.regions[::-1]:
             pending += reversed(ops_of(region.block))
+
+
+def count_ops(ops: Block | Sequence[Op]) -> int:
+    return sum(1 for _ in walk(ops))
 
 
 def producer(value: SSAValue) -> Op | None:
@@ -103,10 +106,20 @@ def block_of(value: SSAValue) -> Block | None:
     return value.block if isinstance(value, BlockArgument) else cast(OpResult, value).op.parent
 
 
+def defining_op(value: SSAValue) -> Op | None:
+    """The producer of a result, or the op whose region takes an argument."""
+    return producer(value) or parent_of(block_of(value))
+
+
+def defined_by(op: Op) -> list[SSAValue]:
+    """The results of `op`, and the arguments of its regions."""
+    return [*op.results, *(arg for block in op.blocks for arg in block.args)]
+
+
 def outer_values(ops: Sequence[Op]) -> list[SSAValue]:
     """What `ops` and their regions read but do not define, in order of first use."""
     inside = list(walk(ops))
-    defined = {x for op in inside for x in (*op.results, *(a for b in op.blocks for a in b.args))}
+    defined = {x for op in inside for x in defined_by(op)}
     return list(dict.fromkeys(x for op in inside for x in op.inputs if x not in defined))
 
 
@@ -139,11 +152,21 @@ def move_before(op: Op, anchor: Op) -> None:
     op.rank = math.nan
 
 
+def suggest_name(value: SSAValue, name: str | None) -> None:
+    """Have `value` print as `%name`, if MLIR allows that name."""
+    if name and re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
+        value._name = name  # xDSL's setter would turn `w_0` and `w_1` both into `w`
+
+
+def pass_on_name(old: SSAValue, new: SSAValue) -> None:
+    new._name = new._name or old._name
+
+
 def replace_uses(old: SSAValue, new: SSAValue) -> None:
     """`new` also takes the name of `old`, if it has none. xDSL's method would mangle that."""
     while old is not new and (use := old.first_use):
         use.operation.operands[use.index] = new
-    new._name = new._name or old._name
+    pass_on_name(old, new)
 
 
 def replace(op: Op, values: Sequence[SSAValue]) -> None:
@@ -158,14 +181,3 @@ def add_results(op: Op, types: Sequence[Attribute]) -> list[OpResult]:
     added = [OpResult(kind, op, len(op.results) + k) for k, kind in enumerate(types)]
     op.results = SSAValues((*op.results, *added))
     return added
-
-
-def reachable(start: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        for node in successors(pending.pop()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found

@@ -24,11 +24,10 @@ from pir.core.attributes import Literal, freeze
 from pir.core.builder import MAX_NESTING
 from pir.core.errors import Error
 from pir.core.location import derivative_location, describe, file_location
-from pir.core.operation import Op
+from pir.core.operation import Op, suggest_name
 from pir.core.program import Program
 from pir.core.registry import lookup
 from pir.core.types import DTYPES_BY_NAME, DYNAMIC, Array, HandleType, TensorType, VectorType
-from pir.core.value import suggest_name
 
 T = TypeVar("T")
 # Gives the array that `dense_resource<name> : type` stands for.

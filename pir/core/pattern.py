@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from pir.core.boundary import Output
-from pir.core.builder import Builder, derived_from, discard, fresh_state, transaction
+from pir.core.builder import Builder, derived_from, fresh_state
 from pir.core.definition import unpack
 from pir.core.errors import Error
 from pir.core.location import describe
 from pir.core.operation import Op, ancestors, comes_before, erase, producer, replace, users
 from pir.core.program import Program
 from pir.core.terms import Bindings, Misses, Node, Term
+from pir.core.transactions import discard, transaction
 from pir.core.types import VectorType
 from pir.core.value import Value
 

@@ -11,11 +11,11 @@ from xdsl.ir import Block, SSAValue
 from pir.core.collector import collector_paused
 from pir.core.displayed import Displayed
 from pir.core.errors import Error
-from pir.core.operation import Op, erase, ops_of, walk
+from pir.core.operation import Op, erase, ops_of, suggest_name, walk
 from pir.core.printer import format_program, text_and_resources
 from pir.core.tracebacks import public
 from pir.core.types import Array
-from pir.core.value import Value, suggest_name
+from pir.core.value import Value
 from pir.core.verifier import verify_ops
 
 

@@ -10,7 +10,7 @@ from xdsl.ir import Block
 
 from pir.core.definition import OpDef
 from pir.core.errors import Error
-from pir.core.operation import Op, ops_of, producer
+from pir.core.operation import Op, count_ops, ops_of, producer
 from pir.core.pattern import Pattern
 from pir.core.program import Program
 from pir.core.terms import Misses
@@ -50,7 +50,7 @@ class PatternSet:
 
         It is an error to need more than `most_rewrites`, which by default grows with the program.
         """
-        size = sum(1 for _ in program.walk())
+        size = count_ops(program.block)
         allowed = most_rewrites or _SPARE_REWRITES + _MOST_REWRITES_PER_OP * size
         count, latest = 0, deque[str](maxlen=8)
         for count, (pattern, op) in enumerate(self._rewrites(program.block), start=1):

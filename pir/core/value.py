@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
@@ -13,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from pir.core.errors import Error, TracedValueError
 from pir.core.location import describe
-from pir.core.operation import Op, block_of, parent_of, producer
+from pir.core.operation import Op, defining_op, producer
 from pir.core.registry import DEFINITIONS, lookup
 from pir.core.tracebacks import public
 from pir.core.types import DYNAMIC, DType, Shape, TensorType
@@ -265,7 +264,7 @@ class Value:
         )
 
     def __repr__(self) -> str:
-        source = self.op or parent_of(block_of(self.ssa))
+        source = defining_op(self.ssa)
         name = f"%{self.ssa.name_hint} = " if self.ssa.name_hint else ""
         place = f" at {describe(source.location)}" if source else ""
         return f"<{name}{self.op.name if self.op else 'loop argument'}: {self.type}{place}>"
@@ -290,9 +289,3 @@ class At:
 
 def handles(values: Iterable[SSAValue]) -> list[Value]:
     return [Value.of(value) for value in values]
-
-
-def suggest_name(value: SSAValue, name: str | None) -> None:
-    """Have `value` print as `%name`, if MLIR allows that name."""
-    if name and re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
-        value._name = name  # xDSL's setter would turn `w_0` and `w_1` both into `w`

@@ -11,7 +11,7 @@ from typing import Any
 
 from pir.core.displayed import Displayed, html_of
 from pir.core.errors import Error
-from pir.core.operation import Op, walk
+from pir.core.operation import Op, count_ops, defined_by
 from pir.core.printer import printed_names
 from pir.core.program import Program
 from pir.core.tracebacks import public
@@ -83,7 +83,7 @@ class NativeRegion:
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.summary = f"{len(list(walk(op.blocks[0]))):,} ops from {place_of(op.location)}"
+        self.summary = f"{count_ops(op.blocks[0]):,} ops from {place_of(op.location)}"
 
     @cached_property
     def _generated(self) -> str:
@@ -208,7 +208,7 @@ def explain(
     def record(name: str, program: Program) -> None:
         """Values keep their names from stage to stage, so that a diff shows only what changed."""
         for op in program.walk():
-            for value in (*op.results, *(arg for block in op.blocks for arg in block.args)):
+            for value in defined_by(op):
                 value._name = value._name or next(str(k) for k in numbers if f"%{k}" not in taken)
         stages.append(Stage(name, lines_of(program), stages[-1] if stages else None))
 

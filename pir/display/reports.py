@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import cast
 
 from pir.core.displayed import html_of, text_of
-from pir.core.operation import Op, block_of, parent_of, producer
-from pir.core.passes import PassReport
+from pir.core.operation import Op, defining_op
+from pir.core.pass_manager import PassReport
 from pir.core.printer import printed_names
 from pir.core.program import Program
 from pir.core.types import TensorType
@@ -95,7 +95,7 @@ def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
             start, stop = (min(instant - first, length) / length for instant in instants)
             tenants = (names[value] for each in sharing for value in each.values)
             label = clipped(" ".join(tenants), _MOST_COLUMNS)
-            op = cast(Op, producer(x.values[0]) or parent_of(block_of(x.values[0])))
+            op = cast(Op, defining_op(x.values[0]))
             size = format_bytes(x.size.nbytes, x.size.growth)
             where = f"{place_of(op.location)} {code_at(op.location)}"
             bars.append(

@@ -9,11 +9,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from pir.core.builder import Builder, discard, is_building, transaction
-from pir.core.definition import atomic
+from pir.core.builder import Builder, is_building
 from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error
 from pir.core.operation import add_results
+from pir.core.transactions import atomic, discard, transaction
 from pir.core.types import INT64, DType, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op

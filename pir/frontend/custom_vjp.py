@@ -10,8 +10,8 @@ from typing import Any
 from pir.autodiff.custom import attach_rule
 from pir.autodiff.recording import Recording
 from pir.core.builder import is_building
-from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.transactions import atomic
 from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op

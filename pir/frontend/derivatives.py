@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from pir.autodiff.recording import Recording
-from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.transactions import atomic
 from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op

@@ -11,9 +11,9 @@ from pir.autodiff.recording import Recording
 from pir.core.boundary import Boundary, inputs_of, outputs_of
 from pir.core.builder import is_building
 from pir.core.copying import Copier
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operation import ops_of
+from pir.core.transactions import atomic
 from pir.core.value import Value, is_weak
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import convert

@@ -12,9 +12,9 @@ from pir.autodiff.batch_rules import Lane
 from pir.autodiff.batching import on_lanes
 from pir.autodiff.structured import stack_rows
 from pir.core.builder import is_building
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operation import Op, block_of, parent_of
+from pir.core.transactions import atomic
 from pir.core.types import DYNAMIC
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op

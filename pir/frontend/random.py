@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from pir.core.definition import OpDef, atomic
+from pir.core.definition import OpDef
 from pir.core.errors import Error
 from pir.core.tracebacks import publish
+from pir.core.transactions import atomic
 from pir.core.types import FLOAT64
 from pir.core.value import Tensor
 from pir.dialects import pd_op

@@ -8,7 +8,8 @@ from typing import TypeVar, cast
 
 from xdsl.ir import BlockArgument, OpResult, SSAValue, SSAValues
 
-from pir.core.operation import Op, erase, parent_of, reachable, terminator
+from pir.core.flows import reachable
+from pir.core.operation import Op, erase, parent_of, terminator
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.dialects import cf, pd_op

@@ -10,12 +10,13 @@ from xdsl.ir import SSAValue
 
 from pir.autodiff.structured import add_trip_counter
 from pir.core.boundary import Input
-from pir.core.builder import Builder, derived_from, set_operands
+from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.location import describe, differentiated_op
 from pir.core.operation import Op, add_results, ops_of, parent_of
 from pir.core.passes import register_pass
 from pir.core.program import Program
+from pir.core.transactions import set_operands
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, debug, pd_kernel

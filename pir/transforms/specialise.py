@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import Input, Output, inputs_of, outputs_of
-from pir.core.builder import Builder, derived_from, discard, fresh_state, transaction
+from pir.core.builder import Builder, derived_from, fresh_state
 from pir.core.definition import OpDef, unpack
 from pir.core.errors import Error
-from pir.core.operation import Op, ops_of, terminator
+from pir.core.operation import Op, ops_of, pass_on_name, terminator
 from pir.core.program import Program
+from pir.core.transactions import discard, transaction
 from pir.core.types import Shape, TensorType
 from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_kernel, pd_op
@@ -68,7 +69,7 @@ class _Rebuilder:
     def define(self, olds: Sequence[SSAValue], news: Sequence[Value]) -> None:
         for old, new in zip(olds, news, strict=True):
             self.new[old] = new
-            new.ssa._name = new.ssa._name or old._name
+            pass_on_name(old, new.ssa)
 
     def region(self, old: Block, new: Block) -> list[Value]:
         """Rebuild all but the terminator, and return what that yields."""

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from pir.core.builder import Builder, transaction
+from pir.core.builder import Builder
+from pir.core.transactions import transaction
 from pir.core.types import TensorType
 from pir.core.value import Value
 from pir.dialects import cf, pd_op

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pir.core.builder import Builder, fresh_state, prune, state
+from pir.core.builder import Builder, fresh_state, state
 from pir.core.errors import Error
 from pir.core.location import describe, file_location
 from pir.core.operation import add_results, erase
 from pir.core.program import Program
+from pir.core.transactions import prune
 from pir.core.types import FLOAT32, Array, TensorType
 from pir.core.value import Value
 from pir.dialects import builtin, cf, pd_op

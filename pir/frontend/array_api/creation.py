@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor, holds_values
+from pir.core.transactions import atomic
 from pir.core.types import FLOAT64, DType, as_dtype, as_ints
 from pir.core.value import Tensor, Value, is_weak
 from pir.dialects import pd_op

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pir.core.definition import atomic
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.arithmetic import add, divide, multiply, subtract

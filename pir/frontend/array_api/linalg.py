@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.tracebacks import publish
+from pir.core.transactions import atomic
 from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op

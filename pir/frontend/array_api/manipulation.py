@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor, holds_values
+from pir.core.transactions import atomic
 from pir.core.types import DYNAMIC, as_ints
 from pir.core.value import At as at
 from pir.core.value import Tensor

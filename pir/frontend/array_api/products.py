@@ -6,9 +6,9 @@ import operator
 from string import ascii_letters
 from typing import Any
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import as_operand

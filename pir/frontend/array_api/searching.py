@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
+from pir.core.transactions import atomic
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.masks import nonzero_by_axis

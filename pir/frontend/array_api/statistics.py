@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.definition import atomic
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
+from pir.core.transactions import atomic
 from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
