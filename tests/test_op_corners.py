@@ -190,3 +190,12 @@ def test_adaptive_pooling_makes_nothing_much_larger_than_its_operand():
     program = pir.compile(pir.trace(lambda x: pd_op.adaptive_pool(x, 49), x), native=False)
     sizes = [y.type.size for op in program.kernel_program().walk() for y in op.results]
     assert max(sizes) <= 2 * x.size
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint8", "int32", "int64"])
+def test_native_sorting_of_any_bits(dtype):
+    """Among them are NaNs of either sign. The greatest integer ties with what pads a line."""
+    x = np.frombuffer(np.random.default_rng(0).bytes(1000 * np.dtype(dtype).itemsize), dtype).copy()
+    x[:2] = (-np.nan, -INF) if x.dtype.kind == "f" else (np.iinfo(dtype).max, np.iinfo(dtype).min)
+    in_loop = pir.jit(lambda x, trips: pir.fori_loop(0, trips, lambda i, x: (pir.sort(x),), (x,)))
+    assert_array_equal(in_loop(x, 1)[0], x[np.argsort(x, kind="stable")], strict=True)

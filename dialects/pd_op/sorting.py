@@ -1,4 +1,4 @@
-"""Sorting along an axis. It is stable, and NaN counts as the greatest value."""
+"""Sorting along an axis. NaN counts as the greatest value."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from pir.dialects.pd_op.indexing import index_add
 from pir.dialects.pd_op.shapes import require_axes
 
 _MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
+_LEAST_IN_NETWORK = 16  # elements; from here, values alone are best sorted by a network
 _ALWAYS_NATIVE = 12  # for lines this short, NumPy spends its time going from one to the next
 
 Order = Callable[[Operand, Operand], Operand]
@@ -108,20 +109,23 @@ class Ordering(OpDef):
         self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool
     ) -> Operand:
         out, size = g.output(), x.shape[axis]
-        sort_line = _rank_sort if size <= _MOST_RANKED else _merge_sort
-
-        def before(a: Operand, b: Operand) -> Operand:
-            return precedes(b, a) if descending else precedes(a, b)
 
         def visit(where: Sequence[Operand]) -> None:
-            line, target = (
-                t.view((size,), lambda i: (*where[:axis], *i, *where[axis + 1 :])) for t in (x, out)
-            )
-            sort_line(g, line, before, lambda at, *found: target.store([at], self.result(*found)))
+            def place(index: Sequence[Operand]) -> Sequence[Operand]:
+                return (*where[:axis], *index, *where[axis + 1 :])
+
+            self.order_line(g, out.view((size,), place), x.view((size,), place), descending)
 
         if result.size:
             g.each((*x.shape[:axis], 1, *x.shape[axis + 1 :]), visit)
         return out
+
+    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+        def before(a: Operand, b: Operand) -> Operand:
+            return precedes(b, a) if descending else precedes(a, b)
+
+        method = _rank_sort if line.size <= _MOST_RANKED else _merge_sort
+        method(g, line, before, lambda at, *found: target.store([at], self.result(*found)))
 
 
 class Sort(Ordering):
@@ -129,6 +133,12 @@ class Sort(Ordering):
 
     def result(self, element: Operand, origin: Operand) -> Operand:
         return element
+
+    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+        if line.size < _LEAST_IN_NETWORK:
+            return super().order_line(g, target, line, descending)
+        backwards = target.view(line.shape, lambda index: [line.size - 1 - index[0]])
+        g.sort_line(backwards if descending else target, line)
 
     def kernel(self, xp: Namespace, x: Array, *, axis: int, descending: bool) -> Tensor:
         ascending = xp.sort(x, axis)

@@ -18,6 +18,7 @@ from pir.lowering.codegen.matmul import matmul
 from pir.lowering.codegen.products import Panels
 from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
 from pir.lowering.codegen.schedule import Schedule
+from pir.lowering.codegen.sorting import sort_line
 from pir.lowering.codegen.stencils import reduce_windows
 from pir.lowering.codegen.sweeps import Statement
 from pir.lowering.codegen.tensors import (
@@ -44,6 +45,7 @@ class Emitter:
     call_host, clock, shared = host.call_host, host.clock, host.shared
     convolve = convolve
     reduce_windows = reduce_windows
+    sort_line = sort_line
 
     def __init__(self, fn: Function, destination: Callable[[int], Memory]) -> None:
         self.fn = fn
