@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pir.core.builder import Builder, is_building
 from pir.core.definition import unpack
 from pir.core.errors import Error
 from pir.core.expansion import Composite
-from pir.core.operands import as_tensor
 from pir.core.value import Tensor
-from pir.dialects import cf
 from pir.dialects.pd_op.activation import relu
-from pir.dialects.pd_op.control_flow import while_
+from pir.dialects.pd_op.control_flow import count_up
 from pir.dialects.pd_op.indexing import index_put
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.sizes import Size, expand_to, full_with_tensor, reshape_to, size_of
+from pir.dialects.pd_op.sizes import expand_to, full_with_tensor, reshape_to, size_of
 from pir.dialects.pd_op.transcendental import sigmoid
 from pir.dialects.pd_op.trigonometry import tanh
 
@@ -48,19 +45,6 @@ _CELLS: dict[str, tuple[Callable[..., list[Tensor]], int, int]] = {
     "RNN_TANH": (_plain(tanh), 1, 1),
     "RNN_RELU": (_plain(relu), 1, 1),
 }
-
-
-def count_up(count: Size, body: Callable[..., Sequence[Tensor]], values: Sequence[Tensor]) -> Any:
-    """`for i in range(count): values = body(i, *values)`, as a loop of the program."""
-    if not is_building():
-        for i in range(count):
-            values = body(i, *values)
-        return values
-    loop = while_((start := as_tensor(0)) < count, [start, *values])
-    with Builder(loop.body):
-        nexts, following = body(*loop.args), loop.args[0] + 1
-        cf.yield_([following < count, following, *nexts])
-    return loop.results[1:]
 
 
 class Rnn(Composite):

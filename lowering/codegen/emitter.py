@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from pir.core.errors import Error
 from pir.core.types import INT64, Array, DType, Shape, TensorType
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen import host, nests, scalar_math
 from pir.lowering.codegen.accesses import NO_MEMORY, Access, Index, dot
 from pir.lowering.codegen.arena import Arena
@@ -16,7 +17,7 @@ from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable, select
 from pir.lowering.codegen.matmul import matmul
 from pir.lowering.codegen.products import Panels
-from pir.lowering.codegen.reductions import Fold, Folder, working_dtype
+from pir.lowering.codegen.reductions import Fold, Folder
 from pir.lowering.codegen.schedule import Schedule
 from pir.lowering.codegen.sorting import sort_line
 from pir.lowering.codegen.stencils import reduce_windows

@@ -6,11 +6,11 @@ import math
 from typing import TYPE_CHECKING
 
 from pir.core.types import Shape, TensorType
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen.index import Position
 from pir.lowering.codegen.layouts import fills_better
 from pir.lowering.codegen.nests import lanes_for
 from pir.lowering.codegen.products import Panels, Product
-from pir.lowering.codegen.reductions import working_dtype
 from pir.lowering.codegen.tensors import Memory, Tensor
 from pir.lowering.codegen.tiles import Tile
 from pir.lowering.fusion import MOST_IN_REGISTERS

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pir.core.types import FLOAT16, FLOAT32, DType
+from pir.core.types import DType
 from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.accesses import Index
 from pir.lowering.codegen.function import Function
@@ -21,10 +21,6 @@ _MOST_UNROLLED = 4
 
 # One partial result for each of the reductions that share a loop.
 Partials = list[Lanes]
-
-
-def working_dtype(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 class Fold(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.dialects.pd_op.sliding import Sliding
 from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.accesses import Footprint, Index, dot
@@ -17,7 +18,6 @@ from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.loads import next_power_of_two
 from pir.lowering.codegen.nests import blocks, even_size, lanes_for, loops, unravelled
 from pir.lowering.codegen.planes import Planes
-from pir.lowering.codegen.reductions import working_dtype
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import Memory, Tensor, row_major
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen.accesses import (
     SEAM,
     Access,
@@ -19,7 +20,7 @@ from pir.lowering.codegen.accesses import (
 from pir.lowering.codegen.arena import Arena, Buffer
 from pir.lowering.codegen.index import Position
 from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.reductions import Fold, Partials, working_dtype
+from pir.lowering.codegen.reductions import Fold, Partials
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import STORES_ARE_KNOWN, Memory, Tensor
 from pir.lowering.codegen.traversal import Traversal

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen.accesses import SEAM, Access, Index
 from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.loads import MOST_SHUFFLED_STEP, next_power_of_two
@@ -18,7 +19,7 @@ from pir.lowering.codegen.nests import (
     unrolled,
     with_position,
 )
-from pir.lowering.codegen.reductions import Folder, Partials, working_dtype
+from pir.lowering.codegen.reductions import Folder, Partials
 from pir.lowering.codegen.squares import Squares
 from pir.lowering.codegen.tensors import in_room
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen import nests
 from pir.lowering.codegen.accesses import Index
 from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Variable
-from pir.lowering.codegen.reductions import Folder, Partials, working_dtype
+from pir.lowering.codegen.reductions import Folder, Partials
 from pir.lowering.codegen.sweeps import Statement, Sweep
 
 # A thread folds four chains of eight terms. One chain of 32 would be less accurate than NumPy.

@@ -10,9 +10,9 @@ from pir.core.operation import Op, block_of, terminator
 from pir.core.types import DYNAMIC
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.control_flow import count_up
 from pir.dialects.pd_op.offsets import constant_of, distance
 from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.recurrent import count_up
 from pir.dialects.pd_op.sizes import Size, size_of, sizes_of
 from pir.formats.paddle.operands import entries
 
