@@ -1,6 +1,7 @@
 """Seeded random subscripts and einsum equations against NumPy."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
@@ -38,6 +39,43 @@ def test_reads_and_updates(jit):
         np.add.at(expected, key(operands), x[key(operands)])
         assert_array_equal(read, x[key(operands)], strict=True)
         assert_array_equal(added, expected)
+
+
+def test_updates_between_traced_bounds(jit):
+    rng = np.random.default_rng(1)
+    for _ in range(25):
+        x = rng.integers(100, size=rng.choice([2, 3, 19], rng.integers(1, 4)))
+        operands, others = random_subscript(rng, x.shape[1:] or (2,))
+        is_traced, is_last = [True, *(rng.random(2) < 0.5)], x.ndim > 1 and rng.random() < 0.3
+        rng.shuffle(is_traced)
+
+        def key(bounds, xs, x=x, others=others, is_traced=is_traced, is_last=is_last):
+            part = slice(*(bound if given else None for bound, given in zip(bounds, is_traced)))
+            if is_last:
+                return np.array([1, 0, 1]), ..., part
+            return (part, *others(xs)) if x.ndim > 1 else part
+
+        def updates(x, value, bounds, xs, key=key):
+            return x.at[key(bounds, xs)].set(value), x.at[key(bounds, xs)].add(value)
+
+        f = jit(updates)
+        for trial in range(8):
+            bounds = (*rng.integers(-22, 22, 2), rng.choice([1, 1, 2, -1, -3, 2**62]))
+            subscript = key(bounds, operands)
+            value = rng.integers(100, size=() if trial else x[subscript].shape)
+            put, added = x.copy(), x.copy()
+            put[subscript] = value
+            np.add.at(added, subscript, value)
+            assert_array_equal(f(x, value, bounds, operands), (put, added))
+
+
+def test_a_value_must_fit_between_traced_bounds(jit):
+    f = jit(lambda x, stop, step: x.at[:stop:step].set(np.arange(3.0)))
+    assert_array_equal(f(np.ones(6), 5, 2), [0, 1, 1, 1, 2, 1])
+    with pytest.raises(pir.Error, match=r"does not fit|could not broadcast"):
+        f(np.ones(6), 4, 1)
+    with pytest.raises(pir.Error, match="cannot be zero"):
+        f(np.ones(6), 3, 0)
 
 
 def test_einsum():

@@ -13,7 +13,7 @@ from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op
-from pir.core.types import INT64, Array, Shape, TensorType
+from pir.core.types import DYNAMIC, INT64, Array, Shape, TensorType
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full_like, positions, zeros_like
 from pir.dialects.pd_op.layout import View, reshape_as
@@ -22,7 +22,8 @@ from pir.dialects.pd_op.masks import as_condition, as_entries, without_masks
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of
 from pir.dialects.pd_op.reduction import reduce_as
 from pir.dialects.pd_op.selection import Selection
-from pir.dialects.pd_op.shapes import require_broadcasts_to, require_one_dtype
+from pir.dialects.pd_op.shapes import broadcast_shapes, require_broadcasts_to, require_one_dtype
+from pir.dialects.pd_op.stretches import Places, visit
 from pir.dialects.pd_op.subscript import encode, entries, fill, for_numpy
 from pir.dialects.pd_op.windows import as_window
 
@@ -161,21 +162,28 @@ class Update(OpDef):
     ) -> Operand:
         selection = Selection(key, x.shape, indices)
         locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
-        out, value = g.output(), value.broadcast_to(selection.shape)
-        g.copy(out, x)
+        # Each axis of run-time length gets a loop of its own, and counts as of size 1 inside that.
+        shape = tuple(1 if size == DYNAMIC else size for size in selection.shape)
+        value = value.broadcast_to(broadcast_shapes(shape, value.shape))
+        stretches = selection.stretches(g, x.shape, indices, value.shape)
+        g.copy(out := g.output(), x)
         if not out.size:  # any index into an empty axis has raised by now
             return out
-        if not selection.array_shape:
-            part = out.view(selection.shape, locate)
-            kind = result.with_shape(part.shape)
+        if not (selection.array_shape or stretches):
+            part = out.view(shape, locate)
+            kind = result.with_shape(shape)
             g.copy(part, g.map(kind, lambda m, old, new: self.merge(old, new), part, value))
             return out
 
-        def update(index: Sequence[Operand]) -> None:
-            target = locate(index)
-            out.store(target, self.merge(out.load(target), value.load(index)))
+        def update(places: Places, index: Sequence[Operand]) -> None:
+            source, target = list(index), list(index)
+            for axis, (count, position) in places.items():
+                source[axis], target[axis] = 0 if value.shape[axis] == 1 else count, position
+            target = locate(target)
+            out.store(target, self.merge(out.load(target), value.load(source)))
 
-        g.each(selection.shape, update, None if selection.ends_in_arrays else x.dtype)
+        dtype = None if selection.ends_in_arrays else x.dtype
+        visit(g, stretches, lambda places: g.each(shape, partial(update, places), dtype))
         return out
 
 

@@ -12,6 +12,7 @@ from pir.core.errors import Error, OutOfRangeError
 from pir.core.types import DYNAMIC, Shape, TensorType
 from pir.core.value import Value
 from pir.dialects.pd_op.shapes import broadcast_shapes
+from pir.dialects.pd_op.stretches import Stretch
 from pir.dialects.pd_op.subscript import OPERAND, axes_named, fill, fits, with_axes
 from pir.dialects.pd_op.windows import Window
 
@@ -40,6 +41,7 @@ class Selection:
     def __init__(self, key: str, x: Shape, indices: Sequence[TensorType | Value]) -> None:
         if key.count(OPERAND) != len(indices) or any(i.dtype.kind not in "iu" for i in indices):
             raise Error(f'the key "{key}" needs {key.count(OPERAND)} integer operands')
+        self._key = key
         subscript = fill(key, [Pick(position) for position in range(len(indices))])
         subscript += () if ... in subscript else (...,)
         picked = [indices[entry.operand].shape for entry in subscript if isinstance(entry, Pick)]
@@ -109,6 +111,20 @@ class Selection:
                 run_time[axis] = read.window.checked_start(g, start, axis, size)
         return run_time
 
+    def stretches(
+        self, g: Emitter, x: Shape, indices: Sequence[Operand], value: Shape
+    ) -> list[tuple[int, Stretch]]:
+        """The axes with run-time bounds. Checks that a `value` of the same rank fits along them."""
+        found = []
+        for entry, axis in with_axes(fill(self._key, indices), len(x)):
+            read = self.reads[axis] if isinstance(entry, slice) else None
+            if isinstance(read, Run) and self.shape[read.position] == DYNAMIC:
+                found.append((read.position, stretch := Stretch.of(g, entry, x[axis])))
+                if (size := value[read.position]) != 1:
+                    problem = f"a value of size {size} does not fit the slice of axis {axis}"
+                    g.m.require(stretch.length == size, partial(Error, problem))
+        return found
+
     def _reader(self, g: Emitter, indices: Operand, axis: int, size: int) -> Any:
         """Each index is checked once, however often it is broadcast; as in NumPy, not if never."""
         shape = self.array_shape if 0 in self.array_shape else indices.shape
@@ -122,4 +138,4 @@ class Selection:
     def ends_in_arrays(self) -> bool:
         """Whether neighbours along the last axis that is longer than 1 may be one element."""
         after = self.shape[self.array_position + len(self.array_shape) :]
-        return any(size != 1 for size in self.array_shape) and all(size == 1 for size in after)
+        return any(size != 1 for size in self.array_shape) and {*after} <= {1, DYNAMIC}

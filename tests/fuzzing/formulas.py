@@ -300,6 +300,15 @@ def moving_window(c):
     return x[window] if c.chance() else x.at[window].add(c.beside(x[window]))
 
 
+@formula()
+def moving_bounds(c):
+    x = c.filled()
+    axis = c.axis(x)
+    start, stop = (c.choice([None, c.index(x.shape[axis])]) for _ in range(2))
+    place = x.at[_along(x, axis, slice(start, stop, c.choice([1, 2, -1])))]
+    return c.choice([place.set, place.add])(x[_along(x, axis, slice(1))])
+
+
 @formula(2)
 def gathered(c):
     x = c.filled()
