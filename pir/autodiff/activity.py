@@ -75,6 +75,11 @@ class Activity:
         self.sources[cast(Op, between.owner)] = [source]
         self.sources[op] = [between if x is source else x for x in self.sources[op]]
 
+    def carried(self, loop: Op) -> list[int]:
+        """The positions of the loop variables that have a derivative."""
+        variables = enumerate(zip(loop.blocks[0].args, loop.results))
+        return [k for k, (arg, result) in variables if arg in self or result in self]
+
     def captured(self, op: Op) -> list[SSAValue]:
         """The outer values whose derivatives pass through the regions of `op`."""
         inside = list(walk([op]))

@@ -69,7 +69,7 @@ def append_backward(
     (loss,) = _as_values([loss], "the loss")
     _require_float(loss, "the loss")
     if not is_building() and (block := block_of(loss.ssa)):
-        open_for_cell(block, user_frame())
+        open_for_cell(block, user_frame())  # which may take the loss out of the program
     block = block_of(loss.ssa)
     if block is None:
         raise Error("the loss is no longer part of a program", hint="run its cell again")

@@ -10,9 +10,10 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
+    ancestors,
+    contents_read,
     defining_op,
     outer_values,
-    parent_of,
     terminator,
     walk,
 )
@@ -47,17 +48,18 @@ def carried_from(x: SSAValue, stops: Collection[SSAValue]) -> set[SSAValue]:
 def only_written(loop: Op) -> set[SSAValue]:
     """The values in `loop` whose contents no trip reads, such as the rows that `scan` collects."""
     (body,) = loop.blocks
-    read = _history(_contents_read(loop), set(outer_values([loop])))
+    read = _history(_read_by_trips(loop), set(outer_values([loop])))
     inside = (x for op in walk(body) for x in op.results)
     return {x for x in (*body.args, *inside) if x not in read}
 
 
-def _contents_read(loop: Op) -> Iterator[SSAValue]:
+def _read_by_trips(loop: Op) -> Iterator[SSAValue]:
+    """Handing a value on, or updating a part of it, does not read it."""
     for op in walk(loop.blocks[0]):
-        definition = op.definition
-        if op.regions or definition.is_terminator:
-            holder = cast(Op, parent_of(op.parent))
-            yield from op.operands[: bool(op.regions) or holder.definition.is_loop]  # a condition
-        else:
-            ignored = (0,) if definition.is_update else definition.shape_only(op)
-            yield from (x for k, x in enumerate(op.inputs) if k not in ignored)
+        ends_a_trip = op.definition.is_terminator and next(ancestors(op)).definition.is_loop
+        if op.regions or ends_a_trip:
+            yield op.operands[0]  # the condition
+        elif op.definition.is_update:
+            yield from op.inputs[1:]
+        elif not op.definition.is_terminator:
+            yield from contents_read(op)

@@ -13,10 +13,10 @@ from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.carrying import carried_from, is_large, only_written
 from pir.autodiff.structured import (
-    add_result,
     add_trip_counter,
     add_variable,
     also_yield,
+    extend_results,
     repeat,
     uses_outer_stack,
 )
@@ -149,7 +149,7 @@ def _plus_elements(block: Block, total: Value) -> Value:
         elif op.regions:
             for position, inner in enumerate(op.blocks):
                 also_yield(op, position, [_plus_elements(inner, total)])
-            total = add_result(op, _COUNT)
+            (total,) = extend_results(op, [_COUNT])
         elif not (op.definition.is_update or op.definition.is_view):
             made = [x for x in handles(op.results) if isinstance(x.type, TensorType)]
             fixed += sum(x.size for x in made if x.type.is_static)

@@ -29,7 +29,8 @@ def attach_rule(
     """
     made = {x for op in ops for x in op.results}
     read = [*outer_values(ops), *(x.ssa for x in results if x.ssa not in made)]
-    closure = list(dict.fromkeys(x for x in read if Value.of(x) not in set(args)))
+    passed = {x.ssa for x in args}
+    closure = list(dict.fromkeys(x for x in read if x not in passed))
 
     def with_closure(inputs: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value], Backward]:
         """The op may have been copied, so that the Python closures hold outdated values."""
@@ -61,10 +62,10 @@ def _rebound(old: Sequence[SSAValue], new: Sequence[Value], build: Callable[[], 
 def rule_of(op: Op) -> Forward:
     rule = op.attrs["rule"]
     if not isinstance(rule, NamedRule):
-        hint = "differentiate the program before it is saved, printed or pickled"
-        raise Error(f"the rule of {rule} is Python code, which text does not keep", hint=hint).at(
-            op
-        )
+        raise Error(
+            f"the rule of {rule} is Python code, which text does not keep",
+            hint="differentiate the program before it is saved, printed or pickled",
+        ).at(op)
     return rule.forward
 
 

@@ -17,6 +17,7 @@ from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
     ancestors,
+    contents_read,
     outer_values,
     parent_of,
     producer,
@@ -147,7 +148,7 @@ def _sized_by(op: Op) -> list[SSAValue]:
     follows_operands = definition.is_built_in and not all(map(_is_static, op.inputs))
     if definition is builtin.combine or (follows_operands and definition is not pd_op.nonzero):
         return []
-    return [x for k, x in enumerate(op.inputs) if k not in definition.shape_only(op)]
+    return contents_read(op)
 
 
 def _bounds(op: Op) -> list[SSAValue]:

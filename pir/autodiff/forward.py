@@ -6,19 +6,20 @@ No op declares a rule for it. A `vjp` is linear in its gradient, and its transpo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.ir import SSAValue
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.recording import Recording
-from pir.autodiff.structured import add_result, add_variable, also_yield
+from pir.autodiff.shadows import Shadows
+from pir.autodiff.structured import add_variables, also_yield, extend_results
 from pir.autodiff.sweep import backpropagate
 from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.expansion import expand
 from pir.core.operation import Op, ops_of, terminator
 from pir.core.transactions import prune, transaction
+from pir.core.types import tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 
@@ -37,11 +38,11 @@ class _Forward:
     def __init__(self, activity: Activity) -> None:
         self.activity = activity
         self.tangents: dict[SSAValue, Value] = {}
-        self.stacks: dict[Op, Any] = {}
+        self.shadows = Shadows(activity)
         self.rules = {
             pd_op.while_: self.loop,
             pd_op.if_: self.branch,
-            cf.stack_create: self.stack_create,
+            cf.stack_create: self.shadows.create,
             cf.tuple_push: self.push,
             cf.tuple_pop: self.pop,
         }
@@ -90,42 +91,29 @@ class _Forward:
 
     def loop(self, op: Op) -> None:
         (body,) = op.blocks
-        variables = zip(op.operands[1:], body.args, terminator(body).operands[1:], op.results)
-        nexts = []
-        for start, arg, again, result in list(variables):
-            if arg in self.activity or result in self.activity:
-                with Builder.before(op):
-                    added = add_variable(op, self.tangent(start), Value.of(arg).type)
-                self.tangents[arg], self.tangents[result] = added
-                nexts.append(again)
-        self.region(op, 0, nexts)
+        active, nexts = self.activity.carried(op), terminator(body).operands[1:]
+        with Builder.before(op):
+            starts = [self.tangent(op.operands[k + 1]) for k in active]
+        args, results = add_variables(op, starts, [tensor_type(op.results[k]) for k in active])
+        for k, arg, result in zip(active, args, results):
+            self.tangents[body.args[k]], self.tangents[op.results[k]] = arg, result
+        self.region(op, 0, [nexts[k] for k in active])
 
     def branch(self, op: Op) -> None:
         active = [x for x in op.results if x in self.activity]
-        self.tangents.update((x, add_result(op, Value.of(x).type)) for x in active)
+        self.tangents.update(zip(active, extend_results(op, list(map(tensor_type, active)))))
         for position, block in enumerate(op.blocks):
             self.region(op, position, [terminator(block).operands[x.index] for x in active])
 
-    def stack_create(self, op: Op) -> None:
-        self.stacks[op] = cf.stack_create(tape=True)
-
-    def parallel(self, op: Op) -> tuple[Any, list[int]]:
-        """The stack of tangents beside the one that `op` works on, and the positions it holds."""
-        stack = cf.stack_of(op)
-        if stack not in self.stacks:
-            raise Error("its stack must be created inside the function being differentiated").at(op)
-        return self.stacks[stack], self.activity.stacks[stack]
-
     def push(self, op: Op) -> None:
-        stack, positions = self.parallel(op)
+        stack, positions = self.shadows.of(op)
         cf.tuple_push(stack.inlet, [self.tangent(op.operands[k + 1]) for k in positions])
 
     def pop(self, op: Op) -> None:
-        stack, positions = self.parallel(op)
+        stack, positions = self.shadows.of(op)
         popped = [op.results[k] for k in positions]
-        self.tangents.update(
-            zip(popped, cf.tuple_pop(stack.outlet, [x.type for x in handles(popped)]))
-        )
+        tangents = cf.tuple_pop(stack.outlet, list(map(tensor_type, popped)))
+        self.tangents.update(zip(popped, tangents))
 
 
 def _require_linear(op: Op, backward_ops: Sequence[Op]) -> None:

@@ -38,18 +38,26 @@ def repeat(
     return loop.results
 
 
-def add_result(op: Op, kind: TensorType) -> Value:
-    """One more result of a loop or branch. Its regions must go on to yield it."""
+def extend_results(op: Op, types: Sequence[TensorType]) -> list[Value]:
+    """More results of a loop or branch. Its regions must go on to yield them."""
     undo_on_failure(partial(setattr, op, "results", op.results))
-    return Value.of(*add_results(op, [kind]))
+    return handles(add_results(op, types))
 
 
-def add_variable(loop: Op, start: Value, kind: TensorType | None = None) -> tuple[Value, Value]:
-    """One more loop variable, as its argument and its result. The body must go on to yield it."""
-    (body,), kind = loop.blocks, kind or start.type
-    set_operands(loop, [*loop.operands, start.ssa])
+def add_variables(
+    loop: Op, starts: Sequence[Value], types: Sequence[TensorType]
+) -> tuple[list[Value], list[Value]]:
+    """More loop variables, as arguments and results. The body must go on to yield them."""
+    (body,) = loop.blocks
+    set_operands(loop, [*loop.operands, *(x.ssa for x in starts)])
     undo_on_failure(partial(setattr, body, "_args", body.args))
-    return Value.of(body.insert_arg(kind, len(body.args))), add_result(loop, kind)
+    args = [body.insert_arg(kind, len(body.args)) for kind in types]
+    return handles(args), extend_results(loop, types)
+
+
+def add_variable(loop: Op, start: Value) -> tuple[Value, Value]:
+    (arg,), (result,) = add_variables(loop, [start], [start.type])
+    return arg, result
 
 
 def also_yield(op: Op, region: int, values: Sequence[Value]) -> None:
@@ -74,16 +82,13 @@ def repeated(x: Value, rows_of: Value) -> Any:
 def stack_rows(loop: Op, position: Value, rows: Sequence[Value], rows_of: Value) -> list[Value]:
     """Have a finished `loop` collect the `rows` of each trip at `position`, as more results."""
     with Builder.before(loop):
-        blanks = _first_shapes(loop, [row for row in rows if not row.type.is_static])
-    stacked = []
-    for row in rows:
-        with Builder.before(loop):
-            blank = blanks[row] if row in blanks else pd_op.zeros_like(row)
-            so_far, result = add_variable(loop, repeated(blank, rows_of))
-        with Builder(loop.blocks[0]):
-            fitting = pd_op.check_sizes(row, blank, None, _RAGGED)
-            also_yield(loop, 0, [so_far.at[position].set(fitting)])
-        stacked.append(result)
+        dynamic = _first_shapes(loop, [row for row in rows if not row.type.is_static])
+        blanks = [dynamic[row] if row in dynamic else pd_op.zeros_like(row) for row in rows]
+        starts = [repeated(blank, rows_of) for blank in blanks]
+    so_far, stacked = add_variables(loop, starts, [x.type for x in starts])
+    with Builder(loop.blocks[0]):
+        fitting = (pd_op.check_sizes(row, blank, None, _RAGGED) for row, blank in zip(rows, blanks))
+        also_yield(loop, 0, [x.at[position].set(row) for x, row in zip(so_far, fitting)])
     return stacked
 
 

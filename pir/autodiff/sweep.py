@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 from xdsl.ir import Block
 
@@ -13,6 +13,7 @@ from pir.autodiff.cotangents import Cotangents
 from pir.autodiff.custom import apply_rule
 from pir.autodiff.invariants import hoist_invariants
 from pir.autodiff.row_reads import read_through_views, scattered
+from pir.autodiff.shadows import Shadows
 from pir.autodiff.tape import Tape
 from pir.core.builder import Builder, current_builder, derived_from
 from pir.core.definition import unpack
@@ -47,7 +48,7 @@ class _Sweep:
         self.activity = activity
         self.root = cast(Block, ops[0].parent)
         self.chains = read_through_views(ops, activity)
-        self.transposed_stacks: dict[Op, Any] = {}
+        self.shadows = Shadows(activity)
         self.rules = {
             pd_op.while_: self.loop,
             pd_op.if_: self.branch,
@@ -60,7 +61,7 @@ class _Sweep:
         for op in ops:
             if op in self.activity.stacks:
                 with derived_from(op, is_derivative=True):
-                    self.transposed_stacks[op] = cf.stack_create(tape=True)
+                    self.shadows.create(op)
         for op in reversed(ops):
             is_reached = op in self.activity.sources and any(x in grads for x in op.results)
             if is_reached or op in self.activity.mirrored:
@@ -126,12 +127,11 @@ class _Sweep:
     def loop(self, op: Op, grads: Cotangents) -> None:
         """A second loop, which undoes the trips of the first, last to first."""
         (body,), activity = op.blocks, self.activity
-        carried = [k for k, x in enumerate(op.results) if x in activity or body.args[k] in activity]
+        carried = activity.carried(op)
         # The sums for outer values go on inside the loop, so that a row added costs only that row.
         outer = activity.captured(op)
         primals = [*(op.results[k] for k in carried), *outer]
         starts, types = [grads.total(x) for x in primals], [x.type for x in handles(primals)]
-        args = [*(body.args[k] for k in carried), *outer]
 
         def running_sums(incoming: Sequence[Value]) -> Cotangents:
             return Cotangents(zip(outer, incoming[len(carried) :]))
@@ -139,7 +139,7 @@ class _Sweep:
         def undo_taped(*incoming: Value) -> list[Value]:
             inner = running_sums(incoming)
             self.region(body, {k + 1: seed for k, seed in zip(carried, incoming)}, inner)
-            return [inner.total(x) for x in args]
+            return [inner.total(x) for x in (*(body.args[k] for k in carried), *outer)]
 
         def undo_repeated(replay: Replay, incoming: Sequence[Value]) -> list[Value]:
             inputs = [*(replay.before[k].ssa for k in carried), *outer]
@@ -182,19 +182,12 @@ class _Sweep:
         for value, grad in zip(outer, backward.results):
             grads.replace(value, grad)
 
-    def transposed(self, op: Op) -> tuple[Any, list[int]]:
-        """The stack of gradients for the stack that `op` works on, and the positions it holds."""
-        stack = cf.stack_of(op)
-        if stack not in self.transposed_stacks:
-            raise Error("its stack must be created inside the function being differentiated").at(op)
-        return self.transposed_stacks[stack], self.activity.stacks[stack]
-
     def pop(self, op: Op, grads: Cotangents) -> None:
-        transposed, positions = self.transposed(op)
+        transposed, positions = self.shadows.of(op)
         cf.tuple_push(transposed.inlet, [grads.total(op.results[k]) for k in positions])
 
     def push(self, op: Op, grads: Cotangents) -> None:
-        transposed, positions = self.transposed(op)
+        transposed, positions = self.shadows.of(op)
         pushed = handles(op.operands[k + 1] for k in positions)
         popped = cf.joined_types([pop.results for pop in cf.pops(cf.stack_of(op))])
         types = [popped[k] for k in positions]

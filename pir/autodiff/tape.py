@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
 from pir.core.flows import reachable
-from pir.core.operation import Op, ancestors, block_of, ops_of, producer, walk
+from pir.core.operation import Op, ancestors, block_of, contents_read, ops_of, producer, walk
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
@@ -51,16 +51,11 @@ class Tape:
 
     def connect(self, forward: Block, backward: Block) -> None:
         """`backward` was built reading values of `forward` directly. Make that valid."""
-        reads = [
-            (op, position, x, position in op.definition.shape_only(op))
-            for op in walk(backward)
-            for position, x in enumerate(op.operands)
-            if block_of(x) is forward
-        ]
-        needed = dict.fromkeys(x for _, _, x, for_shape in reads if not for_shape)
+        readers = [op for op in walk(backward) if any(block_of(x) is forward for x in op.operands)]
+        needed = [x for op in readers for x in contents_read(op) if block_of(x) is forward]
         again, saved = self._plan(forward, backward, needed)
-        shaped = dict.fromkeys(x for _, _, x, _ in reads)
-        shaped.update(dict.fromkeys(x for op in again for x in op.inputs if block_of(x) is forward))
+        read = (x for op in (*readers, *again) for x in op.inputs)
+        shaped = dict.fromkeys(x for x in read if block_of(x) is forward)
         for x in (*saved, *(result for op in again for result in op.results)):
             shaped.pop(x, None)
         # A value read only for its shape is replaced by zeros, which take no memory.
@@ -82,8 +77,8 @@ class Tape:
                 with derived_from(op):
                     copy = op.definition.create(operands, op.result_types, op.attrs)
                 available.update(zip(op.results, handles(copy.results)))
-        for op, position, x, _ in reads:
-            op.operands[position] = available[x].ssa
+        for op in readers:
+            op.operands = [available[x].ssa if x in available else x for x in op.operands]
 
     def _plan(
         self, forward: Block, backward: Block, needed: Iterable[SSAValue]
@@ -92,7 +87,7 @@ class Tape:
 
         Prices are in bytes of tape. An integer scalar is free: saving `i` beats saving `xs[i]`.
         """
-        at_hand = set(needed) | {x for op in walk(backward) for x in _contents_read(op)}
+        at_hand = set(needed) | {x for op in walk(backward) for x in contents_read(op)}
         prices: dict[SSAValue, float] = {}  # of what is computed again
         invariant: set[SSAValue] = set()
         repeatable: set[Op] = set()
@@ -108,7 +103,7 @@ class Tape:
                 x in invariant or block_of(x) is not forward for x in op.inputs
             )
             saving = sum(map(_bytes, op.results))
-            repeating = sum(price(x, op) for x in set(_contents_read(op)))
+            repeating = sum(price(x, op) for x in set(contents_read(op)))
             if repeating or not (is_invariant or op.definition.is_cheap):
                 repeating += _work(op)
             if not repeating or repeating < saving:
@@ -118,7 +113,7 @@ class Tape:
 
         def ingredients(x: SSAValue) -> list[SSAValue]:
             op = producer(x)
-            return _contents_read(op) if op in repeatable else []
+            return contents_read(op) if op in repeatable else []
 
         used = reachable(needed, ingredients)
         again = [
@@ -157,11 +152,6 @@ def _work(op: Op) -> float:
     return nbytes * (_CHEAP_SHARE if definition.is_cheap else _DEAR_SHARE)
 
 
-def _contents_read(op: Op) -> list[SSAValue]:
-    ignored = op.definition.shape_only(op)
-    return [x for position, x in enumerate(op.inputs) if position not in ignored]
-
-
 def _repeats_exactly(op: Op) -> bool:
     """A repeat may round otherwise, which must not flip a condition or shift an index."""
     types = [x.type for x in op.results]
@@ -170,4 +160,4 @@ def _repeats_exactly(op: Op) -> bool:
     decides = (
         not all(tensor_type(x).is_float for x in op.results) or not op.definition.differentiable
     )
-    return not (decides and any(tensor_type(x).is_float for x in _contents_read(op)))
+    return not (decides and any(tensor_type(x).is_float for x in contents_read(op)))

@@ -17,7 +17,7 @@ from pir.core.builder import current_builder, is_building, state
 from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operands import as_tensor
-from pir.core.operation import Op
+from pir.core.operation import Op, contents_read
 from pir.core.registry import lookup, register
 from pir.core.signature import OpSignature
 from pir.core.transactions import atomic
@@ -274,8 +274,7 @@ class OpDef(OpSignature):
 
     def flows(self, op: Op) -> Iterable[Flow]:
         """Which results depend on the contents of which inputs."""
-        ignored = self.shape_only(op)
-        return [([x for k, x in enumerate(op.inputs) if k not in ignored], op.results)]
+        return [(contents_read(op), op.results)]
 
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
         """The kernel as a function of arrays alone."""

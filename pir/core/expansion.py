@@ -12,7 +12,7 @@ from pir.core.attributes import Literal, freeze
 from pir.core.builder import Builder, fresh_state, state
 from pir.core.definition import Attrs, OpDef, unpack
 from pir.core.operands import as_tensor
-from pir.core.operation import Op, walk
+from pir.core.operation import Op, contents_read, walk
 from pir.core.transactions import prune, transaction
 from pir.core.types import TensorType
 from pir.core.value import Tensor, Value, handles
@@ -45,9 +45,7 @@ def _summarise(
     with fresh_state(), Builder(block):
         results = expand(definition, handles(block.args), {k: v.data for k, v in attrs})
     read = {result.ssa for result in results}
-    for op in walk(block):
-        ignored = op.definition.shape_only(op)
-        read.update(x for k, x in enumerate(op.inputs) if k not in ignored)
+    read.update(x for op in walk(block) for x in contents_read(op))
     return Summary(
         tuple(result.type for result in results),
         frozenset(arg.index for arg in block.args if arg not in read),

@@ -116,6 +116,12 @@ def defined_by(op: Op) -> list[SSAValue]:
     return [*op.results, *(arg for block in op.blocks for arg in block.args)]
 
 
+def contents_read(op: Op) -> list[SSAValue]:
+    """The inputs of which `op` reads more than the shape."""
+    ignored = op.definition.shape_only(op)
+    return [x for position, x in enumerate(op.inputs) if position not in ignored]
+
+
 def outer_values(ops: Sequence[Op]) -> list[SSAValue]:
     """What `ops` and their regions read but do not define, in order of first use."""
     inside = list(walk(ops))
