@@ -9,7 +9,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, producer
+from pir.core.operation import Op, producer, set_operand
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.types import DYNAMIC, tensor_type
@@ -153,5 +153,5 @@ def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:
         with Builder.before(op), derived_from(op):
             copy = pd_op.assign(Value.of(op.operands[position]))
         select_kernel(copy.op, place)
-        op.operands[position] = copy.ssa
+        set_operand(op, position, copy.ssa)
     return bool(copies)

@@ -13,7 +13,7 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.autodiff.structured import add_variable, also_yield
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, replace, terminator
+from pir.core.operation import Op, replace, set_operand, terminator
 from pir.core.program import Program
 from pir.core.types import INT64, tensor_type
 from pir.core.value import Tensor, Value, handles
@@ -158,7 +158,7 @@ def _collect(loop: Op, sums: list[_Sum]) -> None:
     with Builder(branch.else_block):
         cf.yield_(totals)
     for each, result in zip(sums, branch.results):
-        last.operands[each.position + 1] = result.ssa
+        set_operand(last, each.position + 1, result.ssa)
         for adder, terms in reversed(each.other_terms.items()):
             with Builder.before(adder):
                 replace(adder, [(pd_op.add_n(terms) if len(terms) > 1 else terms[0]).ssa])

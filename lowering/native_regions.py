@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, defined_by, ops_of, users, walk
+from pir.core.operation import Op, defined_by, ops_of, set_operand, users, walk
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import handles
@@ -90,7 +90,7 @@ def _outline_among_others(run: Sequence[Op]) -> None:
     outputs = [x for x, uses in outside.items() if uses]
     for output, result in zip(outputs, _outline(run, list(inputs), outputs).results):
         for use in outside[output]:
-            use.operation.operands[use.index] = result
+            set_operand(cast(Op, use.operation), use.index, result)
 
 
 def _outline(run: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SSAValue]) -> Op:

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from pir.core.boundary import Input
 from pir.core.builder import current_builder
-from pir.core.operation import Op
+from pir.core.operation import Op, clone
 from pir.core.value import Value
 
 
@@ -25,7 +25,7 @@ class Copier:
     def copy(self, ops: Sequence[Op]) -> list[Op]:
         """Inputs are not copied: they stand at the top level, where the copies can see them."""
         copied = (op for op in ops if not isinstance(op.definition, Input))
-        copies = [op.clone(self.values, clone_name_hints=False) for op in copied]
+        copies = [clone(op, self.values) for op in copied]
         for copy in copies:
             current_builder().insert(copy)
         return copies

@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from pir.core.definition import OpDef
 
 
+_MANY_OPERANDS = 64
+
+
+class _OperandsAfterEdits:
+    """Makes an op's tuple of operands anew when it is read after `set_operand` has dropped it."""
+
+    def __get__(self, op: Op, owner: type) -> SSAValues:
+        operands = op._operands = SSAValues(op._edited)
+        return operands
+
+
 class Op(Operation):
     """An op in a program. What it means is in its `definition`."""
 
@@ -24,7 +35,11 @@ class Op(Operation):
     # Grows along a block, so that order is a comparison. See `comes_before`.
     rank: float = math.nan
 
+    _edited: Any = ()
+    _operands = cast(SSAValues, _OperandsAfterEdits())
+
     __hash__ = object.__hash__
+    __format__ = object.__format__
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -168,10 +183,23 @@ def pass_on_name(old: SSAValue, new: SSAValue) -> None:
     new._name = new._name or old._name
 
 
+def set_operand(op: Op, position: int, value: SSAValue) -> None:
+    """xDSL copies all the operands to set one, which takes quadratic time on an op with many."""
+    if len(op._operand_uses) < _MANY_OPERANDS:
+        op.operands[position] = value
+        return
+    if "_operands" in vars(op):
+        op._edited = list(vars(op).pop("_operands"))
+    use = op._operand_uses[position]
+    op._edited[position].remove_use(use)
+    value.add_use(use)
+    op._edited[position] = value
+
+
 def replace_uses(old: SSAValue, new: SSAValue) -> None:
     """`new` also takes the name of `old`, if it has none. xDSL's method would mangle that."""
     while old is not new and (use := old.first_use):
-        use.operation.operands[use.index] = new
+        set_operand(cast(Op, use.operation), use.index, new)
     pass_on_name(old, new)
 
 
@@ -181,6 +209,19 @@ def replace(op: Op, values: Sequence[SSAValue]) -> None:
         replace_uses(result, value)
     if not any(producer(value) is op for value in values):
         erase(op)
+
+
+def clone(op: Op, copies: dict[SSAValue, SSAValue]) -> Op:
+    """A nameless copy that reads the `copies` of its operands, to which its own values are added.
+
+    xDSL's method takes quadratic time in the arguments of a block.
+    """
+    copy = op.clone_without_regions(copies, clone_name_hints=False)
+    for region, copied in zip(op.regions, copy.regions):
+        copied.add_block(block := Block(arg_types=region.block.arg_types))
+        copies.update(zip(region.block.args, block.args))
+        block.add_ops(clone(inner, copies) for inner in ops_of(region.block))
+    return copy
 
 
 def add_results(op: Op, types: Sequence[Attribute]) -> list[OpResult]:

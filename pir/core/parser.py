@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
 from xdsl.parser import BaseParser, ParserState
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
@@ -112,19 +112,22 @@ class _Parser(BaseParser):
         if len(self.values.maps) > MAX_NESTING:
             self.raise_error(f"regions are nested past the limit of {MAX_NESTING}")
         self.values = self.values.new_child()
-        block = Block()
+        arguments = []
         if self._parse_optional_token(Kind.CARET_IDENT):
-            self.listed("PAREN", lambda: self.block_argument(block))
+            arguments = self.listed("PAREN", self.block_argument)
             self.parse_punctuation(":")
+        block = Block(arg_types=[kind for _, _, kind in arguments])
+        for (start, name, _), argument in zip(arguments, block.args):
+            self.define(name, argument, start)
         self.ops(block)
         self.parse_punctuation("}")
         self.values = self.values.parents
         return Region(block)
 
-    def block_argument(self, block: Block) -> None:
+    def block_argument(self) -> tuple[int, str, Attribute]:
         start, name = self.pos, self.value_name()
         self.parse_punctuation(":")
-        self.define(name, block.insert_arg(self.type(), len(block.args)), start)
+        return start, name, self.type()
 
     def stated_location(self) -> LocationAttr | None:
         if not self.parse_optional_keyword("loc"):
@@ -150,7 +153,7 @@ class _Parser(BaseParser):
         if name in self.values:
             self.raise_error(f"{name} is defined twice", position)
         self.values[name] = value
-        if not re.fullmatch(r"%arg\d+", name):
+        if not (isinstance(value, BlockArgument) and re.fullmatch(r"%arg\d+", name)):
             suggest_name(value, name[1:])
 
     def operand(self) -> SSAValue:

@@ -149,7 +149,7 @@ def _objection(nodes: dict[Node, Op], outputs: Sequence[Op]) -> Decline | None:
 
 
 def _is_list(op: Op) -> bool:
-    return any(isinstance(kind, VectorType) for kind in op.result_types)
+    return len(op.results) == 1 and isinstance(op.results[0].type, VectorType)
 
 
 def _readers(op: Op) -> Iterator[Op]:

@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.collector import collector_paused
 from pir.core.displayed import Displayed
 from pir.core.errors import Error
-from pir.core.operation import Op, erase, ops_of, suggest_name, walk
+from pir.core.operation import Op, clone, erase, ops_of, suggest_name, walk
 from pir.core.printer import format_program, text_and_resources
 from pir.core.tracebacks import public
 from pir.core.types import Array
@@ -62,7 +62,7 @@ class Program(Displayed):
     @collector_paused()
     def clone(self) -> Program:
         copies: dict[SSAValue, SSAValue] = {}
-        module = self.module.clone(copies, clone_name_hints=False)
+        module = ModuleOp([clone(op, copies) for op in ops_of(self.block)])
         for original, copy in copies.items():
             suggest_name(copy, original.name_hint)
         return Program(module)

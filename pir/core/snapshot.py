@@ -56,7 +56,9 @@ def _nodes(module: ModuleOp) -> Iterator[Any]:
 
 
 def _fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Two fields of an op are changed in place, and all others are only ever replaced."""
     fields = dict(fields)
-    if "attributes" in fields:
-        fields["attributes"] = copy(fields["attributes"])
+    for name in ("attributes", "_edited"):
+        if name in fields:
+            fields[name] = copy(fields[name])
     return fields

@@ -13,13 +13,13 @@ from pir.core.boundary import Input
 from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.location import describe, differentiated_op
-from pir.core.operation import Op, add_results, ops_of, parent_of
+from pir.core.operation import Op, add_results, contents_read, ops_of, parent_of
 from pir.core.passes import register_pass
 from pir.core.program import Program
 from pir.core.transactions import set_operands
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
-from pir.dialects import cf, debug, pd_kernel
+from pir.dialects import builtin, cf, debug, pd_kernel
 
 
 @register_pass
@@ -58,7 +58,8 @@ class Checker:
         source: Op | None = None,
         around: Sequence[tuple[Value, str]] = (),
     ) -> None:
-        operands = handles(source.inputs if source else ())
+        # A NaN in an operand that gives only its shape is no excuse for one in the result.
+        operands = handles(contents_read(source) if source else ())
         makes_infinities = source is not None and _is_infinite(tuple(source.attrs.values()))
         for x in handles(values):
             if isinstance(x.type, TensorType) and x.type.is_float:
@@ -96,9 +97,10 @@ class Checker:
 
 
 def _computes(op: Op) -> bool:
-    """Constants are as the user wrote them, and views and stacks only pass values on."""
-    only_moves = op.definition.is_view or isinstance(op.definition, cf.StackOp)
-    return bool(op.operands) and not only_moves
+    """Constants are as the user wrote them, and views, stacks and lists only pass values on."""
+    definition = op.definition
+    holds_values = definition is builtin.split or isinstance(definition, cf.StackOp)
+    return bool(op.operands) and not (definition.is_view or holds_values)
 
 
 def _is_infinite(attribute: Any) -> bool:
