@@ -189,6 +189,11 @@ class StackSize(StackOp):
         return TensorType((), INT64)
 
 
+def is_stack_op(definition: OpDef) -> bool:
+    """Whether such an op makes a stack or works on one."""
+    return isinstance(definition, StackCreate | StackOp)
+
+
 def stack_of(op: Op) -> Op:
     """The `stack_create` that a stack op works on. Handles never pass through other ops."""
     return cast(Op, producer(op.operands[0]))

@@ -38,7 +38,7 @@ def guess_for(body: Block) -> Guess:
 
 def _moves_values(op: Op) -> bool:
     definition = op.definition
-    return bool(op.regions) or definition is cf.stack_create or isinstance(definition, cf.StackOp)
+    return bool(op.regions) or cf.is_stack_op(definition)
 
 
 def _can_run_twice(op: Op) -> bool:

@@ -1,5 +1,7 @@
 """Programs built op by op, differentiated, lowered and run."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -145,3 +147,9 @@ def test_add_reshape_transpose_fusion(run, perm, channels, fetch_sum, fused):
     a, b = np.random.default_rng(0).random((2, 4, 6, channels), "float32")
     expected = (a + b).reshape(4, 2, 3, channels).transpose(perm)
     assert_array_equal(run(program, {"x": a, "y": b})["out"], expected, strict=True)
+
+
+def test_a_value_is_its_own_copy():
+    with pir.Builder(pir.Program().block):
+        x = pd_op.data("x", [])
+    assert copy.copy(x) is copy.deepcopy({"weights": [x]})["weights"][0] is x

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -96,7 +97,6 @@ def test_run_saves_results(pir):
         ("run a.mlir x=[[1]]", "shape [1, 1] does not fit"),
         ("run a.mlir x.npy feeds.npz", "feed 'x' is given twice"),
         ("run a.mlir y=feeds.npz", "feeds.npz: it has no array 'y'"),
-        ("run a.mlir x.npy -o out.txt", "out.txt: results are saved as .npz"),
         ("run a.mlir x.npy --place tpu", "'tpu' is not a place"),
     ],
 )
@@ -131,3 +131,14 @@ def test_passes_with_filecheck(pir, path):
         [sys.executable, "-m", "filecheck", path], input=printed, capture_output=True, text=True
     )
     assert checked.returncode == 0, checked.stdout + checked.stderr
+
+
+def test_a_lack_of_memory_is_named(pir, monkeypatch):
+    monkeypatch.setattr("pir.formats.files.load", Mock(side_effect=MemoryError))
+    assert pir("show a.mlir", status=1).err == "pir: out of memory\n"
+
+
+def test_a_wrong_output_is_refused_ahead_of_the_run(pir):
+    Path("loud.mlir").write_text(TEXT + 'debug.print() {text = "ran"}')
+    out, err = pir("run loud.mlir x.npy -o out.txt", status=1)
+    assert not out and "out.txt: results are saved as .npz" in err

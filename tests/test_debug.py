@@ -56,6 +56,11 @@ def test_print_passes_through_grad_and_vmap(jit, capsys):
     assert capsys.readouterr().out == "x is 1.0\nx is 2.0\n"
 
 
+def test_print_converts_as_str_format_does(capsys):
+    pir.debug.print("{!r} {x!s:>5}", "a", x=None)
+    assert capsys.readouterr().out == "'a'  None\n"
+
+
 def test_printed_text_stays_text(run, capsys):
     program = pir.Program()
     with pir.Builder(program.block):

@@ -1,8 +1,11 @@
 """Printed IR parses back exactly, and the verifier refuses what the builder would."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from xdsl.transforms.dead_code_elimination import dce
 
 import pir
 from pir.dialects import builtin, pd_op
@@ -89,3 +92,44 @@ def test_locations_survive_on_request():
     text = program.text(locations=True)
     assert "test_text.py" in text
     assert pir.parse(text).text(locations=True) == text
+
+
+def test_any_name_of_python_survives():
+    @pir.define_op("test.shifted")
+    def shifted(x, *, décalage=1.0):
+        return x + décalage
+
+    program = pir.trace(lambda arg0: shifted(arg0, décalage=2.0), 1.0)
+    assert pir.compile(round_trip(program), native=False).run({"arg0": 1.0})["out"] == 3
+    with pytest.raises(pir.Error, match="cannot be an attribute"):
+        shifted(1.0, décalage=np.complex64(1))
+
+
+def constant(numbers, kind):
+    return f"%0 = pd_op.assign_value() {{values = dense<{numbers}> : {kind}}} : {kind}"
+
+
+@pytest.mark.parametrize(
+    ("numbers", "kind", "message"),
+    [
+        ("[1.5, 2.7]", "tensor<2xi32>", "cannot hold"),
+        ('[none, "2"]', "tensor<2xf32>", "cannot hold"),
+        ("[300]", "tensor<1xui8>", "out of bounds"),
+        ("[[1, 2, 3], [4, 5, 6]]", "tensor<3x2xi32>", r"shape \[2, 3\] do not make"),
+    ],
+)
+def test_numbers_that_do_not_fit_their_type_are_refused(numbers, kind, message):
+    with pytest.raises(pir.Error, match=message):
+        pir.parse(constant(numbers, kind))
+
+
+def test_numbers_may_be_listed_flat_and_as_integers():
+    parsed = pir.parse(constant("[1, 2, 3, 4]", "tensor<2x2xf32>"))
+    assert "dense<[[1.0, 2.0], [3.0, 4.0]]>" in str(parsed)
+
+
+def test_xdsl_can_print_a_program_and_knows_its_effects():
+    program = pir.trace(lambda x: (pir.sin(x), pir.debug.print(x), -x)[-1], 1.0)
+    dce(program.module)
+    names = re.findall(r'"\w+\.(\w+)"\(', str(program.module))
+    assert names == ["data", "print", "negative", "fetch"]

@@ -1,6 +1,8 @@
 """What each built-in pass does, and what it must leave alone."""
 
+import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -246,3 +248,40 @@ def test_a_chain_far_longer_than_the_recursion_limit_compiles():
     pir.PassManager("simplify,pd_op_to_kernel,inplace,memory_optimize").run(program)
     found = run_plainly(program, {"x0": np.ones(2)})["out0"]
     assert_array_equal(found, 2 * sys.getrecursionlimit() + 1)
+
+
+def test_cse_keeps_apart_rules_of_one_name():
+    def scaling_gradient(factor):
+        identity = pir.custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x, None), lambda _, grad: (grad * factor,))
+        return identity
+
+    program = build(lambda x: scaling_gradient(2)(x) + scaling_gradient(10)(x), [])
+    pir.PassManager("cse").run(program)
+    with pir.Builder(program.block):
+        pd_op.fetch(pir.append_backward(program.fetches["out0"])[program.feeds["x0"]], "slope")
+    assert run_plainly(program, {"x0": 1.0})["slope"] == 12
+
+
+def test_a_rule_is_freed_with_its_program():
+    identity = pir.custom_vjp(lambda x: x)
+    build(identity, [5, 7, 11])
+    reference = weakref.ref(identity)
+    del identity
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_users_kernel_that_fails_on_constants_fails_only_when_it_runs():
+    @pir.define_op("test.unfinished")
+    class Unfinished(pir.OpDef):
+        def infer(self, x):
+            return x
+
+        def kernel(self, xp, x):
+            raise NotImplementedError("not yet")
+
+    guarded = pir.jit(lambda x: pir.cond(x > 0, lambda: x, lambda: Unfinished(0.0)), native=False)
+    assert guarded(1.0) == 1
+    with pytest.raises(NotImplementedError, match="not yet"):
+        guarded(-1.0)

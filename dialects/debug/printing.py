@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from string import Formatter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,25 +32,33 @@ def muted() -> Iterator[None]:
         _is_muted.reset(token)
 
 
-def _pieces(text: str) -> list[tuple[str, str | None, str]]:
-    """Each stretch of plain text, with the name and the format of the field after it."""
+class _Piece(NamedTuple):
+    """A stretch of plain text, and the field after it if it has a `name`."""
+
+    plain: str
+    name: str | None
+    spec: str = ""
+    conversion: str | None = None
+
+
+def _pieces(text: str) -> list[_Piece]:
     try:
         parsed = list(Formatter().parse(text))
     except ValueError as error:
         raise Error(f"cannot read the format {text!r}: {error}", hint=_HINT) from None
-    return [(plain, name, spec or "") for plain, name, spec, _ in parsed]
+    return [_Piece(plain, name, spec or "", conversion) for plain, name, spec, conversion in parsed]
 
 
 def _escaped(plain: str) -> str:
     return plain.replace("{", "{{").replace("}", "}}")
 
 
-def _formatted(x: Any, spec: str) -> str:
+def _formatted(x: Any, spec: str, conversion: str | None = None) -> str:
     if re.search(r"\d{4}", spec):
         raise Error(f"the format {spec!r} is past the limit of 999 characters")
     try:
         if not isinstance(x, np.ndarray):
-            return format(x, spec)
+            return format(Formatter().convert_field(x, conversion), spec)
         if not spec or not x.ndim:
             return format(x.item(), spec) if spec else str(x)
         each: Any = {"all": lambda item: format(item.item(), spec)}
@@ -59,17 +67,19 @@ def _formatted(x: Any, spec: str) -> str:
         raise Error(f"cannot print with the format {spec!r}: {error}", hint=_HINT) from None
 
 
-def _fields(text: str, given: Iterable[str]) -> Iterator[tuple[str, str | None, str]]:
+def _fields(text: str, given: Iterable[str]) -> list[_Piece]:
     """The pieces of `text` with every field named, and then a field for each value without one."""
     numbers = map(str, count())
-    pieces = [(a, next(numbers) if name == "" else name, b) for a, name, b in _pieces(text)]
-    yield from pieces
-    used = {name for _, name, _ in pieces}
-    for k, name in enumerate(name for name in given if name not in used):
-        yield " " * bool(text or k) + ("" if name.isdigit() else f"{name}="), name, ""
+    pieces = [x._replace(name=next(numbers)) if x.name == "" else x for x in _pieces(text)]
+    used = {piece.name for piece in pieces}
+    for name in given:
+        if name not in used:
+            space, label = " " if pieces else "", "" if name.isdigit() else f"{name}="
+            pieces.append(_Piece(space + label, name))
+    return pieces
 
 
-def _template(x: Any, spec: str, operands: list[Tensor]) -> str:
+def _template(x: Any, spec: str, operands: list[Tensor], conversion: str | None = None) -> str:
     """`x` as text, with a field for each tensor in it. Those join `operands`."""
 
     def nested(item: Any) -> str:
@@ -81,7 +91,7 @@ def _template(x: Any, spec: str, operands: list[Tensor]) -> str:
         items = ", ".join(map(nested, x))
         return f"[{items}]" if isinstance(x, list) else f"({items}{',' * (len(x) == 1)})"
     if isinstance(x, str) or not (isinstance(x, Value) or hasattr(type(x), "__array__")):
-        return _escaped(_formatted(x, spec))
+        return _escaped(_formatted(x, spec, conversion))
     operands.append(as_tensor(x))
     return f"{{:{spec}}}" if spec else "{}"
 
@@ -98,17 +108,17 @@ class Print(Probe):
         given = {str(k): x for k, x in enumerate(values)} | named
         operands: list[Tensor] = []
         template = ""
-        for plain, name, spec in _fields(text, given):
+        for plain, name, spec, conversion in _fields(text, given):
             template += _escaped(plain)
             if name is None:
                 continue
             if name not in given:
                 raise Error(f"the format {text!r} has no value for field {name}", hint=_HINT)
-            template += _template(given[name], spec, operands)
+            template += _template(given[name], spec, operands, conversion)
         self.build(*operands, text=template)
 
     def infer(self, *values: TensorType, text: str) -> None:
-        if [name for _, name, _ in _pieces(text) if name is not None] != [""] * len(values):
+        if [x.name for x in _pieces(text) if x.name is not None] != [""] * len(values):
             raise Error("its text needs one field with no name for each operand")
         self._filled(text, [np.zeros((), x.dtype) for x in values])
 
@@ -116,7 +126,7 @@ class Print(Probe):
         values = iter(arrays)
         return "".join(
             plain if name is None else plain + _formatted(next(values), spec)
-            for plain, name, spec in _pieces(text)
+            for plain, name, spec, _ in _pieces(text)
         )
 
     def look(self, *arrays: Array, text: str) -> None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from pir.core.attributes import Labelled
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.types import Array, TensorType
 
@@ -27,18 +28,6 @@ class Probe(OpDef):
         g.call_host(partial(self.look, **attrs), *operands)
 
 
-class Listener(str):
-    """An attribute with a function attached. Text keeps only the name, and then nobody listens."""
-
-    hear: Callable[..., object]
-
-    @classmethod
-    def of(cls, name: str, hear: Callable[..., object]) -> Self:
-        listener = cls(name)
-        listener.hear = hear
-        return listener
-
-
 class Watch(Probe):
     """Show `values` to a listener of `pir.debug.intermediates` or `pir.profile`."""
 
@@ -46,8 +35,8 @@ class Watch(Probe):
         return None
 
     def look(self, *arrays: Array, listener: str) -> None:
-        if isinstance(listener, Listener):
-            listener.hear(*arrays)
+        if isinstance(listener, Labelled):  # one that was read from text has nobody behind it
+            listener.attached(*arrays)
 
 
 watch = Watch("debug.watch")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from pir.core.definition import Flow
 from pir.core.errors import Error
@@ -15,18 +15,6 @@ from pir.core.value import Tensor, Value
 Backward = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value | None]]
 # From the inputs to the results, the residuals and the way back.
 Forward = Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value], Backward]]
-
-
-class NamedRule(str):
-    """The name that a rule prints as, with the rule attached. Text keeps only the name."""
-
-    forward: Forward
-
-    @classmethod
-    def of(cls, name: str, forward: Forward) -> Self:
-        rule = cls(name)
-        rule.forward = forward
-        return rule
 
 
 class CustomVjp(Composite):

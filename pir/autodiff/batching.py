@@ -19,6 +19,7 @@ from pir.autodiff.divergence import Divergence
 from pir.autodiff.idling import idle_operands
 from pir.autodiff.masking import is_stack_op, keeps_zeros
 from pir.autodiff.structured import stack_rows
+from pir.core.attributes import Labelled
 from pir.core.builder import Builder, derived_from, state
 from pir.core.copying import Copier
 from pir.core.definition import unpack
@@ -27,7 +28,7 @@ from pir.core.operation import Op, erase, ops_of, outer_values, terminator, walk
 from pir.core.types import BOOL, INT64, TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_op
-from pir.dialects.pd_op.custom import Backward, Forward, NamedRule
+from pir.dialects.pd_op.custom import Backward, Forward
 from pir.dialects.pd_op.sizes import size_of
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
@@ -279,7 +280,7 @@ class _Batcher:
         if op.results[0] not in self.varying:
             return self.ordinary(op)
         count = len(op.results)
-        rule = NamedRule.of(op.attrs["rule"], _batched_rule(rule_of(op), count))
+        rule = Labelled(op.attrs["rule"], _batched_rule(rule_of(op), count))
         return op.definition.build(*map(self.spread, op.operands), rule=rule, results=count)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from xdsl.ir import SSAValue
 
+from pir.core.attributes import Labelled
 from pir.core.builder import Builder
 from pir.core.definition import unpack
 from pir.core.errors import Error
@@ -15,7 +16,7 @@ from pir.core.operation import Op, captured, erase, outer_values, producer, walk
 from pir.core.transactions import set_operands, transaction
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
-from pir.dialects.pd_op.custom import Backward, Forward, NamedRule
+from pir.dialects.pd_op.custom import Backward, Forward
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ def attach_rule(
 
         return outs, [*(current.get(x, x) for x in residuals), *now], way_back
 
-    rule = NamedRule.of(name, with_closure)
+    rule = Labelled(name, with_closure)
     operands = *args, *handles(closure), *results
     return unpack(pd_op.custom_vjp.build(*operands, rule=rule, results=len(results)))
 
@@ -61,12 +62,13 @@ def _rebound(old: Sequence[SSAValue], new: Sequence[Value], build: Callable[[], 
 
 def rule_of(op: Op) -> Forward:
     rule = op.attrs["rule"]
-    if not isinstance(rule, NamedRule):
+    if not isinstance(rule, Labelled):
         raise Error(
             f"the rule of {rule} is Python code, which text does not keep",
             hint="differentiate the program before it is saved, printed or pickled",
         ).at(op)
-    return rule.forward
+    forward: Forward = rule.attached
+    return forward
 
 
 def apply_rule(op: Op, grads: Sequence[Value]) -> Sequence[Value | None]:

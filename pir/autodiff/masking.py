@@ -15,7 +15,7 @@ from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, ReduceAs, Sum
 
 
 def is_stack_op(op: Op) -> bool:
-    return op.definition is cf.stack_create or isinstance(op.definition, cf.StackOp)
+    return cf.is_stack_op(op.definition)
 
 
 def are_tapes_mirrored(ops: Collection[Op]) -> bool:

@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pir.cli import commands
 from pir.core.errors import Error
@@ -16,6 +17,7 @@ _COMMANDS = (commands.show, commands.opt, commands.run, commands.convert)
 def _parser_of(command: Callable[[Namespace], None]) -> ArgumentParser:
     parser = ArgumentParser(f"pir {command.__name__}", description=command.__doc__)
     add = parser.add_argument
+    add_output = partial(add, "-o", "--output", metavar="FILE", default="-")
     about_file = "a pir file, IR text or Paddle's model.json; - reads standard input"
     add("file", help=about_file, default="-", nargs="?" if command is commands.opt else None)
     add("--weights", metavar="FILE", help="Paddle's .pdiparams, if it is not beside the model")
@@ -23,25 +25,13 @@ def _parser_of(command: Callable[[Namespace], None]) -> ArgumentParser:
         add("-s", "--summary", action="store_true", help="list inputs, outputs, parameters and ops")
     elif command is commands.opt:
         add("-p", "--passes", default="", help="a pipeline, such as cse,dce")
-        add(
-            "-o",
-            "--output",
-            metavar="FILE",
-            default="-",
-            help="save the result instead of printing it",
-        )
+        add_output(help="save the result instead of printing it")
         add("--print-each", action="store_true", help="print the IR after each pass, to stderr")
         add("--verify-each", action="store_true", help="verify the IR after each pass")
         add("--timing", action="store_true", help="print each pass's counts and time, to stderr")
     elif command is commands.run:
         add("feeds", nargs="*", default=[], help="NAME=FILE.npy, NAME=[1,2] or FILE.npz")
-        add(
-            "-o",
-            "--output",
-            metavar="FILE",
-            default="-",
-            help="save the results as .npz, or one as .npy",
-        )
+        add_output(help="save the results as .npz, or one as .npy")
         add("--place", default="cpu", help="cpu, cuda or cuda:N")
         add("--generate", action="store_true", help="on CUDA, fuse ops into generated kernels")
         add("--no-native", action="store_true", help="run array kernels, and generate no code")
@@ -75,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (MemoryError, OSError) as error:
-        print(f"pir: {error or 'out of memory'}", file=sys.stderr)
+        print(f"pir: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -56,11 +56,15 @@ def _read(source: str) -> Any:
             raise file_error(source, "this is not a whole .npy or .npz file of numbers") from None
 
 
-def write_results(results: Mapping[str, Array], path: Path) -> None:
+def check_output(path: Path, count: int) -> None:
+    """Refuse a file that cannot hold `count` results, ahead of the run that makes them."""
     if path.suffix not in (".npy", ".npz"):
         raise file_error(path, "results are saved as .npz, or a single one as .npy")
-    if path.suffix == ".npy" and len(results) != 1:
-        raise file_error(path, f"it cannot hold {len(results)} results", hint="use .npz")
+    if path.suffix == ".npy" and count != 1:
+        raise file_error(path, f"it cannot hold {count} results", hint="use .npz")
+
+
+def write_results(results: Mapping[str, Array], path: Path) -> None:
     with replacing(path) as file:
         if path.suffix == ".npy":
             return np.save(file, next(iter(results.values())))

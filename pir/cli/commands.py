@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pir.cli.arrays import read_feeds, write_results
+from pir.cli.arrays import check_output, read_feeds, write_results
 from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.pass_manager import PassManager
@@ -50,6 +50,8 @@ def run(options: Namespace) -> None:
             raise Error("--generate is for a CUDA place", hint="add --place cuda")
         place = CUDAPlace(place.device, generate=True)
     feed = read_feeds(options.feeds, list(program.feeds))
+    if options.output != "-":
+        check_output(Path(options.output), len(program.fetches))
     if options.profile or options.trace:
         report = profile(program, feed, native=not options.no_native, place=place)
         print(report, file=sys.stderr)

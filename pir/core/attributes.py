@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from pir.core.errors import Error
 from pir.core.types import DTYPE_NAMES, Array, Printable, TensorType, as_dtype
 
 _INLINE_ELEMENTS = 16
+
+T = TypeVar("T")
 
 
 class Literal(Printable[Any]):
@@ -38,10 +40,21 @@ class Literal(Printable[Any]):
         return format_literal(self.data, lambda array: "__elided__")
 
 
+class Labelled(str, Generic[T]):
+    """An attribute with a Python object attached. Text keeps only the label."""
+
+    attached: T
+
+    def __new__(cls, label: str, attached: T) -> Self:
+        labelled = super().__new__(cls, label)
+        labelled.attached = attached
+        return labelled
+
+
 def freeze(value: Any) -> Any:
     """`value` in the immutable form that an attribute holds."""
     if isinstance(value, np.generic):
-        return value.item()
+        value = value.item()
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, tuple | list | range):
@@ -67,7 +80,14 @@ def exact_key(value: Any) -> Any:
         return (type(value), *map(exact_key, value))
     if isinstance(value, np.ndarray | np.generic):
         return (type(value), value.shape, value.dtype, value.tobytes())
+    if isinstance(value, Labelled):
+        return (Labelled, value, id(value.attached))
     return (type(value), value)
+
+
+def cache_key(attrs: Mapping[str, Any]) -> tuple[tuple[str, Literal], ...]:
+    """Attributes as a cache of types may keep them: without the objects that are attached."""
+    return tuple((k, Literal(str(x) if isinstance(x, Labelled) else x)) for k, x in attrs.items())
 
 
 def format_literal(value: Any, name_resource: Callable[[Array], str]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from xdsl import traits
 from xdsl.ir import Attribute, Block, OpTraits, Region
 
-from pir.core.attributes import Literal, freeze
+from pir.core.attributes import Literal, cache_key, freeze
 from pir.core.builder import current_builder, is_building, state
 from pir.core.errors import Error
 from pir.core.location import user_location
@@ -21,7 +21,7 @@ from pir.core.operation import Op, contents_read
 from pir.core.registry import lookup, register
 from pir.core.signature import OpSignature
 from pir.core.transactions import atomic
-from pir.core.types import Array, TensorType, VectorType
+from pir.core.types import Array, TensorType, VectorType, format_types
 from pir.core.value import Tensor, Value, handles
 
 if TYPE_CHECKING:
@@ -221,12 +221,11 @@ class OpDef(OpSignature):
                 raise Error("its operands must be tensors")
             if self.has_effect or not (types and self.is_built_in):
                 return unpack(self.infer(*types, **attrs))
-            literals = ((name, Literal(value)) for name, value in attrs.items())
-            return _inferred(self, tuple(types), *literals)
+            return _inferred(self, tuple(types), *cache_key(attrs))
         except Error as error:
             error.op_name = self.name
             if types:
-                error.details = [f"received {', '.join(map(str, types))}"]
+                error.details = [f"received {format_types(types)}"]
             raise
 
     def verify(self, op: Op) -> None:
@@ -239,8 +238,8 @@ class OpDef(OpSignature):
         if tuple(expected_types) != op.result_types:
             raise Error(
                 "its result types do not follow from its operands",
-                f"declared {', '.join(map(str, op.result_types))}",
-                f"expected {', '.join(map(str, expected_types))}",
+                f"declared {format_types(op.result_types)}",
+                f"expected {format_types(expected_types)}",
             )
 
     def migrate(self, attrs: Attrs, version: int) -> Attrs:

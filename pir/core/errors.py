@@ -34,6 +34,11 @@ class Error(Exception):
         return "\n  ".join([head, *self.details, *hint])
 
 
+def account_of(cause: Exception) -> str:
+    """What went wrong, as a detail of another error."""
+    return str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}"
+
+
 class OutOfRangeError(Error, IndexError):
     """An index lies outside its axis."""
 

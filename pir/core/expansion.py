@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Block
 
-from pir.core.attributes import Literal, freeze
+from pir.core.attributes import Literal, cache_key, freeze
 from pir.core.builder import Builder, fresh_state, state
 from pir.core.definition import Attrs, OpDef, unpack
 from pir.core.operands import as_tensor
@@ -34,7 +34,7 @@ def expand(definition: OpDef, operands: Sequence[Value], attrs: Attrs) -> list[V
 
 
 def summarise(definition: OpDef, types: Sequence[TensorType], attrs: Attrs) -> Summary:
-    return _summarise(definition, tuple(types), tuple((k, Literal(v)) for k, v in attrs.items()))
+    return _summarise(definition, tuple(types), cache_key(attrs))
 
 
 @lru_cache(maxsize=4096)

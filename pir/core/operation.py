@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from pir.core.attributes import Literal
 from pir.core.location import describe
-from pir.core.types import VectorType
+from pir.core.types import VectorType, format_types
 
 if TYPE_CHECKING:
     from pir.core.definition import OpDef
@@ -64,9 +64,9 @@ class Op(Operation):
         return format_op(self)
 
     def __repr__(self) -> str:
-        types = [", ".join(map(str, kinds)) for kinds in (self.operand_types, self.result_types)]
+        takes, gives = format_types(self.operand_types), format_types(self.result_types)
         inside = f", holding {count_ops([self]) - 1} ops" if self.regions else ""
-        return f"<{self.name}: ({types[0]}) -> ({types[1]}) at {describe(self.location)}{inside}>"
+        return f"<{self.name}: ({takes}) -> ({gives}) at {describe(self.location)}{inside}>"
 
 
 def ops_of(block: Block) -> list[Op]:

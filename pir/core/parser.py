@@ -33,6 +33,7 @@ T = TypeVar("T")
 # Gives the array that `dense_resource<name> : type` stands for.
 Resource: TypeAlias = Callable[[str, TensorType], Array]
 
+_STRINGS = Kind.STRING_LIT, Kind.BYTES_LIT
 _WORDS = {"none": None, "true": True, "false": False, "nan": math.nan, "inf": math.inf}
 _TENSOR = re.compile(r"tensor\s*<\s*((?:(?:\d+|\?)\s*x\s*)*)(\w+)\s*>", re.ASCII)
 _BLOB = re.compile(r'(\w++)\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
@@ -179,7 +180,10 @@ class _Parser(BaseParser):
         return parsed
 
     def attribute(self) -> tuple[str, Literal]:
-        name = self.parse_identifier(context_msg=" to name the attribute")
+        if self._current_token.kind in _STRINGS:
+            name = self.string()
+        else:
+            name = self.parse_identifier(context_msg=" to name the attribute")
         self.parse_punctuation("=")
         return name, Literal(freeze(self.literal()))
 
@@ -189,7 +193,7 @@ class _Parser(BaseParser):
             self.raise_error(f"lists are nested past the limit of {MAX_NESTING}")
         if token.kind is Kind.L_SQUARE:
             return self.listed("SQUARE", lambda: self.literal(depth + 1))
-        if token.kind in (Kind.STRING_LIT, Kind.BYTES_LIT):
+        if token.kind in _STRINGS:
             return self.string()
         if word := self.parse_optional_keyword_in(_WORDS):
             return _WORDS[word]
@@ -207,7 +211,7 @@ class _Parser(BaseParser):
         return sign * number
 
     def string(self) -> str:
-        token = self._parse_optional_token_in((Kind.STRING_LIT, Kind.BYTES_LIT))
+        token = self._parse_optional_token_in(_STRINGS)
         if token is None:
             self.raise_error("expected a string")
         return StringLiteral.from_span(token.span).bytes_contents.decode(errors="surrogatepass")
@@ -218,13 +222,23 @@ class _Parser(BaseParser):
         self.parse_punctuation(":")
         declared = self.tensor_type()
         if form == "dense":
-            return _shaped(np.array(contents, declared.dtype), declared)
+            return _listed_out(contents, declared)
         return self.resource(contents, declared)
 
     def blob(self, name: str, declared: TensorType) -> Array:
         if name not in self.blobs:
             raise Error(f"the text has no resource {name}", hint="parse all of str(program)")
         return _shaped(np.frombuffer(bytes.fromhex(self.blobs[name]), declared.dtype), declared)
+
+
+def _listed_out(numbers: Any, declared: TensorType) -> Array:
+    """The numbers may come in one flat list. NumPy would round them, or read a string, unasked."""
+    written = np.array(numbers)
+    if written.size and written.dtype.kind not in ("bif" if declared.is_float else "bi"):
+        raise Error(f"a {declared} cannot hold {numbers!r:.60}")
+    if written.ndim > 1 and written.shape != declared.shape:
+        raise Error(f"lists of shape {list(written.shape)} do not make a {declared}")
+    return _shaped(np.array(numbers, declared.dtype), declared)
 
 
 def _shaped(flat: Array, declared: TensorType) -> Array:

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TextIO
 
 from pir.core.displayed import Displayed
-from pir.core.errors import Error
+from pir.core.errors import Error, account_of
 from pir.core.operation import count_ops
 from pir.core.passes import Observer, Pass, as_function, compiling, pass_named
 from pir.core.pattern import Pattern
@@ -150,7 +150,7 @@ class PassManager:
             earlier = ", ".join(before.name for before in self.steps[:position])
             raise Error(
                 problem,
-                str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}",
+                account_of(cause),
                 *([f"it ran after {earlier}"] if earlier else []),
                 *advice,
                 "the program is as it was before the pipeline",

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from pir.core.boundary import Output
 from pir.core.builder import Builder, derived_from, fresh_state
 from pir.core.definition import unpack
-from pir.core.errors import Error
+from pir.core.errors import Error, account_of
 from pir.core.location import describe
 from pir.core.operation import Op, ancestors, comes_before, erase, producer, replace, users
 from pir.core.program import Program
@@ -62,10 +62,9 @@ class Pattern:
                 outcome = self._replace([found[output] for output in form], found)
                 if not isinstance(outcome, Decline):
                     return outcome
-                misses.note({**found, "": None}, outcome.reason.__str__)
+                misses.note_refusal(found, outcome.reason)
         except Exception as cause:
-            detail = str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}"
-            raise Error(f"pattern {self.name} failed", detail).at(root) from cause
+            raise Error(f"pattern {self.name} failed", account_of(cause)).at(root) from cause
         return None
 
     def explain(self, at: Op | Value) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
@@ -44,11 +45,15 @@ class Printer:
         self.resources[name := f"blob{len(self.resources)}"] = array
         return name
 
+    def attribute(self, name: str, value: object) -> str:
+        key = name if name.isascii() else quote(name)
+        return f"{key} = {format_literal(value, self.name_resource)}"
+
     def op(self, op: Op, indent: str) -> Iterator[str]:
         line = f"{self.name_all(op.results)} = " if op.results else ""
         line = f"{indent}{line}{op.name}({self.name_all(op.operands)})"
         if op.attributes:
-            attrs = (f"{k} = {format_literal(v, self.name_resource)}" for k, v in op.attrs.items())
+            attrs = starmap(self.attribute, op.attrs.items())
             line += f"{' attributes' if op.regions else ''} {{{', '.join(attrs)}}}"
         if op.results:
             line += f" : {', '.join(map(str, op.result_types))}"

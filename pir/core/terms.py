@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -32,13 +33,21 @@ class Misses:
             self._progress, self.reason = len(found), reason
         return []
 
+    def note_refusal(self, found: Bindings, reason: str) -> None:
+        """A whole match that was then declined got further than any part of it."""
+        if len(found) >= self._progress:
+            self._progress, self.reason = len(found) + 1, lambda: reason
 
-def _operator(name: str, order: int = 1) -> Callable[..., Node]:
-    return lambda *operands: Node(lookup(f"pd_op.{name}"), operands[::order], {})
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Node]:
+    def apply(*operands: Any) -> Node:
+        return Node(lookup(f"pd_op.{name}"), operands[::-1] if reflected else operands, {})
+
+    return apply
 
 
 def _operators(name: str) -> tuple[Callable[..., Node], Callable[..., Node]]:
-    return _operator(name), _operator(name, order=-1)
+    return _operator(name), _operator(name, reflected=True)
 
 
 class Term:
@@ -75,10 +84,16 @@ class Term:
 
     def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
         """Each way to extend `found` so that this term describes `subject`."""
+        return self._bind(subject, found, misses)
+
+    def _bind_all(self, subject: Any, ways: list[Bindings], misses: Misses) -> list[Bindings]:
+        return [more for way in ways for more in self._bind(subject, way, misses)]
+
+    def _bind(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
+        """Apply the tests of `where` and the name, which any term may have."""
         for test, requirement in self._checks:
             if not test(subject):
-                message = f"{self.name or 'it'} must {requirement}"
-                return misses.note(found, lambda: f"{message}, but is {subject!r}")  # noqa: B023
+                return misses.note(found, partial(self._unmet, requirement, subject))
         if self.name is None:
             return [found]
         if self.name not in found:
@@ -86,6 +101,9 @@ class Term:
         if _is_same(found[self.name], subject):
             return [found]
         return misses.note(found, lambda: f"{self.name} stands for two different things")
+
+    def _unmet(self, requirement: str, subject: Any) -> str:
+        return f"{self.name or 'it'} must {requirement}, but is {subject!r}"
 
     def __or__(self, other: Term) -> Either:
         return Either(self, other)
@@ -135,7 +153,7 @@ class Either(Term):
 
     def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
         ways = [way for side in self.sides for way in side.match(subject, found, misses)]
-        return [more for way in ways for more in Term.match(self, subject, way, misses)]
+        return self._bind_all(subject, ways, misses)
 
 
 def _operand_term(operand: Any) -> Term:
@@ -264,8 +282,7 @@ class Node(Term):
         for name, term in self.attrs.items():
             ways = [more for way in ways for more in term.match(op.attrs.get(name), way, misses)]
         if op.results and (self.name or self._checks):
-            result = Value.of(op.results[0])
-            ways = [more for way in ways for more in Term.match(self, result, way, misses)]
+            ways = self._bind_all(Value.of(op.results[0]), ways, misses)
         return ways
 
     def _match_operands(
@@ -297,7 +314,7 @@ class Result(Term):
 
     def match(self, subject: Any, found: Bindings, misses: Misses) -> list[Bindings]:
         ways = self.node.match_result(subject, self.position, found, misses)
-        return [more for way in ways for more in Term.match(self, subject, way, misses)]
+        return self._bind_all(subject, ways, misses)
 
 
 class _Ops:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.ir import Attribute, BuiltinAttribute, Data, TypeAttribute
 from xdsl.ir.core import DataElement
 from xdsl.printer import Printer
 
@@ -21,6 +22,7 @@ Shape: TypeAlias = tuple[int, ...]
 DYNAMIC = -1
 MAX_RANK = 32
 MAX_ELEMENTS = 2**56  # keeps every offset in bytes within 63 bits
+_MOST_LISTED = 12
 
 DTYPE_NAMES: dict[DType, str] = {
     np.dtype("bool"): "i1",
@@ -147,6 +149,15 @@ class HandleType(Printable[str], TypeAttribute):
 
     def __str__(self) -> str:
         return f"!{self.data}"
+
+
+def format_types(types: Sequence[Attribute]) -> str:
+    """For a message. Of many, each distinct type is given once, with its count."""
+    if len(types) <= _MOST_LISTED:
+        return ", ".join(map(str, types))
+    counted = [f"{count:,} of {kind}" for kind, count in Counter(types).items()]
+    rest = ["..."] if len(counted) > _MOST_LISTED else []
+    return ", ".join([*counted[:_MOST_LISTED], *rest])
 
 
 def tensor_type(value: Any) -> TensorType:

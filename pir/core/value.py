@@ -202,6 +202,13 @@ class Value:
         """The functions that take this value: `pir` itself."""
         return sys.modules["pir"]
 
+    def __copy__(self) -> Value:
+        """A value never changes, so it is its own copy."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Value:
+        return self
+
     def __divmod__(self, other: Tensor) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 

@@ -7,14 +7,23 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import Boundary
+from pir.core.definition import OpDef
 from pir.core.displayed import Displayed, html_of
 from pir.core.errors import Error
-from pir.core.operation import Op, ancestors, ops_of, parent_of, producer, terminator, walk
+from pir.core.operation import (
+    Op,
+    defining_op,
+    ops_of,
+    parent_of,
+    producer,
+    terminator,
+    walk,
+)
 from pir.core.program import Program
 from pir.core.tracebacks import public
 from pir.core.types import TensorType
@@ -43,7 +52,7 @@ def _text(*lines: str) -> Any:
     return graphviz.nohtml("\\n".join(plain))
 
 
-def _meaning(op: Op) -> Any:
+def _meaning(op: Op) -> OpDef:
     return op.definition.semantics(op)
 
 
@@ -70,7 +79,7 @@ def _computes(op: Op) -> bool:
 
 
 def _name(op: Op) -> str:
-    return str(_meaning(op).name).removeprefix("pd_op.").removeprefix("cf.")
+    return _meaning(op).name.removeprefix("pd_op.").removeprefix("cf.")
 
 
 def _label(ops: Sequence[Op]) -> Any:
@@ -138,11 +147,16 @@ class _Drawing:
 
     def _block(self, dot: Any, block: Block) -> None:
         for ops in _groups(block, self._detail):
-            self._region(dot, ops[0]) if ops[0].regions else self._node(dot, ops)
+            if ops[0].regions:
+                self._region(dot, ops[0])
+            else:
+                self._node(dot, ops)
 
     def _colours(self, op: Op) -> dict[str, str]:
-        if isinstance(op.definition, Boundary | cf.StackOp):
-            return _BOUNDARY if isinstance(op.definition, Boundary) else _STACK
+        if isinstance(op.definition, Boundary):
+            return _BOUNDARY
+        if cf.is_stack_op(op.definition):
+            return _STACK
         return _BACKWARD if op in self._backward else _FORWARD
 
     def _node(self, dot: Any, ops: Sequence[Op]) -> None:
@@ -177,9 +191,9 @@ _EDGES = {
 def _edges(op: Op) -> Iterator[tuple[Op, Op, str]]:
     """A region's arguments come from its op, and its results from what it yields."""
     for value in op.inputs if _is_drawn(op) else ():
-        source = producer(value)
-        if source is None:
-            yield next(x for x in ancestors(op) if value.owner in x.blocks), op, "value"
+        source = cast(Op, defining_op(value))
+        if source is not producer(value):
+            yield source, op, "value"
         elif _is_drawn(source):
             yield from ((x, op, "value") for x in _ends(source) or [source])
     if op.definition.is_loop:

@@ -8,6 +8,7 @@ from typing import cast
 
 from xdsl.ir import Block
 
+from pir.core.attributes import Labelled
 from pir.core.boundary import Boundary
 from pir.core.builder import Builder, derived_from
 from pir.core.operation import Op, ancestors
@@ -16,7 +17,6 @@ from pir.core.types import Array
 from pir.core.value import handles
 from pir.dialects import cf, debug, pd_kernel
 from pir.dialects.debug.meters import CALLS, PEAK, STARTED, TOTAL, Meter, now
-from pir.dialects.debug.probes import Listener
 from pir.interpreter.cuda.device import device_of
 from pir.lowering.pd_op_to_kernel import select_kernel
 
@@ -56,7 +56,7 @@ class Instruments:
     def __init__(self, kernels: Program) -> None:
         self.ops = [op for op in kernels.walk() if _does_work(op)]
         device = device_of(kernels.block)
-        self._wait = device.current.synchronize if device else bool
+        self._wait = device.current.synchronize if device else lambda: None
         self._spans: list[tuple[Op, int, int]] = []
         self._timers: dict[Op, Timer] = {}
         #: The time of each loop in native code, the entries to each block, the bytes on each stack.
@@ -113,9 +113,9 @@ class Instruments:
         if native_region_of(op) is None:
             self._timers[op] = timer = Timer(op, self._spans, self._wait)
             with Builder.before(op):
-                debug.watch(listener=Listener.of("start", timer.start))
+                debug.watch(listener=Labelled("start", timer.start))
             with Builder.after(op):
-                debug.watch(listener=Listener.of("stop", timer.stop))
+                debug.watch(listener=Labelled("stop", timer.stop))
         elif op.definition.is_loop:
             self._loops[op] = Meter("loop")
             with Builder.before(op):
@@ -134,7 +134,7 @@ class Instruments:
             if all(x.type.is_static for x in values):
                 debug.tally(meter=meter, amount=sign * sum(x.type.nbytes for x in values))
             else:
-                debug.watch(*values, listener=Listener.of("tape", weigh))
+                debug.watch(*values, listener=Labelled("tape", weigh))
 
 
 def _does_work(op: Op) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
+from pir.core.attributes import Labelled
 from pir.core.builder import Builder
 from pir.core.errors import Error
 from pir.core.operation import block_of, parent_of, producer
@@ -19,7 +20,6 @@ from pir.core.types import Array, TensorType
 from pir.core.value import Value
 from pir.dialects import debug
 from pir.dialects.debug.printing import muted
-from pir.dialects.debug.probes import Listener
 from pir.display.subject import Subject
 from pir.interpreter import Scope
 from pir.lowering.places import Place
@@ -86,7 +86,7 @@ def _listen(value: SSAValue) -> list[Array]:
     else:
         builder = Builder(cast(Block, value.owner))
     with builder:
-        debug.watch(Value.of(value), listener=Listener.of("kept", lambda x: heard.append(x.copy())))
+        debug.watch(Value.of(value), listener=Labelled("kept", lambda x: heard.append(x.copy())))
     return heard
 
 

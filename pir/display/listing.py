@@ -58,10 +58,12 @@ def shortened(lines: Sequence[Line], limit: int | None) -> list[Line]:
         opened: list[list[Line]] = []
         closed: list[Line] = []
         for line in lines[start:stop]:
-            if line.closes and opened:
-                opened[-1].append(line) if line.opens else opened.pop()
-            elif line.closes:
+            if line.closes and not opened:
                 closed.append(line)
+            elif line.closes and line.opens:  # `} else {`
+                opened[-1].append(line)
+            elif line.closes:
+                opened.pop()
             elif line.opens:
                 opened.append([line])
         indent = " " * (len(lines[start].text) - len(lines[start].text.lstrip()))

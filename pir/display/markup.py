@@ -52,10 +52,9 @@ class _Code:
     def line(self, text: str) -> Html:
         from pir.display.highlighting import classified
 
-        tokens = list(classified(text, self._language))
         has_args = text.lstrip().startswith("^")
         defining, parts = text.lstrip().startswith("%") or has_args, []
-        for kind, token in tokens:
+        for kind, token in classified(text, self._language):
             defining &= has_args or token != "="
             if kind == "value" and self._language == "pir":
                 number = self._numbers.setdefault(token, len(self._numbers))

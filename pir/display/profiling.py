@@ -128,7 +128,7 @@ def _why_not_native(op: Op) -> str | None:
         return reason
     if op.regions:
         return "it holds an op that is not"
-    if definition is cf.stack_create or isinstance(definition, cf.StackOp):
+    if cf.is_stack_op(definition):
         return "its stack is used outside one native region"
     if definition.prefers_kernel(op):
         return "its array kernel is faster at this size"

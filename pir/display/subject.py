@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
-from pir.core.boundary import inputs_of
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.passes import Observer
 from pir.core.program import Program
 from pir.core.types import Array
-from pir.dialects import pd_kernel, pd_op
+from pir.dialects import pd_kernel
 from pir.frontend.jit import Jitted, jit
 from pir.interpreter import InterpreterCore, Scope
 from pir.interpreter.feeds import check_names, conform
@@ -62,11 +62,7 @@ class Subject:
             return program
         shapes = {}
         if self.feed is not None:
-            feeds = {
-                op.attrs["name"]: op
-                for op in inputs_of(program.block)
-                if op.definition is pd_op.data
-            }
+            feeds = {name: cast(Op, x.op) for name, x in program.feeds.items()}
             check_names(self.feed, feeds)
             shapes = {name: conform(self.feed[name], op).shape for name, op in feeds.items()}
         return lower(program, shapes, self.place, self.native, after_each)

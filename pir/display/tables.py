@@ -20,14 +20,12 @@ class Table(NamedTuple):
     def _formatted(self, style: str) -> str:
         from tabulate import tabulate
 
+        if not self.rows:
+            return ""
         rows = [[printable(_cell(x)) for x in row] for row in self.rows[: self.limit]]
         sides = ["right" if header.startswith(">") else "left" for header in self.headers]
         headers = [header.removeprefix(">") for header in self.headers]
-        return (
-            str(tabulate(rows, headers, style, colalign=sides, disable_numparse=True))
-            if rows
-            else ""
-        )
+        return str(tabulate(rows, headers, style, colalign=sides, disable_numparse=True))
 
     @property
     def _rest(self) -> str:

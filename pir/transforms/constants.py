@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,14 +11,13 @@ from xdsl.ir import SSAValue
 from pir.core import terms
 from pir.core.attributes import exact_key
 from pir.core.definition import OpDef, unpack
-from pir.core.errors import Error
 from pir.core.operation import Op, producer
 from pir.core.passes import register_pass
 from pir.core.pattern import rewrite
 from pir.core.program import Program
 from pir.core.rewriting import PatternSet
 from pir.core.terms import Bindings, Misses, Rest, Var
-from pir.core.types import Array, TensorType
+from pir.core.types import Array, TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
 
@@ -34,13 +33,10 @@ def splat_of(value: SSAValue) -> Any:
         return op.attrs["dtype"].type(op.attrs["value"])
 
 
-def array_of(value: SSAValue) -> Array | None:
-    op = producer(value)
-    if op is not None and op.definition is pd_op.assign_value:
-        values: Array = op.attrs["values"]
-        return values
-    splat = splat_of(value)
-    return None if splat is None else np.broadcast_to(splat, Value.of(value).shape)
+def _array_of(constant: SSAValue) -> Array:
+    if (splat := splat_of(constant)) is not None:
+        return np.full(tensor_type(constant).shape, splat)
+    return np.array(cast(Op, producer(constant)).attrs["values"])
 
 
 class Splat(Var):
@@ -72,7 +68,12 @@ _CONSTANTS = terms.op(is_constant)().shared(), Rest().where(_are_constant, "be c
 
 @rewrite(terms.op(_is_foldable)(*_CONSTANTS))
 def fold_constants(root: Op) -> Sequence[Value] | None:
-    return fold(root)
+    """An op that fails is left as it is, since it may never run."""
+    try:
+        with np.errstate(all="ignore"):
+            return _folded(root)
+    except Exception:
+        return None
 
 
 @register_pass
@@ -81,8 +82,7 @@ def constant_folding(program: Program) -> int:
     return PatternSet(fold_constants)(program)
 
 
-def fold(op: Op) -> Sequence[Value] | None:
-    """Constants to replace `op`, all of whose inputs are constant."""
+def _folded(op: Op) -> Sequence[Value] | None:
     definition = op.definition
     assert definition.kernel is not None
     types = [x.type for x in handles(op.results)]
@@ -90,24 +90,19 @@ def fold(op: Op) -> Sequence[Value] | None:
         return None
     splats = [splat_of(x) for x in op.inputs]
     is_splat = all(splat is not None for splat in splats)
-    try:
-        with np.errstate(all="ignore"):
-            if is_splat and definition.is_view and not definition.can_raise(op):
-                return [_constant(splats[0], types[0])]
-            if is_splat and definition.is_elementwise and types[0].size:
-                # Two elements keep NumPy from the shortcuts that it takes for a scalar.
-                samples = (
-                    np.full(2, splat) if x.size > 1 else splat
-                    for x, splat in zip(handles(op.inputs), splats)
-                )
-                return [_constant(definition.kernel(np, *samples, **op.attrs), types[0])]
-            if max(x.size for x in handles([*op.inputs, *op.results])) <= _MOST_FOLDED_ELEMENTS:
-                arrays = (np.array(array_of(x)) for x in op.inputs)
-                results = unpack(definition.kernel(np, *arrays, **op.attrs))
-                return list(map(_constant, results, types))
-    except (Error, ArithmeticError, IndexError, ValueError):
-        pass  # it may never run, so it fails only when it does
-    return None
+    if is_splat and definition.is_view and not definition.can_raise(op):
+        return [_constant(splats[0], types[0])]
+    if is_splat and definition.is_elementwise and types[0].size:
+        # Two elements keep NumPy from the shortcuts that it takes for a scalar.
+        samples = (
+            np.full(2, splat) if x.size > 1 else splat
+            for x, splat in zip(handles(op.inputs), splats)
+        )
+        return [_constant(definition.kernel(np, *samples, **op.attrs), types[0])]
+    if max(x.size for x in handles([*op.inputs, *op.results])) > _MOST_FOLDED_ELEMENTS:
+        return None
+    results = unpack(definition.kernel(np, *map(_array_of, op.inputs), **op.attrs))
+    return list(map(_constant, results, types))
 
 
 def _constant(values: Any, kind: TensorType) -> Any:

@@ -31,8 +31,7 @@ def dce(program: Program) -> int:
 
 def _is_observable(op: Op) -> bool:
     definition = op.definition
-    is_stack_op = definition is cf.stack_create or isinstance(definition, cf.StackOp)
-    return (definition.has_effect and not is_stack_op) or definition.can_raise(op)
+    return (definition.has_effect and not cf.is_stack_op(definition)) or definition.can_raise(op)
 
 
 def _needs(node: Hashable) -> Iterator[Hashable]:
