@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pir.autodiff.recording import Recording
+from pir.core.boundary import Input
+from pir.core.builder import Builder
+from pir.core.operation import outer_values, producer
 from pir.core.pass_manager import PassManager
 from pir.core.program import Program
 from pir.core.tracebacks import publish
@@ -37,13 +40,19 @@ def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) 
     @atomic
     @functools.wraps(checked, updated=())
     def run(*args: Any, **kwargs: Any) -> Any:
-        checker = Checker(infinities)
+        checker, given = Checker(infinities), set()
         for place, argument in [*enumerate(args), *kwargs.items()]:
-            leaves = (x.ssa for x in flatten(argument)[0] if isinstance(x, Value))
+            leaves = [x.ssa for x in flatten(argument)[0] if isinstance(x, Value)]
+            given.update(leaves)
             checker.check_values(leaves, f"argument {place}")
         with Recording([]) as recording:
             results = checked(*args, **kwargs)
-        checker.check_ops(recording.ops)
+        ops = recording.ops
+        for x in outer_values(ops):  # arrays that the function closes over are inputs further up
+            if x not in given and (op := producer(x)) and isinstance(op.definition, Input):
+                with Builder.before(ops[0]):
+                    checker.check_input(op)
+        checker.check_ops(ops)
         return results
 
     return compiled_outside_traces(run)

@@ -161,6 +161,8 @@ def test_a_nan_that_is_given_is_blamed_on_its_way_in():
     weights = np.array([1.0, np.nan])
     assert "argument 1: gave nan at [1]" in str(stop_of(stop_at_nan(pir.add), 1.0, weights))
     assert "gave nan at [1]" in str(stop_of(stop_at_nan(lambda x: x * weights), 1.0))
+    used_before = pir.jit(lambda x: (x + weights, stop_at_nan(lambda y: y * weights)(x)))
+    assert "gave nan at [1]" in str(stop_of(used_before, 1.0))
 
 
 def test_a_program_is_checked_in_a_copy(run):

@@ -45,11 +45,15 @@ class Checker:
                 for block in op.blocks:
                     self.check_ops(ops_of(block), around)
             elif isinstance(op.definition, Input):
-                with Builder.after(op), derived_from(op):
-                    self.check_values(op.results, f"{op.name} {op.attrs['name']!r}")
+                with Builder.after(op):
+                    self.check_input(op)
             elif _computes(op):
                 with Builder.after(op), derived_from(op):
                     self.check_values(op.results, op.name, op, around)
+
+    def check_input(self, op: Op) -> None:
+        with derived_from(op):
+            self.check_values(op.results, f"{op.name} {op.attrs['name']!r}")
 
     def check_values(
         self,
