@@ -18,8 +18,8 @@ from pir.core.value import Value
 from pir.dialects.debug import print_ as print
 from pir.dialects.debug.finiteness import NotFiniteError
 from pir.display.intermediates import intermediates
+from pir.frontend.callables import require_callable
 from pir.frontend.derivatives import compiled_outside_traces
-from pir.frontend.jit import require_callable
 from pir.frontend.trees import flatten
 from pir.transforms.finite_checks import Checker
 
@@ -45,7 +45,7 @@ def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) 
             leaves = [x.ssa for x in flatten(argument)[0] if isinstance(x, Value)]
             given.update(leaves)
             checker.check_values(leaves, f"argument {place}")
-        with Recording([]) as recording:
+        with Recording() as recording:
             results = checked(*args, **kwargs)
         ops = recording.ops
         for x in outer_values(ops):  # arrays that the function closes over are inputs further up

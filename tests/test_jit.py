@@ -230,3 +230,11 @@ def test_compiled_functions_run_in_another_process():
     pir.tree_map(assert_allclose, pickle.loads(output), expected)
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     assert pickle.loads(pickle.dumps(pir.jit(times_rate)))(1.0) == RATE
+
+
+@pytest.mark.parametrize("tracer", [pir.trace, pir.vjp])
+def test_tracing_what_does_not_fit_is_a_clear_error(tracer):
+    with pytest.raises(pir.Error, match="takes a function, not int"):
+        tracer(3, 1.0)
+    with pytest.raises(pir.Error, match="missing a required argument: 'y'"):
+        tracer(lambda x, y: x, 1.0)

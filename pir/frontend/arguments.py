@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from pir.core.attributes import exact_key
 from pir.core.errors import Error
 from pir.core.value import is_weak
+from pir.frontend.callables import signature_of
 from pir.frontend.trees import Structure, flatten
 from pir.interpreter.feeds import as_feed
 
@@ -25,11 +24,9 @@ def is_numeric(leaf: Any) -> bool:
 
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:
     """These arguments are fixed, also if passed by keyword; so is what cannot be an array."""
-    fixed: set[int | str] = set(positions)
-    with suppress(TypeError, ValueError):  # a builtin may have no signature
-        names = list(inspect.signature(function).parameters) if positions else []
-        fixed.update(names[k] for k in positions if -len(names) <= k < len(names))
-        fixed.update(k % len(names) for k in positions if -len(names) <= k < 0)
+    names = list(signature_of(function).parameters) if positions else []
+    named = [k % len(names) for k in positions if -len(names) <= k < len(names)]
+    fixed: set[int | str] = {*positions, *named, *(names[k] for k in named)}
     return partial(_is_static, fixed)
 
 

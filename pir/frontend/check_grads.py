@@ -12,7 +12,7 @@ from pir.core.errors import Error
 from pir.core.operands import as_array
 from pir.core.types import Array
 from pir.frontend.arguments import is_numeric
-from pir.frontend.derivatives import Function
+from pir.frontend.callables import Function, require_callable
 from pir.frontend.jit import jit
 from pir.frontend.linearisation import jvp, vjp
 from pir.frontend.tracing import as_value, as_weak_as
@@ -41,6 +41,7 @@ def check_grads(
     the least precise dtype, so float64 gives by far the sharper check. Where that step is too
     long for elements near zero, they get one in proportion to their size.
     """
+    require_callable(function, "check_grads")
     if not isinstance(args, tuple | list):
         raise Error("check_grads takes the arguments as a tuple", hint="for one, write (x,)")
     if order < 1 or not modes or not set(modes) <= {"reverse", "forward"}:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +18,7 @@ from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.control_flow import Loop
 from pir.dialects.pd_op.promotion import common_dtype, convert
 from pir.dialects.pd_op.python_numbers import bound_of_counter
+from pir.frontend.callables import require_takes
 from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import Structure, flatten
 from pir.interpreter.cuda.loading import import_cupy
@@ -39,19 +38,6 @@ def _as_state(state: Any) -> State:
 def _next_state(structure: Structure, returned: Any) -> list[Any]:
     hint = "return a tuple like the state; for one value, write (x,)"
     return structure.leaves_of(returned, "what the loop's body returns", hint)
-
-
-def require_takes(function: Any, what: str, count: int, example: str) -> None:
-    """Refuse what cannot be called with `count` arguments."""
-    if not callable(function):
-        raise Error(f"{what} must be a function", hint=f"write {example}")
-    with suppress(ValueError):  # a builtin may have no signature
-        signature = inspect.signature(function, follow_wrapped=False)
-        try:
-            signature.bind(*range(count))
-        except TypeError:
-            problem = f"{what} takes {signature}, but it is called with {count} arguments"
-            raise Error(problem, hint=f"write {example}") from None
 
 
 def _holds(test: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,8 +15,8 @@ from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op
 from pir.frontend.arguments import positions_among
-from pir.frontend.derivatives import Function, stop_gradient
-from pir.frontend.jit import require_callable
+from pir.frontend.callables import Function, require_callable, require_fit, signature_of
+from pir.frontend.derivatives import stop_gradient
 from pir.frontend.linearisation import matching
 from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import Structure, flatten
@@ -47,7 +46,8 @@ class custom_vjp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_building():
             return self._function(*args, **kwargs)
-        bound = inspect.signature(self._function).bind(*args, **kwargs)
+        require_fit(self._function, args, kwargs)
+        bound = signature_of(self._function).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
             raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")

@@ -15,11 +15,10 @@ from pir.core.types import as_ints
 from pir.core.value import Value
 from pir.dialects import pd_op
 from pir.frontend.arguments import is_numeric, positions_among
-from pir.frontend.jit import Jitted, require_callable
+from pir.frontend.callables import Function, require_callable
+from pir.frontend.jit import Jitted
 from pir.frontend.tracing import as_value, as_weak_as
 from pir.frontend.trees import flatten, tree_map
-
-Function = Callable[..., Any]
 
 
 def stop_gradient(tree: Any) -> Any:

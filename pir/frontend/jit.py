@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import inspect
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
 
 from pir.core.builder import state
-from pir.core.errors import CallError, Error
 from pir.core.operands import as_array
 from pir.core.program import Program
 from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
 from pir.frontend.arguments import Arguments, StaticRule, static_at
+from pir.frontend.callables import require_callable
 from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.guard import Guard, guard_for
 from pir.frontend.surroundings import Surroundings
@@ -138,12 +136,7 @@ class Jitted:
 
     def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
-        try:
-            return trace_call(self._function, arguments, inputs, self._place), inputs
-        except TypeError as error:
-            if not isinstance(error, Error):
-                _require_fit(self._function, arguments)
-            raise
+        return trace_call(self._function, arguments, inputs, self._place), inputs
 
     def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
         others = [x for x in {version.guard for version in self._versions.kept} if x.holds()]
@@ -154,19 +147,6 @@ class Jitted:
         hidden = inputs.arrays()
         call = fast_call(arguments, hidden, executable, traced.results)
         return _Version(executable, traced.results, hidden, guard, call)
-
-
-def _require_fit(function: Callable[..., Any], arguments: Arguments) -> None:
-    """Python's own complaint about such a call would end deep inside pir."""
-    args, kwargs = arguments.structure.build(arguments.leaves)
-    with suppress(ValueError):  # a builtin may have no signature
-        signature = inspect.signature(function)
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            name = getattr(function, "__name__", "the function")
-            takes = f"it takes ({', '.join(signature.parameters)})"
-            raise CallError(f"in this call of {name}: {error}", hint=takes) from None
 
 
 def jit(
@@ -186,9 +166,3 @@ def jit(
     require_callable(function, "jit")
     rule = static_at(function, as_ints(static_argnums, "static_argnums"))
     return Jitted(function, native, None if place is None else as_place(place), rule)
-
-
-def require_callable(function: Any, taker: str) -> None:
-    if not callable(function):
-        hint = "for a program, use pir.compile" if isinstance(function, Program) else None
-        raise Error(f"{taker} takes a function, not {type(function).__name__}", hint=hint)

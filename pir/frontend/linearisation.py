@@ -18,8 +18,9 @@ from pir.core.value import Value, is_weak
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import convert
 from pir.frontend.arguments import Arguments
-from pir.frontend.derivatives import Function, as_inputs, of_arguments, per_argnums, split_aux
-from pir.frontend.jit import jit, require_callable
+from pir.frontend.callables import Function, require_callable
+from pir.frontend.derivatives import as_inputs, of_arguments, per_argnums, split_aux
+from pir.frontend.jit import jit
 from pir.frontend.tracing import as_value, trace_call
 from pir.frontend.trees import Structure, flatten, tree_map
 from pir.interpreter.feeds import as_feed

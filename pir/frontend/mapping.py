@@ -19,9 +19,10 @@ from pir.core.types import DYNAMIC
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.shapes import normalise_axis
-from pir.frontend.control_flow import fori_loop, require_takes
-from pir.frontend.derivatives import Function, compiled_outside_traces
-from pir.frontend.jit import jit, require_callable
+from pir.frontend.callables import Function, require_callable, require_takes
+from pir.frontend.control_flow import fori_loop
+from pir.frontend.derivatives import compiled_outside_traces
+from pir.frontend.jit import jit
 from pir.frontend.tracing import as_value
 from pir.frontend.trees import flatten, tree_map
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +22,7 @@ from pir.core.types import Array, as_ints
 from pir.core.value import Value, is_weak
 from pir.dialects import pd_op
 from pir.frontend.arguments import Arguments, static_at
+from pir.frontend.callables import Function, require_callable, require_fit, signature_of
 from pir.frontend.facts import elements_of, has_contents
 from pir.frontend.handovers import owner_of
 from pir.frontend.surroundings import Surroundings
@@ -94,7 +94,7 @@ class Traced:
 
 
 def trace_call(
-    function: Callable[..., Any],
+    function: Function,
     arguments: Arguments,
     hidden: HiddenInputs | None = None,
     place: Place | None = None,
@@ -109,11 +109,20 @@ def trace_call(
         state.capture = partial(hidden.capture, anchor) if hidden else None
         args, kwargs = arguments.structure.build(leaves)
         with hidden.surroundings.handovers.followed() if hidden else nullcontext():
-            results, structure = flatten(function(*args, **kwargs))
+            results, structure = flatten(_call(function, args, kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
         erase(anchor)
         return Traced(program, structure, state.places)
+
+
+def _call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if not isinstance(error, Error):
+            require_fit(function, args, kwargs)
+        raise
 
 
 def as_value(leaf: Any, what: str) -> Any:
@@ -132,11 +141,9 @@ def as_weak_as(value: Value, original: Any) -> Value:
     return value
 
 
-def _input_names(function: Callable[..., Any], places: Sequence[int | str]) -> list[str]:
-    names: dict[int | str, str] = {}
-    with suppress(TypeError, ValueError):  # a builtin may have no signature
-        parameters = enumerate(inspect.signature(function).parameters.values())
-        names = {k: p.name for k, p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD}
+def _input_names(function: Function, places: Sequence[int | str]) -> list[str]:
+    parameters = enumerate(signature_of(function).parameters.values())
+    names = {k: p.name for k, p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD}
     return _numbered([p if isinstance(p, str) else names.get(p, "input") for p in places])
 
 
@@ -149,12 +156,11 @@ def _numbered(names: Sequence[str]) -> list[str]:
     return numbered
 
 
-def trace(
-    function: Callable[..., Any], *args: Any, static_argnums: int | Iterable[int] = ()
-) -> Program:
+def trace(function: Function, *args: Any, static_argnums: int | Iterable[int] = ()) -> Program:
     """The program of `function(*args)`. Its feeds are named after the function's parameters.
 
     Arrays that the function closes over become constants, so the program stands alone.
     """
+    require_callable(function, "trace")
     rule = static_at(function, as_ints(static_argnums, "static_argnums"))
     return trace_call(function, Arguments(args, {}, rule)).program

@@ -508,6 +508,18 @@ def list_surgery(layers, x):
 model(list_surgery, x=["t", 3])
 
 
+def corners(layers, x):
+    s, holed = x.sum(), x.log()
+    return [
+        *[s.sum(0), s.cumsum(), s.cumsum(0), s.cumprod(0), s.argmax(), F.softmax(s), s.flatten()],
+        *[s.sort(), s.argsort(), *s.topk(1), s.squeeze(), s.tile([2]), s.transpose([])],
+        *[F.hardshrink(holed), F.thresholded_relu(holed), holed.addmm(x, x, beta=0.0)],
+    ]
+
+
+model(corners, x=[3, 3])
+
+
 def classifier(layers, x):
     for layer in layers:
         x = layer(x)

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pir.core.types import DType
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
@@ -16,7 +14,7 @@ from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axis
 from pir.formats.paddle.operands import integer, integers, is_exactly, number, number_like, sizes
-from pir.formats.paddle.rules import RULES, rule
+from pir.formats.paddle.rules import rule
 
 _ALIKE = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
@@ -29,13 +27,12 @@ _ALIKE = """
 _RENAMED = {"elementwise_pow": "pow", "bmm": "matmul", "mv": "matmul"}
 
 for _name, _own in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
-    rule(_name)(_definition := getattr(pd_op, _own))
-    RULES[f"pd_op.{_name}"].attributes = set(_definition.defaults)
+    rule(_name)(getattr(pd_op, _own))
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "add_n": lambda terms: pd_op.add_n(terms),
     "celu": lambda x, *, alpha: pd_op.where(x > 0, x, alpha * pd_op.expm1(x / alpha)),
-    "hardshrink": lambda x, *, threshold: pd_op.where(abs(x) > threshold, x, 0),
+    "hardshrink": lambda x, *, threshold: pd_op.where(abs(x) <= threshold, 0, x),
     "hardtanh": lambda x, *, t_min, t_max: pd_op.clip(x, t_min, t_max),
     "logsigmoid": lambda x: -pd_op.softplus(-x),
     "masked_fill": lambda x, mask, value: pd_op.where(mask, convert(value, x.dtype), x),
@@ -44,7 +41,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "softshrink": lambda x, *, threshold: x - pd_op.clip(x, -threshold, threshold),
     "softsign": lambda x: x / (1 + abs(x)),
     "tanh_shrink": lambda x: x - pd_op.tanh(x),
-    "thresholded_relu": lambda x, *, threshold, value: pd_op.where(x > threshold, x, value),
+    "thresholded_relu": lambda x, *, threshold, value: pd_op.where(x <= threshold, value, x),
     "fmax": lambda x, y: pd_op.where((x < y) | (x != x), y, x),
     "fmin": lambda x, y: pd_op.where((x > y) | (x != x), y, x),
     "heaviside": lambda x, y: pd_op.where(x == 0, y, x > 0),
@@ -53,7 +50,6 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "mean_all": lambda x: x.mean(),
     "cholesky": lambda x, *, upper: pd_op.cholesky(x).mT if upper else pd_op.cholesky(x),
     "inverse": lambda x: pd_op.solve(x, coordinates(x, -1) == coordinates(x, -2)),
-    "addmm": lambda z, x, y, *, beta, alpha: beta * z + alpha * (x @ y),
     "dot": lambda x, y: (x * y).sum(-1),
     "numel": lambda x: pd_op.numel(x),
     "softmax": lambda x, *, axis: pd_op.softmax(x, axis if x.ndim else None),
@@ -146,6 +142,12 @@ def matmul(x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Tenso
 
 
 @rule()
+def addmm(z: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Tensor:
+    """As in BLAS, a `beta` of 0 leaves out even a NaN in `z`."""
+    return beta * z + alpha * (x @ y) if beta else alpha * (x @ y)
+
+
+@rule()
 def solve(a: Value, b: Value) -> Tensor:
     are_vectors = b.shape == a.shape[:-1]
     return pd_op.solve(a, b[..., None])[..., 0] if are_vectors else pd_op.solve(a, b)
@@ -174,7 +176,9 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 
 
 for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "logsumexp"):
-    rule(_name, *[f"a{_name}"] * (_name in ("max", "min")))(_reduction(_name))
+    rule(_name)(_reduction(_name))
+rule("amax")(_reduction("max"))
+rule("amin")(_reduction("min"))
 
 
 @rule(ignoring="epsilon")  # which only Paddle's gradient uses
@@ -218,17 +222,23 @@ rule("argmin", ignoring="dtype")(_search(pd_op.argmin))
 
 @rule(exclusive=[False])
 def cumsum(x: Value, axis: Value, *, flatten: bool, reverse: bool) -> Tensor:
+    if not (x.ndim or flatten):
+        return x
     return pd_op.cumsum(x, None if flatten else integer(axis), reverse=reverse)
 
 
 @rule(gives=2, ignoring="stable")
 def argsort(x: Value, *, axis: int, descending: bool) -> Any:
+    if not x.ndim:
+        return x, pd_op.zeros_like(x)
     order = pd_op.argsort(x, axis, descending=descending)
     return pd_op.take_along_axis(x, order, axis), order
 
 
 @rule(gives=2, ignoring="sorted")
 def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
+    if not x.ndim:
+        return x, pd_op.zeros_like(x)
     first = along(normalise_axis(axis, x.ndim), slice(*sizes(k)))
     order = pd_op.argsort(x, axis, descending=largest)[first]
     return pd_op.take_along_axis(x, order, axis), order
@@ -236,7 +246,7 @@ def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
 
 @rule()
 def one_hot(x: Value, classes: Value) -> Tensor:
-    return np.equal(pd_op.unsqueeze(x, -1), pd_op.arange(*sizes(classes)))
+    return pd_op.unsqueeze(x, -1) == pd_op.arange(*sizes(classes))
 
 
 @rule(ignoring="out_dtype")
@@ -248,7 +258,7 @@ def sequence_mask(lengths: Value, most: Value) -> Tensor:
 
 @rule(exclusive=[False])
 def cumprod(x: Value, *, dim: int, reverse: bool) -> Tensor:
-    return pd_op.cumprod(x, dim, reverse=reverse)
+    return pd_op.cumprod(x, dim, reverse=reverse) if x.ndim else x
 
 
 @rule(gives=2, ignoring="numeric_stable_mode", use_softmax=[True])

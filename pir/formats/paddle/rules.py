@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -64,9 +64,9 @@ def rule(
 
 def rule_for(name: str) -> Rule | None:
     """An op whose name ends in `_` is the plain op, writing to its first operand."""
-    if name in RULES or (plain := RULES.get(name.removesuffix("_"))) is None:
-        return RULES.get(name)
-    return Rule(plain.build, plain.gives, plain.ignoring, plain.only, writes=0)
+    if name not in RULES and (plain := RULES.get(name.removesuffix("_"))):
+        return replace(plain, writes=0)
+    return RULES.get(name)
 
 
 def unsupported(block: Block) -> list[str]:

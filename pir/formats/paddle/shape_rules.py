@@ -1,4 +1,4 @@
-"""Paddle's ops that create, rearrange and index tensors."""
+"""Paddle's ops that create and rearrange tensors."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from xdsl.dialects.builtin import LocationAttr
+
 from pir.core.builder import Builder, fresh_state, state
 from pir.core.errors import Error
 from pir.core.location import describe, file_location
@@ -66,20 +68,19 @@ class Translation:
             "pd_op.if": self.branch,
         }
 
-    def locate(self, node: Node) -> None:
-        state.origin = file_location(f"{self.path}:op", node.number)
+    def location(self, node: Node) -> LocationAttr:
+        return file_location(f"{self.path}:op", node.number)
 
     def read(self, ids: Iterable[int]) -> list[Any]:
-        return [self.values[self.variables.of(x)] for x in ids]
+        try:
+            return [self.values[self.variables.of(x)] for x in ids]
+        except KeyError as error:
+            raise Error(f"value {error} is not defined above") from None
 
     def nodes(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            self.locate(node)
+            state.origin = self.location(node)
             try:
-                if undefined := [
-                    x for x in node.operands if self.variables.of(x) not in self.values
-                ]:
-                    raise Error(f"value {undefined[0]} is not defined above")
                 build: Callable[..., Any] = self.structural.get(node.name, self.ordinary)
                 results = build(node, *self.read(node.operands))
             except (*MALFORMED, Error) as cause:
@@ -90,7 +91,7 @@ class Translation:
         malformed = f"its operands or attributes are malformed: {explained(cause)}"
         error = cause if isinstance(cause, Error) else Error(malformed)
         if not error.where.startswith(f"{self.path}:op:"):  # by an op in one of its regions
-            error.where = describe(file_location(f"{self.path}:op", node.number))
+            error.where = describe(self.location(node))
             error.op_name = node.name
         return error
 
@@ -111,10 +112,8 @@ class Translation:
         name = node.attrs["name"]
         if name not in self.weights:
             return [None]
-        self.parameters[min(node.results)] = (
-            name,
-            (x := builtin.parameter(name, self.weights[name])),
-        )
+        x = builtin.parameter(name, self.weights[name])
+        self.parameters[min(node.results)] = name, x
         return [x]
 
     def output(self, node: Node, x: Value) -> Sequence[Value]:
@@ -128,9 +127,10 @@ class Translation:
         outputs = self.outputs["fetch"] or self.outputs["shadow"]
         names: set[str] = set()
         for column, node, name, x in sorted(outputs, key=lambda output: output[0]):
-            self.locate(node)
+            state.origin = self.location(node)
             # An output that is an input, or that is given twice, bears that one's name.
-            names.add(name := f"{name}_{column}" if name in names else name)
+            name = f"{name}_{column}" if name in names else name
+            names.add(name)
             try:
                 pd_op.fetch(x, name)
             except Error as error:
