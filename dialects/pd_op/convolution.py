@@ -13,7 +13,7 @@ from pir.dialects.pd_op.layout import reshape_as
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.shapes import require_one_dtype, sizes_agree
 from pir.dialects.pd_op.sizes import Size, full_with_tensor, product, reshape_to, size_of, sizes_of
-from pir.dialects.pd_op.sliding import Sliding, SlidingOp, as_paddings, per_axis
+from pir.dialects.pd_op.sliding import Sliding, SlidingLayer, as_paddings, per_axis
 from pir.dialects.pd_op.unfolding import add_patches, patches
 
 
@@ -36,14 +36,10 @@ def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) 
     return add_patches(columns, like, kernel_size=w.shape[2:], **window)
 
 
-class Convolution(SlidingOp):
-    """Takes an image and filters with `rank` spatial axes. The filters give the window's size."""
+class Convolution(SlidingLayer):
+    """Takes an image, and filters that give the window's size."""
 
     lacks = ("kernel_size", "ceil_mode")
-
-    def __init__(self, name: str, rank: int) -> None:
-        self.rank = rank
-        super().__init__(name)
 
     def __call__(
         self,

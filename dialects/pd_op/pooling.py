@@ -20,7 +20,14 @@ from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import convert, widened
 from pir.dialects.pd_op.ranges import arange, coordinates
 from pir.dialects.pd_op.sizes import size_of
-from pir.dialects.pd_op.sliding import Sliding, SlidingOp, as_paddings, per_axis, same_padding
+from pir.dialects.pd_op.sliding import (
+    Sliding,
+    SlidingLayer,
+    SlidingOp,
+    as_paddings,
+    per_axis,
+    same_padding,
+)
 from pir.dialects.pd_op.unfolding import add_patches, patches
 
 _REDUCTIONS: dict[str, Any] = {"max": reduction.max, "sum": reduction.sum}
@@ -71,17 +78,13 @@ class ReduceWindows(SlidingOp):
         return add_patches(spread, x, **window)
 
 
-class Pool(SlidingOp, Composite):
+class Pool(SlidingLayer, Composite):
     """The "max" or "avg" of each window. An `exclusive` mean does not count the padding.
 
     With `ceil_mode`, the last window may run past the end. `strides` default to `kernel_size`.
     """
 
     lacks = ("dilations",)
-
-    def __init__(self, name: str, rank: int) -> None:
-        self.rank = rank
-        super().__init__(name)
 
     def __call__(
         self,

@@ -174,3 +174,11 @@ class SlidingOp(OpDef):
         _shape, *shared = inspect.signature(Sliding).parameters.values()
         window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.lacks]
         return sorted([*window, *own], key=lambda parameter: parameter.kind)
+
+
+class SlidingLayer(SlidingOp):
+    """One that is declared once for each `rank`, its number of spatial axes."""
+
+    def __init__(self, name: str, rank: int) -> None:
+        self.rank = rank
+        super().__init__(name)
