@@ -202,6 +202,14 @@ def test_a_custom_rule_and_its_caller_close_over_arrays_of_their_own(jit):
     assert_allclose(jit(pir.grad(lambda x: pir.sum(f(x) * W)))(np.ones(3)), W * W)
 
 
+def test_a_custom_rule_leaves_a_python_number_one():
+    twice = pir.custom_vjp(lambda k: 2 * k)
+    twice.defvjp(lambda k: (2 * k, None), lambda _, g: (3 * g,))
+    f, x = lambda x, k: pir.sum(x * twice(k)), np.ones(2, "float32")
+    value, slope = pir.value_and_grad(f, 1)(x, 2.0)
+    assert (value, value.dtype, slope) == (8, f(x, 2.0).dtype, 6)
+
+
 def test_arguments_are_numbered_alike_everywhere():
     def slope(nondiff):
         f = pir.custom_vjp(lambda x, k: x * k, nondiff)

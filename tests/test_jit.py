@@ -6,7 +6,7 @@ import subprocess
 import sys
 import weakref
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,6 +51,19 @@ def test_a_python_number_is_traced_and_weak():
 def test_static_arguments_are_told_apart_exactly():
     f = pir.jit(lambda x, k: x / k, static_argnums=1)
     assert [f(1.0, 0.0), f(1.0, -0.0), f(1.0, k=0.0)] == [np.inf, -np.inf, np.inf]
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_objects_that_are_equal_share_code_only_if_they_hold_the_same(slots):
+    @dataclass(frozen=True, slots=slots)
+    class Layer:
+        scale: float
+        weights: np.ndarray = field(compare=False)
+
+    f, traces = counted(lambda x, layer: x @ layer.weights / layer.scale)
+    assert [f(X, Layer(0.0, X)), f(X, Layer(-0.0, X))] == [np.inf, -np.inf]
+    assert [f(X, Layer(1.0, weights)) for weights in (X, 2 * X, X)] == [5, 10, 5]
+    assert len(traces) == 4
 
 
 def test_a_number_in_the_state_takes_the_dtype_of_the_body(jit):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from pir.core.attributes import exact_key
 from pir.core.errors import Error
@@ -15,6 +18,9 @@ from pir.interpreter.feeds import as_feed
 
 # Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
 StaticRule = Callable[[int | str, Any], bool]
+
+_PLAIN = frozenset({bool, int, float, str})
+_DEEPEST_FIELDS = 4  # objects may hold each other
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -44,13 +50,24 @@ def positions_among(count: int, numbers: Sequence[int], what: str) -> list[int]:
     return positions
 
 
-def static_key(leaf: Any) -> Hashable:
+def static_key(leaf: Any, depth: int = _DEEPEST_FIELDS) -> Hashable:
+    """Objects that say they are equal must also hold the same, since `==` may skip a field."""
     key: Hashable = exact_key(leaf)
     try:
         hash(key)
     except TypeError:
         return id(leaf)
-    return key
+    kind: Any = type(leaf)
+    if kind in _PLAIN or kind.__eq__ is object.__eq__ or not depth:
+        return key
+    held = (id(x) if isinstance(x, np.ndarray) else static_key(x, depth - 1) for x in _fields(leaf))
+    return key, *held
+
+
+def _fields(leaf: Any) -> list[Any]:
+    if dataclasses.is_dataclass(leaf):  # it may have slots
+        return [getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)]
+    return list(getattr(leaf, "__dict__", {}).values())
 
 
 class Arguments:

@@ -58,7 +58,8 @@ class custom_vjp:
         if not outputs:
             return results.build(())
         forward = functools.partial(call.forward, results)
-        return results.build(attach_rule(self._name, forward, call.values, recording.ops, outputs))
+        marked = attach_rule(self._name, forward, call.values, recording.ops, outputs)
+        return results.build(map(as_weak_as, marked, outputs))
 
 
 class _Traced:
