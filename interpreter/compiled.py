@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from pir.core.program import Program
 from pir.core.types import Array, Shape
+from pir.interpreter.buckets import Borrowed
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
 from pir.interpreter.versions import Versions
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
+
+_Shapes: TypeAlias = tuple[tuple[str, Shape], ...]  # of the feeds that have dynamic sizes
+
+
+class _Version(NamedTuple):
+    executable: Executable | Borrowed
 
 
 class _CompiledCore(InterpreterCore):
@@ -29,31 +36,38 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        self._versions = Versions[Executable]()
+        self._versions = Versions[_Version]()
         if not self._dynamic:
-            self._versions.keep((), self._lowered((), True))
+            self._versions.exact.keep((), self._build((), is_exact=True))
 
-    def _shapes(self, arrays: Sequence[Array]) -> tuple[Shape, ...]:
-        return tuple(arrays[k].shape for k in self._dynamic if arrays)
+    def _shapes(self, arrays: Sequence[Array]) -> _Shapes:
+        return tuple((name, arrays[k].shape) for k, name in self._dynamic.items() if arrays)
+
+    def _lowered(self, shapes: _Shapes) -> Program:
+        return lower(self._source, dict(shapes), self._place, self._native)
 
     @cached_property
     def _for_any_shapes(self) -> Executable:
         return Executable(lower(self._source, {}, self._place, native=False))
 
-    def _lowered(self, shapes: Sequence[Shape], is_kept: bool) -> Executable:
-        if not is_kept:
-            return self._for_any_shapes
-        by_name = dict(zip(self._dynamic.values(), shapes))
-        return Executable(lower(self._source, by_name, self._place, self._native))
+    def _build(self, shapes: _Shapes, is_exact: bool) -> _Version:
+        if is_exact:
+            return _Version(Executable(self._lowered(shapes)))
+        borrowed = self._versions.borrow(self._source, dict(shapes), self._place, self._native)
+        return _Version(borrowed or self._for_any_shapes)
 
-    def _executable_for(self, arrays: Sequence[Array]) -> Executable:
-        shapes = self._shapes(arrays)
-        return self._versions.get(shapes) or self._lowered(shapes, True)
+    def _program_for(self, arrays: Sequence[Array]) -> Program:
+        kept = self._versions.exact.get(shapes := self._shapes(arrays))
+        return self._lowered(shapes) if kept is None else kept.executable.program
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        def call(version: _Version) -> tuple[Array, ...]:
+            executable = version.executable
+            self._latest = executable.strict
+            return executable(self._placed(arrays, executable.device))
+
         shapes = self._shapes(arrays)
-        build, call = partial(self._lowered, shapes), partial(self._call, arrays)
-        return self._versions.run(shapes, build, call)
+        return self._versions.run(shapes, partial(self._build, shapes), call)
 
 
 def compile(

@@ -14,6 +14,7 @@ from pir.core.program import Program, as_program
 from pir.core.tracebacks import public, shorten
 from pir.core.types import Array
 from pir.dialects import builtin, pd_op
+from pir.interpreter.cuda.device import Device
 from pir.interpreter.executable import Executable
 from pir.interpreter.feeds import check_names, conform
 from pir.interpreter.scope import Scope
@@ -64,19 +65,13 @@ class InterpreterCore:
 
     def _prepare(self) -> None:
         self._executable = Executable(self._source)
+        self._latest = self._executable.strict
 
-    def _executable_for(self, arrays: Sequence[Array]) -> Executable:
-        return self._executable
+    def _program_for(self, arrays: Sequence[Array]) -> Program:
+        return self._source
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        return self._call(arrays, self._executable, True)
-
-    def _call(
-        self, arrays: Sequence[Array], executable: Executable, is_kept: bool
-    ) -> tuple[Array, ...]:
-        if is_kept:
-            self._latest = executable.strict
-        return executable(self._placed(arrays, executable))
+        return self._executable(self._placed(arrays, self._executable.device))
 
     def _arrays(self, feed: Mapping[str, Any]) -> list[Array]:
         check_names(feed, self._feeds)
@@ -86,12 +81,12 @@ class InterpreterCore:
             *(conform(held[k] if k in held else op.attrs["value"], op) for k, op in parameters),
         ]
 
-    def _placed(self, arrays: Sequence[Array], executable: Executable) -> list[Array]:
+    def _placed(self, arrays: Sequence[Array], device: Device | None) -> list[Array]:
         """Parameters move to a device for good, and are only lent back to a run on the host."""
         feeds, parameters = arrays[: len(self._feeds)], arrays[len(self._feeds) :]
-        if executable.device is None:
+        if device is None:
             return [*map(as_array, feeds), *map(on_host, parameters)]
-        parameters = list(map(executable.device.hold, parameters))
+        parameters = list(map(device.hold, parameters))
         held = self.scope.arrays
         held.update((name, x) for name, x in zip(self._parameters, parameters) if name in held)
         return [*feeds, *parameters]
@@ -99,7 +94,7 @@ class InterpreterCore:
     @public
     def kernel_program(self, feed: Mapping[str, Any] | None = None) -> Program:
         """The kernel program that runs; `feed` is needed only where it depends on the shapes."""
-        return self._executable_for(() if feed is None else self._arrays(feed)).program.clone()
+        return self._program_for(() if feed is None else self._arrays(feed)).clone()
 
     def run(self, feed: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The fetched arrays by name, in the order of the fetches."""

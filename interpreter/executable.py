@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from types import TracebackType
 from typing import Any
@@ -19,6 +20,14 @@ from pir.dialects import pd_kernel
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.python_source import PythonSource
 from pir.interpreter.tape_limit import out_of_memory
+from pir.lowering.kernels import registry_version
+
+
+def fingerprint(program: Program, *, locations: bool) -> Hashable:
+    """Programs with the same one compile to the same code."""
+    text = program.text(locations=locations).encode(errors="surrogatepass")
+    users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
+    return hashlib.blake2b(text).digest(), users_ops, registry_version()
 
 
 class Executable:

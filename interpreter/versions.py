@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
 from time import perf_counter
 from typing import Generic, Protocol, TypeVar
 
 from pir.core.program import Program
+from pir.core.types import Shape
+from pir.interpreter.bounded import Bounded
+from pir.interpreter.buckets import Borrowed, Buckets
+from pir.interpreter.executable import Executable
+from pir.lowering.places import CPUPlace, Place
 
-_MOST_VERSIONS = 64
-_AT_FIRST_SIGHT = 8  # versions; after those a signature has to come back
-_SIGHTINGS_TO_EVICT = 16
-_MOST_REMEMBERED = 4096  # signatures without a version
-# Seconds. A loop can take a thousand times as long on array kernels, so a longer one is not tried.
-_LONGEST_LOOP = 0.002
+_MOST_VERSIONS, _AT_FIRST_SIGHT = 64, 8
+_MOST_BORROWERS = 1024
 
 
 class _Version(Protocol):
     @property
-    def program(self) -> Program: ...
+    def executable(self) -> Executable | Borrowed: ...
 
 
 Version = TypeVar("Version", bound=_Version)
@@ -28,69 +29,67 @@ Result = TypeVar("Result")
 
 
 @dataclass
-class _Entry(Generic[Version]):
+class _Borrower(Generic[Version]):
     version: Version
-    last_use: int
+    seconds: float = 0.0  # that it has run for
 
 
 class Versions(Generic[Version]):
-    """Once signatures keep changing, a new one runs on array kernels, if that beats compiling.
+    """The first signatures get code of their own, and later ones have to earn it.
 
-    Threads share it without a lock: a use moves no entry, and a search goes through a copy.
+    Until then they borrow the code of a bucket, or else run on array kernels.
     """
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, _Entry[Version]] = {}
-        self._uses = count()
-        self._sightings: dict[Hashable, int] = {}
+        self.exact = Bounded[Version](_MOST_VERSIONS, _AT_FIRST_SIGHT)
+        self._borrowers = Bounded[_Borrower[Version]](_MOST_BORROWERS)
         self._compile_seconds = 0.0
-        self._arrays_may_pay = True
 
     @property
     def kept(self) -> list[Version]:
-        return [entry.version for entry in self._kept.copy().values()]
+        return [*self.exact.items, *(borrower.version for borrower in self._borrowers.items)]
 
     def get(self, signature: Hashable) -> Version | None:
-        if (entry := self._kept.get(signature)) is None:
-            return None
-        entry.last_use = next(self._uses)
-        return entry.version
+        borrower = self._borrowers.get(signature)
+        return self.exact.get(signature) if borrower is None else borrower.version
 
-    def keep(self, signature: Hashable, version: Version) -> None:
-        self._kept[signature] = _Entry(version, next(self._uses))
-        by_age = sorted(self._kept.copy().items(), key=lambda item: item[1].last_use)
-        for unwanted, _ in by_age[:-_MOST_VERSIONS]:
-            self._kept.pop(unwanted, None)
+    @cached_property
+    def _buckets(self) -> Buckets:
+        return Buckets([each.executable.program for each in self.exact.items])
+
+    def borrow(
+        self, program: Program, shapes: Mapping[str, Shape], place: Place, native: bool
+    ) -> Borrowed | None:
+        """Array kernels serve well enough without a loop, but can take a thousandfold with one."""
+        has_loop = any(op.definition.is_loop for op in program.walk())
+        is_worth_it = has_loop and native and place == CPUPlace()
+        return self._buckets.borrow(program, shapes) if is_worth_it else None
 
     def run(
         self,
         signature: Hashable,
         build: Callable[[bool], Version],
-        call: Callable[[Version, bool], Result],
+        call: Callable[[Version], Result],
     ) -> Result:
-        """`call(version, is_kept)`, on the version at hand or else on `build(is_kept)`."""
-        if (version := self.get(signature)) is not None:
-            return call(version, True)
-        start, is_kept = perf_counter(), self._admits(signature)
-        version = build(is_kept)
-        if is_kept:
+        """`call` the version at hand, or else the one that `build(is_exact)` makes."""
+        if (version := self.exact.get(signature)) is not None:
+            return call(version)
+        borrower, start = self._borrowers.get(signature), perf_counter()
+        if self._has_earned_code(signature, borrower):
+            version = self.exact.keep(signature, build(True))
             self._compile_seconds = perf_counter() - start
-            self.keep(signature, version)
+            self._borrowers.drop(signature)
+            return call(version)
+        if borrower is None:
+            borrower = _Borrower(version := build(False))
+            if isinstance(version.executable, Borrowed) and version.executable.is_light:
+                self._borrowers.keep(signature, borrower)
         start = perf_counter()
-        result = call(version, is_kept)
-        if not is_kept:
-            self._arrays_may_pay = perf_counter() - start < self._compile_seconds
-        elif perf_counter() - start > _LONGEST_LOOP:
-            ops = version.program.walk()
-            self._arrays_may_pay &= not any(op.definition.is_loop for op in ops)
+        result = call(borrower.version)
+        borrower.seconds += perf_counter() - start
         return result
 
-    def _admits(self, signature: Hashable) -> bool:
-        seen = self._sightings.pop(signature, 0) + 1
-        needed = 2 if len(self._kept) < _MOST_VERSIONS else _SIGHTINGS_TO_EVICT
-        if seen >= needed or len(self._kept) < _AT_FIRST_SIGHT or not self._arrays_may_pay:
-            return True
-        if len(self._sightings) >= _MOST_REMEMBERED:
-            self._sightings.clear()
-        self._sightings[signature] = seen
-        return False
+    def _has_earned_code(self, signature: Hashable, borrower: _Borrower[Version] | None) -> bool:
+        if borrower is None:
+            return self.exact.admits(signature)
+        return borrower.seconds > self._compile_seconds * self.exact.reluctance

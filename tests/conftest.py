@@ -30,7 +30,7 @@ def jit(request):
 
 def _forget_compiled_functions():
     """They hold the module that was CuPy when they were compiled."""
-    sys.modules["pir.frontend.jit"]._shared.clear()
+    sys.modules["pir.frontend.jit"]._shared._entries.clear()
 
 
 @pytest.fixture

@@ -1,64 +1,213 @@
 """Shapes that keep changing cost neither a compile for each call nor memory without bound."""
 
+import gc
 import itertools
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import pir
-from pir.dialects import pd_op
-from pir.interpreter import native_kernel, versions
+from pir import at
+from pir.dialects import builtin, pd_op
+from pir.interpreter import buckets, native_kernel, versions
+from pir.interpreter.bounded import Bounded
 
 
-@pytest.fixture(params=["jit", "core"])
-def doubled_sum(request):
-    if request.param == "jit":
-        return pir.jit(lambda x: (x * 2).sum())
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    """The kernels that are compiled. By the clock, each takes as long as 3.5 calls."""
+    made, link, clock = [], native_kernel.link, itertools.count()
+    monkeypatch.setattr(native_kernel, "link", lambda *args: made.append(0) or link(*args))
+    monkeypatch.setattr(versions, "perf_counter", lambda: next(clock) + 2.5 * len(made))
+    monkeypatch.setattr(versions, "_MOST_VERSIONS", 5)
+    monkeypatch.setattr(versions, "_AT_FIRST_SIGHT", 3)
+    monkeypatch.setattr(sys.modules["pir.frontend.jit"], "_shared", Bounded(0))
+    return made
+
+
+def as_core(function):
     program = pir.Program()
     with pir.Builder(program.block):
-        pd_op.fetch((pd_op.data("x", [-1], "float64") * 2).sum(), "y")
+        one = builtin.parameter("one", np.ones(()))
+        pd_op.fetch(function(pd_op.data("x", [-1], "float64")) * one, "y")
     core = pir.compile(program)
     return lambda x: core.run({"x": x})["y"]
 
 
-@pytest.fixture
-def compiles(monkeypatch, doubled_sum):
-    """How many kernels calls with these sizes compile, on a clock at which arrays always pay."""
-    made, link, clock = [], native_kernel.link, itertools.count(1)
-    monkeypatch.setattr(native_kernel, "link", lambda *args: made.append(0) or link(*args))
-    monkeypatch.setattr(versions, "perf_counter", lambda: -1 / next(clock))
-    monkeypatch.setattr(versions, "_MOST_VERSIONS", 10)
+@pytest.fixture(params=[pir.jit, as_core], ids=["jit", "core"])
+def counter_for(request, compiled):
+    def counter_for(function):
+        call = request.param(function)
 
-    def compiles(sizes):
-        made.clear()
-        for size in sizes:
-            assert_allclose(doubled_sum(np.ones(size)), 2 * size)
-        return len(made)
+        def compiles(sizes):
+            before = len(compiled)
+            for x in (np.linspace(0, 1, size) for size in sizes):
+                assert_allclose(call(x), function(x), strict=True)
+            return len(compiled) - before
 
-    return compiles
+        return compiles
+
+    return counter_for
 
 
-def test_only_shapes_that_come_back_are_compiled(compiles):
-    assert compiles(range(1, 31)) == 8
+def doubled_sum(x):
+    return pir.sum(x * 2)
+
+
+def filtered(x):
+    return pir.scan(lambda y, x: (y := pir.sin(y) + x, y), 0.0, x)[1]
+
+
+def test_without_a_loop_only_shapes_that_come_back_are_compiled(counter_for):
+    compiles = counter_for(doubled_sum)
+    assert compiles(range(1, 31)) == 3
     assert compiles([20, 20, 20, 3]) == 1
 
 
-def test_more_shapes_than_are_kept_do_not_evict_one_another_in_turn(compiles):
-    assert compiles([*range(41, 55)] * 6) == 10
+def test_more_shapes_than_are_kept_do_not_evict_one_another_in_turn(counter_for):
+    compiles = counter_for(doubled_sum)
+    assert compiles([*range(41, 55)] * 6) == 5
     assert compiles([54] * 20) == 1
 
 
-def test_a_version_is_never_missing_while_another_thread_looks_it_up():
-    cache, seen = versions.Versions(), []
+def test_a_loop_is_compiled_once_for_each_power_of_two(counter_for):
+    compiles = counter_for(filtered)
+    assert compiles([200, 300, 400]) == 3
+    assert compiles(range(2, 129, 3)) == 4
 
-    class Signature:
+
+def test_a_shape_gets_its_own_code_once_it_has_run_as_long_as_a_compile(counter_for):
+    compiles = counter_for(filtered)
+    assert compiles([200, 300, 400, 40]) == 4
+    assert compiles([50] * 4) == 0
+    assert compiles([50] * 9) == 1
+
+
+def test_a_borrower_is_traced_once_and_does_not_go_stale():
+    traces, gain = [], 2.0
+    f = pir.jit(lambda x: traces.append(0) or filtered(x * gain))
+    for size in [*range(20, 30), 28, 29]:
+        f(np.ones(size))
+    assert len(traces) == 10
+    gain = 3.0
+    assert_allclose(f(np.ones(27)), filtered(np.full(27, 3.0)))
+
+
+def test_borrowers_are_bounded_in_number_and_in_bytes(monkeypatch):
+    monkeypatch.setattr(versions, "_MOST_BORROWERS", 4)
+    f = pir.jit(lambda x: filtered(x * np.arange(x.shape[0])))
+
+    def borrowers_after(sizes):
+        for size in sizes:
+            f(np.ones(size))
+        gc.collect()
+        return [x.fit.shapes[0][0] for x in gc.get_objects() if type(x) is buckets.Borrowed]
+
+    before = borrowers_after([])
+    kept = borrowers_after([*range(20, 30), 20_000, 20_001, 29])
+    assert sorted(kept) == sorted([*before, 26, 27, 28, 29])
+
+
+def test_programs_that_differ_by_more_than_sizes_are_not_compiled_each(compiled, monkeypatch):
+    monkeypatch.setattr(buckets, "_AT_FIRST_SIGHT", 2)
+    f = pir.jit(lambda x: sum(filtered(x)[k] for k in range(x.shape[0])))
+    for x in map(np.ones, range(2, 10)):
+        assert_allclose(f(x), filtered(x).sum())
+    assert len(compiled) == 3 + 2
+
+
+def repeated(body):
+    return lambda x: pir.fori_loop(0, 3, lambda i, y: (body(i, y),), (x,))[0]
+
+
+@pir.define_op("tests.median")
+class median(pir.OpDef):
+    differentiable = False
+
+    def infer(self, x):
+        return x.with_shape(())
+
+    def kernel(self, xp, x):
+        return xp.median(x)
+
+
+BODIES = {
+    "reductions": lambda i, y: y / pir.max(y) + pir.mean(y) - pir.prod(y, axis=0),
+    "stencil": lambda i, y: at(at(y)[1:-1].add(y[2:] - y[:-2]))[-1].set(y[0]),
+    "joined": lambda i, y: pir.concat([y[-2:], y[:-2]]) + pir.pad(y[1:], ((0, 1), (0, 0))),
+    "turned": lambda i, y: pir.roll(y, 2, axis=0) * y[::-1] + pir.cumulative_sum(y, axis=0),
+    "halves": lambda i, y: at(y)[::2].set(y[::2] * y[y.shape[0] // 2]),
+    "products": lambda i, y: pir.softmax(y @ y.T) @ y,
+    "flattened": lambda i, y: pir.sin(y.T.reshape(-1)).reshape(y.shape),
+    "indexed": lambda i, y: at(y)[pir.argsort(y[:, 0])].set(y * y[-1 - i]),
+    "bounded": lambda i, y: y * at(np.ones(y.shape))[i : -1 - i].add(1.0),
+    "sorted": lambda i, y: pir.sort(y, axis=0, descending=True) * y[pir.argmax(y[:, 1])],
+    "windows": lambda i, y: y * pir.sum(y[i : i + 2]) + np.linspace(0, 1, y.shape[0])[:, None],
+    "no rule": lambda i, y: y * median(y),
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_sizes_in_one_bucket_share_their_code_and_gradients(name, compiled):
+    def loss(x):
+        return pir.sum(repeated(BODIES[name])(x) * x)
+
+    f, rng = pir.jit(pir.value_and_grad(loss)), np.random.default_rng(0)
+    for size in (70, 80, 90, 37):
+        f(rng.random((size, 3)))
+    compiled.clear()
+    for size in (38, 41, 41, 41, 42):
+        x, direction = rng.random((2, size, 3))
+        value, gradient = f(x)
+        assert_allclose(value, loss(x))
+        if name != "no rule":
+            slope = (loss(x + 1e-7 * direction) - loss(x - 1e-7 * direction)) / 2e-7
+            assert_allclose(np.sum(gradient * direction), slope, rtol=1e-5)
+    assert not compiled
+    assert isinstance(f._latest.executable, buckets.Borrowed)
+
+
+@pytest.mark.parametrize(
+    ("read", "message"),
+    [
+        (lambda x, k: x[k], "index 21 is out of bounds for axis 0 with size 21"),
+        (lambda x, k: x[-1 - k], "index -22 is out of bounds for axis 0 with size 21"),
+        (lambda x, k: x[pir.arange(2) + k - 1].sum(), "index 21 is out of bounds"),
+        (lambda x, k: x[k - 1 : k + 1].sum(), "spans 2 runs out of axis 0 with size 21"),
+    ],
+)
+def test_an_index_into_the_padding_is_out_of_range(read, message):
+    f = pir.jit(lambda x, k: read(filtered(x), k))
+    for size in (40, 50, 60, 21):
+        assert_allclose(f(np.ones(size), 20), read(filtered(np.ones(size)), 20))
+    with pytest.raises(IndexError, match=rf"(?s)test_changing_shapes\.py.*{message}"):
+        f(np.ones(21), 21)
+
+
+def test_padding_raises_nothing_and_is_not_printed(capsys):
+    def powers(x):
+        pir.debug.print("{}", x)
+        return pir.while_loop(lambda y: y < 9, lambda y: (y ** (x - 1),), (x,))[0]
+
+    f = pir.jit(powers)
+    for size in (2, 3, 4, 5):
+        capsys.readouterr()
+        assert f(np.full(size, 3)).tolist() == [9] * size
+    assert capsys.readouterr().out == "[3 3 3 3 3]\n"
+
+
+def test_an_item_is_never_missing_while_another_thread_looks_it_up():
+    cache, seen = Bounded(2), []
+
+    class Key:
         def __hash__(self):  # any Python code lets another thread in
-            seen.append(cache.kept)
+            seen.append(cache.items)
             return 0
 
-    cache.keep(signature := Signature(), "compiled")
+    cache.keep(key := Key(), "compiled")
     seen.clear()
-    assert cache.run(signature, None, lambda version, is_kept: version) == "compiled"
+    assert cache.get(key) == "compiled"
     assert seen
-    assert all(kept == ["compiled"] for kept in seen)
+    assert all(items == ["compiled"] for items in seen)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
@@ -23,43 +21,35 @@ from pir.frontend.guard import Guard, guard_for
 from pir.frontend.surroundings import Surroundings
 from pir.frontend.tracing import HiddenInputs, Traced, trace_call
 from pir.frontend.trees import Structure
-from pir.interpreter.executable import Executable
+from pir.interpreter.bounded import Bounded
+from pir.interpreter.buckets import Borrowed
+from pir.interpreter.executable import Executable, fingerprint
 from pir.interpreter.feeds import as_feed
 from pir.interpreter.versions import Versions
-from pir.lowering.kernels import registry_version
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
-_MOST_SHARED = 32
-_shared: OrderedDict[Hashable, Executable] = OrderedDict()
+_shared = Bounded[Executable](32)
 
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
     """Tracing again mostly gives a program that was compiled a moment ago."""
     if not all(op.definition.is_built_in for op in program.walk()):  # its rules may have changed
         return Executable(lower(program, {}, place, native))
-    text = program.text(locations=True).encode(errors="surrogatepass")
-    key = hashlib.blake2b(text).digest(), registry_version(), place, native
-    executable = _shared.pop(key, None) or Executable(lower(program, {}, place, native))
-    _shared[key] = executable
-    if len(_shared) > _MOST_SHARED:
-        _shared.popitem(last=False)
-    return executable
+    key = fingerprint(program, locations=True), place, native
+    return _shared.get(key) or _shared.keep(key, Executable(lower(program, {}, place, native)))
 
 
 @dataclass
 class _Version:
     """The function compiled for one signature."""
 
-    executable: Executable
+    executable: Executable | Borrowed
     results: Structure
     hidden: list[Array]
     guard: Guard
-    call: Callable[..., Any]
-
-    @property
-    def program(self) -> Program:
-        return self.executable.program
+    #: The short way in. A version without code of its own has none, so that its calls are counted.
+    call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
 
 
 class Staged(NamedTuple):
@@ -127,9 +117,8 @@ class Jitted:
         self._versions = Versions[_Version]()
         self._latest: _Version | None = None
 
-    def _call(self, arguments: Arguments, version: _Version, is_kept: bool) -> Any:
-        if is_kept:
-            self._latest = version
+    def _call(self, arguments: Arguments, version: _Version) -> Any:
+        self._latest = version
         arrays = [*arguments.arrays.values(), *map(as_feed, version.hidden)]
         arrays = arrays if version.executable.device else list(map(as_array, arrays))
         return version.results.build(version.executable(arrays))
@@ -138,13 +127,16 @@ class Jitted:
         inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
         return trace_call(self._function, arguments, inputs, self._place), inputs
 
-    def _compile(self, arguments: Arguments, is_kept: bool) -> _Version:
+    def _compile(self, arguments: Arguments, is_exact: bool) -> _Version:
         others = [x for x in {version.guard for version in self._versions.kept} if x.holds()]
         traced, inputs = self._trace(arguments)
         guard = guard_for(inputs.surroundings, others)
-        place = traced.place(self._place)
-        executable = executable_for(traced.program, place, self._native and is_kept)
-        hidden = inputs.arrays()
+        program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
+        if not is_exact:
+            borrowed = self._versions.borrow(program, {}, place, self._native)
+            stand_in = borrowed or executable_for(program, place, native=False)
+            return _Version(stand_in, traced.results, hidden, guard)
+        executable = executable_for(program, place, self._native)
         call = fast_call(arguments, hidden, executable, traced.results)
         return _Version(executable, traced.results, hidden, guard, call)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pir
 from fuzzing.author import Author
 from fuzzing.fences import fenced, targets
+from fuzzing.padded import PaddedCore
 from pir.core.builder import derived_from
 from pir.core.operation import replace_uses
 from pir.core.value import Value
@@ -45,6 +46,8 @@ def judge(recipe):
     target = targets()[recipe.seed // 3 % len(targets())]
     with fenced(at_end=recipe.seed % 3 > 0, target=target, cut_up=recipe.seed % 5 == 0):
         check("as fenced native code", pir.compile(program))
+    if (padded := PaddedCore(program, feed, recipe.seed)).fit:
+        check("padded to a bucket", padded)
     if recipe.derivatives and not recipe.special:
         reference.check_slopes(twin.directions)
     return reference.blunted

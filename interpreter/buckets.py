@@ -1,0 +1,68 @@
+"""Native code that all the signatures with nearly the same sizes share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from pir.core.location import describe
+from pir.core.program import Program
+from pir.core.types import Array, Shape
+from pir.interpreter.bounded import Bounded
+from pir.interpreter.executable import Executable, fingerprint
+from pir.lowering.buckets.padding import filled_to, steady_parts
+from pir.lowering.buckets.rewriting import Fit, bucketed
+from pir.lowering.pipeline import lower
+from pir.lowering.places import CPUPlace
+
+_MOST_BUCKETS = 64
+_AT_FIRST_SIGHT = 16  # a program that differs by more than sizes has a new bucket every time
+_LIGHT_BYTES = 1 << 16
+
+
+@dataclass
+class Borrowed:
+    """Runs one signature on the code of its bucket, and is called like an `Executable`."""
+
+    executable: Executable
+    fit: Fit
+    device = None
+
+    @property
+    def program(self) -> Program:
+        return self.executable.program
+
+    def strict(self, *arrays: Array) -> None:
+        """There is no short way in, so that calls are counted."""
+
+    @property
+    def is_light(self) -> bool:
+        """Whether many like it can be kept."""
+        return sum(x.nbytes for x in self.fit.lifted) <= _LIGHT_BYTES
+
+    def __call__(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        capacities, lifted, shapes = self.fit
+        results = self.executable([*map(filled_to, arrays, capacities), *lifted])
+        return tuple(
+            x if x.shape == shape else x[tuple(map(slice, shape))].copy()
+            for x, shape in zip(results, shapes)
+        )
+
+
+class Buckets:
+    """`samples` are versions of one function, which show what changes from call to call."""
+
+    def __init__(self, samples: Collection[Program]) -> None:
+        self._steady = steady_parts(samples)
+        self._compiled = Bounded[Executable](_MOST_BUCKETS, _AT_FIRST_SIGHT)
+
+    def borrow(self, program: Program, shapes: Mapping[str, Shape]) -> Borrowed | None:
+        if (found := bucketed(program, shapes, self._steady)) is None:
+            return None
+        padded, fit = found
+        # Some ops bear the line of the call, which is not worth a compile. Errors need theirs.
+        blamed = (describe(op.location) for op in padded.walk() if op.definition.can_raise(op))
+        executable = self._compiled.get(key := (fingerprint(padded, locations=False), *blamed))
+        if executable is None and self._compiled.admits(key):
+            executable = self._compiled.keep(key, Executable(lower(padded, {}, CPUPlace(), True)))
+        return None if executable is None else Borrowed(executable, fit)

@@ -1,0 +1,89 @@
+"""Turning a program with static shapes into the one for its whole bucket of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from pir.core.boundary import Input, Output, inputs_of, outputs_of
+from pir.core.builder import Builder, derived_from
+from pir.core.definition import unpack
+from pir.core.errors import Error
+from pir.core.operation import Op, replace
+from pir.core.passes import compiling
+from pir.core.program import Program
+from pir.core.types import Array, Shape, TensorType, tensor_type
+from pir.core.value import handles
+from pir.dialects import pd_op
+from pir.lowering.buckets.padding import Padded, Padding, constant_key, tensor_types
+from pir.lowering.buckets.rules import Site, on_real_elements, padded
+from pir.transforms import simplify
+from pir.transforms.constants import is_constant, splat_of
+from pir.transforms.specialise import specialise
+
+
+class Fit(NamedTuple):
+    """How the inputs and outputs of one signature fit into the program of its bucket."""
+
+    capacities: list[Shape]  # of the inputs
+    lifted: list[Array]  # to be fed after them
+    shapes: list[Shape]  # of the real parts of the outputs
+
+
+def bucketed(
+    program: Program, shapes: Mapping[str, Shape], steady: Collection[Hashable]
+) -> tuple[Program, Fit] | None:
+    """A copy that pads each size and lifts each constant that is not `steady`, if there is one."""
+    with compiling():
+        try:
+            copy = specialise(program, shapes, native=True)
+            simplify(copy, final=True)
+            if all(kind.size > 0 for kind in tensor_types(copy)):  # neither dynamic nor empty
+                return copy, _pad(copy, Padding(copy, steady))
+        except Error:  # such as shapes that do not fit in a branch, which may never run
+            pass
+    return None
+
+
+def _shapes(values: Collection[SSAValue]) -> list[Shape]:
+    return [x.type.shape if isinstance(x.type, TensorType) else () for x in values]
+
+
+def _pad(program: Program, p: Padding) -> Fit:
+    inputs = _shapes([op.results[0] for op in inputs_of(program.block)])
+    outputs = _shapes([op.operands[0] for op in outputs_of(program.block)])
+    real = {op: (_shapes(op.operands), _shapes(op.results)) for op in program.walk()}
+    for op, (operands, results) in real.items():
+        with Builder.before(op), derived_from(op):
+            new = _rewrite(Site(op, list(map(Padded, handles(op.operands), operands)), results), p)
+        if new is not op:
+            assert tuple(x.type for x in unpack(new)) == op.result_types
+            replace(op, [x.ssa for x in unpack(new)])
+    return Fit(list(map(p.capacities, inputs)), p.lifted, outputs)
+
+
+def _rewrite(site: Site, p: Padding) -> Any:
+    """New results, or the op if it stays."""
+    op, definition = site.op, site.op.definition
+    changes = any(p.changes(*shape) for shape in (*(x.shape for x in site.operands), *site.shapes))
+    for x in (*op.results, *(arg for block in op.blocks for arg in block.args)) if changes else ():
+        x._type = tensor_type(x).with_shape(p.capacities(tensor_type(x).shape))
+    if isinstance(definition, Input):  # the value of a parameter is no part of the program
+        return p.feed(f"{op.name}.{op.attrs['name']}", tensor_type(op.results[0]))
+    if is_constant(definition) and (changes or constant_key(op) not in p.steady):
+        return _constant(op, p)
+    if not changes or isinstance(definition, Output):
+        return op
+    results = padded(definition, site, p)
+    return on_real_elements(definition, site, p) if results is None else results
+
+
+def _constant(op: Op, p: Padding) -> Any:
+    kind = tensor_type(op.results[0])
+    if (splat := splat_of(op.results[0])) is None:
+        return p.lift(op.attrs["values"])
+    if constant_key(op) in p.steady:
+        return pd_op.full(kind.shape, op.attrs["value"], kind.dtype)
+    return pd_op.expand(p.lift(splat), kind.shape)

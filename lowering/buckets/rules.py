@@ -1,0 +1,218 @@
+"""How families of ops run on padded tensors, and give the same real elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import singledispatch
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from pir.core.definition import OpDef, unpack
+from pir.core.operation import Op, ancestors
+from pir.core.types import Shape
+from pir.core.value import Value, handles
+from pir.dialects import pd_op
+from pir.dialects.cf import StackOp, Yield
+from pir.dialects.pd_op.control_flow import Conditional
+from pir.dialects.pd_op.convolution import Conv
+from pir.dialects.pd_op.creation import Positions, Scratch
+from pir.dialects.pd_op.cumulative import Sweep
+from pir.dialects.pd_op.indexing import Index, Slice, Update
+from pir.dialects.pd_op.joining import Concat, along
+from pir.dialects.pd_op.layout import Expand, Reshape, Squeeze, Transpose, Unsqueeze
+from pir.dialects.pd_op.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.padding import Pad
+from pir.dialects.pd_op.pooling import ReduceWindows
+from pir.dialects.pd_op.products import Matmul
+from pir.dialects.pd_op.promotion import limits
+from pir.dialects.pd_op.reduction import Reduction
+from pir.dialects.pd_op.searching import SearchSorted
+from pir.dialects.pd_op.shifting import Roll
+from pir.dialects.pd_op.sorting import Ordering
+from pir.dialects.pd_op.subscript import encode
+from pir.dialects.pd_op.unfolding import AddPatches, Patches
+from pir.lowering.buckets.padding import Padded, Padding
+from pir.lowering.buckets.subscripts import Subscript
+
+
+class Site(NamedTuple):
+    """An op whose types already have their capacities, with the real shapes of its results."""
+
+    op: Op
+    operands: Sequence[Padded]
+    shapes: Sequence[Shape]
+
+    def given(self, *first: Value) -> Op:
+        """The op stays, with these in place of its first operands."""
+        self.op.operands = [*(x.ssa for x in first), *self.op.operands[len(first) :]]
+        return self.op
+
+
+@singledispatch
+def padded(family: OpDef, site: Site, p: Padding) -> Any:
+    """New results, or the op if it stays, or None if no rule fits."""
+    if family.has_effect or not family.is_elementwise:
+        return None
+    if family.can_raise(site.op) or not family.is_built_in:
+        return site.given(*map(p.repeating, site.operands))
+    return site.given()
+
+
+def on_real_elements(family: OpDef, site: Site, p: Padding) -> list[Value]:
+    """For any op. Its operands are cut to sizes that are dynamic, so it takes an array kernel."""
+
+    def real(shape: Shape) -> list[slice]:
+        return [slice(p.lift(size) if p.changes(size) else None) for size in shape]
+
+    operands = (pd_op.index.select(x.value, real(x.shape)) for x in site.operands)
+    results = unpack(family.build(*operands, **site.op.attrs))
+    return [
+        pd_op.index_put.update(pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x)
+        for x, shape in zip(results, site.shapes)
+    ]
+
+
+@padded.register
+def _unaffected(family: Transpose | Squeeze | Unsqueeze | StackOp, site: Site, p: Padding) -> Any:
+    return site.given()
+
+
+@padded.register
+def _condition(family: Conditional | Yield, site: Site, p: Padding) -> Any:
+    """The elements of a condition must agree."""
+    has_condition = isinstance(family, Conditional) or next(ancestors(site.op)).definition.is_loop
+    return site.given(p.repeating(site.operands[0])) if has_condition else site.given()
+
+
+@padded.register
+def _sized(family: Expand | Scratch, site: Site, p: Padding) -> Any:
+    attrs = site.op.attrs | {"shape": p.capacities(site.shapes[0])}
+    return family.build(*handles(site.op.operands), **attrs)
+
+
+@padded.register
+def _positions(family: Positions, site: Site, p: Padding) -> Any:
+    return p.positions(site.shapes[0])
+
+
+@padded.register
+def _reshape(family: Reshape, site: Site, p: Padding) -> Any:
+    """Where a padded axis is merged or split, its real elements are gathered."""
+    (x,), (shape,) = site.operands, site.shapes
+    old, new = ([size for size in sizes if size != 1] for sizes in (x.shape, shape))
+    before = after = 1
+    while old and old[0] == new[0]:
+        before, _ = before * p.capacity(old.pop(0)), new.pop(0)
+    while old and old[-1] == new[-1]:
+        after, _ = after * p.capacity(old.pop()), new.pop()
+    value = x.value
+    if p.changes(*old, *new):
+        numbers, room = p.positions(tuple(new)), p.capacities(old)
+        picks = sum(
+            numbers // p.count(old[k + 1 :]) % p.count([size]) * math.prod(room[k + 1 :])
+            for k, size in enumerate(old)
+        )
+        value = pd_op.take(value.reshape(before, -1, after), picks, 1)
+    return family(value, p.capacities(shape))
+
+
+@padded.register
+def _reduction(family: Reduction, site: Site, p: Padding) -> Any:
+    (x,) = site.operands
+    return site.given(p.masked(x, site.op.attrs["axis"], family.identity(x.value.dtype)))
+
+
+@padded.register
+def _matmul(family: Matmul, site: Site, p: Padding) -> Any:
+    """Both sides, since zero times the other's padding may be NaN."""
+    x, y = site.operands
+    return site.given(
+        p.masked(x, [len(x.shape) - 1], 0), p.masked(y, [max(len(y.shape) - 2, 0)], 0)
+    )
+
+
+@padded.register
+def _sweep(family: Sweep, site: Site, p: Padding) -> Any:
+    axes = [site.op.attrs["axis"]] if site.op.attrs["reverse"] else []
+    return site.given(*(p.masked(x, axes, family.start) for x in site.operands))
+
+
+@padded.register
+def _ordering(family: Ordering, site: Site, p: Padding) -> Any:
+    """Sorting is stable, so padding that ties with the last possible value stays behind it."""
+    (x,), attrs = site.operands, site.op.attrs
+    least, greatest = limits(x.value.dtype)
+    last = least if attrs["descending"] else math.nan if x.value.type.is_float else greatest
+    return site.given(p.masked(x, [attrs["axis"]], last))
+
+
+@padded.register
+def _roll(family: Roll, site: Site, p: Padding) -> Any:
+    (x,), axis = site.operands, site.op.attrs["axis"]
+    if not p.changes(size := x.shape[axis]):
+        return site.given()
+    picks = (pd_op.iota(p.capacity(size)) - p.lift(site.op.attrs["shift"] % size)) % p.lift(size)
+    return pd_op.take(x.value, picks, axis)
+
+
+@padded.register
+def _read(family: Index | Slice, site: Site, p: Padding) -> Any:
+    x, *indices = site.operands
+    return Subscript(p, x, site.op.attrs["key"], indices).read()
+
+
+@padded.register
+def _update(family: Update, site: Site, p: Padding) -> Any:
+    x, value, *indices = site.operands
+    return Subscript(p, x, site.op.attrs["key"], indices).updated(family, value)
+
+
+def _written(p: Padding, x: Padded, subscript: Sequence[slice], value: Padded) -> Padded:
+    key, _ = encode(subscript, x.shape)
+    return Padded(Subscript(p, x, key).updated(pd_op.index_put, value), x.shape)
+
+
+@padded.register
+def _concat(family: Concat, site: Site, p: Padding) -> Any:
+    (shape,), axis = site.shapes, site.op.attrs["axis"]
+    sizes = [x.shape[axis] for x in site.operands]
+    if not p.changes(*sizes, shape[axis]):
+        return site.given()
+    whole = Padded(pd_op.full(p.capacities(shape), 0, site.operands[0].value.dtype), shape)
+    is_shifted = False  # a start that is counted from the end is taken to change
+    for x, (start, stop) in zip(site.operands, pairwise([0, *accumulate(sizes)])):
+        whole = _written(p, whole, along(axis, slice(start - shape[axis] * is_shifted, stop)), x)
+        is_shifted |= p.changes(stop - start)
+    return whole.value
+
+
+@padded.register
+def _pad(family: Pad, site: Site, p: Padding) -> Any:
+    (x, border), (shape,) = site.operands, site.shapes
+    inside = [slice(before, before + n) for (before, _), n in zip(site.op.attrs["widths"], x.shape)]
+    return _written(
+        p, Padded(pd_op.expand(border.value, p.capacities(shape)), shape), inside, x
+    ).value
+
+
+@padded.register
+def _batch_of_images(
+    family: Conv | Patches | AddPatches | ReduceWindows, site: Site, p: Padding
+) -> Any:
+    shapes = [*(x.shape for x in site.operands), *site.shapes]
+    filters = site.operands[1].shape if isinstance(family, Conv) else ()
+    return (
+        None if p.changes(*filters, *(n for shape in shapes for n in shape[1:])) else site.given()
+    )
+
+
+@padded.register
+def _batch_of_matrices(family: OnSquareMatrices, site: Site, p: Padding) -> Any:
+    a = site.operands[0]
+    return None if p.changes(a.shape[-1]) else site.given(p.repeating(a))
+
+
+@padded.register
+def _search(family: SearchSorted, site: Site, p: Padding) -> Any:
+    return None if p.changes(*site.operands[0].shape) else site.given()
