@@ -19,7 +19,7 @@ from pir.core.types import Array, tensor_type
 from pir.dialects import pd_kernel
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.python_source import PythonSource
-from pir.interpreter.tape_limit import out_of_memory
+from pir.interpreter.tape_limit import OutOfMemoryError
 from pir.lowering.kernels import registry_version
 
 
@@ -78,8 +78,10 @@ class Executable:
                 return results  # type: ignore[no-any-return]
             with np.errstate(all="ignore"):
                 return self._run(*arrays)
+        except OutOfMemoryError:
+            raise
         except MemoryError as error:
-            raise (error if "checkpoints" in str(error) else out_of_memory(str(error))) from None
+            raise OutOfMemoryError(str(error)) from None
         except (Error, IndexError, ValueError) as error:
             op = self._op_at(error.__traceback__)
             if op is None or op.definition is not pd_kernel.phi_kernel:

@@ -75,9 +75,8 @@ def _in_dtype(given: Any, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         converted: Array = array.astype(dtype)
         is_exact = np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
-    if (
-        not is_typed and array.dtype.kind == dtype.kind == "f"
-    ):  # Python's floats have no set precision
+    if not is_typed and array.dtype.kind == dtype.kind == "f":
+        # Python's floats have no set precision.
         keeps_all = np.array_equal(np.isfinite(converted), np.isfinite(array))
     elif array.dtype.kind == "f":  # whether a run works must not hang on the values of floats
         keeps_all = np.can_cast(array.dtype, dtype)

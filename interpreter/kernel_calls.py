@@ -123,11 +123,8 @@ class KernelCalls:
         """For each result that has memory planned, an expression for that."""
         definition = phi_kernel.semantics(op)
         for position, source in () if definition.is_update else phi_kernel.pairs(op, "inplace"):
-            kind, operand, out = (
-                tensor_type(op.results[position]),
-                op.operands[source],
-                operands[source],
-            )
+            kind = tensor_type(op.results[position])
+            operand, out = op.operands[source], operands[source]
             if kind != operand.type:
                 out = f"{self._bind(partial(overwriting.reinterpreted, kind))}({out})"
             elif not is_fresh(operand):

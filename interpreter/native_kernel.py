@@ -81,9 +81,9 @@ class NativeKernel:
     def _serve(self, workspace: Workspace | None, request: int, number: int) -> None:
         """What the code asks of Python: a check or a call, or with `~k` to grow stack k."""
         if request >= 0:
-            op, error = self.code.errors[request]
-            if (found := error(number)) is not None:
-                raise found.at(op)
+            op, serve = self.code.requests[request]
+            if (error := serve(number)) is not None:
+                raise error.at(op)
         else:
             assert workspace is not None
             workspace.grow(~request, number)

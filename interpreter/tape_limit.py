@@ -10,9 +10,18 @@ from pathlib import Path
 
 from pir.core.errors import Error
 
+_ALWAYS_GRANTED = 1 << 24  # not worth asking the system about
 _chosen: int | None = None
 #: Called when the limit changes, to drop memory that was granted under the old one.
 listeners: list[Callable[[], None]] = []
+
+
+class OutOfMemoryError(MemoryError):
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}\n  hint: give a long loop `checkpoints=n` to keep fewer of its "
+            "states, or change the limit with pir.set_tape_limit"
+        )
 
 
 def set_tape_limit(nbytes: int | None) -> None:
@@ -37,18 +46,8 @@ def limit_for(needed: int, held: int, available: Callable[[], int] | None = None
     else:
         limit = ((available or _available_bytes)() + held) // 2
     if needed > limit:
-        raise out_of_memory(f"the tape has outgrown its limit of {limit:,} bytes")
+        raise OutOfMemoryError(f"the tape has outgrown its limit of {limit:,} bytes")
     return limit
-
-
-def out_of_memory(cause: str) -> MemoryError:
-    return MemoryError(
-        f"{cause}\n  hint: give a long loop `checkpoints=n` to keep fewer of its states, "
-        "or change the limit with pir.set_tape_limit"
-    )
-
-
-_ALWAYS_GRANTED = 1 << 24  # not worth asking the system about
 
 
 def _available_bytes() -> int:

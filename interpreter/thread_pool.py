@@ -16,6 +16,12 @@ _PAUSE = {"x86_64": "call void @llvm.x86.sse2.pause()"}.get(platform.machine(), 
 
 # A share is {blocks left, end, blocks taken at a time, function, context, start}, in its own cache
 # line. A thread reads the rest only after it has taken blocks, which keeps the job from ending.
+_SHARE_FIELDS = "\n".join(
+    f"%{name}.field = getelementptr %Share, ptr %share, i64 0, i32 {number}"
+    for number, name in enumerate(("end", "grain", "function", "context", "start"), start=1)
+)
+_CALLED_OFF = "ptr getelementptr (i64, ptr @called_off, i64 1)"
+
 SOURCE = f"""
 %Share = type {{ i64, i64, i64, ptr, ptr, i64, [10 x i64] }}
 @wanted = global i64 1
@@ -41,12 +47,12 @@ define void @reset() {{
 }}
 
 define internal void @call_off() {{
-  store atomic i64 1, ptr getelementptr (i64, ptr @called_off, i64 1) monotonic, align 8
+  store atomic i64 1, {_CALLED_OFF} monotonic, align 8
   ret void
 }}
 
 define internal i1 @is_on() {{
-  %flag = load atomic i64, ptr getelementptr (i64, ptr @called_off, i64 1) monotonic, align 8
+  %flag = load atomic i64, {_CALLED_OFF} monotonic, align 8
   %is_on = icmp eq i64 %flag, 0
   ret i1 %is_on
 }}
@@ -55,11 +61,7 @@ define internal i1 @is_on() {{
 define internal i64 @drain(i64 %number, i1 %is_own, ptr %state) {{
 start:
   %share = getelementptr %Share, ptr @shares, i64 %number
-  %end.field = getelementptr %Share, ptr %share, i64 0, i32 1
-  %grain.field = getelementptr %Share, ptr %share, i64 0, i32 2
-  %function.field = getelementptr %Share, ptr %share, i64 0, i32 3
-  %context.field = getelementptr %Share, ptr %share, i64 0, i32 4
-  %start.field = getelementptr %Share, ptr %share, i64 0, i32 5
+  {_SHARE_FIELDS}
   %side = select i1 %is_own, ptr %start.field, ptr %end.field
   br label %look
 look:
@@ -214,11 +216,7 @@ deal:
   %first = udiv i64 %before, %threads
   %size = sub i64 %end, %first
   %share = getelementptr %Share, ptr @shares, i64 %k
-  %end.field = getelementptr %Share, ptr %share, i64 0, i32 1
-  %grain.field = getelementptr %Share, ptr %share, i64 0, i32 2
-  %function.field = getelementptr %Share, ptr %share, i64 0, i32 3
-  %context.field = getelementptr %Share, ptr %share, i64 0, i32 4
-  %start.field = getelementptr %Share, ptr %share, i64 0, i32 5
+  {_SHARE_FIELDS}
   store i64 %first, ptr %start.field
   store i64 %end, ptr %end.field
   store atomic i64 %grain, ptr %grain.field monotonic, align 8
@@ -261,7 +259,7 @@ done:
   %is_on = call i1 @is_on()
   br i1 %is_on, label %unlock, label %recover
 recover:
-  store atomic i64 0, ptr getelementptr (i64, ptr @called_off, i64 1) monotonic, align 8
+  store atomic i64 0, {_CALLED_OFF} monotonic, align 8
   br label %unlock
 unlock:
   store atomic i64 0, ptr @busy release, align 8

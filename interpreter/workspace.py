@@ -10,9 +10,14 @@ import numpy as np
 
 from pir.interpreter import tape_limit
 from pir.interpreter.sharing import thresholds
-from pir.lowering.codegen.arena import ALIGNMENT, aligned
-from pir.lowering.codegen.native_code import NativeCode
-from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD, stack_fields
+from pir.lowering.codegen.arena import ALIGNMENT
+from pir.lowering.codegen.native_code import (
+    ARENA_FIELD,
+    LEAST_SHARED_FIELD,
+    NativeCode,
+    stack_fields,
+)
+from pir.lowering.counting import rounded_up
 
 _FIRST_STACK_BYTES = 1 << 14
 _LARGE = 1 << 25  # only the workspace that grew last is kept if it is larger than this
@@ -35,8 +40,8 @@ class _Block:
         padding = self.address - (self._allocation or 0)
         moved = _realloc(self._allocation, min(nbytes, 1 << 62) + ALIGNMENT)
         if moved is None:
-            raise tape_limit.out_of_memory(f"could not allocate {nbytes:,} bytes")
-        self._allocation, self.address = moved, aligned(moved)
+            raise tape_limit.OutOfMemoryError(f"could not allocate {nbytes:,} bytes")
+        self._allocation, self.address = moved, rounded_up(moved, ALIGNMENT)
         if self.address != moved + padding:
             ctypes.memmove(self.address, moved + padding, min(self.nbytes, nbytes))
         self.nbytes = nbytes

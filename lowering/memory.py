@@ -128,8 +128,7 @@ class _Pool:
         self.buffers: list[Buffer] = []
 
     def admit(self, tenancy: Tenancy) -> None:
-        while self._occupied and self._occupied[0][0] <= tenancy.start:
-            self._release(heapq.heappop(self._occupied)[-1])
+        self._release_until(tenancy.start)
         buffer = self._reuse(tenancy) or self._allocate(tenancy.size)
         buffer.tenancies.append(tenancy)
         self._wasted += buffer.size.nbytes - tenancy.size.nbytes
@@ -137,10 +136,13 @@ class _Pool:
 
     def drain(self, instant: int) -> None:
         """Free all that is dead, ahead of a loop, branch or native call with needs of its own."""
-        while self._occupied and self._occupied[0][0] <= instant:
-            self._release(heapq.heappop(self._occupied)[-1])
+        self._release_until(instant)
         self._held -= sum(buffer.size.nbytes for buffer in self._free)
         self._free.clear()
+
+    def _release_until(self, instant: int) -> None:
+        while self._occupied and self._occupied[0][0] <= instant:
+            self._release(heapq.heappop(self._occupied)[-1])
 
     def _release(self, buffer: Buffer) -> None:
         last = buffer.tenancies[-1]

@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, defined_by, ops_of, set_operand, users, walk
+from pir.core.operation import Op, ops_of, outer_values, set_operand, users, walk
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import handles
@@ -81,14 +81,12 @@ def _runs(block: Block, interpreted: set[Op]) -> Iterator[list[Op]]:
 
 
 def _outline_among_others(run: Sequence[Op]) -> None:
-    members = dict.fromkeys(walk(run))
-    defined = {x for op in members for x in defined_by(op)}
-    inputs = dict.fromkeys(x for op in members for x in op.operands if x not in defined)
+    members = set(walk(run))
     outside = {
         x: [use for use in x.uses if use.operation not in members] for op in run for x in op.results
     }
     outputs = [x for x, uses in outside.items() if uses]
-    for output, result in zip(outputs, _outline(run, list(inputs), outputs).results):
+    for output, result in zip(outputs, _outline(run, outer_values(run), outputs).results):
         for use in outside[output]:
             set_operand(cast(Op, use.operation), use.index, result)
 

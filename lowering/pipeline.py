@@ -14,10 +14,10 @@ from pir.lowering.cuda.groups import outline_cuda_kernels
 from pir.lowering.cuda.read_ahead import read_ahead
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
+from pir.lowering.native_preparation import prepare_for_native
 from pir.lowering.native_regions import outline_native_regions
 from pir.lowering.pd_op_to_kernel import select_kernels
 from pir.lowering.places import CPUPlace, CUDAPlace, Place
-from pir.lowering.preparation import prepare_for_native
 from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
 

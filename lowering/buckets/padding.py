@@ -18,6 +18,7 @@ from pir.core.types import Array, Shape, TensorType, as_dtype
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.joining import along
+from pir.lowering.counting import next_power_of_two, rounded_up
 from pir.transforms.constants import is_constant
 
 _LEAST_CAPACITY = 16
@@ -66,8 +67,8 @@ class Padding:
     def capacity(self, size: int) -> int:
         if not self.changes(size):
             return size
-        step = max((1 << (size - 1).bit_length() - 1) // self._steps, _LEAST_CAPACITY)
-        return -(-size // step) * step
+        step = max(next_power_of_two(size) // 2 // self._steps, _LEAST_CAPACITY)
+        return rounded_up(size, step)
 
     def capacities(self, shape: Iterable[int]) -> Shape:
         return tuple(map(self.capacity, shape))

@@ -1,1 +1,1 @@
-"""LLVM IR for a native region. docs/architecture.md has the map of these files."""
+"""LLVM IR for a native region. docs/native-code.md has the map of these files."""

@@ -9,12 +9,9 @@ from dataclasses import dataclass
 
 from pir.core.types import DType, Shape
 from pir.lowering.codegen.function import Function
+from pir.lowering.counting import rounded_up
 
 ALIGNMENT = 64
-
-
-def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:
-    return -(-nbytes // alignment) * alignment
 
 
 @dataclass(eq=False)
@@ -69,7 +66,8 @@ class Arena:
         self._buffers: list[Buffer] = []
 
     def reserve(self, shape: Shape, dtype: DType) -> Buffer:
-        pointer, nbytes = f"%{self._fn.name()}", aligned(math.prod(shape) * dtype.itemsize)
+        pointer = f"%{self._fn.name()}"
+        nbytes = rounded_up(math.prod(shape) * dtype.itemsize, ALIGNMENT)
         self._buffers.append(
             Buffer(pointer, nbytes, dtype.itemsize, self._fn.clock, self._fn.clock)
         )

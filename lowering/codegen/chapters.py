@@ -38,9 +38,8 @@ def flattened(lines: list[Any]) -> Iterator[Any]:
             yield line
 
 
-def body_text(
-    prologue: list[Any], lines: list[Any], ending: str = "ret i1 true\nfailed:\nret i1 false"
-) -> str:
+def body_text(prologue: list[Any], lines: list[Any], ending: str | None = None) -> str:
+    ending = ending or "ret i1 true\nfailed:\nret i1 false"
     return "\n".join(map(str, flattened([prologue, "br label %start\nstart:", lines, ending])))
 
 

@@ -15,6 +15,7 @@ from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.nests import lanes_for
 from pir.lowering.codegen.planes import Planes
 from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.counting import blocks_in
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
@@ -56,13 +57,13 @@ def _suits_filter_tiles(sliding: Sliding, filters: Memory) -> bool:
         return False
     *lines, length = filter_tiles.windows_of(sliding)
     _, bands, panels = filter_tiles.grid_of(filters, batch * math.prod(lines), length)
-    idling = max(_IN_FLIGHT / (length * min(-(-count // lanes), filter_tiles.VECTORS)), 1)
-    along_filters = -(-count // lanes) * (
+    idling = max(_IN_FLIGHT / (length * min(blocks_in(count, lanes), filter_tiles.VECTORS)), 1)
+    along_filters = blocks_in(count, lanes) * (
         windows * (depth * idling + _TRANSPOSING) + bands * depth * _TRANSPOSING
     )
     last = sliding.axes[-1]
     run = math.prod(sliding.windows) + math.prod(lines) * (last.reach // 2 // last.stride)
-    along_windows = batch * -(-run // lanes) * depth * (count + _PACKING * (taps > 1))
+    along_windows = batch * blocks_in(run, lanes) * depth * (count + _PACKING * (taps > 1))
     return along_filters < along_windows and groups * bands * panels >= _FEWEST_PARTS
 
 

@@ -20,12 +20,13 @@ from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.loads import address
-from pir.lowering.codegen.nests import blocks, even_size, lanes_for, loop, unravelled
-from pir.lowering.codegen.scalar_math import minimum
+from pir.lowering.codegen.nests import at_most, blocks, lanes_for, loop, unravelled
 from pir.lowering.codegen.squares import transposed
+from pir.lowering.codegen.subroutines import call_apart
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import Formula, Memory, Tensor, on_stack
 from pir.lowering.codegen.tiles import multiply
+from pir.lowering.counting import blocks_in, even_size
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
 if TYPE_CHECKING:
@@ -49,9 +50,9 @@ def windows_of(sliding: Sliding) -> Shape:
 def grid_of(filters: Memory, lines: int, length: int) -> tuple[int, int, int]:
     """The work is cut by groups, bands of lines and panels of filters. How many of each?"""
     groups, count, _ = filters.shape
-    panels = -(-count // (VECTORS * lanes_for(filters.fn, filters.dtype)))
+    panels = blocks_in(count, VECTORS * lanes_for(filters.fn, filters.dtype))
     windows = min(max(lines * length * groups * panels // _ENOUGH_PARTS, _LEAST_BAND), _MOST_BAND)
-    return groups, -(-lines // even_size(lines, -(-windows // length))), panels
+    return groups, blocks_in(lines, even_size(lines, blocks_in(windows, length))), panels
 
 
 def table_of(g: Emitter, offsets: Array) -> Memory:
@@ -89,7 +90,7 @@ class _Convolution(Task):
         batch, _, _, *outer, length = out.shape
         self.lines = (batch, *outer)
         self.grid = grid_of(filters, math.prod(self.lines), length)
-        self.rows, self.band = math.prod(self.grid), -(-math.prod(self.lines) // self.grid[1])
+        self.rows, self.band = math.prod(self.grid), blocks_in(math.prod(self.lines), self.grid[1])
         self.width = VECTORS * lanes_for(g.fn, out.dtype)
         self.row_bytes = (self.band * length + filters.shape[2]) * self.width * out.dtype.itemsize
         channels, *self.kernel = patches.shape[2 : -len(self.lines)]
@@ -120,7 +121,7 @@ class _Convolution(Task):
         fn, length = self.fn, self.out.shape[-1]
         room = on_stack(fn, (self.layer * self.taps, self.width), self.out.dtype)
         height = even_size(length, (fn.vector_registers - 1) // VECTORS - 1)
-        bottom = Affine.of(minimum(as_lanes(fn, top + self.band), math.prod(self.lines)))
+        bottom = at_most(fn, top + self.band, math.prod(self.lines))
 
         def layer(first: Position, channels: int, adds: bool = True) -> None:
             depth = channels * self.taps
@@ -128,7 +129,7 @@ class _Convolution(Task):
             part = self.filters.view(
                 (width, depth), lambda i: (group, left + i[0], first * self.taps + i[1])
             )
-            fn.subroutine(partial(_transpose, part.rebased(), room))
+            call_apart(fn, partial(_transpose, part.rebased(), room))
 
             def line(number: Position) -> None:
                 image, *outer = unravelled(fn, number, self.lines)
@@ -157,7 +158,7 @@ class _Convolution(Task):
         filters, depth = self.filters, self.layer * self.taps
         if filters.size * filters.dtype.itemsize <= _MOST_CACHED_BYTES:
             return None
-        pace = -(-self.width // self.band)
+        pace = blocks_in(self.width, self.band)
         buffer, start = filters.key(
             [group, left, first * (self.taps * self.width) + line * (depth * pace)]
         )

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pir.core.errors import Error
-from pir.lowering.codegen.chapters import REGISTER, Chapter, bind, body_text
+from pir.lowering.codegen.chapters import Chapter, bind, body_text
 
 if TYPE_CHECKING:
     from pir.core.operation import Op
 
 # Instructions between two looks at the clock: well under a millisecond's worth.
-_FUEL = 1 << 20
-_WORTH_A_THREAD = 12_000  # instructions; about a microsecond
+FUEL = 1 << 20
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
 _CHAPTER_LINES = 1500
-_LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
-_DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
 
 class _Frame:
     """The lines of one LLVM function."""
 
     def __init__(self) -> None:
-        self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {_FUEL}, ptr %fuel"]
+        self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {FUEL}, ptr %fuel"]
         self.lines: list[Any] = []
         self.rooms: dict[Hashable, tuple[str, int, int]] = {}  # register, line and bytes
 
@@ -52,8 +48,8 @@ class Function:
         self.bounds: dict[str, tuple[int, int]] = {}
         #: The op being emitted, which is blamed for errors.
         self.op: Op | None = None
-        #: What the function can raise: the op, and what makes its error, if any, from a number.
-        self.errors: list[tuple[Op, Callable[[int], Error | None]]] = []
+        #: What the function can ask of Python, by number, each with the op to blame.
+        self.requests: list[tuple[Op, Callable[[int], Error | None]]] = []
         #: Emits the work that has been put off. It is called wherever control flow splits or joins.
         self.settle: Callable[[], None] = lambda: None
         #: The readings of the clock at which each loop was opened and closed.
@@ -64,21 +60,22 @@ class Function:
         self.globals: dict[str, str] = {}
         #: What stands for functions of the C library, on a target that has none.
         self.substitutes: Mapping[str, Callable[..., Any]] = {}
-        self._subroutines: dict[str, str] = {}  # names by text
+        self.subroutines: dict[str, str] = {}  # names by text
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
         self._main_lines, self._chapter_start = self._lines, 0
         self._chapters: list[Chapter] = []
-        self._work = 0
+        #: The instructions that have been emitted, times how often each runs at most.
+        self.work = 0
 
     def text(self) -> str:
         main = Chapter("body", self._frame.lines, self.prologue)
-        chapters = bind(main, self._chapters, self._type_of) if self._chapters else []
+        chapters = bind(main, self._chapters, self.type_of) if self._chapters else []
         head = "define i1 @body(ptr %arrays, ptr %state) nounwind {"
         body = body_text(main.prologue, main.lines)
         return "\n".join([head, body, "}", *chapters, *self.globals.values()])
 
-    def _type_of(self, register: str) -> str:
+    def type_of(self, register: str) -> str:
         return self.registers[register].type if register in self.registers else "ptr"
 
     def may_end_chapter(self) -> None:
@@ -88,11 +85,12 @@ class Function:
             self._chapters.append(Chapter(self.name(), lines[start:]))
             lines[start:], self._chapter_start = self._chapters[-1:], start + 1
 
-    def text_of(self, body: Callable[[], str]) -> str:
-        """The blocks of another function, which cannot fail. `body` returns its `ret`."""
+    def text_of(self, body: Callable[[], str | None]) -> str:
+        """The blocks of another function. One that cannot fail has `body` return its `ret`."""
         frame = _Frame()
         with self.at(Bookmark(frame, frame.lines)):
-            return body_text(frame.prologue, frame.lines, body())
+            ending = body()
+        return body_text(frame.prologue, frame.lines, ending)
 
     # Instructions.
 
@@ -103,12 +101,12 @@ class Function:
     def emit(self, instruction: str) -> str:
         """Append an instruction, and return the register that holds its result."""
         self.clock += 1
-        self._work += self.width * 4 // self.vector_bytes or 1
+        self.work += self.width * 4 // self.vector_bytes or 1
         self._lines.append(f"%v{self.clock} = {instruction}")
         return f"%v{self.clock}"
 
     def do(self, instruction: str) -> None:
-        self._work += 1
+        self.work += 1
         self._lines.append(instruction)
 
     def call(self, result: str, name: str, *arguments: tuple[str, str], flags: str = "") -> str:
@@ -191,96 +189,41 @@ class Function:
         """What happens only `rarely` must not touch tensors, and does not count as work."""
         if not rarely:
             self.settle()
-        inside, after, work = self.name(), self.name(), self._work
+        inside, after, work = self.name(), self.name(), self.work
         self.do(f"br i1 {cond}, label %{inside}, label %{after}" + f", {_UNLIKELY}" * rarely)
         self._enter(inside)
         with self.aside() if rarely else self._scope():
             yield
         self.do(f"br label %{after}")
         self._enter(after)
-        self._work = work if rarely else self._work
+        self.work = work if rarely else self.work
 
     def repeat(self, enter: str, trip: Callable[[], str], most_trips: int | None = None) -> None:
         """If `enter`, run `trip` until the condition that it returns is false."""
         self.settle()
         inside, after = self.name(), self.name()
-        opened, work_before = self.clock, self._work
+        opened, work_before = self.clock, self.work
         self.do(f"br i1 {enter}, label %{inside}, label %{after}")
         self._enter(inside)
         with self._scope():
             again = trip()
-        work = self._work - work_before
-        if most_trips is None or most_trips * work > _FUEL:
-            self._burn(work)
+        work = self.work - work_before
+        if most_trips is None or most_trips * work > FUEL:
+            self.burn(work)
         self.do(f"br i1 {again}, label %{inside}, label %{after}")
         self._enter(after)
-        self._work = work_before + (most_trips or 1) * work
+        self.work = work_before + (most_trips or 1) * work
         self.loops.append((opened, self.clock))
 
-    def _apart(self, body: Callable[[], None]) -> tuple[str, dict[str, str]]:
-        """The text of `body` as another function, and the types of the registers that it needs."""
-        frame = _Frame()
-        with self.at(Bookmark(frame, frame.lines)):
-            body()
-        text = body_text(frame.prologue, frame.lines)
-        defined = {f"%{name}" for name in _DEFINITION.findall(text)}
-        return text, {x: self._type_of(x) for x in REGISTER.findall(text) if x not in defined}
-
-    def _define(self, parameters: str, text: str) -> str:
-        """The name of a function, which is compiled once however many have its text."""
-        numbers: dict[str, int] = {}
-        definition = _LOCAL.sub(
-            lambda found: f"r{numbers.setdefault(found[0], len(numbers))}",
-            f"({parameters}) nounwind {{\n{text}\n}}",
-        )
-        name = self._subroutines.setdefault(definition, self.name())
-        self.globals[name] = f"define internal i1 @{name}{definition}"
-        return name
-
-    def subroutine(self, body: Callable[[], None]) -> None:
-        """Call `body` as a function."""
-        text, captured = self._apart(body)
-        arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
-        self._fail_unless(self.emit(f"call i1 @{self._define(arguments, text)}({arguments})"))
-
-    def spread(self, count: int, body: Callable[[str, str], None]) -> None:
-        """`body(first, stop)` covers a range of `count` parts, which do not depend on one another.
-
-        It becomes a function of its own, which threads share if that pays.
-        """
-        errors, work_before = len(self.errors), self._work
-        text, captured = self._apart(lambda: body("%first", "%stop"))
-        context, unpacking = self.room("context", 8 * len(captured)), []
-        for field, (x, kind) in enumerate(captured.items()):
-            slot = self.emit(f"getelementptr i64, ptr {context}, i64 {field}")
-            self.do(f"store {kind} {x}, ptr {slot}")
-            unpacking += [f"{x}.slot = getelementptr i64, ptr %context, i64 {field}"]
-            unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
-        parameters = "ptr %context, ptr %state, i64 %first, i64 %stop"
-        name = self._define(parameters, "\n".join([*unpacking, text]))
-        work, job = min(self._work - work_before, 1 << 62), f"ptr {context}, ptr %state"
-        # Only the calling thread can raise.
-        if (useful := min(work // _WORTH_A_THREAD, count)) > 1 and len(self.errors) == errors:
-            self.shareable.add(work)
-            is_shared = self.emit(f"icmp sge i64 {work}, %least_shared")
-            threads = self.emit(f"select i1 {is_shared}, i64 {useful}, i64 1")
-            self.globals["pir_spread"] = "declare i1 @pir_spread(ptr, ptr, ptr, i64, i64)"
-            call = f"call i1 @pir_spread(ptr @{name}, {job}, i64 {count}, i64 {threads})"
-        else:
-            call = f"call i1 @{name}({job}, i64 0, i64 {count})"
-        self._fail_unless(self.emit(call))
-        if work > _FUEL:
-            self._burn(_FUEL + 1)
-
-    def _burn(self, work: int) -> None:
+    def burn(self, work: int) -> None:
         """Count work, and after enough of it let the runtime look for Ctrl-C."""
-        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, _FUEL + 1)}")
+        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, FUEL + 1)}")
         self.do(f"store i64 {left}, ptr %fuel")
         with self.when(self.emit(f"icmp slt i64 {left}, 0"), rarely=True):
-            self.do(f"store i64 {_FUEL}, ptr %fuel")
-            self._fail_unless(self.call("i1", "pir_poll", ("ptr", "%state")))
+            self.do(f"store i64 {FUEL}, ptr %fuel")
+            self.fail_unless(self.call("i1", "pir_poll", ("ptr", "%state")))
 
-    def _fail_unless(self, succeeded: str) -> None:
+    def fail_unless(self, succeeded: str) -> None:
         after = self.name()
         self.do(f"br i1 {succeeded}, label %{after}, label %failed")
         self._enter(after)
@@ -288,11 +231,15 @@ class Function:
     def ask_host(self, request: int, number: str) -> None:
         """Call back into Python, and return from the function if that raises."""
         arguments = ("ptr", "%state"), ("i64", str(request)), ("i64", number)
-        self._fail_unless(self.call("i1", "pir_ask_host", *arguments))
+        self.fail_unless(self.call("i1", "pir_ask_host", *arguments))
+
+    def request(self, serve: Callable[[int], Error | None], number: str) -> None:
+        """Have Python call `serve(number)`, and raise the error that it returns."""
+        assert self.op is not None
+        self.requests.append((self.op, serve))
+        self.ask_host(len(self.requests) - 1, number)
 
     def raise_if(self, cond: str, error: Callable[[int], Error], number: str = "0") -> None:
-        assert self.op is not None
         with self.when(cond, rarely=True):
-            self.errors.append((self.op, error))
-            self.ask_host(len(self.errors) - 1, number)
-            self._fail_unless("false")
+            self.request(error, number)
+            self.fail_unless("false")

@@ -37,9 +37,7 @@ def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> 
             return error
         return None
 
-    assert fn.op is not None
-    fn.errors.append((fn.op, serve))
-    fn.ask_host(len(fn.errors) - 1, _address_of(table).name)
+    fn.request(serve, _address_of(table).name)
 
 
 def _address_of(x: Memory) -> Lanes:

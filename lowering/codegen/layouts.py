@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pir.lowering.codegen.nests import lanes_for
 from pir.lowering.codegen.tensors import Memory
+from pir.lowering.counting import blocks_in
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
 
 def fills_better(size: int, than: int, lanes: int) -> bool:
     """Whether vectors along an axis of `size` waste clearly fewer lanes than along a short one."""
-    return 0 < than < lanes <= size and size / -(-size // lanes) >= 1.25 * than
+    return 0 < than < lanes <= size and size / blocks_in(size, lanes) >= 1.25 * than
 
 
 def laid_out(x: Memory) -> Memory:

@@ -7,13 +7,10 @@ from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, llvm_type, mangled
+from pir.lowering.counting import next_power_of_two
 
 #: Lanes at most this far apart are moved as whole vectors and shuffled, which beats a gather.
 MOST_SHUFFLED_STEP = 4
-
-
-def next_power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
 
 
 def _in_memory(dtype: DType) -> DType:

@@ -10,10 +10,15 @@ from pir.core.operation import Op
 from pir.core.types import Array, TensorType
 from pir.lowering.codegen.arena import ALIGNMENT, Arena, Buffer
 from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.stacks import ARENA_FIELD, LEAST_SHARED_FIELD
 from pir.lowering.codegen.tensors import Memory
 
 _MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
+# The workspace is a table of int64: these two fields, then each stack's address and capacity.
+ARENA_FIELD, LEAST_SHARED_FIELD = 0, 1
+
+
+def stack_fields(number: int) -> tuple[int, int]:
+    return 2 + 2 * number, 3 + 2 * number
 
 
 @dataclass
@@ -23,7 +28,7 @@ class NativeCode:
     llvm: str
     arena_bytes: int
     entry_bytes: list[int]  # of a tuple on each stack
-    errors: list[tuple[Op, Callable[[int], Error | None]]]
+    requests: list[tuple[Op, Callable[[int], Error | None]]]
     constants: list[Array]
     shareable: set[int]  # the work in each loop that threads may share
     may_guess_wrong: bool

@@ -11,9 +11,9 @@ from pir.lowering.codegen.accesses import Index, long_axes
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Variable
-from pir.lowering.codegen.loads import next_power_of_two
-from pir.lowering.codegen.scalar_math import truncated_divide
+from pir.lowering.codegen.scalar_math import minimum, truncated_divide
 from pir.lowering.codegen.tensors import all_indices
+from pir.lowering.counting import next_power_of_two, rounded_up
 from pir.lowering.fusion import MOST_IN_REGISTERS
 
 
@@ -66,7 +66,7 @@ def strips(
             body(start + LANE if active > 1 else start)
 
     whole = count - count % width
-    ends = {end for seam in seams for end in (seam // width * width, -(-seam // width) * width)}
+    ends = {end for seam in seams for end in (seam // width * width, rounded_up(seam, width))}
     for start, stop in pairwise(sorted({0, whole, *(end for end in ends if 0 < end < whole)})):
         loop(fn, start, stop, lambda start: strip(start, width), width)
     if whole < count:
@@ -80,20 +80,21 @@ def blocks(fn: Function, count: int, size: int, body: Callable[[Position, int], 
         body(count - count % size, count % size)
 
 
-def even_size(count: int, most: int) -> int:
-    """The size of the fewest blocks of at most `most`, made as equal as can be."""
-    return -(-count // -(-count // max(most, 1)))
+def at_most(fn: Function, position: Position, limit: int) -> Position:
+    return Affine.of(minimum(as_lanes(fn, position), limit))
+
+
+def quotient(fn: Function, position: Position, size: int) -> Position:
+    if isinstance(position, int):
+        return position // size
+    return position if size == 1 else Affine.of(truncated_divide(as_lanes(fn, position), size))
 
 
 def unravelled(fn: Function, number: Position, shape: Shape) -> list[Position]:
     """The index of the element with this number in row-major order."""
     index: list[Position] = []
     for size in reversed(shape[1:]):
-        whole = number
-        if size > 1 and isinstance(number, int):
-            whole = number // size
-        elif size > 1:
-            whole = Affine.of(truncated_divide(as_lanes(fn, number), size))
+        whole = quotient(fn, number, size)
         index, number = [number - whole * size, *index], whole
     return [number, *index]
 

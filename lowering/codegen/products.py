@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from pir.core.types import Shape, TensorType
-from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.accesses import Footprint, Index
 from pir.lowering.codegen.arena import Buffer
-from pir.lowering.codegen.index import Affine, Position, as_lanes
-from pir.lowering.codegen.nests import blocks, loop, loops
+from pir.lowering.codegen.index import Position
+from pir.lowering.codegen.nests import at_most, blocks, loop, loops, quotient
 from pir.lowering.codegen.sweeps import Statement, Sweep
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import Memory, Tensor, in_room
 from pir.lowering.codegen.tiles import Tile, multiply
+from pir.lowering.counting import even_size
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
@@ -84,7 +84,7 @@ class Product(Task):
 
     def _matrix(self, batch: Index, top: Position, height: int, left: Position, width: int) -> None:
         fn, k = self.g.fn, self.a.shape[-1]
-        step = -(-k // -(-k // _MOST_DEPTH))
+        step = even_size(k, _MOST_DEPTH)
         room = (
             in_room(fn, "panel", (step, self.tile.columns), self.out.dtype)
             if self.has_own_frame
@@ -94,7 +94,7 @@ class Product(Task):
         def layer(first: Position, most: int, adds: bool) -> None:
             depth: Position = most
             if self.depth is not None:
-                depth = Affine.of(scalar_math.minimum(as_lanes(fn, self.depth - first), most))
+                depth = at_most(fn, self.depth - first, most)
 
             def panel(offset: Position, columns: int) -> None:
                 right = self._panel(batch, first, most, left + offset, columns)
@@ -120,13 +120,8 @@ class Product(Task):
     def _panel(
         self, batch: Index, first: Position, depth: int, left: Position, columns: int
     ) -> Tensor:
-        fn = self.g.fn
         if isinstance(self.b, Panels):
-            number = (
-                left // self.tile.columns
-                if isinstance(left, int)
-                else Affine.of(scalar_math.truncated_divide(as_lanes(fn, left), self.tile.columns))
-            )
+            number = quotient(self.g.fn, left, self.tile.columns)
             return _part(self.right, (depth, columns), [number], first, 0)
         return _part(self.right, (depth, columns), batch, first, left)
 

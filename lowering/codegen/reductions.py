@@ -12,9 +12,9 @@ from pir.core.types import DType
 from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.accesses import Index
 from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
+from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.lanes import Lanes, Variable, active_lanes, select
-from pir.lowering.codegen.nests import loop, unrolled, with_position
+from pir.lowering.codegen.nests import at_most, loop, unrolled, with_position
 
 _BLOCK = 8  # terms added one after another before their sum starts a new level
 _MOST_UNROLLED = 4
@@ -82,7 +82,7 @@ class Folder:
             else:
                 end = position + step
                 if count % step:
-                    end = Affine.of(scalar_math.minimum(as_lanes(self.fn, end), count))
+                    end = at_most(self.fn, end, count)
                 parts = self._level(position, end, step // _BLOCK, count, term)
             for total, combined in zip(totals, self.combine(parts, [x.get() for x in totals])):
                 total.set(combined)

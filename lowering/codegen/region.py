@@ -84,7 +84,7 @@ class _Region:
             llvm=fn.text(),
             arena_bytes=arena_bytes,
             entry_bytes=[stack.entry_bytes for stack in self.stacks.values()],
-            errors=fn.errors,
+            requests=fn.requests,
             constants=self.g.constants,
             shareable=fn.shareable,
             may_guess_wrong=bool(self.guess.witnesses),

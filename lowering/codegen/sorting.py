@@ -15,10 +15,10 @@ from pir.core.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
 from pir.lowering.codegen.elementary.floats import bits_of
 from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes, Operand, select
-from pir.lowering.codegen.loads import next_power_of_two
 from pir.lowering.codegen.nests import lanes_for, loop
 from pir.lowering.codegen.scalar_math import maximum, minimum
 from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.counting import next_power_of_two
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter

@@ -8,12 +8,11 @@ from typing import Any
 
 from pir.lowering.codegen.accesses import Index
 from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.index import LANE, Affine, Position, as_lanes
+from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.loads import next_power_of_two
-from pir.lowering.codegen.nests import blocks, loop, with_position
-from pir.lowering.codegen.scalar_math import minimum
+from pir.lowering.codegen.nests import at_most, blocks, loop, with_position
 from pir.lowering.codegen.tensors import Memory, in_room
+from pir.lowering.counting import next_power_of_two
 
 _BAND = 16  # squares
 _MOST_UNROLLED = 32  # instructions for a row
@@ -48,7 +47,7 @@ class Squares:
             self._square(index, *((across, along) if self.written else (along, across)))
 
         def band(start: Position) -> None:
-            stop = Affine.of(minimum(as_lanes(fn, start + _BAND * side), whole))
+            stop = at_most(fn, start + _BAND * side, whole)
 
             def column(*across: Any) -> None:
                 loop(fn, start, stop, lambda k: square((k, side), across), side, most_trips=_BAND)

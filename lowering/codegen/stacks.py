@@ -6,18 +6,13 @@ from collections.abc import Callable, Sequence
 
 from pir.core.errors import Error
 from pir.core.types import INT64, TensorType
-from pir.lowering.codegen.arena import ALIGNMENT, Buffer, aligned
+from pir.lowering.codegen.arena import ALIGNMENT, Buffer
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.lanes import Lanes, Variable
 from pir.lowering.codegen.layouts import laid_out
+from pir.lowering.codegen.native_code import stack_fields
 from pir.lowering.codegen.tensors import Memory
-
-# The workspace is a table of int64: these two fields, then each stack's address and capacity.
-ARENA_FIELD, LEAST_SHARED_FIELD = 0, 1
-
-
-def stack_fields(number: int) -> tuple[int, int]:
-    return 2 + 2 * number, 3 + 2 * number
+from pir.lowering.counting import rounded_up
 
 
 def read_workspace(fn: Function, field: int) -> Lanes:
@@ -33,9 +28,9 @@ class Stack:
         self.entry_bytes, widest = 0, 1
         for kind in types:
             alignment = ALIGNMENT if kind.nbytes >= 4 * ALIGNMENT else kind.dtype.itemsize
-            self._offsets.append(aligned(self.entry_bytes, alignment))
+            self._offsets.append(rounded_up(self.entry_bytes, alignment))
             self.entry_bytes, widest = self._offsets[-1] + kind.nbytes, max(widest, alignment)
-        self.entry_bytes = aligned(self.entry_bytes, widest)
+        self.entry_bytes = rounded_up(self.entry_bytes, widest)
         self.size = Variable(Lanes.constant(fn, 0, INT64))
         if self.entry_bytes:
             self._address, self._capacity = (

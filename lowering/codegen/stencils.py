@@ -15,11 +15,11 @@ from pir.lowering.codegen.accesses import Footprint, Index, dot
 from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.loads import next_power_of_two
-from pir.lowering.codegen.nests import blocks, even_size, lanes_for, loops, unravelled
+from pir.lowering.codegen.nests import blocks, lanes_for, loops, unravelled
 from pir.lowering.codegen.planes import Planes
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import Memory, Tensor, row_major
+from pir.lowering.counting import blocks_in, even_size, next_power_of_two
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
@@ -84,7 +84,7 @@ class Stencil(Task):
     def emit(self, start: Position, count: int, block: Position) -> None:
         fn, (*outer, height, width) = self.fn, (self.out.shape[1], *self.windows)
         vectors = min(_MOST_TERMS // len(self.starts), _MOST_VECTORS)
-        tall = self.together * even_size(-(-height // self.together), vectors)
+        tall = self.together * even_size(blocks_in(height, self.together), vectors)
 
         def image(index: Index) -> None:
             def band(top: Position, lines: int) -> None:

@@ -11,7 +11,9 @@ from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Position
 from pir.lowering.codegen.lanes import Lanes, Variable
 from pir.lowering.codegen.nests import lanes_for, loop
+from pir.lowering.codegen.subroutines import call_apart
 from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.counting import blocks_in
 
 _WORTH_A_CALL = 256  # multiply-adds of vectors
 _IN_FLIGHT = 8  # independent multiply-adds that keep a core's pipelines full
@@ -28,7 +30,7 @@ class Tile(NamedTuple):
 
         def cycles(tile: Tile) -> float:
             return sum(
-                across * down * _step_cost(height, -(-width // lanes))
+                across * down * _step_cost(height, blocks_in(width, lanes))
                 for across, width in _cover(n, tile.columns)
                 for down, height in _cover(m, tile.rows)
             )
@@ -60,7 +62,7 @@ def multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> 
         return _multiply(out, a, b, depth, adds)
     # Given pointers of its own, the code does not show where in its tensors the tile lies.
     parts: list[Any] = [x.rebased() if isinstance(x, Memory) else x for x in (out, a, b)]
-    fn.subroutine(lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
+    call_apart(fn, lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
     for buffer in (*out.buffers, *a.buffers, *b.buffers):
         buffer.touch(fn)
 

@@ -16,8 +16,10 @@ from pir.lowering.codegen.index import Affine, Position, as_lanes
 from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.nests import loop
 from pir.lowering.codegen.scalar_math import minimum
+from pir.lowering.codegen.subroutines import spread
 from pir.lowering.codegen.tasks import Task
 from pir.lowering.codegen.tensors import on_stack
+from pir.lowering.counting import blocks_in, rounded_up
 
 _BLOCK_BYTES = 1 << 14  # of one tensor
 _LEAST_BLOCK_BYTES = 1 << 12
@@ -56,10 +58,10 @@ class Tiling:
         unit_bytes = max(task.row_bytes * task.rows for task in self.tasks) // self.units
         wanted = min(_BLOCK_BYTES, max(unit_bytes * self.units // 8, _LEAST_BLOCK_BYTES))
         size = 1 << max(wanted // max(unit_bytes, 1), 1).bit_length() - 1
-        least = max(-(-task.least_rows * self.units // task.rows) for task in self.tasks)
+        least = max(blocks_in(task.least_rows * self.units, task.rows) for task in self.tasks)
         step = math.lcm(*(_aligned_units(task, self.units) for task in self.tasks))
-        least = -(-least // step) * step
-        size = -(-size // least) * least
+        least = rounded_up(least, step)
+        size = rounded_up(size, least)
         # A divisor spares the code for a last, shorter block.
         nearby = range(size, size // 2, -1) if size < 16 else range(size, size // 2, -16)
         return next((n for n in nearby if self.units % n == 0 and n % least == 0), size)
@@ -101,7 +103,7 @@ class Tiling:
                 with fn.when((end > whole).name):
                     block(whole, rest)
 
-        fn.spread(whole + bool(rest), some_blocks)
+        spread(fn, whole + bool(rest), some_blocks)
         for buffer in kept:
             buffer.touch(fn)
         for buffer in local:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pir.dialects.pd_op.promotion import working_dtype
 from pir.lowering.codegen.accesses import SEAM, Access, Index
 from pir.lowering.codegen.index import LANE, Position
-from pir.lowering.codegen.loads import MOST_SHUFFLED_STEP, next_power_of_two
+from pir.lowering.codegen.loads import MOST_SHUFFLED_STEP
 from pir.lowering.codegen.nests import (
     blocks,
     lanes_for,
@@ -22,6 +22,7 @@ from pir.lowering.codegen.nests import (
 from pir.lowering.codegen.reductions import Folder, Partials
 from pir.lowering.codegen.squares import Squares
 from pir.lowering.codegen.tensors import in_room
+from pir.lowering.counting import blocks_in, next_power_of_two
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.sweeps import Sweep
@@ -78,7 +79,7 @@ class Traversal:
                 )
             else:
                 cost += 1
-        cost *= -(-size // self.lanes) / size
+        cost *= blocks_in(size, self.lanes) / size
         folded = math.prod(n for k, n in self.sizes.items() if k in self.sweep.reduced)
         return cost + 6 * len(self.folder.folds) / folded * (axis in self.sweep.reduced)
 

@@ -38,5 +38,5 @@ class Module(Function):
         read = self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x")
         return Lanes(self, read, INT32).astype(INT64)
 
-    def _burn(self, work: int) -> None:
+    def burn(self, work: int) -> None:
         """A kernel is short, and Python sees Ctrl-C between two launches."""

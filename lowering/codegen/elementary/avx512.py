@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pir.core.types import FLOAT32, INT32
+from pir.core.types import FLOAT32
 from pir.lowering.codegen.lanes import Lanes, unify
 
 _CURRENT_ROUNDING = "i32", "4"
@@ -25,7 +25,7 @@ def instruction(name: str, *operands: Lanes, immediate: int | None = None) -> La
             instruction(name, *(each.part(start, half) for each in lanes), immediate=immediate)
             for start in (0, half)
         )
-        return _shuffled(low, high, list(range(x.width)))
+        return low.shuffled(range(x.width), high)
     arguments = [
         *((each.type, each.name) for each in lanes),
         *[("i32", str(immediate))] * (immediate is not None),
@@ -40,9 +40,4 @@ def instruction(name: str, *operands: Lanes, immediate: int | None = None) -> La
 def _repeated(x: Lanes, width: int) -> Lanes:
     if x.width == 1:
         return x.widened(width)
-    return _shuffled(x, x, [lane % x.width for lane in range(width)])
-
-
-def _shuffled(x: Lanes, y: Lanes, picks: list[int]) -> Lanes:
-    shuffle = f"shufflevector {x}, {y}, {Lanes.constants(x.fn, picks, INT32)}"
-    return Lanes(x.fn, x.fn.emit(shuffle), x.dtype, len(picks))
+    return x.shuffled([lane % x.width for lane in range(width)])
