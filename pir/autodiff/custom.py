@@ -85,7 +85,8 @@ def apply_rule(op: Op, grads: Sequence[Value]) -> Sequence[Value | None]:
     with transaction() as backward_ops:
         input_grads = backward(residuals, grads)
     built = [inner for inner in (*forward_ops, *backward_ops) if inner.parent is not None]
-    for x in set(outer_values(built)).difference(grad.ssa for grad in grads):
+    # In a repeated trip, an input may belong to a forward loop, until the tape replaces it.
+    for x in set(outer_values(built)).difference(inputs, (grad.ssa for grad in grads)):
         ahead.require_visible(x)
     set_operands(op, [*inputs, *(x.ssa for x in outs)], then=lambda: _erase_unused(primals))
     return input_grads
