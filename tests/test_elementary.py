@@ -9,11 +9,12 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
+from generator_settings import avx2, compiling_for
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.dialects.pd_op.elementwise import Elementwise
-from pir.interpreter.target import Target, host
+from pir.interpreter.target import host
 from pir.lowering.codegen import scalar_math
 from pir.lowering.codegen.elementary import trigonometry
 from pir.lowering.codegen.elementary.floats import nearest
@@ -170,12 +171,11 @@ def test_every_width_gives_the_same_results(dtype):
     platform.machine() != "x86_64" or host().vector_bytes < 64, reason="AVX-512 is not in use"
 )
 @each_dtype
-def test_avx2_gives_the_same_results(dtype, monkeypatch):
+def test_avx2_gives_the_same_results(dtype):
     operands = operands_of("power", dtype)
-    expected, avx2 = pir.jit(everything)(*operands), Target("haswell", "+sse2,+avx,+avx2,+fma")
-    for name in ("vector_bytes", "vector_registers", "_machine"):
-        monkeypatch.setattr(host(), name, getattr(avx2, name))
-    for name, found, wanted in zip(UNARY + BINARY, pir.jit(everything)(*operands), expected):
+    with compiling_for(avx2()):
+        narrow = pir.jit(everything)(*operands)
+    for name, found, wanted in zip(UNARY + BINARY, narrow, pir.jit(everything)(*operands)):
         assert_array_equal(found, wanted, name)
 
 

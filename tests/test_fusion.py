@@ -1,11 +1,17 @@
 """Generated loops, fused, tiled and shared between threads, give what array kernels give."""
 
+import random
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
+from fuzzing.author import Author
+from fuzzing.judge import Reference, outcome
+from fuzzing.recipes import Recipe, Step
+from generator_settings import in_chapters_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.lowering.codegen import function
 
 SHAPES = [
     (3, 5),
@@ -21,55 +27,22 @@ SHAPES = [
 ]
 
 
-def random_step(random, values):
-    """One more value from those so far, by an op that changes how loops can be shared."""
-    pick = lambda items: items[random.integers(len(items))]
-    x = pick(values[-4:])
-    y = pick([v for v in values if v.shape == x.shape])
-    axis = int(random.integers(x.ndim))
-    size, along = x.shape[axis], lambda part: (slice(None),) * axis + (part,)
-    shift, cut = int(random.integers(-size, size + 1)), int(random.integers(size))
-    order = tuple(random.permutation(x.ndim).tolist())
-    steps = [
-        lambda: x * y + 0.5,
-        lambda: pir.tanh(x) - y,
-        lambda: x - pir.mean(y, axis=axis, keepdims=True),
-        lambda: x / (1 + pir.max(pir.abs(y), axis=axis, keepdims=True)),
-        lambda: x * pir.mean(y * y),
-        lambda: pir.roll(x, shift, axis) + pir.roll(y, pick([1, -1]), -1),
-        lambda: pir.permute_dims(x, order) * 1.5,
-        lambda: x[along(slice(None, None, -1))] + y,
-        lambda: x[along(slice(cut // 2, None, pick([1, 2, 3, 5])))] * 0.5,
-        lambda: pir.concat([x[along(slice(cut, None))], y[along(slice(cut))] * 2], axis=axis),
-        lambda: x.at[along(slice(cut, None))].add(y[along(slice(size - cut))]),
-        lambda: x.at[along(cut)].set(y[along(0)]),
-        lambda: pir.sin(x.reshape(-1, x.shape[0])),
-        lambda: x @ (y.mT @ x / x.size) if x.shape[-1] < 300 else x,
-        lambda: x + (x @ y[(0,) * (x.ndim - 1)])[..., None] / x.shape[-1],
-        lambda: pir.fori_loop(0, 2, lambda i, a, b: (pir.sin(b), pir.roll(a, 1, axis) + x), (x, y))[
-            1
-        ],
-    ]
-    return pick(steps)()
+# The fuzzer's steps that change how loops can be shared.
+STEPS = "arithmetic smooth centred rolled transposed flipped sliced joined updated reshaped matmul"
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_programs_and_their_gradients(seed, monkeypatch):
-    if seed % 3 == 0:  # as the code of a very long program is
-        monkeypatch.setattr(function, "_CHAPTER_LINES", 10)
-
-    def f(*values):
-        random, values = np.random.default_rng(seed), list(values)
-        for _ in range(7):
-            values.append(random_step(random, values))
-        return pir.sum(pir.cos(values[-1])) + pir.sum(values[-3] ** 2), values[-2]
-
-    args = np.random.default_rng(seed).standard_normal((2, *SHAPES[seed % len(SHAPES)]))
-    both = pir.value_and_grad(f, (0, 1), has_aux=True)
-    close = lambda a, b: assert_allclose(
-        a, b, rtol=1e-9, atol=1e-10 * (1 + abs(b).max()), strict=True
-    )
-    pir.tree_map(close, pir.jit(both)(*args), pir.jit(both, native=False)(*args))
+def test_random_programs_and_their_gradients(seed):
+    names = random.Random(seed).choices(STEPS.split(), k=6)
+    steps = tuple(Step(name, number) for number, name in enumerate(names, 2))
+    if seed % 4 == 0:
+        steps = Step("counted_loop", 1, steps[:2]), *steps[2:]
+    author = Author(Recipe(seed, SHAPES[seed % len(SHAPES)], "float64", steps, derivatives=1))
+    with in_chapters_of(10) if seed % 3 == 0 else nullcontext():
+        found = outcome(pir.compile(author.program), author.arrays)
+    reference = Reference(author.program, author.arrays)
+    reference.check(found)
+    assert not reference.blunted
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
@@ -87,8 +60,8 @@ def test_random_programs_and_their_gradients(seed, monkeypatch):
     ],
 )
 def test_matrix_products_in_each_layout(m, k, n, dtype):
-    random = np.random.default_rng(0)
-    a, b = (random.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
 
     def products(a, b, at, bt):
         in_loop = pir.fori_loop(
@@ -124,7 +97,7 @@ def test_packed_products_that_share_blocks_with_other_work():
 
         return pir.fori_loop(0, 2, step, (w, h))
 
-    random = np.random.default_rng(0)
-    args = [random.random(shape, "float32") for shape in [(210, 170), (210, 7), (7, 170)]]
+    rng = np.random.default_rng(0)
+    args = [rng.random(shape, "float32") for shape in [(210, 170), (210, 7), (7, 170)]]
     close = lambda a, b: assert_allclose(a, b, rtol=1e-5)
     pir.tree_map(close, pir.jit(factorise)(*args), factorise(*args))

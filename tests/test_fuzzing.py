@@ -10,7 +10,7 @@ from fuzzing.recipes import Recipe, Step, draw, shrink
 from numpy.testing import assert_array_equal
 
 import pir
-from pir.dialects import pd_op
+from pir.dialects import cf, pd_op
 from pir.lowering.codegen import tensors
 
 
@@ -40,6 +40,24 @@ def test_a_product_whose_last_tile_is_one_column(columns):
     assert_array_equal(pir.jit(pir.matmul)(x, w), x @ w)
 
 
+def test_a_stack_that_grows_between_two_pushes_keeps_the_first(run):
+    def f(x):
+        _, inlet, outlet = cf.stack_create()
+        for k in range(8):
+            cf.tuple_push(inlet, [x + k])
+        return sum(cf.tuple_pop(outlet)[0] for _ in range(8))
+
+    x = np.arange(300.0)
+    assert_array_equal(run(build(f, [300]), {"x0": x})["out0"], 8 * x + 28)
+
+
+def test_a_rule_that_reads_an_outer_loops_variable_from_a_loop_with_checkpoints(jit):
+    times = pir.custom_vjp(lambda x, y: x * y)
+    times.defvjp(lambda x, y: (x * y, (x, y)), lambda xy, grad: (grad * xy[1], grad * xy[0]))
+    cubed = lambda i, x: pir.fori_loop(0, 2, lambda j, y: (times(x, y),), (x,), checkpoints=2)
+    assert jit(pir.grad(lambda x: pir.fori_loop(0, 2, cubed, (x,))[0]))(2.0) == 9 * 2**8
+
+
 SUM = Recipe(0, (5, 7), "float64", (Step("gram", 1),), derivatives=1)
 
 
@@ -60,8 +78,9 @@ def test_a_wrong_derivative_is_found(monkeypatch):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (pir.negative, "a buffer$"),
-        (lambda x: x[:3][x[0].astype("int64")], "on the stack"),
+        (pir.negative, "an input or output"),
+        (lambda x: (y := pir.cumsum(x)) + y[::-1], "of the arena"),
+        (lambda x: x[:3][x[0].astype("int64")], "of a frame"),
     ],
 )
 def test_a_write_beside_a_buffer_is_found(monkeypatch, function, message):

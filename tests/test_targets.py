@@ -1,14 +1,16 @@
 """Generated code is right with narrower vectors, and compiles for Arm."""
 
 import platform
+from unittest.mock import patch
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from generator_settings import compiling_for
 from numpy.testing import assert_allclose
 
 import pir
-from pir.interpreter import native_kernel, runtime, target, thread_pool
+from pir.interpreter import runtime, target, thread_pool
 from pir.lowering.codegen.region import generate
 from pir.lowering.pipeline import lower
 
@@ -38,14 +40,13 @@ def arguments(dtype):
         ("x86-64", "+sse2", "float32"),
     ],
 )
-def test_results_with_fewer_features(monkeypatch, cpu, features, dtype):
-    narrow, loaded = target.Target(cpu, features), []
-    for module in (native_kernel, runtime):
-        monkeypatch.setattr(module, "host", lambda: loaded.append(0) or narrow)
+def test_results_with_fewer_features(cpu, features, dtype):
+    narrow = target.Target(cpu, features)
     args, slopes = arguments(dtype), pir.grad(loss, (0, 1, 2))
     program = pir.trace(slopes, *args)
-    found = pir.compile(program).run(dict(zip(program.feeds, args)))
-    assert loaded and narrow.vector_bytes < 64
+    with compiling_for(narrow), patch.object(narrow, "load", wraps=narrow.load) as load:
+        found = pir.compile(program).run(dict(zip(program.feeds, args)))
+    assert load.called and narrow.vector_bytes < 64
     for x, expected in zip(found.values(), pir.jit(slopes, native=False)(*args), strict=True):
         assert_allclose(x, expected, atol=300 * np.finfo(dtype).eps * abs(expected).max(), rtol=0)
 

@@ -9,14 +9,14 @@ import traceback
 import warnings
 from collections import Counter
 
-import scipy.special  # noqa: F401
+import scipy.special  # noqa: F401  # like the warm-up, it saves each child the time
 
 from fuzzing.author import Author
 from fuzzing.judge import judge
 from fuzzing.recipes import Recipe, Step, draw, shrink
 
 _MOST_SECONDS = 120  # of processor time, for one program
-# Judged once, so that no child has to load LLVM and SciPy or to compile the runtime.
+# Judged once, so that no child has to load LLVM or to compile the runtime.
 _WARM_UP = Recipe(0, (300, 300), "float64", (Step("smooth", 1), Step("solved", 2)), 1)
 
 

@@ -22,6 +22,7 @@ class Author:
     """`program` fetches some `out` values, and with derivatives each `loss` and its `slope`.
 
     A slope is the derivative of its loss as each feed moves along its entry in `directions`.
+    The feeds are `x...`, `y...` and the weights `w...`, and `d` before a name gives its direction.
     """
 
     def __init__(self, recipe, plainly=False):

@@ -1,8 +1,8 @@
 """Native code with every buffer fenced off, so that a stray read or write cannot go unnoticed.
 
-Inputs, outputs, tapes and each buffer of the arena get pages of their own, between two pages that
-may not be touched. One end of the buffer lies right against such a page, and the other has guard
-bytes. What lies on the stack has guard bytes at both ends. New memory is filled with NaN.
+Inputs, outputs, tapes, the buffers of the arena and the arrays of a frame each get pages of their
+own, between two pages that may not be touched. One end of the buffer lies right against such a
+page, and the other has guard bytes. New memory is filled with NaN.
 
 A tape moves with every push, and the blocks that threads would share run last to first.
 """
@@ -17,186 +17,168 @@ from unittest.mock import patch
 
 import numpy as np
 
+from pir.core.types import DTYPE_NAMES
 from pir.interpreter import native_kernel, runtime, workspace
-from pir.interpreter.target import Target, host
-from pir.lowering.codegen import function
+from pir.interpreter.target import host
+from pir.lowering.codegen import emitter, native_code, region
 from pir.lowering.codegen.arena import Arena
+from pir.lowering.codegen.function import Function
+from pir.lowering.codegen.loads import stored_type
 
-_GUARD = 0xA5
-_STACK_GUARD = "<128 x i8>"
+_GUARD, _NAN, _PROT_NONE = 0xA5, 0xFF, 0
+_ITEM_BYTES = {stored_type(dtype): dtype.itemsize for dtype in DTYPE_NAMES}
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class Fenced:
-    def __init__(self, nbytes, at_end):
+    """Bytes with a forbidden page right after them if `at_end`, and else right before them."""
+
+    def __init__(self, nbytes, at_end, what):
         page = mmap.PAGESIZE
         room = (nbytes // page + 1) * page
         pages = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
         for start in (0, page + room):
-            assert _protect(pages.ctypes.data + start, page, 0) == 0
-        inside, cut = pages[page : page + room], room - nbytes if at_end else nbytes
-        self.bytes, self._guard = np.split(inside, [cut])[:: -1 if at_end else 1]
-        self.address = inside.ctypes.data + cut * at_end
-        self.bytes[:], self._guard[:] = 0xFF, _GUARD
+            assert _protect(pages.ctypes.data + start, page, _PROT_NONE) == 0
+        inside, start = pages[page : page + room], room - nbytes if at_end else 0
+        self.bytes = inside[start : start + nbytes]
+        self._guard = inside[:start] if at_end else inside[nbytes:]
+        self.address, self.what = inside.ctypes.data + start, what
+        self.bytes[:], self._guard[:] = _NAN, _GUARD
 
-    def check(self):
-        assert (self._guard == _GUARD).all(), "native code wrote beside a buffer"
+    def is_intact(self):
+        return (self._guard == _GUARD).all()
 
 
-@cache
-def targets():
-    """This processor, and one with narrower vectors if it can run that code."""
-    has_avx512 = host().vector_bytes == 64
-    return [host(), Target("haswell", "+sse2,+avx,+avx2,+fma,+f16c")] if has_avx512 else [host()]
+def _check(memories):
+    broken = {memory.what for memory in memories if not memory.is_intact()}
+    assert not broken, f"native code wrote beside {' and '.join(sorted(broken))}"
 
 
 @contextmanager
-def fenced(at_end, target=None, cut_up=False):
-    """What is compiled and run inside is fenced. Threads must not share it.
+def fenced(at_end):
+    """What is compiled and run inside is fenced. Threads must not share it."""
+    functions, tapes = [], []
 
-    `cut_up` code is divided into chapters as if it were long.
-    """
-    sizes, tapes, reserve = {}, [], Arena.reserve
+    def new_function(*arguments):
+        functions.append(_FencedFunction(*arguments, at_end=at_end))
+        return functions[-1]
 
-    def note_size(arena, shape, dtype):
-        buffer = reserve(arena, shape, dtype)
-        sizes[buffer.pointer] = math.prod(shape) * dtype.itemsize
-        return buffer
-
-    class Tape:
-        memory, address, nbytes = None, 0, 0
-
-        def resize(self, nbytes):
-            moved = Fenced(nbytes, at_end)
-            if self.memory:
-                self.memory.check()
-                moved.bytes[: self.nbytes] = self.memory.bytes
-            else:
-                tapes.append(self)
-            self.memory, self.address, self.nbytes = moved, moved.address, nbytes
+    def new_tape():
+        tapes.append(_MovingBlock(at_end))
+        return tapes[-1]
 
     def link(llvm, inputs, outputs):
-        return _link(llvm, inputs, outputs, sizes, at_end)
+        entry, libraries = runtime.link(llvm, inputs, outputs)
+        return functions.pop().guarding(entry, inputs), libraries
 
+    backwards = _backwards()["backwards"]
     replacements = [
-        (Arena, "reserve", note_size),
+        (region, "Function", new_function),
+        (region, "given_arrays", _FencedFunction.given_arrays),
+        (emitter, "Arena", _FencedArena),
         (native_kernel, "link", link),
-        (workspace, "_Block", Tape),
-        (workspace.tape_limit, "limit_for", lambda needed, held: needed),
+        (runtime, "spread_address", lambda poll: backwards),
+        (workspace, "_Block", new_tape),
+        (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no room to spare
     ]
-    if cut_up:
-        replacements.append((function, "_CHAPTER_LINES", 60))
-    if target:
-        replacements += [(host(), name, getattr(target, name)) for name in _TARGET_FIELDS]
     with ExitStack() as stack:
         for replacement in replacements:
             stack.enter_context(patch.object(*replacement))
         yield
-    for tape in tapes:
-        tape.memory.check()
+    _check(tape.memory for tape in tapes)
 
 
-_TARGET_FIELDS = "vector_bytes", "vector_registers", "_machine", "_hasty_machine"
+class _FencedFunction(Function):
+    """Its pointers are the fixed addresses of fenced memory."""
+
+    def __init__(self, *arguments, at_end):
+        super().__init__(*arguments)
+        self._at_end, self._memories, self._given = at_end, [], []
+
+    def fenced_pointer(self, nbytes, what):
+        self._memories.append(memory := Fenced(nbytes, self._at_end, what))
+        return f"inttoptr (i64 {memory.address} to ptr)"
+
+    def pin(self, buffer, nbytes, what):
+        """The instruction that defines the pointer of `buffer`."""
+        return f"{buffer.pointer} = bitcast ptr {self.fenced_pointer(nbytes, what)} to ptr"
+
+    def allocate(self, kind, alignment=8):
+        if array := re.fullmatch(r"\[(\d+) x (\w+)\]", kind):
+            return self.fenced_pointer(int(array[1]) * _ITEM_BYTES[array[2]], "an array of a frame")
+        return super().allocate(kind, alignment)
+
+    def room(self, purpose, nbytes):
+        return self.fenced_pointer(nbytes, "an array of a frame")
+
+    def given_arrays(self, types):
+        arrays = native_code.given_arrays(self, types)
+        for array, kind in zip(arrays, types):
+            array.buffer.pointer = f"%{self.name()}"
+            self.prologue.append(self.pin(array.buffer, kind.nbytes, "an input or output"))
+            self._given.append(self._memories[-1])
+        return arrays
+
+    def guarding(self, entry, input_types):
+        """`entry`, with its arrays copied in and out of the fences, which are then checked."""
+        inputs, outputs = self._given[: len(input_types)], self._given[len(input_types) :]
+        expected = [(kind.shape, kind.dtype) for kind in input_types]
+
+        def call(serve, table, *arrays):
+            if [(np.shape(x), getattr(x, "dtype", None)) for x in arrays] != expected:
+                return None
+            for memory in self._memories:
+                memory.bytes[:] = _NAN
+            for memory, x in zip(inputs, arrays):
+                memory.bytes[:] = np.frombuffer(x.tobytes(), np.uint8)
+            results = entry(serve, table, *arrays)
+            for memory, x in zip(inputs, arrays):
+                assert memory.bytes.tobytes() == x.tobytes(), "an input was written"
+            _check(self._memories)
+            for result, memory in zip(results or (), outputs):
+                result.reshape(-1).view(np.uint8)[:] = memory.bytes
+            return results
+
+        return call
 
 
-def _link(llvm, inputs, outputs, sizes, at_end):
-    given, made = ([Fenced(kind.nbytes, at_end) for kind in kinds] for kinds in (inputs, outputs))
-    scratch, flag = {}, Fenced(1, at_end)
+class _FencedArena(Arena):
+    def __init__(self, fn):
+        super().__init__(fn)
+        self._exact_bytes = {}
 
-    def own_pages(match):
-        if (name := match[1]) not in scratch:
-            scratch[name] = Fenced(sizes[name], at_end)
-        return f"{name} = inttoptr i64 {scratch[name].address} to ptr"
+    def reserve(self, shape, dtype):
+        buffer = super().reserve(shape, dtype)
+        self._exact_bytes[buffer] = math.prod(shape) * dtype.itemsize
+        return buffer
 
-    llvm = re.sub(r"(%v\d+) = getelementptr i8, ptr %arena, i64 \d+", own_pages, llvm)
-    llvm = re.sub(r"(?ms)^define .*?^}", lambda match: _guard_stack(match[0], flag.address), llvm)
-    llvm = _in_reverse(_redirect(llvm, [*given, *made]))
-    entry, libraries = runtime.link(llvm, inputs, outputs)
-
-    def call(serve, table, *arrays):
-        if [(np.shape(x), getattr(x, "dtype", None)) for x in arrays] != [
-            (kind.shape, kind.dtype) for kind in inputs
-        ]:
-            return None
-        for memory in (*scratch.values(), *made, flag):
-            memory.bytes[:] = 0xFF
-        copies = [np.frombuffer(x.tobytes(), np.uint8) for x in arrays]
-        for memory, copy in zip(given, copies):
-            memory.bytes[:] = copy
-        results = entry(serve, table, *arrays)
-        assert flag.bytes[0] == 0xFF, "native code wrote beside a buffer on the stack"
-        assert all(map(np.array_equal, (x.bytes for x in given), copies)), "an input was written"
-        for memory in (*given, *made, *scratch.values()):
-            memory.check()
-        for result, memory in zip(results or (), made):
-            result.reshape(-1).view(np.uint8)[:] = memory.bytes
-        return results
-
-    return call, libraries
+    def lay_out(self):
+        used = [(x, nbytes) for x, nbytes in self._exact_bytes.items() if x.is_used]
+        return 0, [self._fn.pin(x, nbytes, "a buffer of the arena") for x, nbytes in used]
 
 
-def _redirect(llvm, arrays):
-    """Point the body's table of arrays at the fenced ones."""
-    stores = "".join(
-        f"%fence{k} = getelementptr ptr, ptr %arrays, i64 {k}\n"
-        f"store i64 {memory.address}, ptr %fence{k}\n"
-        for k, memory in enumerate(arrays)
-    )
-    return _replaced(r"define i1 @body.*\n", lambda head: head[0] + stores, llvm)
+class _MovingBlock:
+    address = nbytes = 0
+
+    def __init__(self, at_end):
+        self._at_end, self.memory = at_end, Fenced(0, at_end, "a tape")
+
+    def resize(self, nbytes):
+        _check([self.memory])
+        moved = Fenced(nbytes, self._at_end, "a tape")
+        moved.bytes[: self.nbytes] = self.memory.bytes
+        self.memory, self.address, self.nbytes = moved, moved.address, nbytes
 
 
-def _guard_stack(text, flag):
-    """Put guard bytes round each array in the frame, and clear `flag` on return if one changed."""
-    guards, pattern = [], f"{_STACK_GUARD} splat (i8 {_GUARD - 256})"
-
-    def pad(match):
-        name, kind, alignment = match.groups()
-        whole = f"<{{{_STACK_GUARD}, {kind}, {_STACK_GUARD}}}>"
-        fields = [f"{name}.before", name, f"{name}.after"]
-        guards.extend(fields[::2])
-        return "\n".join(
-            [f"{name}.whole = alloca {whole}, align {alignment}"]
-            + [
-                f"{field} = getelementptr {whole}, ptr {name}.whole, i64 0, i32 {k}"
-                for k, field in enumerate(fields)
-            ]
-            + [f"store {pattern}, ptr {guard}, align 1" for guard in fields[::2]]
-        )
-
-    text = re.sub(r"(%\w+) = alloca (\[\d+ x \w+\]), align (\d+)", pad, text)
-    checks, intact = [], "true"
-    for guard in guards:
-        checks += [
-            f"{guard}.now = load {_STACK_GUARD}, ptr {guard}, align 1",
-            f"{guard}.same = icmp eq {pattern}, {guard}.now",
-            f"{guard}.whole = call i1 @llvm.vector.reduce.and.v128i1(<128 x i1> {guard}.same)",
-            f"{guard}.intact = and i1 {intact}, {guard}.whole",
-        ]
-        intact = f"{guard}.intact"
-    checks += [
-        f"br i1 {intact}, label %intact, label %broken",
-        f"broken:\nstore i8 0, ptr inttoptr (i64 {flag} to ptr)\nbr label %intact",
-        "intact:\nret i1 true",
-    ]
-    return _replaced("ret i1 true", lambda _: "\n".join(checks), text) if guards else text
-
-
-def _in_reverse(llvm):
-    if "@pir_spread" not in llvm:
-        return llvm
-    llvm = _replaced(r"declare i1 @pir_spread\(ptr, ptr, ptr, i64, i64\)", _BACKWARDS, llvm)
-    return llvm.replace("@pir_spread", "@backwards")
-
-
-def _replaced(pattern, replacement, text):
-    text, count = re.subn(pattern, replacement, text)
-    assert count == 1, f"generated code no longer has the form {pattern!r}"
-    return text
+@cache
+def _backwards():
+    """The library that stands in for `pir_spread`: one thread runs the blocks, last to first."""
+    return host().load(_BACKWARDS, ["backwards"], {}, hastily=True)
 
 
 _BACKWARDS = """
-define internal i1 @backwards(ptr %function, ptr %context, ptr %state, i64 %count, i64 %threads) {
+define i1 @backwards(ptr %function, ptr %context, ptr %state, i64 %count, i64 %threads) {
 start:
   br label %block
 block:

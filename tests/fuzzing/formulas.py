@@ -49,7 +49,7 @@ def identities(c):
 
 @formula(6)
 def smooth(c):
-    names = "sin cos tanh sigmoid atan asinh erf erfc gelu silu softplus square negative"
+    names = "sin cos tanh sigmoid atan asinh erf erfc gelu silu softplus square negative positive"
     return c.choice(_named(names))(c.floats())
 
 
@@ -84,8 +84,8 @@ def kinked(c):
 def stepped(c):
     x = c.floats()
     if c.chance():
-        return c.choice(_named("floor ceil trunc round sign"))(x * 1.7)
-    return c.choice(_named("floor_divide remainder fmod"))(x, c.choice([0.7, -1.3]))
+        return c.choice(_named("floor ceil trunc round rint sign"))(x * 1.7)
+    return c.choice(_named("floor_divide remainder fmod copysign"))(x, c.choice([0.7, -1.3]))
 
 
 @formula(2)
@@ -150,7 +150,7 @@ def reduced(c):
 @formula(6)
 def centred(c):
     x = c.filled()
-    reduce = c.choice(_named("mean mean mean max min var logsumexp"))
+    reduce = c.choice(_named("mean mean mean max min var std logsumexp"))
     total = reduce(c.like(x), axis=c.axes(x), keepdims=True)
     return x - total if c.chance() else x / (1 + total * total)
 
@@ -378,10 +378,17 @@ def solved(c):
     return pir.linalg.solve(matrix, x) if c.chance() else pir.linalg.cholesky(matrix) @ x
 
 
+# Layers.
+
+
+def _images(c):
+    x = c.filled(4)
+    return fitted(x, (math.prod(x.shape[:-3]), *x.shape[-3:]))[:4, :16]
+
+
 @formula()
 def image(c):
-    x = c.filled(4)
-    x = fitted(x, (math.prod(x.shape[:-3]), *x.shape[-3:]))[:4, :16]
+    x = _images(c)
     window = [c.randint(1, min(size, 3)) for size in x.shape[2:]]
     strides, paddings = c.randint(1, 2), [c.randint(0, size // 2) for size in window]
     if c.chance(0.3):
@@ -389,3 +396,35 @@ def image(c):
     groups = c.choice([1, x.shape[1]])
     filters = (groups if groups > 1 else min(c.size(x.size), 8), x.shape[1] // groups, *window)
     return pd_op.conv2d(x, c.shaped(filters, x.dtype) / 4, strides, paddings, groups=groups)
+
+
+@formula()
+def resized(c):
+    x = _images(c)[..., :40, :40]
+    size, channels = [c.randint(1, 2 * n) for n in x.shape[2:]], x.shape[1]
+    ways = [
+        lambda: c.choice(_named("nearest_interp bilinear_interp bicubic_interp"))(x, size),
+        lambda: pd_op.adaptive_pool(x, np.minimum(size, x.shape[2:]), c.choice(["max", "avg"])),
+        lambda: pd_op.conv2d_transpose(x, c.shaped([channels, 2, 3, 2], x.dtype) / 4, 2),
+        lambda: pd_op.conv3d(x[:, None], c.shaped([2, 1, 1, 2, 3], x.dtype) / 4, paddings=1),
+    ]
+    return c.choice(ways)()
+
+
+@formula()
+def model_layer(c):
+    x = c.filled(3)
+    x = fitted(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))[:3, :8, :20]
+    batch, features = x.shape[1:]
+    weights = lambda *shape: c.shaped(shape, x.dtype) / 4
+
+    def batch_norm():
+        mean, spread, scale, bias = (weights(batch) for _ in range(4))
+        return pd_op.batch_norm(x, mean, 1 + spread * spread, scale, bias)
+
+    def gru():
+        cell = weights(15, features), weights(15, 5), weights(15), weights(15)
+        return pd_op.rnn(x, *cell, weights(batch, 5), mode="GRU", reverse=c.chance())[0]
+
+    embedding = lambda: pd_op.embedding(c.index(batch, (5,)) % batch, x[0], padding_idx=0)
+    return c.choice([batch_norm, gru, embedding])()

@@ -1,12 +1,14 @@
 """Running a recipe in every way, and telling a fault from rounding."""
 
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
+from generator_settings import compiling_for, in_chapters_of, targets
 
 import pir
 from fuzzing.author import Author
-from fuzzing.fences import fenced, targets
+from fuzzing.fences import fenced
 from fuzzing.padded import PaddedCore
 from pir.core.builder import derived_from
 from pir.core.operation import replace_uses
@@ -42,10 +44,11 @@ def judge(recipe):
     pir.PassManager(",".join(passes)).run(reparsed)
     check("reparsed, with memory reuse", pir.InterpreterCore(reparsed))
     check("on optimised array kernels", pir.compile(program, native=False))
-    check("as native code", pir.compile(program))
-    target = targets()[recipe.seed // 3 % len(targets())]
-    with fenced(at_end=recipe.seed % 3 > 0, target=target, cut_up=recipe.seed % 5 == 0):
-        check("as fenced native code", pir.compile(program))
+    with in_chapters_of(60) if recipe.seed % 5 == 0 else nullcontext():
+        check("as native code", pir.compile(program))
+        target = targets()[recipe.seed // 3 % len(targets())]
+        with compiling_for(target), fenced(at_end=recipe.seed % 3 > 0):
+            check("as fenced native code", pir.compile(program))
     if (padded := PaddedCore(program, feed, recipe.seed)).fit:
         check("padded to a bucket", padded)
     if recipe.derivatives and not recipe.special:

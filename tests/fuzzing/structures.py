@@ -1,6 +1,8 @@
 """The steps with a body. `body(like, *new)` builds it with `new` values in scope, and gives values
 of the types of `like`. An author who writes `plainly` spells out what must give the same."""
 
+from functools import partial
+
 import pir
 from pir.dialects import cf
 
@@ -79,20 +81,38 @@ def recurrent(c, body):
 @structure
 def branch(c, body):
     state = _state(c)
-    others = tuple(map(c.like, state))
+    others, both = tuple(map(c.like, state)), c.chance()
     sides = c.sample([lambda: body(state), lambda: body(state, *others) if both else others], 2)
-    both = c.chance()
     return pir.cond(c.condition(), *sides)
 
 
 @structure
 def stack(c, body):
+    """Pushes and pops in any order, some of them in a loop. A push may move what lies below it."""
     state = _state(c)
     if c.author.is_transformed:
         return body(state)
     _, inlet, outlet = cf.stack_create()
-    cf.tuple_push(inlet, state)
-    return [*body(state), *cf.tuple_pop(outlet)]
+
+    def push(values):
+        cf.tuple_push(inlet, values)
+        return _tamed(values)
+
+    def pop(values):
+        return tuple(x + y for x, y in zip(values, cf.tuple_pop(outlet)))
+
+    def shuffled(values, moves):
+        for move in moves:
+            values = move(values)
+        return values
+
+    push(state)
+    moves = c.choice([[], [push, pop], [pop, push], [push, push, pop, pop], [push, pop, pop, push]])
+    if c.author.recipe.dynamic:  # a pop ahead of a push would keep its static types
+        moves = []
+    if c.chance():
+        return pop(shuffled(body(state), moves))
+    return pop(pir.fori_loop(0, _trips(c), lambda i, *xs: shuffled(xs, moves), body(state)))
 
 
 @structure
@@ -103,6 +123,29 @@ def vmap(c, body):
     if c.author.plainly:
         return [pir.stack([lane(xs[k]) for k in range(len(xs))])]
     return [pir.vmap(lane)(xs)]
+
+
+@structure
+def custom_gradient(c, body):
+    """A rule that is right, with residuals or by a second run. The body builds its argument."""
+    x = c.floats()
+    (x,) = body([x], x)
+    scale, trips = c.beside(x), _trips(c) % 4
+    # Forward mode transposes the rule, which therefore may hold no loop.
+    has_loop = c.author.recipe.derivatives >= 0 and c.chance()
+
+    def plain(shift, x, scale):
+        if has_loop:
+            return pir.fori_loop(0, trips, lambda i, y: (pir.sin(y * scale + shift),), (x,))[0]
+        return pir.sin(x * scale + shift)
+
+    def backward(shift, residuals, grad):
+        return pir.vjp(partial(plain, shift), *residuals)[1](grad)
+
+    function = pir.custom_vjp(plain, nondiff_argnums=0)
+    primal = c.choice([plain, function])
+    function.defvjp(lambda shift, *args: (primal(shift, *args), args), backward)
+    return [function(c.choice([0.5, c.index(2).astype(x.dtype)]), x, scale)]
 
 
 @structure
