@@ -130,14 +130,26 @@ class Memcpy(OpDef):
         return values
 
 
+class Prefetch(OpDef):
+    """Have the next copy to the host bring its operands too, so that theirs needs no wait."""
+
+    has_effect = True
+
+    def infer(self, *values: TensorType) -> None:
+        return None
+
+
 memcpy = Memcpy("pd_kernel.memcpy")
+prefetch = Prefetch("pd_kernel.prefetch")
 phi_kernel = PhiKernel("pd_kernel.phi_kernel")
 jit_kernel = JitKernel("pd_kernel.jit_kernel")
 
 
 def is_structural(definition: OpDef) -> bool:
     """Whether the interpreter itself runs such an op."""
-    return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy))
+    return isinstance(
+        definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy, Prefetch)
+    )
 
 
 def is_device_kernel(op: Op) -> bool:

@@ -1,5 +1,6 @@
 """Running on a CUDA place from tests that expect NumPy's arrays."""
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -31,6 +32,21 @@ def plainly(program, place):
 def jit(function, place, **options):
     jitted = pir.jit(function, place=place, **options)
     return lambda *args, **kwargs: fetched(jitted(*args, **kwargs))
+
+
+def counted(machine, function, *args, place=pir.CUDAPlace(0)):  # noqa: B008
+    """What a second call asks of the machine, with its arrays already on the device."""
+    cupy, jitted = sys.modules["cupy"], pir.jit(function, place=place)
+    given = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
+    jitted(*given)
+    machine.counts.clear()
+    found, counts = jitted(*given), machine.counts.copy()
+    np.testing.assert_allclose(fetched(found), pir.jit(function, native=False)(*args), 1e-12)
+    return counts
+
+
+def slope(function):
+    return pir.grad(lambda x, *rest: pir.sum(function(x, *rest) ** 2))
 
 
 def assert_same_on_both(function, *args, place, rtol=0):

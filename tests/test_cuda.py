@@ -9,30 +9,15 @@ import on_cuda
 import pytest
 from building import build
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import PROGRAMS, branch_in_loop, rows_updated, scanned
+from on_cuda import counted, slope
+from programs import PROGRAMS
 
 import pir
 from pir.cli import main
 from pir.dialects import builtin, pd_op
-from pir.dialects.pd_op.conversion import narrow
 
 GPU = pir.CUDAPlace(0)
 X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
-
-
-def counted(machine, function, *args, place=GPU):
-    """What a second call asks of the machine, with its arrays already on the device."""
-    cupy, jitted = sys.modules["cupy"], pir.jit(function, place=place)
-    given = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
-    jitted(*given)
-    machine.counts.clear()
-    found, counts = jitted(*given), machine.counts.copy()
-    assert_allclose(on_cuda.fetched(found), pir.jit(function, native=False)(*args), 1e-12)
-    return counts
-
-
-def slope(function):
-    return pir.grad(lambda x, *rest: pir.sum(function(x, *rest) ** 2))
 
 
 # Places and copies.
@@ -51,74 +36,6 @@ def test_the_kernel_program_shows_places_and_copies():
     assert str(pir.parse(str(kernels))) == str(kernels)
 
 
-@pytest.mark.parametrize("f", [rows_updated, scanned, slope(rows_updated), slope(scanned)])
-def test_a_counted_loop_and_its_gradient_never_wait_or_upload(machine, f):
-    counts = counted(machine, f, X, W)
-    assert counts["launches"] and not counts["waits"] and not counts["uploads"]
-
-
-def test_a_loop_that_is_timed_by_numbers_never_waits(machine):
-    def f(x, end, step):
-        return pir.while_loop(lambda t, y: t < end, lambda t, y: (t + step, y * t), (1.0, x))[1]
-
-    assert not counted(machine, slope(f), X, 2.0, 0.1)["waits"]
-
-
-def halving(x, w):
-    return pir.while_loop(lambda y: y[0] > 1, lambda y: (y / 2,), (x,))[0]
-
-
-def gathering(x, w):
-    step = lambda y: (y / 2 + 0 * w[pir.argsort(y)] * w[pir.argmax(y)],)
-    return pir.while_loop(lambda y: y[0] > 1, step, (x,))[0]
-
-
-def adaptive(x, w):
-    def step(y, size):
-        trial = y / 2
-        y = pir.cond(pir.sin(trial[0]) > 0, lambda: trial * pir.cos(w / 99), lambda: trial)
-        return y, pir.cond(size > y.size * trial[1], lambda: size / 2, lambda: size + 1)
-
-    y, size = pir.while_loop(lambda y, size: y[0] > 1, step, (x, w[0]))
-    return y * size
-
-
-@pytest.mark.parametrize("f", [halving, gathering, adaptive, slope(halving), slope(adaptive)])
-@pytest.mark.parametrize("trips", [0, 1, 20])
-def test_any_other_loop_waits_once_a_trip(machine, f, trips):
-    assert counted(machine, f, np.full(3, 0.9 * 2.0**trips), W)["waits"] == 1 + trips
-
-
-def test_branches_of_a_counted_loop_wait_once_a_trip(machine):
-    def step(i, y):
-        first = pir.cond(y[0] > 0.5, lambda: y / 2, lambda: y + 1)
-        return (pir.cond(pir.cos(y[1]) > 0.5, lambda: first * 3, lambda: first),)
-
-    assert counted(machine, lambda x: pir.fori_loop(0, 7, step, (x,))[0], X)["waits"] == 7
-    assert counted(machine, branch_in_loop, X, W)["waits"] == 5
-
-
-def test_nothing_that_can_raise_is_computed_ahead(cupy):
-    def step(i, y):
-        return i + 1, pir.cond(y[i] > 0.5, lambda: y * 2, lambda: y + 1)
-
-    f = lambda x: pir.while_loop(lambda i, y: (y.sum() < 99) & (i < 3), step, (0, x))[1]
-    on_cuda.assert_same_on_both(f, X, place=GPU)
-
-
-def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
-    f = lambda x, rows: pir.fori_loop(0, 50, lambda i, y: (y[rows],), (x,))[0]
-    assert counted(machine, f, X, np.array([2, 0, -2]))["waits"] == 1
-
-
-def test_labels_and_narrowed_integers_are_checked_without_a_wait(machine):
-    def f(x, labels):
-        step = lambda i, y: (y + pd_op.cross_entropy(y, narrow(labels + i % 2, "int8"))[:, None],)
-        return pir.fori_loop(0, 5, step, (x,))[0]
-
-    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == 1
-
-
 def test_every_control_flow_program_reads_back_from_text():
     for f in PROGRAMS:
         kernels = pir.pd_op_to_kernel(pir.trace(f, X, W), pir.CUDAPlace(1))
@@ -133,7 +50,7 @@ def test_every_control_flow_program_reads_back_from_text():
 def test_an_index_out_of_range_raises(cupy, f, bad):
     jitted = pir.jit(f, place=GPU)
     for index in (bad, cupy.asarray(bad), np.array([0, bad])):
-        with pytest.raises(IndexError, match=rf"test_cuda.py.*[iI]ndex {bad} is out of bounds"):
+        with pytest.raises(IndexError, match=rf"_cuda.py.*[iI]ndex {bad} is out of bounds"):
             jitted(X, index)
     assert_array_equal(jitted(X, np.array([0, -3])).get(), pir.jit(f)(X, np.array([0, -3])))
 
@@ -144,12 +61,6 @@ def test_a_bad_index_stops_a_loop_that_wrapping_would_keep_going(cupy):
         pir.jit(f, place=GPU)(np.array([1, 2, 3]))
     with pytest.raises(IndexError, match="size 0"):
         pir.jit(lambda x, i: x[i], place=GPU)(np.zeros(0), np.array([0, 0]))
-
-
-def test_a_bad_index_in_one_trip_is_not_forgotten(cupy):
-    f = lambda x, rows: pir.fori_loop(0, 3, lambda i, y: (y[rows[i]],), (x,))
-    with pytest.raises(IndexError, match="index -9 is out of bounds"):
-        pir.jit(f, place=GPU)(X, np.array([[0, 1, 2], [0, -9, 2], [0, 1, 2]]))
 
 
 @pytest.mark.parametrize(

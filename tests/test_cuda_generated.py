@@ -10,7 +10,8 @@ import pytest
 import test_ops
 from building import build
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
-from test_cuda import W, adaptive, counted, slope
+from on_cuda import counted, slope
+from test_cuda_waits import W, X, looped, nested_branches
 
 import pir
 from pir.core.registry import DEFINITIONS
@@ -123,9 +124,9 @@ def test_what_the_c_library_does_on_the_cpu(cupy, dtype):
         assert_array_max_ulp(found[finite], f(x[finite].astype(np.longdouble)).astype(dtype), 4)
 
 
-@pytest.mark.parametrize("f", [adaptive, slope(adaptive)])
+@pytest.mark.parametrize("f", [looped(nested_branches), slope(looped(nested_branches))])
 def test_a_loop_still_waits_once_a_trip(machine, f):
-    assert counted(machine, f, np.full(3, 0.9 * 2.0**5), W, place=GPU)["waits"] == 6
+    assert counted(machine, f, X, W, np.array([0, 5]), place=GPU)["waits"] == 6
 
 
 def test_a_group_does_not_keep_a_row_from_being_updated_in_place():

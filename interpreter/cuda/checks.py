@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -11,48 +11,75 @@ from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.types import Array
 
+_MOST_OPEN = 1024  # a loop that never reads must not fill the device with them
 
-class Check(NamedTuple):
-    """The worst number that an op has met, still on the device, and what to make of it."""
 
-    worst: Array
-    is_allowed: Callable[[int], bool]
-    error: Callable[[int], Error]
+class Limits(NamedTuple):
+    """What a number that `op` meets must lie within, and the error if it does not."""
+
     op: Op
+    low: int
+    high: int
+    error: Callable[[int], Error]
 
-    def judge(self, number: int) -> None:
-        if not self.is_allowed(number):
-            raise self.error(number).at(self.op, self.op.definition.semantics(self.op).name)
+
+class Checks:
+    """The numbers that are still to be judged, oldest first, each with the number of its limits."""
+
+    def __init__(self, cupy: Namespace) -> None:
+        self._xp = cupy
+        self._limits: list[Limits] = []
+        self._numbering: dict[Hashable, int] = {}
+        self.open: list[tuple[Any, Array]] = []
+
+    def note(self, value: Array, limits: Limits, subject: Hashable) -> None:
+        key = limits.op, limits.low, limits.high, subject
+        if key not in self._numbering:
+            self._numbering[key] = len(self._limits)
+            self._limits.append(limits)
+        self.open.append((self._numbering[key], value))
+        if len(self.open) == _MOST_OPEN:
+            self._keep_first_failure()
+
+    def _keep_first_failure(self) -> None:
+        """Which one that is only the device knows, so its number stays there too."""
+        xp, (first, *others) = self._xp, (number for number, _ in self.open)
+        values = xp.stack([value for _, value in self.open])
+        numbers = xp.concatenate([xp.asarray(first).reshape(1), xp.asarray(others)])
+        low, high = xp.asarray([(x.low, x.high) for x in self._limits])[numbers].T
+        position = ((values < low) | (values > high)).argmax(0)
+        self.open = [(numbers[position], values[position])]
+
+    def judge(self, copies: Iterator[Array]) -> None:
+        """Takes one of `copies` for each half of each pair in `open`."""
+        count, self.open = len(self.open), []
+        for _ in range(count):
+            (op, low, high, error), value = self._limits[int(next(copies))], int(next(copies))
+            if not low <= value <= high:
+                raise error(value).at(op, op.definition.semantics(op).name)
 
 
-#: Those of the run in this thread, in the order in which they were first made.
-pending: ContextVar[dict[Hashable, Check]] = ContextVar("pending")
+#: Those of the run in this thread.
+checks: ContextVar[Checks] = ContextVar("checks")
 
 
 class CheckingCupy:
     """CuPy, with the means for the kernel of `op` to check its operands."""
 
     def __init__(self, cupy: Namespace, op: Op) -> None:
-        import cupyx
+        import cupyx.lapack
 
-        self._cupy, self._op, self.errstate = cupy, op, cupyx.errstate
+        self._cupy, self._op, self.errstate, self.lapack = cupy, op, cupyx.errstate, cupyx.lapack
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cupy, name)
 
-    def require(self, cond: Any, error: Callable[[], Error]) -> None:
-        self._note((), Check(cond.all(), bool, lambda _: error(), self._op), "minimum")
+    def require(self, cond: Any, error: Callable[[], Error], subject: Hashable = None) -> None:
+        checks.get().note(cond.all(), Limits(self._op, True, True, lambda _: error()), subject)
 
     def require_within(
         self, values: Array, low: int, high: int, error: Callable[[int], Error], subject: Hashable
     ) -> None:
-        least, most = (values.min(), values.max()) if values.ndim else (values.copy(),) * 2
-        self._note((subject, low), Check(least, low.__le__, error, self._op), "minimum")
-        self._note((subject, high), Check(most, high.__ge__, error, self._op), "maximum")
-
-    def _note(self, key: Hashable, check: Check, worse: str) -> None:
-        """A loop that never reads keeps one number for each check, however long it runs."""
-        checks, key = pending.get(), (self._op, key, worse)
-        if key in checks:
-            check = check._replace(worst=getattr(self, worse)(checks[key].worst, check.worst))
-        checks[key] = check
+        """`subject` tells apart the checks of one op whose errors differ."""
+        for extreme in (values.min(), values.max()) if values.ndim else (values.copy(),):
+            checks.get().note(extreme, Limits(self._op, low, high, error), subject)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from pir.core.definition import Namespace
 from pir.core.errors import Error
 from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
-from pir.interpreter.cuda.checks import pending
+from pir.interpreter.cuda.checks import Checks, checks
 from pir.interpreter.cuda.loading import import_cupy, require_device
+from pir.interpreter.cuda.prefetches import Prefetches, prefetches
 from pir.lowering.places import CUDAPlace, place_named
 
 
@@ -42,17 +45,15 @@ class Device:
         """`run` on this device. It waits at its end only if a check is still open."""
 
         def run_here(*arrays: Array) -> tuple[Array, ...]:
-            token = pending.set({})
-            try:
-                with self.current:
-                    results = run(*arrays)
-                    if pending.get():
-                        self._read([])
-                    return results
-            finally:
-                pending.reset(token)
+            checks.set(Checks(self.xp))
+            prefetches.set(Prefetches())
+            with self.current:
+                results = run(*arrays)
+                if checks.get().open:
+                    self._read([])
+                return results
 
-        return run_here
+        return lambda *arrays: copy_context().run(run_here, *arrays)
 
     def takes(self, x: Any, kind: TensorType) -> bool:
         """Whether `x` is of this type, and either here already or a mere number."""
@@ -74,25 +75,28 @@ class Device:
     def to_device(self, *arrays: Array) -> tuple[Array, ...]:
         return tuple(map(self.xp.asarray, arrays))
 
-    def to_host(self, *arrays: Array) -> tuple[Array, ...]:
-        is_here = [isinstance(x, self.xp.ndarray) for x in arrays]
-        here = [self.xp.asarray(x) for x, flag in zip(arrays, is_here) if flag]
-        copies = iter(self._read(here) if here else ())
-        return tuple(next(copies) if flag else x for x, flag in zip(arrays, is_here))
+    def prefetch(self, *arrays: Array) -> None:
+        prefetches.get().wanted += self._on_device(arrays)
+
+    def to_host(self, *arrays: Array) -> Sequence[Array]:
+        found = list(map(prefetches.get().copy_of, arrays))
+        return self._read(found) if self._on_device(found) else found
+
+    def _on_device(self, arrays: Iterable[Any]) -> list[Any]:
+        return [x for x in arrays if isinstance(x, self.xp.ndarray)]
 
     def _read(self, arrays: Sequence[Any]) -> list[Array]:
-        """One transfer, and so one wait, for `arrays` and for all open checks."""
-        checks = list(pending.get().values())
-        pending.get().clear()
-        copies = self._download([*arrays, *(check.worst for check in checks)])
-        for check, worst in zip(checks, copies[len(arrays) :]):
-            check.judge(int(worst))
-        return copies[: len(arrays)]
+        """One transfer, and so one wait, for `arrays`, all open checks and all prefetches."""
+        wanted = [*chain(*checks.get().open), *prefetches.get().wanted, *arrays]
+        downloads = iter(self._download(self.to_device(*self._on_device(wanted))))
+        copies = (next(downloads) if isinstance(x, self.xp.ndarray) else x for x in wanted)
+        checks.get().judge(copies)
+        prefetches.get().receive(copies)
+        return list(copies)
 
     def _download(self, arrays: Sequence[Any]) -> list[Array]:
         if len(arrays) == 1:
             return [arrays[0].get()]
-        xp, ends = self.xp, np.cumsum([x.nbytes for x in arrays])
-        packed = xp.concatenate([bytes_of(xp, x) for x in arrays])
-        parts = zip(np.split(packed.get(), ends[:-1]), arrays)
+        packed = self.xp.concatenate([bytes_of(self.xp, x) for x in arrays]).get()
+        parts = zip(np.split(packed, np.cumsum([x.nbytes for x in arrays[:-1]])), arrays)
         return [part.copy().view(x.dtype).reshape(x.shape) for part, x in parts]

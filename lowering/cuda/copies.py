@@ -17,16 +17,15 @@ from pir.core.operation import (
     block_of,
     move_before,
     ops_of,
+    outer_values,
     producer,
     replace,
 )
+from pir.core.types import tensor_type
 from pir.core.value import handles
-from pir.dialects import pd_kernel
-from pir.lowering.cuda.placement import Placement, is_input
-from pir.lowering.places import CPUPlace
+from pir.dialects import cf, pd_kernel
+from pir.lowering.cuda.placement import HOST, Placement, host_readers, is_input, is_read
 from pir.transforms.constants import is_constant
-
-HOST = CPUPlace.kind
 
 
 def copy_before(anchor: Op, values: Sequence[SSAValue], to: str) -> Sequence[SSAValue]:
@@ -39,6 +38,7 @@ def insert_copies(block: Block, placement: Placement, device: str) -> None:
     """A value is copied once, in the block that defines it, so never inside a loop for nothing."""
     copies: dict[tuple[SSAValue, bool], SSAValue] = {}
     ops = list(pd_kernel.interpreted_ops(block))
+    prefetched = [(op, _decided_on(op, placement)) for op in ops if op.definition is cf.tuple_push]
     for op, demands in [(op, list(placement.demands(op))) for op in ops]:
         for position, on_host in demands:
             value = op.operands[position]
@@ -48,8 +48,18 @@ def insert_copies(block: Block, placement: Placement, device: str) -> None:
                 anchor = next(x for x in (op, *ancestors(op)) if x.parent is block_of(value))
                 copies[value, on_host] = _moved(value, HOST if on_host else device, anchor)
             op.operands[position] = copies[value, on_host]
+    for push, positions in (pair for pair in prefetched if pair[1]):
+        with Builder.before(push), derived_from(push):
+            pd_kernel.prefetch.create(handles(push.operands[k] for k in positions), [], {})
     for each in (block, *(inner for op in ops for inner in op.blocks)):
         _merge_reads(each)
+
+
+def _decided_on(push: Op, placement: Placement) -> list[int]:
+    """The positions of the numbers on the device that the host will read once they are popped."""
+    popped = (x for pop in cf.pops(cf.stack_of(push)) for x in pop.results)
+    numbers = (x for x in popped if tensor_type(x).size == 1 and not placement.is_on_host(x))
+    return sorted({x.index + 1 for x in numbers if host_readers(x)})
 
 
 def _moved(value: SSAValue, to: str, anchor: Op) -> SSAValue:
@@ -65,7 +75,7 @@ def _merge_reads(block: Block) -> None:
     latest: Op | None = None
     since: dict[Op, int] = {}
     for position, op in enumerate(ops_of(block)):
-        if not _is_read(op):
+        if not is_read(op):
             since[op] = position
             continue
         needed = computing(op.operands, since)
@@ -79,16 +89,12 @@ def _merge_reads(block: Block) -> None:
 
 
 def computing(values: Sequence[SSAValue], among: Collection[Op]) -> set[Op]:
-    """Those of `among` that `values` depend on, short of what their regions read."""
+    """Those of `among` that `values` depend on."""
 
     def sources(values: Sequence[SSAValue]) -> list[Op]:
         return [cast(Op, x.owner) for x in values if x.owner in among]
 
-    return reachable(sources(values), lambda op: sources(op.operands))
-
-
-def _is_read(op: Op) -> bool:
-    return op.definition is pd_kernel.memcpy and op.attrs["to"] == HOST
+    return reachable(sources(values), lambda op: sources(outer_values([op])))
 
 
 def _can_move(op: Op) -> bool:

@@ -16,8 +16,7 @@ from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.registry import lookup
 from pir.core.types import FLOAT16, FLOAT32, INT32, INT64, Array, DType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.layers import check_label
-from pir.lowering.cuda import indexing
+from pir.lowering.cuda import indexing, linear_systems
 
 
 def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Any:
@@ -45,8 +44,9 @@ def _for_floats(definition: Any, xp: Namespace, x: Array, y: Array) -> Any:
     return _by_formula(definition, xp, x, y) if x.dtype.kind == "f" else definition.kernel(xp, x, y)
 
 
-def _check_label(xp: Namespace, label: Array, classes: Array) -> Any:
-    return check_label.scalar(xp, *xp.broadcast_arrays(label, classes)).copy()
+def _checking(definition: Any, xp: Namespace, *arrays: Array) -> Any:
+    """An op that gives its first operand back. Its own kernel would wait for the check."""
+    return definition.scalar(xp, *xp.broadcast_arrays(*arrays)).copy()
 
 
 def _fmod(xp: Namespace, x: Array, y: Array) -> Any:
@@ -94,13 +94,6 @@ def _ordering(definition: Any, xp: Namespace, x: Array, **attrs: Any) -> Any:
     return definition.kernel(xp, plain, **attrs)
 
 
-def _linalg(definition: Any, xp: Namespace, *arrays: Array) -> Any:
-    """CuPy does not broadcast a batch, and says nothing of a bad matrix unless it is told to."""
-    batch = np.broadcast_shapes(*(x.shape[:-2] for x in arrays))
-    with xp.errstate(linalg="raise"):
-        return definition.kernel(xp, *(xp.broadcast_to(x, batch + x.shape[-2:]) for x in arrays))
-
-
 def _threefry(xp: Namespace, key: Array, counter: Array) -> Any:
     """Operator by operator, the cipher would take 150 launches."""
     return _fused_threefry(xp.fuse)(key, counter)
@@ -126,11 +119,12 @@ CORRECTED: dict[OpDef, Rule] = {
     pd_op.index: indexing.index,
     pd_op.index_put: indexing.index_put,
     pd_op.index_add: indexing.index_add,
+    pd_op.solve: linear_systems.solve,
+    pd_op.cholesky: linear_systems.cholesky,
     pd_op.threefry: _threefry,
-    check_label: _check_label,
+    **_each(_checking, "check_label", "exact"),
     **_each(_by_formula, "narrow", "pow", "reciprocal"),
     **_each(_for_floats, "floor_divide", "remainder"),
     **_each(_arg_extreme, "argmax", "argmin"),
     **_each(_ordering, "sort", "argsort"),
-    **_each(_linalg, "solve", "cholesky"),
 }

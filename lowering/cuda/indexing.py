@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, NamedTuple
 
-from pir.core.definition import Namespace, OpDef
+from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.errors import OutOfRangeError
 from pir.core.operation import Op
 from pir.core.types import INT32, INT64, Array, Shape, TensorType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.selection import Selection
-from pir.dialects.pd_op.subscript import fill, with_axes
+from pir.dialects.pd_op.selection import Pick, Selection
+from pir.dialects.pd_op.subscript import OPERAND, fill, with_axes
+from pir.dialects.pd_op.windows import Window
 
 _FIRST_INDEX: dict[OpDef, int] = {pd_op.index: 1, pd_op.index_put: 2, pd_op.index_add: 2}
 
@@ -24,11 +25,58 @@ def index_operands(op: Op) -> Sequence[int]:
 
 
 def bound_operands(op: Op) -> Sequence[int]:
-    """Those of them that bound a slice or start a window."""
+    """Those of them that bound a slice, and so decide a size."""
     if not (positions := index_operands(op)):
         return ()
-    entries = fill(op.attrs["key"], [[k] for k in positions])
-    return [k for k in positions if [k] not in entries]
+    parts = (
+        part
+        for part in fill(op.attrs["key"], list(map(Pick, positions)))
+        if isinstance(part, slice)
+    )
+    bounds = (bound for part in parts for bound in (part.start, part.stop, part.step))
+    return [bound.operand for bound in bounds if isinstance(bound, Pick)]
+
+
+class _Gathered(NamedTuple):
+    """A window that starts on the device, and the subscript for the elements that it covers."""
+
+    axis: int
+    positions: Array
+    indices: Sequence[Array]
+    key: str
+
+
+def _window(xp: Namespace, key: str, indices: Sequence[Array], shape: Shape) -> _Gathered | None:
+    for k, (window, axis) in enumerate(with_axes(fill(key, indices), len(shape))):
+        if isinstance(window, Window) and isinstance(window.start, xp.ndarray):
+            start, error = window.start.astype(INT64), partial(window.error, axis, shape[axis])
+            if not window.fits(0, shape[axis]):  # nor does it anywhere else
+                raise error()
+            xp.require(window.fits(start, shape[axis]), error, (axis, shape[axis]))
+            parts, others = key.split(","), list(indices)
+            del others["".join(parts[:k]).count(OPERAND)]
+            parts[k] = ":"
+            positions = start + xp.arange(window.size, dtype=INT64) * window.step
+            return _Gathered(axis, positions, others, ",".join(parts))
+    return None
+
+
+def _through_windows(update: Rule) -> Rule:
+    """Takes a window that starts on the device out of `x`, and puts it back updated."""
+
+    @wraps(update)
+    def kernel(
+        xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
+    ) -> Any:
+        if (window := _window(xp, key, indices, x.shape)) is None:
+            return update(xp, x, value, *indices, key=key, inplace=inplace)
+        part = x.take(window.positions, window.axis)
+        part = kernel(xp, part, value, *window.indices, key=window.key, inplace=True)
+        out: Any = x if inplace else x.copy()
+        out[(*[slice(None)] * window.axis, window.positions)] = part
+        return out
+
+    return kernel
 
 
 def _checked(xp: Namespace, key: str, indices: Sequence[Any], shape: Shape) -> dict[int, Array]:
@@ -49,11 +97,14 @@ def _numbers(xp: Namespace, indices: Sequence[Array]) -> list[Any]:
 
 
 def index(xp: Namespace, x: Array, *indices: Array, key: str) -> Any:
+    if window := _window(xp, key, indices, x.shape):
+        return index(xp, x.take(window.positions, window.axis), *window.indices, key=window.key)
     numbers = _numbers(xp, indices)
     _checked(xp, key, numbers, x.shape)
     return pd_op.index.kernel(xp, x, *numbers, key=key)
 
 
+@_through_windows
 def index_put(
     xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
 ) -> Any:
@@ -74,6 +125,7 @@ def index_put(
     return pd_op.index_put.kernel(xp, x, value, *numbers, key=key, inplace=inplace)
 
 
+@_through_windows
 def index_add(
     xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
 ) -> Any:

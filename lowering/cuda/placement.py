@@ -14,7 +14,9 @@ from pir.core.operation import Op, parent_of, producer
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.lowering.cuda.indexing import bound_operands, index_operands
+from pir.lowering.places import CPUPlace
 
+HOST = CPUPlace.kind
 _MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
 
 
@@ -67,9 +69,19 @@ def read_on_host(op: Op) -> Collection[int]:
     owner = cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
     if owner.definition is pd_op.while_ or op.definition is pd_op.if_:
         return (0,)
-    if op.definition.needs_host or op.definition in (pd_op.iota, pd_op.full_with_tensor):
+    takes_sizes = op.definition in (pd_op.iota, pd_op.full_with_tensor)
+    if op.definition.needs_host or takes_sizes or is_read(op):
         return range(len(op.operands))
     return bound_operands(op)
+
+
+def host_readers(value: SSAValue) -> list[Op]:
+    uses = ((cast(Op, use.operation), use.index) for use in value.uses)
+    return [op for op, position in uses if position in read_on_host(op)]
+
+
+def is_read(op: Op) -> bool:
+    return op.definition is pd_kernel.memcpy and op.attrs["to"] == HOST
 
 
 def is_input(value: SSAValue) -> bool:

@@ -19,7 +19,8 @@ def module(name, **contents):
 
 
 special = module("cupyx.scipy.special", **ufuncs.SPECIAL)
-cupyx = module("cupyx", errstate=routines.errstate)
+lapack = module("cupyx.lapack", gesv=routines.gesv)
+cupyx = module("cupyx", errstate=routines.errstate, lapack=lapack)
 cupy = module(
     "cupy",
     ndarray=ndarray,
@@ -27,7 +28,9 @@ cupy = module(
     **ufuncs.UFUNCS,
     **routines.FUNCTIONS,
     lib=SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=routines.as_strided)),
-    linalg=SimpleNamespace(solve=routines.solve, cholesky=routines.cholesky),
+    linalg=SimpleNamespace(
+        solve=routines.solve, cholesky=routines.cholesky, slogdet=routines.slogdet
+    ),
     cuda=SimpleNamespace(
         Device=Device,
         Module=modules.Module,
@@ -37,4 +40,4 @@ cupy = module(
     ),
 )
 #: For `sys.modules`.
-MODULES = {each.__name__: each for each in (cupy, cupyx, special)}
+MODULES = {each.__name__: each for each in (cupy, cupyx, lapack, special)}

@@ -106,7 +106,7 @@ class ndarray:
         return self.transpose()
 
     reshape, transpose, squeeze = map(view_method, ("reshape", "transpose", "squeeze"))
-    ravel, swapaxes, view = map(view_method, ("ravel", "swapaxes", "view"))
+    ravel, swapaxes, view, diagonal = map(view_method, ("ravel", "swapaxes", "view", "diagonal"))
     any, all, max, min, sum = map(reduction, ("any", "all", "max", "min", "sum"))
     argmax, argmin = map(arg_reduction, ("argmax", "argmin"))
 
@@ -116,8 +116,8 @@ class ndarray:
     def cumprod(self, axis=None, dtype=None):
         return launched(memory(self).cumprod(axis, dtype))
 
-    def copy(self):
-        return launched(self._memory)
+    def copy(self, order="C"):
+        return ndarray(np.asarray(launched(self._memory)._memory, order=order))
 
     def astype(self, dtype, *, copy=True):
         if not copy and self.dtype == dtype:

@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from cupy_stand_in.arrays import converted, launched, memory, ndarray, operand
 from cupy_stand_in.runtime import machine, thread
@@ -108,6 +109,11 @@ def roll(a, shift, axis=None):
 
 
 @offered
+def tril(m, k=0):
+    return launched(np.tril(memory(m), k))
+
+
+@offered
 def where(condition, x, y):
     return launched(np.where(memory(condition), operand(x), operand(y)))
 
@@ -178,24 +184,55 @@ def errstate(*, linalg):
         thread.linalg = outer
 
 
-def factored(routine, *arrays):
-    """Silent on a matrix that does not suit, unless told to wait and see."""
-    if arrays[0].shape[-1] != arrays[0].shape[-2]:
+def require_square(a):
+    if a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+
+
+def report(has_failed):
+    """Silent on a matrix that does not suit, unless told to wait and see."""
     machine.counts["waits"] += thread.linalg == "raise"
-    try:
-        return launched(routine(*map(memory, arrays)))
-    except np.linalg.LinAlgError:
-        if thread.linalg == "raise":
-            raise
-        return full(arrays[-1].shape, np.nan, arrays[0].dtype)
+    if has_failed and thread.linalg == "raise":
+        raise np.linalg.LinAlgError("Error reported in cuSOLVER")
+
+
+def gesv(a, b):
+    """Overwrites `a` with its factors and `b` with the solution."""
+    assert a.flags.f_contiguous and b.flags.f_contiguous and a.ndim == 2
+    getrf, getrs = get_lapack_funcs(("getrf", "getrs"), dtype=a.dtype)
+    memory(a)[...], pivots, info = getrf(memory(a))
+    report(info)
+    memory(b)[...], _ = getrs(memory(a), pivots, memory(b))
 
 
 def solve(a, b):
+    require_square(a)
     if a.shape[:-1] != b.shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
-    return factored(np.linalg.solve, a, b)
+    is_singular = (np.linalg.slogdet(memory(a)).sign == 0).any()
+    report(is_singular)
+    return (
+        full(b.shape, 7, b.dtype)
+        if is_singular
+        else launched(np.linalg.solve(memory(a), memory(b)))
+    )
+
+
+def slogdet(a):
+    return tuple(map(launched, np.linalg.slogdet(memory(a))))
 
 
 def cholesky(a):
-    return factored(np.linalg.cholesky, a)
+    """From the first bad pivot on, a single matrix is left as it was, and a batch holds NaN."""
+    require_square(a)
+    factors = np.tril(memory(a))
+    for x in (factors[index] for index in np.ndindex(a.shape[:-2])):
+        for k in range(len(x)):
+            column = x[k:, k] - x[k:, :k] @ x[k, :k]
+            if column[0] <= 0:
+                report(True)
+                x[:] = x if a.ndim == 2 else np.nan
+                break
+            x[k:, k] = column / np.sqrt(column[0])
+    report(False)
+    return launched(factors)

@@ -1,0 +1,114 @@
+"""Running ops whether or not their branch is taken, or their trip comes, with no harm done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block
+
+from pir.autodiff.idling import idle_operands
+from pir.core.builder import Builder, derived_from
+from pir.core.copying import Copier
+from pir.core.operation import Op, move_before, ops_of, replace, terminator, walk
+from pir.core.types import TensorType, tensor_type
+from pir.core.value import Tensor, Value, handles
+from pir.dialects import cf, pd_op
+from pir.lowering.cuda.placement import read_on_host
+from pir.transforms.constants import splat_of
+
+_MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
+
+
+def can_guard(op: Op) -> bool:
+    """Whether `guard` makes `op` harmless. An update would no longer be in place."""
+    definition = op.definition
+    if op.regions or definition.has_effect or not definition.is_built_in or read_on_host(op):
+        return False
+    is_static = all(tensor_type(x).is_static for x in (*op.operands, *op.results))
+    return (
+        is_static and idle_operands(op) is not None and (is_small(op) or not definition.is_update)
+    )
+
+
+def is_small(op: Op) -> bool:
+    reads_all = not (op.definition.is_view or op.definition is pd_op.index)
+    kinds = (*op.result_types, *(op.operand_types if reads_all else ()))
+    return all(kind.size <= _MOST_WASTED for kind in kinds if isinstance(kind, TensorType))
+
+
+def guard(ops: Sequence[Op], holds: Value) -> None:
+    """Unless `holds`, none of `ops` raises, and their results mean nothing."""
+    for op in ops:
+        with Builder.before(op), derived_from(op):
+            for k, idle in (idle_operands(op) or {}).items():
+                op.operands[k] = pd_op.where(holds, Value.of(op.operands[k]), idle()).ssa
+
+
+def truth_of(cond: Value) -> Tensor:
+    return cond.all() if cond.ndim else cond
+
+
+def can_flatten(branch: Op) -> bool:
+    def can_run_anyway(op: Op) -> bool:
+        if op.definition is pd_op.if_:
+            is_static = all(tensor_type(x).is_static for x in op.results)
+            return is_static and is_small(op) and tensor_type(op.operands[0]).size == 1
+        if op.definition is cf.tuple_push:
+            return not cf.stack_of(op).results[0].first_use  # nothing asks for its size
+        return op.definition.is_terminator or (can_guard(op) and is_small(op))
+
+    return branch.definition is pd_op.if_ and all(map(can_run_anyway, walk([branch])))
+
+
+class Flattener:
+    """Replaces a branch by both of its arms and a `where`.
+
+    An arm that is not taken still pushes. A second stack says which entries are void, and the
+    pops skip those.
+    """
+
+    def __init__(self) -> None:
+        #: The stacks that have such a second one, and those that are one.
+        self._marked: set[Op] = set()
+        self._marks: set[Op] = set()
+
+    def flatten(self, branch: Op) -> None:
+        with Builder.before(branch), derived_from(branch):
+            holds = truth_of(Value.of(branch.operands[0]))
+            fails = ~holds
+            self._lift(branch.blocks[0], branch, holds, fails)
+            self._lift(branch.blocks[1], branch, fails, holds)
+            pairs = zip(*(handles(terminator(block).operands) for block in branch.blocks))
+            replace(branch, [(a if a is b else pd_op.where(holds, a, b)).ssa for a, b in pairs])
+
+    def _lift(self, arm: Block, branch: Op, is_taken: Value, is_void: Value) -> None:
+        for op in ops_of(arm):
+            if op.regions:
+                self.flatten(op)
+            elif op.definition is cf.tuple_push:
+                self._add_marks(cf.stack_of(op))
+        for op in ops_of(arm)[:-1]:
+            move_before(op, branch)
+            guard([op], is_taken)
+            if op.definition is cf.tuple_push and cf.stack_of(op) in self._marks:
+                mark = op.operands[1]
+                with Builder.before(op):
+                    mark = (Value.of(mark) | is_void if splat_of(mark) is None else is_void).ssa
+                op.operands[1] = mark
+
+    def _add_marks(self, stack: Op) -> None:
+        if stack in self._marked or stack in self._marks:
+            return
+        with Builder.before(stack):
+            marks = cf.stack_create(**stack.attrs)
+        self._marked.add(stack)
+        self._marks.add(marks.stack.op)
+        for push in cf.pushes(stack):
+            with Builder.before(push):
+                cf.tuple_push(marks.inlet, [False])
+        for pop in cf.pops(stack):
+            with Builder.before(pop), derived_from(pop):
+                skipping = pd_op.while_(cf.tuple_pop(marks.outlet)[0], [])
+                with Builder(skipping.body):
+                    Copier().copy([pop])
+                    cf.yield_(cf.tuple_pop(marks.outlet))

@@ -1,0 +1,39 @@
+"""`solve` and `cholesky`. CuPy either ignores a bad matrix or waits to hear of one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pir.core.definition import Namespace
+from pir.core.types import Array
+from pir.dialects import pd_op
+
+
+def solve(xp: Namespace, a: Array, b: Array) -> Any:
+    """CuPy does not broadcast a batch, and hands out the factors only of a single matrix."""
+    batch, is_single = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.ndim == b.ndim == 2
+    with xp.errstate(linalg="ignore"):
+        if is_single and a.size and b.size and a.shape[0] == a.shape[1]:
+            factors, x = a.copy("F"), b.copy("F")
+            xp.lapack.gesv(factors, x)
+            xp.require(factors.diagonal() != 0, pd_op.solve.error)
+            return xp.ascontiguousarray(x)
+        whole = (xp.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
+        x = pd_op.solve.kernel(xp, *whole)
+        if 0 not in batch:
+            xp.require(xp.linalg.slogdet(a)[0] != 0, pd_op.solve.error)
+        return x
+
+
+def cholesky(xp: Namespace, a: Array) -> Any:
+    """cuSOLVER does not say what it leaves from the first bad pivot on, so each is found anew."""
+    with xp.errstate(linalg="ignore"):
+        factor = pd_op.cholesky.kernel(xp, a)
+    diagonal, matrix = (0, -2, -1), (-2, -1)
+    pivots = a.diagonal(*diagonal) - xp.square(xp.tril(factor, -1)).sum(-1)
+    has_stopped = ((pivots <= 0) | (factor.diagonal(*diagonal) <= 0)).any(-1)
+    has_made_nan = xp.isnan(factor).any(matrix) & xp.isfinite(xp.tril(a)).all(matrix)
+    xp.require(~(has_stopped | has_made_nan), pd_op.cholesky.error)
+    return factor

@@ -1,0 +1,250 @@
+"""How often a loop on CUDA waits for the device, and that waiting less changes nothing else."""
+
+import numpy as np
+import on_cuda
+import pytest
+from on_cuda import counted, slope
+from programs import branch_in_loop, rows_updated, scanned
+
+import pir
+from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.conversion import narrow
+
+GPU = pir.CUDAPlace(0)
+X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
+
+
+@pytest.mark.parametrize("f", [rows_updated, scanned, slope(rows_updated), slope(scanned)])
+def test_a_counted_loop_and_its_gradient_never_wait_or_upload(machine, f):
+    counts = counted(machine, f, X, W)
+    assert counts["launches"] and not counts["waits"] and not counts["uploads"]
+
+
+def test_a_loop_that_is_timed_by_numbers_never_waits(machine):
+    def f(x, end, step):
+        return pir.while_loop(lambda t, y: t < end, lambda t, y: (t + step, y * t), (1.0, x))[1]
+
+    assert not counted(machine, slope(f), X, 2.0, 0.1)["waits"]
+
+
+# The bodies of loops, as functions of the trip's number and two vectors.
+
+
+def plain(i, y, w):
+    return pir.sin(y * w)
+
+
+def gathering(i, y, w):
+    return y * w[pir.argsort(y)] + w[pir.argmax(y)] * pir.sort(y) / 9
+
+
+def two_branches(i, y, w):
+    first = pir.cond(y[0] > 0.5, lambda: y / 2, lambda: pir.cos(y))
+    return pir.cond(pir.cos(y[1]) > 0.8, lambda: first * w, lambda: first)
+
+
+def branches_in_a_chain(i, y, w):
+    for k in range(3):
+        y = pir.cond(y[k] > 0.6, lambda y=y: pir.sqrt(y * y - 0.001) * w, lambda y=y: pir.cos(y))
+    return y
+
+
+def nested_branches(i, y, w):
+    def inner():
+        z = pir.cond(y[1] > 0.4, lambda: pir.sin(y) * y, lambda: y + w)
+        return pir.cond(z[2] > 0.5, lambda: pir.tanh(z), lambda: z * z + 0.3)
+
+    y = pir.cond(y[0] > 0.6, inner, lambda: pir.cos(y * w))
+    return pir.cond(y[1] > 0.7, lambda: y * y, lambda: y)
+
+
+def conditions_that_can_raise(i, y, w):
+    """`table` has no row for the trip after the last, nor `w` an element unless `y[0] < 1`."""
+    table = pir.linspace(0, 1, 6)[::-1] * w[0]
+    y = pir.cond(table[i] > y[0] / 2, lambda: y + 0.4, lambda: y / 3)
+    y = pir.cond(y[0] < 1, lambda: y * w[(y[0] * 3).astype(int)] + 2 ** (5 - i) / 99, lambda: y - 1)
+    return pir.cond(y[1] > 0.5, lambda: pir.cos(y), lambda: y)
+
+
+def windows(i, y, w):
+    start = pir.argmax(y[:2])
+    y = y.at[start : start + 2].add(pir.sin(w[start : start + 2]))
+    return pir.cos(y.at[(k := pir.argmin(y[:2]) - 3) : k + 1].set(w[0] * y[2]))
+
+
+def linear_systems(i, y, w):
+    a = pir.outer(y, y) + pir.diag(w)
+    return pir.linalg.solve(pir.linalg.cholesky(a), w) + pir.linalg.solve(a[None], y)[0] / 9
+
+
+def a_mask_in_a_branch(i, y, w):
+    return pir.cond(y[0] > 0.5, lambda: y / pir.max(y[y > 0.4] * 2), lambda: pir.cos(y * w))
+
+
+def two_masks(i, y, w):
+    return pir.cos(y * pir.sum(y[y > 0.5] ** 2) + pir.max(pir.outer(y, w)[pir.outer(y, y) < 2]))
+
+
+def a_mask_after_a_branch(i, y, w):
+    y = pir.cond(y[0] > 0.5, lambda: y * w / 2, lambda: y + w)
+    return pir.cos(y.at[y > 0.4].set(y[y > 0.4] ** 2))
+
+
+BODIES = [
+    *(plain, gathering, windows, linear_systems),
+    *(two_branches, branches_in_a_chain, nested_branches, conditions_that_can_raise),
+    *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch),
+]
+
+
+def looped(body):
+    """As many trips as the last element of `limits` says, which only the device knows."""
+
+    def f(x, w, limits):
+        step = lambda i, y: (i + 1, body(i, y, w))
+        left = lambda left, *state: (left - 1, *step(*state))
+        return pir.while_loop(lambda left, *_: left > 0, left, (limits[-1], 0, x))[2]
+
+    return f
+
+
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize("derive", [lambda f: f, slope], ids=["forward", "gradient"])
+def test_a_loop_that_ends_on_device_data_waits_once_a_trip(machine, body, derive):
+    f = derive(looped(body))
+    none, some, more = (counted(machine, f, X, W, np.array([0, n]))["waits"] for n in (0, 4, 6))
+    assert (none, more - some) == (1, 2) and some <= 4 + 2
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_a_counted_loop_and_its_gradient_wait_at_most_once_a_trip(machine, body):
+    f = slope(lambda x, w: pir.fori_loop(0, 6, lambda i, y: (body(i, y, w),), (x,))[0])
+    assert counted(machine, f, X, W)["waits"] <= 6 + 2
+
+
+def test_branches_of_a_counted_loop_share_a_wait(machine):
+    assert counted(machine, branch_in_loop, X, W)["waits"] == 5
+
+
+def test_masks_that_feed_only_sums_and_updates_need_no_count(machine):
+    def step(i, y):
+        y = y.at[y > 0.5].set(pir.log(y[y > 0.5] - 0.5) / -3 + W[:1])
+        rows = pir.outer(y, W)[y < pir.mean(y[y != 0])]
+        return (
+            pir.cos(y.at[y < 1].add(1) + (rows * W).sum(0) + pir.all(rows > 9) / rows.shape[1]),
+        )
+
+    assert not counted(machine, lambda x: pir.fori_loop(0, 5, step, (x,))[0], X)["waits"]
+    halving = lambda x: pir.while_loop(lambda y: y[y > 0.5].sum() > 1, lambda y: (y / 2,), (x,))[0]
+    assert counted(machine, slope(halving), 8 * X)["waits"] == 1 + 4
+
+
+def countdown(n, body, y):
+    """`n` trips, where `n` is on the device."""
+    return pir.while_loop(lambda n, y: n > 0, lambda n, y: (n - 1, body(n, y)), (n, y))[1]
+
+
+@pytest.mark.parametrize("derive", [lambda f: f, slope], ids=["forward", "gradient"])
+@pytest.mark.parametrize("body", [plain, branches_in_a_chain])
+def test_inner_loops_wait_once_for_each_of_their_trips(machine, derive, body):
+    def f(x, w, counts):
+        def middle(j, y):
+            inner = lambda: countdown(counts[j], lambda k, y: body(k, y, w), y)
+            return pir.cond(counts[j] * w[0] != 2 * w[0], inner, lambda: y * w)
+
+        def outer(i, y):
+            y = countdown(counts[i] + 1, middle, pir.cond(y[0] > 0.5, lambda: y / 2, lambda: y))
+            return pir.cond(y[1] > 0.5, lambda: pir.sin(y), lambda: y + w)
+
+        return countdown(counts[0], outer, x)
+
+    counts = np.array([3, 0, 2, 1, 4])
+    middles = [j for i in (3, 2, 1) for j in range(1, counts[i] + 2)]
+    trips = 3 + len(middles) + sum(counts[j] for j in middles if counts[j] != 2)
+    assert counted(machine, derive(f), X, W, counts)["waits"] == 1 + trips
+
+
+@pytest.mark.parametrize("body", [nested_branches, conditions_that_can_raise])
+def test_second_derivatives_skip_what_an_arm_pushed_for_nothing(cupy, body):
+    on_cuda.assert_same_on_both(
+        slope(slope(looped(body))), X, W, np.array([0, 6]), place=GPU, rtol=1e-10
+    )
+
+
+def test_an_arm_that_is_not_taken_leaves_nothing_on_a_users_stack(cupy):
+    def f(x):
+        _, inlet, outlet = cf.stack_create()
+
+        def step(i, y):
+            y = pir.cond(y[0] > 1, lambda: cf.tuple_push(inlet, [y]) or y / 9, lambda: y * 3)
+            return (pir.cond(y[1] > 0.5, lambda: y + 0.1, lambda: y),)
+
+        pir.fori_loop(0, 5, step, (x,))
+        return cf.tuple_pop(outlet)[0] - cf.tuple_pop(outlet)[0]
+
+    on_cuda.assert_same_on_both(f, X, place=GPU)
+    with pytest.raises(pir.Error, match="the stack is empty"):
+        pir.jit(f, place=GPU)(-X)
+
+
+def test_a_branch_with_much_work_keeps_its_own_wait(machine):
+    def step(i, y):
+        y = pir.cond(y[0] > 9, lambda: y + pir.sin(y[0] * pir.arange(2.0**21)).sum(), lambda: y)
+        return (pir.cond(y[1] > 0.5, lambda: y / 2, lambda: y + 1),)
+
+    kernels = pir.compile(pir.trace(lambda x: pir.fori_loop(0, 3, step, (x,)), X), GPU)
+    sines = [op for op in kernels.kernel_program().walk() if "sin" in op.attrs.get("kernel", "")]
+    assert [op.parent_op().name for op in sines] == ["pd_op.if"]
+
+
+@pytest.mark.parametrize(
+    ("risk", "message"),
+    [
+        (lambda y, n: y[n], "index 3 is out of bounds"),
+        (lambda y, n: y[n : n + 1].sum(), "window that spans 1 runs out"),
+        (lambda y, n: y.at[n].set(1.0).sum(), "index 3 is out of bounds"),
+        (lambda y, n: y[0] * 2 ** (2 - n), "negative integer powers"),
+        (lambda y, n: pd_op.cross_entropy(y[None], n[None]).sum(), "label"),
+        (lambda y, n: y[0] * narrow(n * 50, "int8"), "does not fit in int8"),
+        (lambda y, n: pir.linalg.solve(pir.diag(y) * (n - 3), y)[0], "singular"),
+        (lambda y, n: pir.linalg.cholesky(pir.diag(y * (2.5 - n)))[0, 0], "not positive"),
+    ],
+)
+def test_what_runs_for_nothing_raises_nothing(cupy, risk, message):
+    """`risk` fails for an `n` of 3: in a trip after the last, or in an arm that is not taken."""
+
+    def ahead(x, limits):
+        step = lambda n, y: (n + 1, pir.cond(risk(y, n) > 0.5, lambda: y * 2, lambda: y + 1))
+        return pir.while_loop(lambda n, y: n < limits[1], step, (limits[0], x))[1]
+
+    def aside(x, limits):
+        def step(i, y):
+            y = pir.cond(i < limits[1], lambda: y + risk(y, limits[0] + i) ** 2, lambda: y)
+            return (pir.cond(y[0] > 2, lambda: y / 2, lambda: y),)
+
+        return pir.fori_loop(0, 5, step, (x,))[0]
+
+    for f in (ahead, aside):
+        on_cuda.assert_same_on_both(f, X, np.array([0, 3]), place=GPU, rtol=1e-12)
+        with pytest.raises(pir.Error, match=f"test_cuda_waits.py.*{message}"):
+            pir.jit(f, place=GPU)(X, np.array([0, 4]))
+
+
+def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
+    def f(x, labels):
+        def step(i, y):
+            losses = pd_op.cross_entropy(y[labels], narrow(labels + i % 2, "int8"))
+            return (y + losses[:, None] / 9,)
+
+        return pir.fori_loop(0, 200, step, (x,))[0]
+
+    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == 1
+
+
+@pytest.mark.parametrize("trips", [3, 700])
+def test_the_first_failure_is_reported_and_not_what_it_leads_to(cupy, trips):
+    def f(x, rows):
+        return pir.fori_loop(0, trips, lambda i, k: (rows[x[k] + 8 * (i == 1)],), (x[0],))
+
+    with pytest.raises(IndexError, match="index 9 is out of bounds for axis 0 with size 3"):
+        pir.jit(f, place=GPU)(np.array([1, 1]), np.array([7, 0, 0]))
