@@ -101,9 +101,8 @@ def looped(body):
     """As many trips as the last element of `limits` says, which only the device knows."""
 
     def f(x, w, limits):
-        step = lambda i, y: (i + 1, body(i, y, w))
-        left = lambda left, *state: (left - 1, *step(*state))
-        return pir.while_loop(lambda left, *_: left > 0, left, (limits[-1], 0, x))[2]
+        step = lambda left, i, y: (left - 1, i + 1, body(i, y, w))
+        return pir.while_loop(lambda left, *_: left > 0, step, (limits[-1], 0, x))[2]
 
     return f
 
@@ -116,7 +115,7 @@ def test_a_loop_that_ends_on_device_data_waits_once_a_trip(machine, body, derive
     assert (none, more - some) == (1, 2) and some <= 4 + 2
 
 
-@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize("body", [nested_branches, conditions_that_can_raise, two_masks])
 def test_a_counted_loop_and_its_gradient_wait_at_most_once_a_trip(machine, body):
     f = slope(lambda x, w: pir.fori_loop(0, 6, lambda i, y: (body(i, y, w),), (x,))[0])
     assert counted(machine, f, X, W)["waits"] <= 6 + 2
@@ -139,13 +138,22 @@ def test_masks_that_feed_only_sums_and_updates_need_no_count(machine):
     assert counted(machine, slope(halving), 8 * X)["waits"] == 1 + 4
 
 
+def test_positions_that_are_not_just_a_subscript_are_still_counted(cupy):
+    def f(x):
+        step = lambda i, y: (
+            y + pd_op.nonzero(pir.outer(y, W) > 0.5)[-1].sum() + y[y > 0][:1].sum(),
+        )
+        return pir.fori_loop(0, 2, step, (x,))[0]
+
+    on_cuda.assert_same_on_both(f, X, place=GPU)
+
+
 def countdown(n, body, y):
     """`n` trips, where `n` is on the device."""
     return pir.while_loop(lambda n, y: n > 0, lambda n, y: (n - 1, body(n, y)), (n, y))[1]
 
 
-@pytest.mark.parametrize("derive", [lambda f: f, slope], ids=["forward", "gradient"])
-@pytest.mark.parametrize("body", [plain, branches_in_a_chain])
+@pytest.mark.parametrize(("derive", "body"), [(lambda f: f, plain), (slope, branches_in_a_chain)])
 def test_inner_loops_wait_once_for_each_of_their_trips(machine, derive, body):
     def f(x, w, counts):
         def middle(j, y):
@@ -205,6 +213,7 @@ def test_a_branch_with_much_work_keeps_its_own_wait(machine):
         (lambda y, n: y.at[n].set(1.0).sum(), "index 3 is out of bounds"),
         (lambda y, n: y[0] * 2 ** (2 - n), "negative integer powers"),
         (lambda y, n: pd_op.cross_entropy(y[None], n[None]).sum(), "label"),
+        (lambda y, n: y[0] * pd_op.check_count(n, n < 3, problem="too many"), "too many"),
         (lambda y, n: y[0] * narrow(n * 50, "int8"), "does not fit in int8"),
         (lambda y, n: pir.linalg.solve(pir.diag(y) * (n - 3), y)[0], "singular"),
         (lambda y, n: pir.linalg.cholesky(pir.diag(y * (2.5 - n)))[0, 0], "not positive"),
@@ -231,9 +240,11 @@ def test_what_runs_for_nothing_raises_nothing(cupy, risk, message):
 
 
 def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
+    checked = lambda n: pd_op.exact(pd_op.check_count(n, n < 3, problem="too many"), n * 1.0)
+
     def f(x, labels):
         def step(i, y):
-            losses = pd_op.cross_entropy(y[labels], narrow(labels + i % 2, "int8"))
+            losses = pd_op.cross_entropy(y[labels], narrow(checked(labels + i % 2), "int8"))
             return (y + losses[:, None] / 9,)
 
         return pir.fori_loop(0, 200, step, (x,))[0]

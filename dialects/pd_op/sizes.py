@@ -32,6 +32,15 @@ def sizes_of(x: Tensor) -> list[Size]:
     return [size_of(x, axis) for axis in range(x.ndim)]
 
 
+def unravel(positions: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+    """For row-major positions in `x`, those along each of its axes."""
+    coordinates: list[Tensor] = []
+    for size in sizes_of(x)[:0:-1]:
+        coordinates.insert(0, positions % size)
+        positions = positions // size
+    return positions, *coordinates
+
+
 def settled(size: Size) -> Size:
     """An int wherever the size is a constant."""
     known = constant_of(size)

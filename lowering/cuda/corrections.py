@@ -32,10 +32,9 @@ def _working(x: Array) -> Array:
     return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
 
 
-def _by_formula(definition: Any, xp: Namespace, *arrays: Array, **attrs: Any) -> Any:
+def _by_formula(definition: Any, xp: Namespace, *arrays: Array) -> Any:
     """The op's scalar formula, which native code runs too, in place of CuPy's ufunc."""
-    result = definition.scalar(xp, *map(_working, arrays), **attrs)
-    dtype: Any = attrs.get("dtype", arrays[0].dtype)
+    result, dtype = definition.scalar(xp, *map(_working, arrays)), arrays[0].dtype
     return result if result.dtype == dtype else _cast(xp, result, dtype=dtype)
 
 
@@ -44,9 +43,9 @@ def _for_floats(definition: Any, xp: Namespace, x: Array, y: Array) -> Any:
     return _by_formula(definition, xp, x, y) if x.dtype.kind == "f" else definition.kernel(xp, x, y)
 
 
-def _checking(definition: Any, xp: Namespace, *arrays: Array) -> Any:
-    """An op that gives its first operand back. Its own kernel would wait for the check."""
-    return definition.scalar(xp, *xp.broadcast_arrays(*arrays)).copy()
+def _checking(definition: Any, xp: Namespace, *arrays: Array, **attrs: Any) -> Any:
+    """The op's own kernel would wait for the outcome of its check."""
+    return definition.scalar(xp, *xp.broadcast_arrays(*arrays), **attrs).copy()
 
 
 def _fmod(xp: Namespace, x: Array, y: Array) -> Any:
@@ -122,8 +121,8 @@ CORRECTED: dict[OpDef, Rule] = {
     pd_op.solve: linear_systems.solve,
     pd_op.cholesky: linear_systems.cholesky,
     pd_op.threefry: _threefry,
-    **_each(_checking, "check_label", "exact"),
-    **_each(_by_formula, "narrow", "pow", "reciprocal"),
+    **_each(_checking, "check_count", "check_label", "exact", "narrow"),
+    **_each(_by_formula, "pow", "reciprocal"),
     **_each(_for_floats, "floor_divide", "remainder"),
     **_each(_arg_extreme, "argmax", "argmin"),
     **_each(_ordering, "sort", "argsort"),

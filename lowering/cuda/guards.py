@@ -26,11 +26,13 @@ def can_guard(op: Op) -> bool:
         return False
     is_static = all(tensor_type(x).is_static for x in (*op.operands, *op.results))
     return (
-        is_static and idle_operands(op) is not None and (is_small(op) or not definition.is_update)
+        is_static
+        and idle_operands(op) is not None
+        and (is_little_work(op) or not definition.is_update)
     )
 
 
-def is_small(op: Op) -> bool:
+def is_little_work(op: Op) -> bool:
     reads_all = not (op.definition.is_view or op.definition is pd_op.index)
     kinds = (*op.result_types, *(op.operand_types if reads_all else ()))
     return all(kind.size <= _MOST_WASTED for kind in kinds if isinstance(kind, TensorType))
@@ -52,10 +54,10 @@ def can_flatten(branch: Op) -> bool:
     def can_run_anyway(op: Op) -> bool:
         if op.definition is pd_op.if_:
             is_static = all(tensor_type(x).is_static for x in op.results)
-            return is_static and is_small(op) and tensor_type(op.operands[0]).size == 1
+            return is_static and is_little_work(op) and tensor_type(op.operands[0]).size == 1
         if op.definition is cf.tuple_push:
             return not cf.stack_of(op).results[0].first_use  # nothing asks for its size
-        return op.definition.is_terminator or (can_guard(op) and is_small(op))
+        return op.definition.is_terminator or (can_guard(op) and is_little_work(op))
 
     return branch.definition is pd_op.if_ and all(map(can_run_anyway, walk([branch])))
 

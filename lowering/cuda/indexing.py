@@ -28,11 +28,8 @@ def bound_operands(op: Op) -> Sequence[int]:
     """Those of them that bound a slice, and so decide a size."""
     if not (positions := index_operands(op)):
         return ()
-    parts = (
-        part
-        for part in fill(op.attrs["key"], list(map(Pick, positions)))
-        if isinstance(part, slice)
-    )
+    subscript = fill(op.attrs["key"], list(map(Pick, positions)))
+    parts = (part for part in subscript if isinstance(part, slice))
     bounds = (bound for part in parts for bound in (part.start, part.stop, part.step))
     return [bound.operand for bound in bounds if isinstance(bound, Pick)]
 

@@ -8,14 +8,15 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ancestors, erase, reachable, replace, users
+from pir.core.flows import reachable
+from pir.core.operation import Op, ancestors, erase, replace, users
 from pir.core.program import Program
 from pir.core.types import BOOL, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing import Update
 from pir.dialects.pd_op.reduction import Extreme, Reduction
-from pir.dialects.pd_op.sizes import sizes_of
+from pir.dialects.pd_op.sizes import unravel
 from pir.dialects.pd_op.subscript import OPERAND, entries
 
 
@@ -43,11 +44,7 @@ def _count_first(nonzero: Op) -> None:
     with Builder.before(nonzero), derived_from(nonzero):
         mask = _flat_mask(nonzero)
         found = pd_op.searchsorted(pd_op.cumsum(mask), pd_op.iota(mask.sum()), "right")
-        columns: list[Tensor] = []
-        for size in sizes_of(Value.of(nonzero.operands[0]))[:0:-1]:
-            columns.insert(0, found % size)
-            found //= size
-        replace(nonzero, [pd_op.stack([found, *columns], 1).ssa])
+        replace(nonzero, [pd_op.stack(unravel(found, Value.of(nonzero.operands[0])), 1).ssa])
 
 
 def _column_of(op: Op) -> int | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import Input
-from pir.core.flows import reachable
+from pir.core.definition import Flow
+from pir.core.flows import FlowGraph
 from pir.core.operation import Op, parent_of, producer
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
@@ -27,25 +27,12 @@ class Placement:
     """
 
     def __init__(self, block: Block) -> None:
-        self._follows: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-        self._precedes: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         ops = list(pd_kernel.interpreted_ops(block))
-        for op in (op for op in ops if not _gives_host_data(op)):
-            for sources, targets in op.definition.flows(op):
-                self._link(sources, targets)
-                together = [*sources, *targets] if op.definition is cf.tuple_pop else targets
-                self._link(together[:1], together[1:])
-                self._link(together[1:], together[:1])
-        device_data = (x for op in ops if not _gives_host_data(op) for x in _device_data(op))
-        bound: set[Hashable] = reachable(device_data, self._follows.__getitem__)
+        computing = [op for op in ops if not _gives_host_data(op)]
+        graph = FlowGraph(flow for op in computing for flow in _ties(op))
+        bound = graph.downstream_of(x for op in computing for x in _device_data(op))
         wanted = (x for op in ops for x in _wanted_on_host(op) if x not in bound)
-        self._on_host = reachable(wanted, self._precedes.__getitem__)
-
-    def _link(self, sources: Sequence[Hashable], targets: Sequence[Hashable]) -> None:
-        for source in sources:
-            self._follows[source] += targets
-        for target in targets:
-            self._precedes[target] += sources
+        self._on_host = graph.upstream_of(wanted)
 
     def is_on_host(self, value: Hashable) -> bool:
         return value in self._on_host
@@ -56,7 +43,7 @@ class Placement:
     def demands(self, op: Op) -> Iterator[tuple[int, bool]]:
         """For each operand whose contents `op` reads, whether they must be on the host."""
         homes: dict[int, Hashable] = dict(_variables(op))
-        homes |= {k: op.operands[k] for k in index_operands(op) if _is_scalar(op.operands[k])}
+        homes |= {k: op.operands[k] for k in _scalar_indices(op)}
         numbers, ignored = read_on_host(op), op.definition.shape_only(op)
         for k, x in enumerate(op.operands if op.definition is not pd_kernel.memcpy else ()):
             if isinstance(x.type, TensorType) and k not in ignored:
@@ -66,8 +53,7 @@ class Placement:
 
 def read_on_host(op: Op) -> Collection[int]:
     """The operands that Python itself reads: conditions, sizes and the bounds of slices."""
-    owner = cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
-    if owner.definition is pd_op.while_ or op.definition is pd_op.if_:
+    if _owner(op).definition is pd_op.while_ or op.definition is pd_op.if_:
         return (0,)
     takes_sizes = op.definition in (pd_op.iota, pd_op.full_with_tensor)
     if op.definition.needs_host or takes_sizes or is_read(op):
@@ -90,12 +76,29 @@ def is_input(value: SSAValue) -> bool:
     return op is not None and isinstance(op.definition, Input)
 
 
+def _ties(op: Op) -> Iterator[Flow]:
+    """The flows of `op`, and more both ways between the values that must share a place."""
+    for sources, targets in op.definition.flows(op):
+        yield sources, targets
+        together = [*sources, *targets] if op.definition is cf.tuple_pop else targets
+        yield together, together
+
+
+def _owner(op: Op) -> Op:
+    """For a `cf.yield`, the loop or branch that it yields to."""
+    return cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
+
+
+def _scalar_indices(op: Op) -> list[int]:
+    return [k for k in index_operands(op) if not tensor_type(op.operands[k]).ndim]
+
+
 def _variables(op: Op) -> Iterable[tuple[int, Hashable]]:
     """The operands that become loop variables, results of a branch or entries of a stack."""
     if op.definition is cf.tuple_push:
         return ((k, cf.Slot(cf.stack_of(op), k - 1)) for k in range(1, len(op.operands)))
     if op.definition in (pd_op.while_, cf.yield_):
-        owner = cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
+        owner = _owner(op)
         return enumerate(owner.results, start=owner.definition is pd_op.while_)
     return ()
 
@@ -115,14 +118,9 @@ def _device_data(op: Op) -> Iterable[SSAValue]:
 
 
 def _wanted_on_host(op: Op) -> Iterator[Hashable]:
-    yield from (op.operands[k] for k in read_on_host(op))
-    yield from (op.operands[k] for k in index_operands(op) if _is_scalar(op.operands[k]))
+    yield from (op.operands[k] for k in (*read_on_host(op), *_scalar_indices(op)))
     yield from (variable for k, variable in _variables(op) if _is_counter(op.operands[k]))
     yield from op.results if _gives_host_data(op) else ()
-
-
-def _is_scalar(value: SSAValue) -> bool:
-    return not tensor_type(value).ndim
 
 
 def _is_counter(value: SSAValue) -> bool:

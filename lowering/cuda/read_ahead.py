@@ -33,7 +33,14 @@ from pir.core.types import TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 from pir.lowering.cuda.copies import computing, copy_before
-from pir.lowering.cuda.guards import Flattener, can_flatten, can_guard, guard, is_small, truth_of
+from pir.lowering.cuda.guards import (
+    Flattener,
+    can_flatten,
+    can_guard,
+    guard,
+    is_little_work,
+    truth_of,
+)
 from pir.lowering.cuda.masks import lower_masks
 from pir.lowering.cuda.placement import HOST, Placement, host_readers
 from pir.transforms.dce import dce
@@ -120,7 +127,7 @@ class _Planner:
 
     def _hoist(self, branch: Op, arm: Block) -> None:
         _, work = self._early(arm, through_branches=False)
-        if not work or not all(map(is_small, work)):
+        if not work or not all(map(is_little_work, work)):
             return
         with Builder.before(branch), derived_from(branch):
             holds = truth_of(Value.of(branch.operands[0]))

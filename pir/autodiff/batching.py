@@ -17,7 +17,7 @@ from pir.autodiff.batch_rules import Lane, batched
 from pir.autodiff.custom import rule_of
 from pir.autodiff.divergence import Divergence
 from pir.autodiff.idling import idle_operands
-from pir.autodiff.masking import is_stack_op, keeps_zeros
+from pir.autodiff.masking import keeps_zeros
 from pir.autodiff.structured import stack_rows
 from pir.core.attributes import Labelled
 from pir.core.builder import Builder, derived_from, state
@@ -155,8 +155,8 @@ class _Batcher:
         def build() -> Sequence[Value]:
             return handles(definition.create(values, op.result_types, op.attrs).results)
 
-        is_safe = is_stack_op(op) or (keeps_zeros(definition) and not definition.can_raise(op))
-        if is_safe or not (self.mask and self.mask.may_be_empty):
+        is_safe = keeps_zeros(definition) and not definition.can_raise(op)
+        if is_safe or cf.is_stack_op(definition) or not (self.mask and self.mask.may_be_empty):
             return build()
         return _only_if(self.mask.lanes.any(), build, op.results)
 

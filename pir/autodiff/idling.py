@@ -15,6 +15,7 @@ from pir.dialects.pd_op.conversion import Narrow
 from pir.dialects.pd_op.indexing import Index, Update
 from pir.dialects.pd_op.layers import CheckLabel
 from pir.dialects.pd_op.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.logic import CheckCount
 from pir.dialects.pd_op.python_numbers import Exact
 from pir.dialects.pd_op.selection import Pick, Run, Selection
 from pir.dialects.pd_op.transcendental import Pow
@@ -37,13 +38,9 @@ def _idle(family: OpDef, op: Op) -> Idle | None:
 
 
 @_idle.register
-def _zeros(family: Narrow | Exact | Pow, op: Op) -> Idle:
-    return dict.fromkeys(range(len(op.operands)), lambda: 0)
-
-
-@_idle.register
-def _only_class(family: CheckLabel, op: Op) -> Idle:
-    return {0: lambda: 0, 1: lambda: 1}
+def _zero_and_one(family: Narrow | Exact | CheckLabel | CheckCount | Pow, op: Op) -> Idle:
+    """Bools, since those take on the dtype of any operand."""
+    return {0: lambda: False} | dict.fromkeys(range(1, len(op.operands)), lambda: True)
 
 
 @_idle.register

@@ -14,10 +14,6 @@ from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, ReduceAs, Sum
 
 
-def is_stack_op(op: Op) -> bool:
-    return cf.is_stack_op(op.definition)
-
-
 def are_tapes_mirrored(ops: Collection[Op]) -> bool:
     """Whether each pop stands in loops and branches that retrace those around its one push.
 
@@ -56,7 +52,7 @@ def can_run_masked(op: Op, with_tapes: bool) -> bool:
 
     def can_idle(inner: Op) -> bool:
         kind = inner.definition
-        if is_stack_op(inner) and not with_tapes:
+        if cf.is_stack_op(kind) and not with_tapes:
             return False
         if inner.regions and tensor_type(inner.operands[0]).size != 1:
             return False
@@ -64,7 +60,7 @@ def can_run_masked(op: Op, with_tapes: bool) -> bool:
             return False
         is_known = kind.is_built_in or (kind.is_elementwise and not kind.can_raise(inner))
         is_static = all(x.is_static for x in inner.result_types if isinstance(x, TensorType))
-        return is_known and is_static and (is_stack_op(inner) or not kind.has_effect)
+        return is_known and is_static and (cf.is_stack_op(kind) or not kind.has_effect)
 
     return all(map(can_idle, walk([op])))
 
@@ -75,7 +71,7 @@ def is_light(op: Op) -> bool:
     A tape of large values does not count as little: one lane's may fit the cache, but not all.
     """
     inside = list(walk([op]))
-    has_tape = any(map(is_stack_op, inside))
+    has_tape = any(cf.is_stack_op(inner.definition) for inner in inside)
 
     def is_light(inner: Op) -> bool:
         kind = inner.definition
@@ -83,7 +79,7 @@ def is_light(op: Op) -> bool:
             return False
         if inner.regions:
             return inner is op or not kind.is_loop
-        if is_stack_op(inner) or kind.is_terminator or kind is builtin.combine:
+        if cf.is_stack_op(kind) or kind.is_terminator or kind is builtin.combine:
             return True
         return keeps_zeros(kind) and not kind.can_raise(inner)
 

@@ -19,7 +19,7 @@ from pir.core.operation import Op, ancestors, block_of, producer, walk
 from pir.core.types import tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
-from pir.dialects.pd_op.sizes import sizes_of
+from pir.dialects.pd_op.sizes import unravel
 
 _SCATTER_COST = 8  # of adding an element by its coordinates, in elements of a dense sum
 
@@ -67,8 +67,4 @@ def scattered(chain: Sequence[Op], grad: Value) -> Tensor:
         positions = pd_op.positions(pd_op.zeros_like(base))
     for op in chain:
         positions = op.definition.rebuild([positions, *handles(op.operands[1:])], op.attrs)
-    coordinates: list[Tensor] = []
-    for size in sizes_of(base)[:0:-1]:
-        coordinates.insert(0, positions % size)
-        positions //= size
-    return pd_op.index_add.update(pd_op.zeros_like(base), (positions, *coordinates), grad)
+    return pd_op.index_add.update(pd_op.zeros_like(base), unravel(positions, base), grad)

@@ -18,7 +18,7 @@ from pir.core.transactions import atomic
 from pir.core.types import DYNAMIC
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.shapes import normalise_axis
+from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.callables import Function, require_callable, require_takes
 from pir.frontend.control_flow import fori_loop
 from pir.frontend.derivatives import compiled_outside_traces
@@ -52,9 +52,7 @@ def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
 
 
 def _move_axis(x: Tensor, source: int, target: int) -> Tensor:
-    order = list(range(x.ndim))
-    order.insert(normalise_axis(target, x.ndim), order.pop(normalise_axis(source, x.ndim)))
-    return x if order == sorted(order) else pd_op.transpose(x, order)
+    return x if source == target == 0 else moveaxis(x, source, target)
 
 
 def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
