@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebook fuzz lint docs bench
+.PHONY: demo test notebook fuzz mutate lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -19,6 +19,10 @@ COUNT ?= 20000
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -m thorough tests/test_processes.py
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzzing $(FIRST) $(COUNT)
+
+# Files of every kind, damaged at random.
+mutate: $(VENV)/has-test
+	$(BIN)/python tests/mutation.py $(FIRST) $(COUNT)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

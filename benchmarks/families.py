@@ -80,10 +80,13 @@ def speedup(family, side, dtype):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=FAMILIES)
+    names = parser.parse_args().names
+    if unknown := set(names) - set(FAMILIES):
+        parser.error(f"there is no family {unknown.pop()!r}")
     cases = [(side, dtype) for dtype in ("float32", "float64") for side in SIDES]
     print("| NumPy's time over pir's |", *(f"{t} {n}x{n} |" for n, t in cases))
     print("|---|" + "--:|" * len(cases))
-    for name in parser.parse_args().names:
+    for name in names:
         print(f"| {name} |", *(f"{speedup(FAMILIES[name], *case):.1f} |" for case in cases))
 
 

@@ -1,4 +1,4 @@
-"""How every benchmark here times a call."""
+"""How the benchmarks time a call."""
 
 import statistics
 import time

@@ -27,9 +27,7 @@ def sag(length, weights):
         return path(force, length, weights)[-1] - np.array([2.0, 0.0])
 
     def newton(force):
-        (a, b), (c, d) = pir.jacobian(miss)(force)
-        x, y = miss(force)
-        return (force - pir.stack([d * x - b * y, a * y - c * x]) / (a * d - b * c),)
+        return (force - pir.linalg.solve(pir.jacobian(miss)(force), miss(force)),)
 
     def is_off(force):
         return pir.max(pir.abs(miss(force))) > 1e-14

@@ -10,6 +10,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import minimize
 
 import pir
 
@@ -57,28 +58,12 @@ def loss(logs):
     return pir.fori_loop(1, len(YEARS), advance, (start, 0.1, misfit(0, start)))[2]
 
 
-def minimise(value_and_grad, x):
-    """BFGS with a backtracking line search."""
-    value, gradient = value_and_grad(x)
-    inverse_hessian, identity = np.eye(len(x)) / np.linalg.norm(gradient) / 10, np.eye(len(x))
-    while True:
-        move = -inverse_hessian @ gradient
-        while not (found := value_and_grad(x + move))[0] <= value + 1e-4 * move @ gradient:
-            move /= 2
-        if np.abs(move).max() < 1e-7:
-            return x, value
-        change = found[1] - gradient
-        if (curvature := move @ change) > 0:
-            projection = identity - np.outer(move, change) / curvature
-            inverse_hessian = projection @ inverse_hessian @ projection.T
-            inverse_hessian += np.outer(move, move) / curvature
-        x, (value, gradient) = x + move, found
-
-
 def fit():
     guess = np.log([0.5, 0.025, 0.8, 0.025, *PELTS[0]])
-    logs, value = minimise(pir.jit(pir.value_and_grad(loss)), guess)
-    return np.exp(logs), value
+    bounds = np.stack([guess - 1, guess + 1], axis=1)  # far outside, the equations are stiff
+    value_and_grad = pir.jit(pir.value_and_grad(loss))
+    best = minimize(value_and_grad, guess, jac=True, method="L-BFGS-B", bounds=bounds)
+    return np.exp(best.x), best.fun
 
 
 def excerpt(program):

@@ -51,6 +51,8 @@ class Target:
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
+        # llvmlite never frees a builder's 1.5 kB of callbacks. Nor can one serve twice, since a run
+        # leaves callbacks in it that point into that run's stack frame.
         passes.run(
             module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options())
         )

@@ -13,13 +13,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TESTS = Path(__file__).parent
+ROOT = TESTS.parent
 PATIENCE = 300  # seconds; only a hang takes this long
 
 
 @contextmanager
 def python(*arguments, launcher=(), **environment):
     """The running child. Nothing that it started is left afterwards."""
-    paths = {"PYTHONPATH": os.pathsep.join(map(str, (TESTS.parent, TESTS)))}
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, TESTS)))}
     child = subprocess.Popen(
         [*launcher, sys.executable, "-W", "error", "-X", "faulthandler", *map(str, arguments)],
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **paths, **environment},

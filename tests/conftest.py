@@ -3,8 +3,16 @@ import sys
 from functools import partial
 
 import pytest
+from building import run_plainly
 
 import pir
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests that need a GPU run only if `-m` names them, whichever other marks they have."""
+    if "gpu" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("gpu")])
+        items[:] = [x for x in items if not x.get_closest_marker("gpu")]
 
 
 @pytest.fixture(params=["plain", "optimised", "native", "reparsed"])
@@ -13,7 +21,7 @@ def run(request):
 
     def run(program, feed=None):
         if request.param == "plain":
-            return pir.InterpreterCore(pir.pd_op_to_kernel(program, pir.CPUPlace())).run(feed)
+            return run_plainly(program, feed)
         if request.param == "reparsed":
             text = str(program)
             program = pir.parse(text)

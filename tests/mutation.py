@@ -1,8 +1,6 @@
-"""Damages files at random. Each must give a `pir.Error`, or a program that prints and runs.
+"""Damages files at random. Each must give a `pir.Error`, or a program that prints and runs."""
 
-python tests/mutation.py COUNT [FIRST_SEED]
-"""
-
+import argparse
 import json
 import random
 import re
@@ -20,12 +18,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from building import run_plainly
+from children import TESTS
 
 import pir
 from pir.core.registry import DEFINITIONS
 from pir.core.types import TensorType
 
-TESTS = Path(__file__).parent
 NUMBERS = [-1, 0, 1, 2, 3, -2, 7, 2**31, 2**62, -(2**63), 10**30]
 VALUES = [*NUMBERS, None, 0.5, 1e300, True, False, "", "SAME", [], [0], [2, 2], [[1, 0]], {}]
 WORDS = [
@@ -112,13 +111,14 @@ class Samples:
         self.folder, self.models = folder, [models / x for x in names or sorted(models.iterdir())]
 
     def damaged(self, rng):
+        """What to give `pir.load`: a program's file, and its weights if they lie apart."""
         model, path = rng.choice(self.models), self.folder / "damaged"
         weights, form = model / "model.pdiparams", rng.choice(["json", "mlir", "mlir", "pir"])
         if form == "json" and weights.exists() and rng.random() < 0.1:
             path.write_bytes(mutate_bytes(weights.read_bytes(), rng))
             return model / "model.json", path
-        stage = form != "json" and rng.choice(["loaded", "loaded", "backward", "lowered"])
-        data = saved(model, form, stage).read_bytes()
+        stage = rng.choice(["loaded", "loaded", "backward", "lowered"])
+        data = (model / "model.json" if form == "json" else saved(model, form, stage)).read_bytes()
         if rng.random() < 0.15:
             path.write_bytes(mutate_bytes(data, rng))
         elif form == "pir":
@@ -130,8 +130,6 @@ class Samples:
 
 @cache
 def saved(model, form, stage):
-    if not stage:
-        return model / "model.json"
     program = pir.load(model / "model.json")
     if stage == "backward":
         with pir.Builder(program.block), suppress(pir.Error):  # not every model has a gradient
@@ -185,22 +183,25 @@ def outcome(samples, seed, runs=True):
     try:
         with cpu_limit(3):
             if "pd_kernel." in text:
-                core = pir.InterpreterCore(program)
+                run_plainly(program, feed_for(program))
             else:
-                core = pir.compile(program, native=rng.random() < 0.5)
-            core.run(feed_for(program))
+                pir.compile(program, native=rng.random() < 0.5).run(feed_for(program))
     except (pir.Error, MemoryError, TimeoutError):  # a changed loop may never end
         return "stopped"
     return "ran"
 
 
-def main(count, first=0):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("count", type=int)
+    options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
     warnings.simplefilter("error")
     outcomes = Counter()
     with tempfile.TemporaryDirectory() as folder:
         samples = Samples(Path(folder))
-        for seed in range(first, first + count):
+        for seed in range(options.first, options.first + options.count):
             try:
                 outcomes[outcome(samples, seed)] += 1
             except Exception:
@@ -211,4 +212,4 @@ def main(count, first=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

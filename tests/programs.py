@@ -1,8 +1,12 @@
-"""Functions of `(x, w)`, two vectors of three floats, with each kind of control flow."""
+"""Functions with each kind of control flow. The `PROGRAMS` take two vectors of three floats."""
 
 import numpy as np
 
 import pir
+
+
+def iterated(x, trips, checkpoints=None):
+    return pir.sum(pir.fori_loop(0, trips, lambda i, y: (pir.sin(y),), (x,), checkpoints)[0])
 
 
 def data_dependent_trips(x, w):

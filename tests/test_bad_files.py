@@ -4,15 +4,13 @@ import itertools
 import json
 import os
 import struct
-import subprocess
-import sys
 import zipfile
 from collections import Counter
-from pathlib import Path
 
 import mutation
 import numpy as np
 import pytest
+from children import succeeds
 
 import pir
 from pir.core.builder import MAX_NESTING
@@ -96,12 +94,7 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
             except pir.Error as error:
                 print(str(error).splitlines()[0])
     """
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script, *(tmp_path / name for name in texts)],
-        cwd=Path(__file__).parents[1],
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        text=True,
-    )
+    printed = succeeds("-c", script, *(tmp_path / name for name in texts))
     for line, (name, (_, cause)) in zip(printed.splitlines(), texts.items(), strict=True):
         assert line.startswith(str(tmp_path / name)) and cause in line and len(line) < 300
 

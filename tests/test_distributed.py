@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from building import build, computing_ops
-from children import TESTS, finished, succeeds
+from children import ROOT, TESTS, finished, succeeds
 
 import pir
 from pir.dialects import pd_op
@@ -25,7 +25,7 @@ def test_values_and_derivatives_on_two_ranks():
 
 
 def test_data_parallel_training_matches_one_process():
-    example = TESTS.parent / "examples" / "data_parallel.py"
+    example = ROOT / "examples" / "data_parallel.py"
     outputs = succeeds(example, **SHARED_MEMORY), succeeds(example, **TWO_RANKS)
     one, two = ([float(x) for x in re.findall(r"\d[\d.e+-]*", output)] for output in outputs)
     assert (one[0], two[0]) == (1, 2)

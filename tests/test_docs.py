@@ -1,4 +1,4 @@
-"""Every code block of the README and the docs runs, and every link leads somewhere."""
+"""Every code block of the README and the docs runs, and every link and list is whole."""
 
 import doctest
 import linecache
@@ -11,9 +11,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from children import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\s*^```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,9 +39,7 @@ def check_without_running(command):
     words = shlex.split(command, comments=True)
     if words[:1] == ["make"]:
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=ROOT, check=True, capture_output=True)
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
+    extras = PYPROJECT["project"]["optional-dependencies"]
     for listed in re.findall(r"\.\[([\w,]+)\]", command):
         assert set(listed.split(",")) <= extras.keys(), command
     assert all((ROOT / word).exists() for word in words if word.endswith(".py")), command
@@ -80,6 +79,14 @@ def test_the_links_lead_somewhere(page):
         )
         slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
         assert not anchor or anchor in slugs, f"{path}#{anchor}"
+
+
+def test_an_installed_copy_has_every_package():
+    """pyproject.toml has to list them, since a source distribution lacks the links in `pir/`."""
+    tree = os.walk(ROOT / "pir", followlinks=True)
+    folders = [folder for folder, _, files in tree if "__init__.py" in files]
+    packages = [".".join(Path(folder).relative_to(ROOT).parts) for folder in folders]
+    assert sorted(packages) == sorted(PYPROJECT["tool"]["setuptools"]["packages"])
 
 
 def test_the_readme_lists_every_page():

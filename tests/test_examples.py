@@ -1,14 +1,12 @@
 """The examples give the answers that they are there to show."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
+from children import ROOT
 from numpy.testing import assert_allclose
 
 import pir
-
-ROOT = Path(__file__).parent.parent
 
 
 def example(name):

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from building import build, run_plainly, transformed
-from test_examples import ROOT
+from children import ROOT
 
 import pir
 from pir.core.operation import move_before

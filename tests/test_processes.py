@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from children import PATIENCE, in_child, succeeds
 from numpy.testing import assert_array_equal
-from test_promises import iterated
+from programs import iterated
 
 import pir
 

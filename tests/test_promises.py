@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from children import in_child
 from numpy.testing import assert_allclose, assert_array_equal
+from programs import iterated
 
 import pir
 from pir.dialects import pd_op
@@ -156,10 +157,6 @@ def test_4_results_belong_to_the_caller(jit):
             assert_array_equal(result, value)
             result[:] = np.nan
     assert_array_equal([x, outer], 1)
-
-
-def iterated(x, trips, checkpoints=None):
-    return pir.sum(pir.fori_loop(0, trips, lambda i, y: (pir.sin(y),), (x,), checkpoints)[0])
 
 
 @in_child

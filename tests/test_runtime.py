@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from test_promises import iterated
+from programs import iterated
 
 import pir
 
