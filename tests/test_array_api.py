@@ -120,7 +120,7 @@ CALLS = {
         xp.matmul(m, v),
         xp.dot(v, v),
         xp.dot(s, m),
-        xp.dot(t, q),
+        np.tensordot(t, q, (-1, -2)) if xp is np else xp.dot(t, q),  # NumPy 2.6 deprecates its own
         xp.outer(v, m),
         xp.vecdot(t, v),
         xp.vecdot(t, m, axis=-2),

@@ -23,7 +23,7 @@ from numpy.testing import assert_allclose
 from test_jit import X, counted
 
 import pir
-from pir.interpreter.versions import Versions
+from pir.interpreter.bounded import Bounded
 
 # A cell that defines what is read; an expression that reads it; a cell that changes it.
 CHANGES = [
@@ -204,15 +204,15 @@ class Settings:
 
 
 def test_a_version_that_another_thread_is_still_compiling_is_watched(monkeypatch):
-    is_compiled, may_go_on, keep = threading.Event(), threading.Event(), Versions.keep
+    is_compiled, may_go_on, keep = threading.Event(), threading.Event(), Bounded.keep
 
     def keep_late(*arguments):
         if threading.current_thread() is not threading.main_thread():
             is_compiled.set()
             assert may_go_on.wait(60)
-        keep(*arguments)
+        return keep(*arguments)
 
-    monkeypatch.setattr(Versions, "keep", keep_late)
+    monkeypatch.setattr(Bounded, "keep", keep_late)
     f, theirs = pir.jit(lambda x, settings: x * settings.rate, native=False), Settings()
     with ThreadPoolExecutor(1) as other:
         first = other.submit(f, 1.0, theirs)
