@@ -147,6 +147,7 @@ def test_the_stand_in_offers_only_what_cupy_does():
 
     assert not missing(cupy_stand_in.cupy, cupy) + missing(cupy_stand_in.ndarray, cupy.ndarray)
     assert not missing(cupy_stand_in.cupy.cuda, cupy.cuda)
+    assert not missing(cupy_stand_in.cupy.linalg, cupy.linalg)
 
 
 # Feeds, parameters and results.
@@ -290,6 +291,11 @@ def test_a_function_sees_changes_to_the_device_arrays_that_it_closes_over(cupy, 
             w += 1
     alone = pir.compile(pir.trace(lambda x: use(x, ws), X))
     assert_allclose(alone.run({"x": X})["out"], use(X, on_cuda.fetched(ws)))
+
+
+def test_a_mask_that_is_closed_over_may_be_on_the_device(cupy):
+    mask = cupy.asarray(X > 0.5)
+    assert_array_equal(pir.jit(lambda x: x[mask], place=GPU)(X).get(), X[X > 0.5])
 
 
 def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_wait(machine):

@@ -239,6 +239,17 @@ def test_what_runs_for_nothing_raises_nothing(cupy, risk, message):
             pir.jit(f, place=GPU)(X, np.array([0, 4]))
 
 
+def test_a_trip_that_fails_still_prints_what_comes_before(cupy, capsys):
+    def step(n, y):
+        pir.debug.print("at {}", n)
+        return n + 1, pir.cond(y[n] > 0.5, lambda: y / 2, lambda: y + 1)
+
+    f = lambda x, limits: pir.while_loop(lambda n, y: n < limits[1], step, (limits[0], x))
+    with pytest.raises(IndexError):
+        pir.jit(f, place=GPU)(X, np.array([2, 9]))
+    assert capsys.readouterr().out == "at 2\nat 3\n"
+
+
 def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
     checked = lambda n: pd_op.exact(pd_op.check_count(n, n < 3, problem="too many"), n * 1.0)
 

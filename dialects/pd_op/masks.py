@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, OpDef
+from pir.core.dlpack import is_on_gpu
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.operands import as_array, as_tensor, holds_values
 from pir.core.types import BOOL, DYNAMIC, INT64, Array, TensorType
@@ -43,7 +44,7 @@ def as_entries(subscript: Any) -> list[Any]:
 
     def entry(x: Any) -> Any:
         if not isinstance(x, list | tuple) or not x:
-            return x
+            return as_tensor(x) if is_on_gpu(x) else x
         if holds_values(x):
             return as_tensor(x)
         return array if (array := as_array(x)).dtype == BOOL else x

@@ -67,9 +67,7 @@ class CheckingCupy:
     """CuPy, with the means for the kernel of `op` to check its operands."""
 
     def __init__(self, cupy: Namespace, op: Op) -> None:
-        import cupyx.lapack
-
-        self._cupy, self._op, self.errstate, self.lapack = cupy, op, cupyx.errstate, cupyx.lapack
+        self._cupy, self._op = cupy, op
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cupy, name)

@@ -1,1 +1,1 @@
-"""Lowering for a CUDA place. Nothing here imports CuPy or needs a device."""
+"""Lowering for a CUDA place. Only the kernels, once they run, need CuPy or a device."""

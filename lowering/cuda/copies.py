@@ -20,6 +20,7 @@ from pir.core.operation import (
     outer_values,
     producer,
     replace,
+    walk,
 )
 from pir.core.types import tensor_type
 from pir.core.value import handles
@@ -74,13 +75,16 @@ def _merge_reads(block: Block) -> None:
     """A copy to the host joins the one before it, if what it copies can be computed by then."""
     latest: Op | None = None
     since: dict[Op, int] = {}
+    has_printed = False
     for position, op in enumerate(ops_of(block)):
         if not is_read(op):
             since[op] = position
+            has_printed |= may_print(op)
             continue
         needed = computing(op.operands, since)
-        if latest is None or latest in needed or not all(map(_can_move, needed)):
-            latest, since = op, {op: position}
+        may_cut_off = has_printed and any(x.definition.can_raise(x) for x in needed)
+        if latest is None or latest in needed or may_cut_off or not all(map(_can_move, needed)):
+            latest, since, has_printed = op, {op: position}, False
             continue
         for early in sorted(needed, key=since.pop):
             move_before(early, latest)
@@ -95,6 +99,11 @@ def computing(values: Sequence[SSAValue], among: Collection[Op]) -> set[Op]:
         return [cast(Op, x.owner) for x in values if x.owner in among]
 
     return reachable(sources(values), lambda op: sources(outer_values([op])))
+
+
+def may_print(op: Op) -> bool:
+    """What can raise must not move ahead of such an op, or the user would not see its output."""
+    return any(inner.definition.needs_host for inner in walk([op]))
 
 
 def _can_move(op: Op) -> bool:

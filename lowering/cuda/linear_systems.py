@@ -13,11 +13,13 @@ from pir.dialects import pd_op
 
 def solve(xp: Namespace, a: Array, b: Array) -> Any:
     """CuPy does not broadcast a batch, and hands out the factors only of a single matrix."""
+    import cupyx.lapack
+
     batch, is_single = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.ndim == b.ndim == 2
-    with xp.errstate(linalg="ignore"):
+    with cupyx.errstate(linalg="ignore"):
         if is_single and a.size and b.size and a.shape[0] == a.shape[1]:
             factors, x = a.copy("F"), b.copy("F")
-            xp.lapack.gesv(factors, x)
+            cupyx.lapack.gesv(factors, x)
             xp.require(factors.diagonal() != 0, pd_op.solve.error)
             return xp.ascontiguousarray(x)
         whole = (xp.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
@@ -29,7 +31,9 @@ def solve(xp: Namespace, a: Array, b: Array) -> Any:
 
 def cholesky(xp: Namespace, a: Array) -> Any:
     """cuSOLVER does not say what it leaves from the first bad pivot on, so each is found anew."""
-    with xp.errstate(linalg="ignore"):
+    import cupyx
+
+    with cupyx.errstate(linalg="ignore"):
         factor = pd_op.cholesky.kernel(xp, a)
     diagonal, matrix = (0, -2, -1), (-2, -1)
     pivots = a.diagonal(*diagonal) - xp.square(xp.tril(factor, -1)).sum(-1)

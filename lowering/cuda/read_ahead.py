@@ -27,12 +27,13 @@ from pir.core.operation import (
     replace_uses,
     terminator,
     users,
+    walk,
 )
 from pir.core.program import Program
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
-from pir.lowering.cuda.copies import computing, copy_before
+from pir.lowering.cuda.copies import computing, copy_before, may_print
 from pir.lowering.cuda.guards import (
     Flattener,
     can_flatten,
@@ -106,7 +107,11 @@ class _Planner:
         def is_early(x: SSAValue) -> bool:
             return block_of(x) is not block or producer(x) is None or producer(x) in early
 
+        has_printed = False
         for op in ops_of(block)[:-1]:
+            has_printed |= may_print(op)
+            if has_printed and any(x.definition.can_raise(x) for x in walk([op])):
+                continue
             can_move = can_guard(op) or (through_branches and can_flatten(op))
             if can_move and all(map(is_early, outer_values([op]))):
                 early[op] = None
