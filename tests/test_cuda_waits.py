@@ -233,7 +233,14 @@ def test_what_runs_for_nothing_raises_nothing(cupy, risk, message):
 
         return pir.fori_loop(0, 5, step, (x,))[0]
 
-    for f in (ahead, aside):
+    def within(x, limits):
+        def step(i, y):
+            inner = lambda: pir.cond(risk(y, limits[0] + i) > 0.5, lambda: y * 2, lambda: y + 1)
+            return (pir.cond(i >= limits[1], lambda: y, inner),)
+
+        return pir.fori_loop(0, 5, step, (x,))[0]
+
+    for f in (ahead, aside, within):
         on_cuda.assert_same_on_both(f, X, np.array([0, 3]), place=GPU, rtol=1e-12)
         with pytest.raises(pir.Error, match=f"test_cuda_waits.py.*{message}"):
             pir.jit(f, place=GPU)(X, np.array([0, 4]))

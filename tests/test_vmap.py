@@ -125,6 +125,19 @@ def test_derivatives_in_lanes_that_part(f, jit):
         assert_allclose(np.sum(by_xs * dxs) + by_w @ dw, difference, 1e-5)
 
 
+def test_only_lanes_that_take_part_can_raise(jit):
+    def f(start, stop, w):
+        never = lambda: pir.fori_loop(0, 9, lambda i, total: (total + w[i],), (0.0,))[0]
+        (total,) = pir.fori_loop(start, stop, lambda i, total: (total + w[i],), (0.0,))
+        return pir.cond(total > 99, never, lambda: total)
+
+    mapped, w = jit(pir.vmap(f, (0, 0, None))), np.array([1.0, 2, 4])
+    assert_array_equal(mapped(np.array([0, 2, 7]), np.array([3, 3, 5]), w), [7, 4, 0])
+    for stops, scale in (([3, 4, 5], 1), ([3, 3, 5], 20)):
+        with pytest.raises(IndexError):
+            mapped(np.array([0, 2, 7]), np.array(stops), w * scale)
+
+
 def test_a_gradient_in_each_lane_is_one_loop_forward_and_one_back():
     g = pir.vmap(pir.vmap(pir.grad(rooted), (0, None)), (None, 0))
     assert str(pir.trace(g, XS, WS)).count("pd_op.while") == 2
