@@ -180,19 +180,21 @@ def test_second_derivatives_skip_what_an_arm_pushed_for_nothing(cupy, body):
 
 
 def test_an_arm_that_is_not_taken_leaves_nothing_on_a_users_stack(cupy):
-    def f(x):
+    def f(xs):
         _, inlet, outlet = cf.stack_create()
 
-        def step(i, y):
-            y = pir.cond(y[0] > 1, lambda: cf.tuple_push(inlet, [y]) or y / 9, lambda: y * 3)
-            return (pir.cond(y[1] > 0.5, lambda: y + 0.1, lambda: y),)
+        def step(i, total):
+            x = xs[i]
+            inner = lambda: pir.cond(x < 5, lambda: cf.tuple_push(inlet, [x]) or x, lambda: -x)
+            y = pir.cond(x > 1, inner, lambda: x)
+            return (pir.cond(y > 0, lambda: total + y, lambda: total),)
 
-        pir.fori_loop(0, 5, step, (x,))
-        return cf.tuple_pop(outlet)[0] - cf.tuple_pop(outlet)[0]
+        (total,) = pir.fori_loop(0, len(xs), step, (0.0,))
+        return total, cf.tuple_pop(outlet)[0], cf.tuple_pop(outlet)[0]
 
-    on_cuda.assert_same_on_both(f, X, place=GPU)
+    assert on_cuda.jit(f, GPU)(np.array([2.0, 9, 0.5, 3, 0.25, 7])) == (5.75, 3, 2)
     with pytest.raises(pir.Error, match="the stack is empty"):
-        pir.jit(f, place=GPU)(-X)
+        pir.jit(f, place=GPU)(np.array([2.0, 9, 0.5]))
 
 
 def test_a_branch_with_much_work_keeps_its_own_wait(machine):
