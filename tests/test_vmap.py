@@ -138,10 +138,23 @@ def test_only_lanes_that_take_part_can_raise(jit):
             mapped(np.array([0, 2, 7]), np.array(stops), w * scale)
 
 
-def test_a_gradient_in_each_lane_is_one_loop_forward_and_one_back():
+def test_a_gradient_in_each_lane_of_two_maps(jit):
     g = pir.vmap(pir.vmap(pir.grad(rooted), (0, None)), (None, 0))
-    assert str(pir.trace(g, XS, WS)).count("pd_op.while") == 2
-    assert_allclose(g(XS, WS), [[pir.grad(rooted)(x, w) for x in XS] for w in WS])
+    assert_allclose(jit(g)(XS, WS), [[pir.grad(rooted)(x, w) for x in XS] for w in WS])
+
+
+def test_one_long_lane_lengthens_only_the_tape_of_its_group():
+    def f(x, n):
+        return pir.while_loop(lambda k, y: k < n, lambda k, y: (k + 1, y * x), (0, x))[1]
+
+    g, x, n = pir.vmap(pir.grad(f)), np.linspace(0.99, 1, 1000), np.arange(1000) % 7
+    n[990] = 2000
+    assert "tensor<16xf64>" in str(pir.trace(g, x, n))
+    pir.set_tape_limit(1 << 20)
+    try:
+        assert_allclose(g(x, n), (n + 1) * x**n)
+    finally:
+        pir.set_tape_limit(None)
 
 
 def test_each_lane_has_a_stack_of_its_own(jit):

@@ -3,6 +3,7 @@
 Lanes run in step where they can. A loop or branch whose condition differs between them runs under
 a mask, or else lane by lane. Under a mask, a lane that has dropped out computes on, with operands
 that cannot make an op fail, and its results are left out. The tape records who took part in a trip.
+Since that makes every lane's tape as long as the longest, a processor takes a few lanes at a time.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ from pir.autodiff.batch_rules import Lane, batched
 from pir.autodiff.custom import rule_of
 from pir.autodiff.divergence import Divergence
 from pir.autodiff.idling import idle_operands
-from pir.autodiff.masking import keeps_zeros
-from pir.autodiff.structured import stack_rows
+from pir.autodiff.masking import keeps_zeros, lanes_per_group
+from pir.autodiff.structured import repeat, stack_rows
 from pir.core.attributes import Labelled
 from pir.core.builder import Builder, derived_from, state
 from pir.core.copying import Copier
@@ -56,7 +57,8 @@ def on_lanes(
     with Builder(draft.body):
         results = [x.ssa for x in function(draft.args)]
     ops = ops_of(draft.body)
-    batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), mask)
+    is_for_gpu = any(place.kind == "cuda" for place in state.places)
+    batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), mask, prefers_masks=is_for_gpu)
     batcher.run(ops, results)
     for op in (draft.op, *(start.op for start in starts)):
         erase(op)
@@ -68,9 +70,15 @@ def _one_lane_like(x: Value) -> Any:
 
 
 class _Batcher:
-    def __init__(self, ops: Sequence[Op], inputs: dict[SSAValue, Value], mask: Mask | None) -> None:
-        is_for_gpu = any(place.kind == "cuda" for place in state.places)
-        self.varying = Divergence(ops, inputs, is_for_gpu)
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        inputs: dict[SSAValue, Value],
+        mask: Mask | None,
+        prefers_masks: bool,
+    ) -> None:
+        self.varying = Divergence(ops, inputs, prefers_masks)
+        self.may_group = not prefers_masks
         self.copier = Copier(inputs.items())
         self.lanes_of, self.mask = next(iter(inputs.values())), mask
         #: The stacks that also hold the mask of each trip.
@@ -185,6 +193,10 @@ class _Batcher:
             if x in kept or any(use.operation not in inside for use in x.uses)
         ]
 
+        width = min(lanes_per_group(ops, self.varying), self.lanes_of.shape[0])
+        if width > 1 and self.may_group and not self.mask:
+            return self.group_by_group(ops, needed, width)
+
         def one_lane() -> Sequence[Value]:
             copier = Copier((x, self.lane(x).row(lane)) for x in outer_values(ops))
             copier.copy(ops)
@@ -201,6 +213,26 @@ class _Batcher:
                 following = lane + 1
                 cf.yield_([following < count, following])
             self.define(needed, stack_rows(loop.op, lane, rows, self.lanes_of))
+
+    def group_by_group(self, ops: Sequence[Op], needed: Sequence[SSAValue], width: int) -> None:
+        """`width` lanes at a time. The last group overlaps the one before, so that it is full."""
+        count, outer = self.lanes_of.shape[0], {x: self.lane(x) for x in outer_values(ops)}
+
+        def one_group(done: Value, *stacked: Value) -> list[Value]:
+            first = pd_op.minimum(done, count - width)
+            lanes = slice(first, first + width)
+            rows = {x: lane.value[lanes] for x, lane in outer.items() if lane.varies}
+            group = _Batcher(ops, rows, None, prefers_masks=True)
+            shared = [x for x in outer if x not in rows]
+            group.define(shared, [outer[x].value for x in shared])
+            group.run(ops, needed)
+            filled = (whole.at[lanes].set(group.spread(x)) for whole, x in zip(stacked, needed))
+            return [done + width, *filled]
+
+        with derived_from(ops[0]):
+            blanks = [pd_op.full(kind.shape, 0, kind.dtype) for kind in map(self.type_of, needed)]
+            _, *stacked = repeat(lambda done, *_: done < count, one_group, [0, *blanks])
+        self.define(needed, stacked)
 
     def holds(self, cond: SSAValue) -> Any:
         return self.spread(cond).reshape(-1)

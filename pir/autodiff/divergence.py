@@ -40,15 +40,16 @@ class Divergence:
     """Reachability from the inputs, in a graph of values, stack slots and ops.
 
     A loop or branch is reached if its condition varies, and so is the loop that undoes such a loop.
-    It then runs under a mask if it can and, unless `is_for_gpu`, if it is light. Otherwise it runs
-    lane by lane, and has its results stacked. One that cannot be, a stack or a tensor whose size
-    may differ between lanes, starts a stretch: all up to its last use happens for one lane before
-    the next.
+    It then runs under a mask if it can and, unless `prefers_masks`, if it is light and has no tape.
+    Otherwise it runs lane by lane, and has its results stacked. One that cannot be, a stack or a
+    tensor whose size may differ between lanes, starts a stretch: all up to its last use happens
+    for one lane before the next.
     """
 
-    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue], is_for_gpu: bool) -> None:
+    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue], prefers_masks: bool) -> None:
         self._inside = set(walk(ops))
-        self._is_for_gpu, self._with_tapes = is_for_gpu, are_tapes_mirrored(self._inside)
+        self._prefers_masks = prefers_masks
+        self._with_tapes = prefers_masks and are_tapes_mirrored(self._inside)
         self._edges: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self._reached: set[Hashable] = set()
         #: The ops in a stretch. Those that depend on no lane can run ahead of it.
@@ -94,9 +95,8 @@ class Divergence:
             yield from map(_ByLanes, self._tied_to(node.op))
         elif isinstance(node, Op):
             yield from (*node.results, *node.blocks[0].args, *self._edges[node])
-            if not (
-                can_run_masked(node, self._with_tapes) and (self._is_for_gpu or is_light(node))
-            ):
+            would_gain = self._prefers_masks or is_light(node)
+            if not (would_gain and can_run_masked(node, self._with_tapes)):
                 yield _ByLanes(node)
         else:
             yield from self._edges[node]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Sequence
 
 from pir.autodiff.carrying import is_large
 from pir.core.definition import OpDef
@@ -12,6 +12,8 @@ from pir.core.operation import Op, parent_of, walk
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.reduction import AnyOf, Extreme, Mean, ReduceAs, Sum
+
+_GROUP_LANES, _GROUP_ELEMENTS = 16, 32  # the most in one value; more would gain little speed
 
 
 def are_tapes_mirrored(ops: Collection[Op]) -> bool:
@@ -66,16 +68,11 @@ def can_run_masked(op: Op, with_tapes: bool) -> bool:
 
 
 def is_light(op: Op) -> bool:
-    """Whether the regions of `op` do so little for a lane that a processor's vectors gain.
-
-    A tape of large values does not count as little: one lane's may fit the cache, but not all.
-    """
-    inside = list(walk([op]))
-    has_tape = any(cf.is_stack_op(inner.definition) for inner in inside)
+    """Whether the regions of `op` do so little for a lane that a processor's vectors gain."""
 
     def is_light(inner: Op) -> bool:
         kind = inner.definition
-        if (has_tape or kind.is_update) and any(map(is_large, inner.results)):
+        if kind.is_update and any(map(is_large, inner.results)):
             return False
         if inner.regions:
             return inner is op or not kind.is_loop
@@ -83,4 +80,19 @@ def is_light(op: Op) -> bool:
             return True
         return keeps_zeros(kind) and not kind.can_raise(inner)
 
-    return all(map(is_light, inside))
+    return all(map(is_light, walk([op])))
+
+
+def lanes_per_group(ops: Sequence[Op], varying: Container[Op]) -> int:
+    """How many lanes a processor runs in step through `ops`, which cannot take all at once.
+
+    Each lane of a group has a tape as long as the slowest one's, so a group is small.
+    """
+    inside = set(walk(ops))
+    diverging, with_tapes = [op for op in inside if op in varying], are_tapes_mirrored(inside)
+    can_run = all(can_run_masked(op, with_tapes) for op in ops)
+    if not (diverging and can_run and all(map(is_light, diverging))):
+        return 1
+    sizes = (x.size for op in inside for x in op.result_types if isinstance(x, TensorType))
+    fitting = min(_GROUP_LANES, _GROUP_ELEMENTS // max([1, *sizes]))
+    return 1 << (fitting // 2).bit_length()  # a power of two, which fills whole vectors
