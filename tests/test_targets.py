@@ -6,7 +6,7 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from generator_settings import compiling_for
+from generator_settings import compiling_for, in_chapters_of
 from numpy.testing import assert_allclose
 
 import pir
@@ -59,5 +59,12 @@ def test_kernels_and_the_runtime_compile_for_arm():
     (body,) = next(op for op in kernels.walk() if op.name == "pd_kernel.jit_kernel").blocks
     assembly = arm.emit_assembly(llvm.parse_assembly(generate(body, 16, 32).llvm))
     assert "fmla\tv" in assembly
-    for text in (runtime._SOURCE, thread_pool.SOURCE.replace(thread_pool._PAUSE, "fence seq_cst")):
+    with in_chapters_of(60):
+        cut_up = generate(body, 16, 32).llvm
+    assert "callbr" in cut_up
+    for text in (
+        cut_up,
+        runtime._SOURCE,
+        thread_pool.SOURCE.replace(thread_pool._PAUSE, "fence seq_cst"),
+    ):
         assert arm.emit_object(llvm.parse_assembly(text)).startswith(b"\x7fELF")

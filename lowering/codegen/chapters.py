@@ -13,6 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 REGISTER = re.compile(r"%v\d+")
+# LLVM schedules a block in time quadratic in its loads and stores, and merges blocks again unless
+# something like an empty `asm goto` stands between them.
+_SPILLS_PER_BLOCK = 64
 # What every chapter is given.
 _GIVEN = "ptr %state, ptr %fuel, ptr %spills, ptr %arena, i64 %least_shared, ptr %workspace"
 
@@ -62,10 +65,12 @@ def bind(main: Chapter, chapters: list[Chapter], type_of: Callable[[str], str]) 
     slots, nbytes = {}, 0
     for register in (x for x in users if len(users[x]) > 1):
         slots[register], nbytes = nbytes, nbytes + _room(type_of(register))
-    numbers = itertools.count()
+    numbers = itertools.count(1)
 
     def slot(register: str, lines: list[str]) -> str:
-        pointer = f"%s{next(numbers)}"
+        pointer = f"%s{(number := next(numbers))}"
+        if number % _SPILLS_PER_BLOCK == 0:
+            lines.append(f'callbr void asm "", ""() to label {pointer}.on []\n{pointer[1:]}.on:')
         lines.append(f"{pointer} = getelementptr i8, ptr %spills, i64 {slots[register]}")
         return pointer
 
