@@ -13,7 +13,8 @@ from pir.lowering.buffers import moves, reads_part_of_update
 
 #: A tensor with at most this many elements lives in registers, and its loops are unrolled.
 MOST_IN_REGISTERS = 12
-_MOST_DEPTH = 48  # of formulas within formulas, which are emitted recursively
+# Of formulas within formulas, which are emitted recursively. A sum counts once for each term.
+_MOST_DEPTH = 48
 
 
 def is_small(value: SSAValue) -> bool:
@@ -47,7 +48,7 @@ def inlined_ops(block: Block) -> set[Op]:
             and not reads_part_of_update(op, overwritten)
         ):
             readers[op] = ways if op.definition.is_elementwise else {op if is_read_once else None}
-            depth[op] = deepest + 1
+            depth[op] = deepest + (len(op.operands) if op.definition is pd_op.add_n else 1)
     return set(readers)
 
 

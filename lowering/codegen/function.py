@@ -79,7 +79,7 @@ class Function:
         return self.registers[register].type if register in self.registers else "ptr"
 
     def may_end_chapter(self) -> None:
-        """Called between ops, where a long function can be cut."""
+        """Called between ops and tasks, where a long function can be cut."""
         lines, start = self._lines, self._chapter_start
         if lines is self._main_lines and len(lines) - start > _CHAPTER_LINES:
             self._chapters.append(Chapter(self.name(), lines[start:]))

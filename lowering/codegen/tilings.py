@@ -72,6 +72,7 @@ class Tiling:
         whole, rest = divmod(self.units, size)
         if self.units < 2 * size and not any(task.has_own_frame for task in self.tasks):
             for task in self.tasks:
+                fn.may_end_chapter()
                 task.emit(0, task.rows, 0)
             return
         local = dict(self._local(private, size))
