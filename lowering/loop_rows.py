@@ -7,12 +7,12 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from pir.core.builder import Builder, derived_from
-from pir.core.definition import OpDef
-from pir.core.operation import Op, block_of, ops_of, producer, replace, terminator
+from pir.core.operation import Op, block_of, ops_of, replace
 from pir.core.program import Program
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
-from pir.transforms.constants import splat_of
+from pir.dialects.pd_op.loops import counter_of
+from pir.dialects.pd_op.offsets import constant_of
 
 _MOST_BYTES = 1 << 25  # of the products of all trips
 _LEAST_WEIGHTS = 256  # fewer stay in registers, or nearly
@@ -21,7 +21,7 @@ _CACHED_BYTES = 1 << 19  # unless the weights have to come from far away
 
 
 class _Count(NamedTuple):
-    """`variable` takes each value from `start` up to `stop`, and no other."""
+    """A loop's counter, with constant bounds."""
 
     variable: SSAValue
     start: int
@@ -38,24 +38,12 @@ def hoist_row_products(program: Program) -> int:
     return count
 
 
-def _operands_of(value: SSAValue, definition: OpDef) -> list[SSAValue]:
-    op = producer(value)
-    return list(op.operands) if op and op.definition is definition else []
-
-
 def _count_of(loop: Op) -> _Count | None:
-    (body,) = loop.blocks
-    again, *nexts = terminator(body).operands
-    compared = _operands_of(again, pd_op.less_than)
-    if not (compared and compared[0] in nexts and splat_of(loop.operands[0])):
+    if (counter := counter_of(loop)) is None or counter.variable.ndim:
         return None
-    position = nexts.index(compared[0])
-    variable, added = Value.of(body.args[position]), _operands_of(compared[0], pd_op.add)
-    start, stop = splat_of(loop.operands[position + 1]), splat_of(compared[1])
-    if variable.ndim or variable.dtype.kind != "i" or start is None or stop is None:
-        return None
-    steps_by_one = added and added[0] is variable.ssa and splat_of(added[1]) == 1
-    return _Count(variable.ssa, int(start), int(stop)) if steps_by_one and start < stop else None
+    start, stop = constant_of(counter.start), constant_of(counter.stop)
+    is_known = start is not None and stop is not None and start < stop
+    return _Count(counter.variable.ssa, start, stop) if is_known else None
 
 
 def _rows(value: Value, loop: Op, count: _Count) -> Value | None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.ir import Attribute, Block, SSAValue
 
 from pir.core.attributes import freeze
-from pir.core.builder import Builder, is_building
 from pir.core.definition import Flow, unpack
 from pir.core.errors import Error
 from pir.core.location import describe
@@ -17,7 +16,7 @@ from pir.core.operands import as_tensor
 from pir.core.operation import Op, producer, terminator
 from pir.core.types import BOOL, TensorType
 from pir.core.value import Tensor, Value, handles
-from pir.dialects.cf import RegionOp, yield_
+from pir.dialects.cf import RegionOp
 
 
 @dataclass(frozen=True)
@@ -189,20 +188,6 @@ class If(Conditional):
     def flows(self, op: Op) -> Iterable[Flow]:
         yes, no = (terminator(block).operands for block in op.blocks)
         return [([a, b], [result]) for a, b, result in zip(yes, no, op.results)]
-
-
-def count_up(count: Tensor, body: Callable[..., Sequence[Tensor]], values: Sequence[Tensor]) -> Any:
-    """`for i in range(count): values = body(i, *values)`, as a loop of the program."""
-    if not is_building():
-        for i in range(count):
-            values = body(i, *values)
-        return values
-    start = as_tensor(0)
-    loop = while_(start < count, [start, *values])
-    with Builder(loop.body):
-        nexts, following = body(*loop.args), loop.args[0] + 1
-        yield_([following < count, following, *nexts])
-    return loop.results[1:]
 
 
 while_ = While("pd_op.while")

@@ -12,9 +12,9 @@ from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.value import Tensor
 from pir.dialects.pd_op.activation import relu
-from pir.dialects.pd_op.control_flow import count_up
 from pir.dialects.pd_op.indexing import index_put
 from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.loops import count_up
 from pir.dialects.pd_op.sizes import expand_to, full_with_tensor, reshape_to, size_of
 from pir.dialects.pd_op.transcendental import sigmoid
 from pir.dialects.pd_op.trigonometry import tanh

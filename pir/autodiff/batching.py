@@ -19,7 +19,7 @@ from pir.autodiff.custom import rule_of
 from pir.autodiff.divergence import Divergence
 from pir.autodiff.idling import idle_operands
 from pir.autodiff.masking import keeps_zeros, lanes_per_group
-from pir.autodiff.structured import repeat, stack_rows
+from pir.autodiff.structured import stack_rows
 from pir.core.attributes import Labelled
 from pir.core.builder import Builder, derived_from, state
 from pir.core.copying import Copier
@@ -30,6 +30,7 @@ from pir.core.types import BOOL, INT64, TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.custom import Backward, Forward
+from pir.dialects.pd_op.loops import repeat
 from pir.dialects.pd_op.sizes import size_of
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]

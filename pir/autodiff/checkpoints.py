@@ -17,7 +17,6 @@ from pir.autodiff.structured import (
     add_variable,
     also_yield,
     extend_results,
-    repeat,
     uses_outer_stack,
 )
 from pir.core.builder import Builder, current_builder
@@ -29,6 +28,7 @@ from pir.core.transactions import transaction
 from pir.core.types import INT64, TensorType
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.loops import repeat
 
 _COUNT = TensorType((), INT64)
 

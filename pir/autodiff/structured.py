@@ -1,19 +1,18 @@
-"""Building and extending loops from flat lists of values, for the transformations here."""
+"""Extending loops and branches by more values, for the transformations here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from pir.core.builder import Builder
 from pir.core.copying import Copier
 from pir.core.errors import Error
-from pir.core.operands import as_tensor
 from pir.core.operation import Op, add_results, captured, erase, ops_of, terminator, walk
 from pir.core.transactions import set_operands, undo_on_failure
 from pir.core.types import INT64, HandleType, TensorType
-from pir.core.value import Tensor, Value, handles
+from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.sizes import expand_to, size_of, sizes_of
 
@@ -21,21 +20,6 @@ _RAGGED = (
     "results of different shapes cannot be stacked; to keep one shape, "
     "write pir.where(mask, x, 0) for x[mask], and x[i : i + 3] for x[i:j]"
 )
-
-
-def repeat(
-    test: Callable[..., Tensor],
-    body: Callable[..., Sequence[Tensor]],
-    values: Sequence[Tensor],
-    types: Sequence[TensorType] | None = None,
-) -> list[Value]:
-    """`while test(*values): values = body(*values)`."""
-    values = [as_tensor(x) for x in values]
-    loop = pd_op.while_(test(*values), values, types)
-    with Builder(loop.body):
-        nexts = body(*loop.args)
-        cf.yield_([test(*nexts), *nexts])
-    return loop.results
 
 
 def extend_results(op: Op, types: Sequence[TensorType]) -> list[Value]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from pir.core.builder import Builder
-from pir.core.operation import Op, block_of, terminator
+from pir.core.operation import Op
 from pir.core.types import DYNAMIC
-from pir.core.value import Tensor, Value, handles
+from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.control_flow import count_up
-from pir.dialects.pd_op.offsets import constant_of, distance
+from pir.dialects.pd_op.loops import count_up, counter_of
+from pir.dialects.pd_op.offsets import distance
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.sizes import Size, size_of, sizes_of
 from pir.formats.paddle.operands import entries
@@ -94,25 +93,6 @@ class Tail:
 
 def _trips(loop: Op) -> Tensor | None:
     """The number of trips of `while i < n: i += 1`, which is static if `n` is a size."""
-    (body,) = loop.blocks
-    first, *starts = handles(loop.operands)
-    again, *nexts = handles(terminator(body).operands)
-    (entering, limit), (tested, same) = (_compared(cond) for cond in (first, again))
-    for start, arg, following in zip(starts, handles(body.args), nexts):
-        is_tested = entering is start and tested is following and limit is same
-        if is_tested and _counts_up(arg, following) and block_of(limit.ssa) is not body:
-            span = entries(limit)[0] - entries(start)[0]
-            return pd_op.maximum(span, 0) if span.dtype.kind == "i" else None
-    return None
-
-
-def _compared(cond: Value) -> list[Any]:
-    is_comparison = cond.op is not None and cond.op.definition is pd_op.less_than
-    return handles(cond.op.operands) if cond.op and is_comparison else [None, None]
-
-
-def _counts_up(counter: Value, following: Value) -> bool:
-    op = following.op
-    if op is None or op.definition is not pd_op.add or op.operands[0] is not counter.ssa:
-        return False
-    return bool(constant_of(Value.of(op.operands[1])) == 1)
+    if (counter := counter_of(loop)) is None:
+        return None
+    return pd_op.maximum(entries(counter.stop)[0] - entries(counter.start)[0], 0)
