@@ -1,4 +1,4 @@
-"""What is kept by key, up to a number, and which new keys are worth making it for."""
+"""What is kept by key, up to a number: the least recently used makes room."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-_MOST_REMEMBERED = 4096  # keys with nothing kept
 _RELUCTANCE_WHEN_FULL = 8
 
 Item = TypeVar("Item")
@@ -22,11 +21,13 @@ class _Entry(Generic[Item]):
 class Bounded(Generic[Item]):
     """Threads share it without a lock: a use moves no entry, and a search goes through a copy."""
 
-    def __init__(self, most: int, at_first_sight: int = 0) -> None:
-        self._most, self._at_first_sight = most, at_first_sight
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._entries: dict[Hashable, _Entry[Item]] = {}
         self._uses = count()
-        self._sightings: dict[Hashable, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     @property
     def items(self) -> list[Item]:
@@ -35,7 +36,7 @@ class Bounded(Generic[Item]):
     @property
     def reluctance(self) -> int:
         """Once all the room is taken a key must show more use, or keys would take turns."""
-        return _RELUCTANCE_WHEN_FULL if len(self._entries) >= self._most else 1
+        return _RELUCTANCE_WHEN_FULL if len(self) >= self._most else 1
 
     def get(self, key: Hashable) -> Item | None:
         if (entry := self._entries.get(key)) is None:
@@ -45,19 +46,9 @@ class Bounded(Generic[Item]):
 
     def keep(self, key: Hashable, item: Item) -> Item:
         self._entries[key] = _Entry(item, next(self._uses))
-        while len(entries := self._entries.copy()) > self._most:
-            self.drop(min(entries.items(), key=lambda pair: pair[1].last_use)[0])
+        while len(self) > self._most:
+            self.drop(min(self._entries.copy().items(), key=lambda pair: pair[1].last_use)[0])
         return item
 
     def drop(self, key: Hashable) -> None:
         self._entries.pop(key, None)
-
-    def admits(self, key: Hashable) -> bool:
-        """The first keys are admitted at once, and later ones when they come back."""
-        seen = self._sightings.pop(key, 0) + 1
-        if seen >= 2 * self.reluctance or len(self._entries) < self._at_first_sight:
-            return True
-        if len(self._sightings) >= _MOST_REMEMBERED:
-            self._sightings.clear()
-        self._sightings[key] = seen
-        return False

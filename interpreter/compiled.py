@@ -12,7 +12,7 @@ from pir.interpreter.buckets import Borrowed
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
-from pir.interpreter.versions import Versions
+from pir.interpreter.versions import Versions, has_loop
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
@@ -36,7 +36,7 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        self._versions = Versions[_Version]()
+        self._versions, self._has_loop = Versions[_Version](), has_loop(self._source)
         if not self._dynamic:
             self._versions.exact.keep((), self._build((), is_exact=True))
 
@@ -53,6 +53,8 @@ class _CompiledCore(InterpreterCore):
     def _build(self, shapes: _Shapes, is_exact: bool) -> _Version:
         if is_exact:
             return _Version(Executable(self._lowered(shapes)))
+        if not self._has_loop:
+            return _Version(self._for_any_shapes)
         borrowed = self._versions.borrow(self._source, dict(shapes), self._place, self._native)
         return _Version(borrowed or self._for_any_shapes)
 

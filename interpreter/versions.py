@@ -30,8 +30,8 @@ Result = TypeVar("Result")
 
 @dataclass
 class _Borrower(Generic[Version]):
-    version: Version
-    seconds: float = 0.0  # that it has run for
+    version: Version | None = None  # one that is too heavy to keep is built for each call
+    seconds: float = 0.0  # that its calls have taken
 
 
 class Versions(Generic[Version]):
@@ -41,17 +41,22 @@ class Versions(Generic[Version]):
     """
 
     def __init__(self) -> None:
-        self.exact = Bounded[Version](_MOST_VERSIONS, _AT_FIRST_SIGHT)
+        self.exact = Bounded[Version](_MOST_VERSIONS)
         self._borrowers = Bounded[_Borrower[Version]](_MOST_BORROWERS)
         self._compile_seconds = 0.0
 
     @property
     def kept(self) -> list[Version]:
-        return [*self.exact.items, *(borrower.version for borrower in self._borrowers.items)]
+        return [*self.exact.items, *(x.version for x in self._borrowers.items if x.version)]
 
     def get(self, signature: Hashable) -> Version | None:
         borrower = self._borrowers.get(signature)
-        return self.exact.get(signature) if borrower is None else borrower.version
+        return self.exact.get(signature) or (borrower.version if borrower else None)
+
+    def has_run(self, signature: Hashable) -> bool:
+        """Whether it has before, without code of its own."""
+        borrower = self._borrowers.get(signature)
+        return borrower is not None and borrower.seconds > 0
 
     @cached_property
     def _buckets(self) -> Buckets:
@@ -60,10 +65,7 @@ class Versions(Generic[Version]):
     def borrow(
         self, program: Program, shapes: Mapping[str, Shape], place: Place, native: bool
     ) -> Borrowed | None:
-        """Array kernels serve well enough without a loop, but can take a thousandfold with one."""
-        has_loop = any(op.definition.is_loop for op in program.walk())
-        is_worth_it = has_loop and native and place == CPUPlace()
-        return self._buckets.borrow(program, shapes) if is_worth_it else None
+        return self._buckets.borrow(program, shapes) if native and place == CPUPlace() else None
 
     def run(
         self,
@@ -74,22 +76,21 @@ class Versions(Generic[Version]):
         """`call` the version at hand, or else the one that `build(is_exact)` makes."""
         if (version := self.exact.get(signature)) is not None:
             return call(version)
-        borrower, start = self._borrowers.get(signature), perf_counter()
-        if self._has_earned_code(signature, borrower):
+        borrower = self._borrowers.get(signature) or _Borrower[Version]()
+        start, price = perf_counter(), self._compile_seconds * self.exact.reluctance
+        if borrower.seconds > price or len(self.exact) < _AT_FIRST_SIGHT:
             version = self.exact.keep(signature, build(True))
             self._compile_seconds = perf_counter() - start
             self._borrowers.drop(signature)
             return call(version)
-        if borrower is None:
-            borrower = _Borrower(version := build(False))
-            if isinstance(version.executable, Borrowed) and version.executable.is_light:
-                self._borrowers.keep(signature, borrower)
-        start = perf_counter()
-        result = call(borrower.version)
+        version = self._borrowers.keep(signature, borrower).version or build(False)
+        if isinstance(version.executable, Borrowed) and version.executable.is_light:
+            borrower.version, start = version, perf_counter()
+        result = call(version)
         borrower.seconds += perf_counter() - start
         return result
 
-    def _has_earned_code(self, signature: Hashable, borrower: _Borrower[Version] | None) -> bool:
-        if borrower is None:
-            return self.exact.admits(signature)
-        return borrower.seconds > self._compile_seconds * self.exact.reluctance
+
+def has_loop(program: Program) -> bool:
+    """Array kernels serve well enough without one, but can take a thousandfold with one."""
+    return any(op.definition.is_loop for op in program.walk())

@@ -60,16 +60,29 @@ def filtered(x):
     return pir.scan(lambda y, x: (y := pir.sin(y) + x, y), 0.0, x)[1]
 
 
-def test_without_a_loop_only_shapes_that_come_back_are_compiled(counter_for):
+def test_without_a_loop_a_shape_that_is_seen_once_is_not_compiled(counter_for):
+    assert counter_for(doubled_sum)(range(1, 31)) == 3
+
+
+def test_without_a_loop_small_shapes_that_come_back_share_code_and_are_not_traced_again(compiled):
+    traces = []
+    f = pir.jit(lambda x: traces.append(0) or doubled_sum(x))
+    for size in [200, 300, 400, *[*range(40, 60)] * 4]:
+        assert f(np.ones(size)) == 2 * size
+    assert (len(compiled), len(traces)) == (3 + 1, 3 + 2 * 20)
+
+
+def test_without_a_loop_large_shapes_are_not_padded_but_earn_their_code(counter_for):
     compiles = counter_for(doubled_sum)
-    assert compiles(range(1, 31)) == 3
-    assert compiles([20, 20, 20, 3]) == 1
+    assert compiles([200, 300, 400]) == 3
+    assert compiles([200_000] * 4) == 0
+    assert compiles([200_000] * 9) == 1
 
 
 def test_more_shapes_than_are_kept_do_not_evict_one_another_in_turn(counter_for):
-    compiles = counter_for(doubled_sum)
-    assert compiles([*range(41, 55)] * 6) == 5
-    assert compiles([54] * 20) == 1
+    compiles = counter_for(filtered)
+    assert compiles([200, 300, 400, *[*range(41, 55)] * 12]) == 5 + 1
+    assert compiles([54] * 30) == 1
 
 
 def test_a_loop_is_compiled_once_for_each_power_of_two(counter_for):
@@ -107,15 +120,29 @@ def test_borrowers_are_bounded_in_number_and_in_bytes(monkeypatch):
 
     before = borrowers_after([])
     kept = borrowers_after([*range(20, 30), 20_000, 20_001, 29])
-    assert sorted(kept) == sorted([*before, 26, 27, 28, 29])
+    assert sorted(kept) == sorted([*before, 28, 29])
 
 
 def test_programs_that_differ_by_more_than_sizes_are_not_compiled_each(compiled, monkeypatch):
-    monkeypatch.setattr(buckets, "_AT_FIRST_SIGHT", 2)
+    monkeypatch.setattr(buckets, "_ON_TRUST", 2)
     f = pir.jit(lambda x: sum(filtered(x)[k] for k in range(x.shape[0])))
     for x in map(np.ones, range(2, 10)):
         assert_allclose(f(x), filtered(x).sum())
     assert len(compiled) == 3 + 2
+
+
+def test_buckets_that_prove_useful_let_more_be_compiled_at_first_sight(counter_for, monkeypatch):
+    monkeypatch.setattr(buckets, "_ON_TRUST", 1)
+    compiles = counter_for(filtered)
+    assert compiles([200, 300, 400, 10, 11, 20, 21, 40, 41]) == 3 + 3
+
+
+def along_time(layer):
+    """`layer` takes one row of pixels, and its result is summed into every step."""
+    return lambda i, y: y * pir.mean(pir.sin(layer(y.T[None, :, None])))
+
+
+FILTERS, TABLE = np.linspace(-1, 1, 18).reshape(2, 3, 1, 3), np.linspace(0, 1, 300).reshape(100, 3)
 
 
 def repeated(body):
@@ -145,6 +172,14 @@ BODIES = {
     "bounded": lambda i, y: y * at(np.ones(y.shape))[i : -1 - i].add(1.0),
     "sorted": lambda i, y: pir.sort(y, axis=0, descending=True) * y[pir.argmax(y[:, 1])],
     "windows": lambda i, y: y * pir.sum(y[i : i + 2]) + np.linspace(0, 1, y.shape[0])[:, None],
+    "moving window": lambda i, y: y * pir.pad(y, ((2, 0), (0, 0)), "edge")[i : i + y.shape[0]],
+    "near the front": lambda i, y: y * pir.mean(y[y.shape[0] // 4 :]) + y[y.shape[0] // 4],
+    "table": lambda i, y: y * pir.roll(TABLE * y[0], y.shape[0], axis=0)[y.shape[0] - 9],
+    "searched": lambda i, y: (
+        y * pir.searchsorted(pir.sort(y[:, 0]), [0.3, 9e9, np.nan], side="right")
+    ),
+    "convolved": along_time(lambda x: pd_op.conv2d(x, FILTERS, (1, 2), (0, 2), (1, 2))),
+    "pooled": along_time(lambda x: pd_op.pool2d(-x, (1, 3), (1, 2), (0, 1), ceil_mode=True)),
     "no rule": lambda i, y: y * median(y),
 }
 
@@ -167,6 +202,8 @@ def test_sizes_in_one_bucket_share_their_code_and_gradients(name, compiled):
             assert_allclose(np.sum(gradient * direction), slope, rtol=1e-5)
     assert not compiled
     assert isinstance(f._latest.executable, buckets.Borrowed)
+    names = {op.name for op in f._latest.executable.program.walk()}
+    assert ("pd_kernel.phi_kernel" in names) == (name == "no rule")
 
 
 @pytest.mark.parametrize(
@@ -176,6 +213,7 @@ def test_sizes_in_one_bucket_share_their_code_and_gradients(name, compiled):
         (lambda x, k: x[-1 - k], "index -22 is out of bounds for axis 0 with size 21"),
         (lambda x, k: x[pir.arange(2) + k - 1].sum(), "index 21 is out of bounds"),
         (lambda x, k: x[k - 1 : k + 1].sum(), "spans 2 runs out of axis 0 with size 21"),
+        (lambda x, k: x[(j := k - 19) : j + len(x) - 1].sum(), "spans 20 runs out of axis 0"),
     ],
 )
 def test_an_index_into_the_padding_is_out_of_range(read, message):
@@ -184,6 +222,23 @@ def test_an_index_into_the_padding_is_out_of_range(read, message):
         assert_allclose(f(np.ones(size), 20), read(filtered(np.ones(size)), 20))
     with pytest.raises(IndexError, match=rf"(?s)test_changing_shapes\.py.*{message}"):
         f(np.ones(21), 21)
+
+
+def test_a_mask_ahead_of_a_loop_sees_no_padding_and_leaves_it_a_bucket():
+    def centred(x):
+        return filtered(x - pir.mean(x[x < 0.5])), x[x < 0.5]
+
+    f = pir.jit(centred)
+    for x in (np.linspace(0.1, 1, size) for size in (40, 50, 60, 21)):
+        for found, expected in zip(f(x), centred(x), strict=True):
+            assert_allclose(found, expected, strict=True)
+    assert isinstance(f._latest.executable, buckets.Borrowed)
+
+
+def test_padding_does_not_enter_a_value_whose_size_depends_on_data():
+    f = pir.jit(lambda x: pir.cond(x[0] > 0, lambda: filtered(x), lambda: x[x > 1]))
+    for x in map(np.ones, (40, 50, 60, 21)):
+        assert_allclose(f(x), filtered(x), strict=True)
 
 
 def test_padding_raises_nothing_and_is_not_printed(capsys):

@@ -33,7 +33,7 @@ from pir.dialects.pd_op.unfolding import add_patches, patches
 _REDUCTIONS: dict[str, Any] = {"max": reduction.max, "sum": reduction.sum}
 
 
-def _fill(combine: str, dtype: DType) -> float:
+def border_of(combine: str, dtype: DType) -> float:
     """As in Paddle, the maximum of a window that holds only padding is finite."""
     return float(np.finfo(dtype).min) if combine == "max" else 0.0
 
@@ -58,7 +58,7 @@ class ReduceWindows(SlidingOp):
 
     def kernel(self, xp: Namespace, x: Array, *, combine: str, **window: Any) -> Tensor:
         sliding = Sliding(x.shape, **window)
-        first, *taps = sliding.taps_of(xp, sliding.padded_array(xp, x, _fill(combine, x.dtype)))
+        first, *taps = sliding.taps_of(xp, sliding.padded_array(xp, x, border_of(combine, x.dtype)))
         out, ufunc = first.copy(), xp.maximum if combine == "max" else xp.add
         for tap in taps:
             ufunc(out, tap, out=out)
@@ -68,12 +68,12 @@ class ReduceWindows(SlidingOp):
         self, g: Emitter, result: TensorType, x: Operand, *, combine: str, **window: Any
     ) -> Operand:
         out, rule = g.output(), _REDUCTIONS[combine]
-        fold, fill = (rule.combine.scalar, rule.identity(x.dtype)), _fill(combine, x.dtype)
+        fold, fill = (rule.combine.scalar, rule.identity(x.dtype)), border_of(combine, x.dtype)
         g.reduce_windows(out, x, Sliding(x.shape, **window), fill, *fold)
         return out
 
     def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:
-        seen = patches(x, fill=_fill(combine, x.dtype), **window)
+        seen = patches(x, fill=border_of(combine, x.dtype), **window)
         spread = _REDUCTIONS[combine].vjp(grad, seen, axis=tuple(range(2, x.ndim)), keepdims=False)
         return add_patches(spread, x, **window)
 

@@ -11,6 +11,11 @@ from pir.core.types import INT64
 from pir.dialects.pd_op.offsets import constant_of, distance
 
 
+def window_fits(start: Operand, size: Operand, span: Operand, reach: Operand) -> Operand:
+    # From the end, it must stop short of zero, which NumPy would read as the front.
+    return ((start >= 0) & (start < size - reach)) | ((start >= -size) & (start < -span))
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """`start : start + span : step`. Where NumPy would give fewer elements, this is an error."""
@@ -27,10 +32,13 @@ class Window:
     def size(self) -> int:
         return -(-self.span // self.step)
 
+    @property
+    def reach(self) -> int:
+        """How far its last element lies from its first."""
+        return (self.size - 1) * self.step
+
     def fits(self, start: Operand, size: int) -> Operand:
-        # From the end, it must stop short of zero, which NumPy would read as the front.
-        from_front = (start >= 0) & (start < size - (self.size - 1) * self.step)
-        return from_front | ((start >= -size) & (start < -self.span))
+        return window_fits(start, size, self.span, self.reach)
 
     def error(self, axis: int, size: int) -> Error:
         return OutOfRangeError(

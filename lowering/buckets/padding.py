@@ -6,43 +6,26 @@ Padding lies at the end of an axis, and may hold anything.
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pir.core.operation import Op
 from pir.core.program import Program
-from pir.core.types import Array, Shape, TensorType, as_dtype
+from pir.core.types import DYNAMIC, Array, Shape, TensorType, as_dtype
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.joining import along
+from pir.lowering.buckets.steadiness import Offset
 from pir.lowering.counting import next_power_of_two, rounded_up
-from pir.transforms.constants import is_constant
 
 _LEAST_CAPACITY = 16
 _LARGE_BYTES = 1 << 24  # with such a tensor, sizes grow by an eighth at most, and do not double
 
 
-def tensor_types(program: Program) -> Iterator[TensorType]:
-    return (
-        kind for op in program.walk() for kind in op.result_types if isinstance(kind, TensorType)
-    )
-
-
-def constant_key(op: Op) -> Hashable:
-    return op.attributes.get("values") or op.attributes["value"]
-
-
-def steady_parts(programs: Collection[Program]) -> frozenset[Hashable]:
-    """The sizes and constants that most of these versions of one function have."""
-    counts = Counter[Hashable]()
-    for program in programs:
-        constants = (op for op in program.walk() if is_constant(op.definition.semantics(op)))
-        sizes = (size for kind in tensor_types(program) for size in kind.shape)
-        counts.update({*sizes, *map(constant_key, constants)})
-    return frozenset(part for part, count in counts.items() if 2 * count > len(programs))
+def largest_bytes(program: Program) -> int:
+    kinds = (kind for op in program.walk() for kind in op.result_types)
+    return max((kind.nbytes for kind in kinds if isinstance(kind, TensorType)), default=0)
 
 
 class Padded(NamedTuple):
@@ -58,11 +41,14 @@ class Padding:
         self.steady = steady
         #: What to feed after the program's own inputs.
         self.lifted: list[Array] = []
-        self._steps = 8 if any(kind.nbytes > _LARGE_BYTES for kind in tensor_types(program)) else 1
+        self._steps = 8 if largest_bytes(program) > _LARGE_BYTES else 1
         self._longest_name = max([*program.feeds, *program.parameters, "size"], key=len)
 
     def changes(self, *sizes: int) -> bool:
         return any(size > 1 and size not in self.steady for size in sizes)
+
+    def moves(self, offset: int) -> bool:
+        return offset != 0 and Offset(offset) not in self.steady
 
     def capacity(self, size: int) -> int:
         if not self.changes(size):
@@ -129,3 +115,9 @@ def filled_to(array: Array, shape: Shape) -> Array:
     padded = np.zeros(shape, as_dtype(array.dtype))
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def cut_to(array: Array, shape: Shape) -> Array:
+    """An axis whose size depends on data has no padding."""
+    part = array[*(slice(None if size == DYNAMIC else size) for size in shape), ...]
+    return array if part.shape == array.shape else part.copy()

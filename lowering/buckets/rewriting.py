@@ -14,11 +14,12 @@ from pir.core.errors import Error
 from pir.core.operation import Op, replace
 from pir.core.passes import compiling
 from pir.core.program import Program
-from pir.core.types import Array, Shape, TensorType, tensor_type
+from pir.core.types import DYNAMIC, Array, Shape, TensorType, tensor_type
 from pir.core.value import handles
-from pir.dialects import pd_op
-from pir.lowering.buckets.padding import Padded, Padding, constant_key, tensor_types
+from pir.dialects import cf, pd_op
+from pir.lowering.buckets.padding import Padded, Padding
 from pir.lowering.buckets.rules import Site, on_real_elements, padded
+from pir.lowering.buckets.steadiness import constant_key, offsets_of
 from pir.transforms import simplify
 from pir.transforms.constants import is_constant, splat_of
 from pir.transforms.specialise import specialise
@@ -40,11 +41,9 @@ def bucketed(
         try:
             copy = specialise(program, shapes, native=True)
             simplify(copy, final=True)
-            if all(kind.size > 0 for kind in tensor_types(copy)):  # neither dynamic nor empty
-                return copy, _pad(copy, Padding(copy, steady))
+            return copy, _pad(copy, Padding(copy, steady))
         except Error:  # such as shapes that do not fit in a branch, which may never run
-            pass
-    return None
+            return None
 
 
 def _shapes(values: Collection[SSAValue]) -> list[Shape]:
@@ -54,29 +53,35 @@ def _shapes(values: Collection[SSAValue]) -> list[Shape]:
 def _pad(program: Program, p: Padding) -> Fit:
     inputs = _shapes([op.results[0] for op in inputs_of(program.block)])
     outputs = _shapes([op.operands[0] for op in outputs_of(program.block)])
-    real = {op: (_shapes(op.operands), _shapes(op.results)) for op in program.walk()}
-    for op, (operands, results) in real.items():
+    real = {
+        op: (_shapes(op.operands), _shapes(op.results), offsets_of(op)) for op in program.walk()
+    }
+    for op, (operands, results, offsets) in real.items():
+        site = Site(op, list(map(Padded, handles(op.operands), operands)), results)
         with Builder.before(op), derived_from(op):
-            new = _rewrite(Site(op, list(map(Padded, handles(op.operands), operands)), results), p)
+            new = _rewrite(site, p, moves=any(x not in p.steady for x in offsets))
         if new is not op:
             assert tuple(x.type for x in unpack(new)) == op.result_types
             replace(op, [x.ssa for x in unpack(new)])
     return Fit(list(map(p.capacities, inputs)), p.lifted, outputs)
 
 
-def _rewrite(site: Site, p: Padding) -> Any:
+def _rewrite(site: Site, p: Padding, moves: bool) -> Any:
     """New results, or the op if it stays."""
     op, definition = site.op, site.op.definition
-    changes = any(p.changes(*shape) for shape in (*(x.shape for x in site.operands), *site.shapes))
+    sizes = [n for shape in (*(x.shape for x in site.operands), *site.shapes) for n in shape]
+    changes, is_dynamic = p.changes(*sizes), DYNAMIC in sizes
+    if is_dynamic and (op.regions or isinstance(definition, cf.StackOp | cf.Yield)):
+        raise Error("a value with padding might flow into one whose size depends on data")
     for x in (*op.results, *(arg for block in op.blocks for arg in block.args)) if changes else ():
         x._type = tensor_type(x).with_shape(p.capacities(tensor_type(x).shape))
     if isinstance(definition, Input):  # the value of a parameter is no part of the program
         return p.feed(f"{op.name}.{op.attrs['name']}", tensor_type(op.results[0]))
     if is_constant(definition) and (changes or constant_key(op) not in p.steady):
         return _constant(op, p)
-    if not changes or isinstance(definition, Output):
+    if not (changes or moves) or isinstance(definition, Output):
         return op
-    results = padded(definition, site, p)
+    results = None if is_dynamic else padded(definition, site, p)
     return on_real_elements(definition, site, p) if results is None else results
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import singledispatch
+from inspect import signature
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from pir.core.definition import OpDef, unpack
+from pir.core.errors import Error
 from pir.core.operation import Op, ancestors
-from pir.core.types import Shape
+from pir.core.types import DYNAMIC, Shape
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
 from pir.dialects.cf import StackOp, Yield
@@ -23,12 +25,13 @@ from pir.dialects.pd_op.joining import Concat, along
 from pir.dialects.pd_op.layout import Expand, Reshape, Squeeze, Transpose, Unsqueeze
 from pir.dialects.pd_op.linear_systems import OnSquareMatrices
 from pir.dialects.pd_op.padding import Pad
-from pir.dialects.pd_op.pooling import ReduceWindows
+from pir.dialects.pd_op.pooling import ReduceWindows, border_of
 from pir.dialects.pd_op.products import Matmul
 from pir.dialects.pd_op.promotion import limits
 from pir.dialects.pd_op.reduction import Reduction
 from pir.dialects.pd_op.searching import SearchSorted
 from pir.dialects.pd_op.shifting import Roll
+from pir.dialects.pd_op.sliding import Sliding
 from pir.dialects.pd_op.sorting import Ordering
 from pir.dialects.pd_op.subscript import encode
 from pir.dialects.pd_op.unfolding import AddPatches, Patches
@@ -65,12 +68,18 @@ def on_real_elements(family: OpDef, site: Site, p: Padding) -> list[Value]:
     def real(shape: Shape) -> list[slice]:
         return [slice(p.lift(size) if p.changes(size) else None) for size in shape]
 
+    def padded_again(x: Value, shape: Shape) -> Any:
+        if DYNAMIC not in shape:
+            return pd_op.index_put.update(
+                pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x
+            )
+        if p.changes(*shape) or x.shape != shape:
+            raise Error("a tensor has a size that is padded beside one that depends on data")
+        return x
+
     operands = (pd_op.index.select(x.value, real(x.shape)) for x in site.operands)
     results = unpack(family.build(*operands, **site.op.attrs))
-    return [
-        pd_op.index_put.update(pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x)
-        for x, shape in zip(results, site.shapes)
-    ]
+    return list(map(padded_again, results, site.shapes))
 
 
 @padded.register
@@ -100,6 +109,8 @@ def _positions(family: Positions, site: Site, p: Padding) -> Any:
 def _reshape(family: Reshape, site: Site, p: Padding) -> Any:
     """Where a padded axis is merged or split, its real elements are gathered."""
     (x,), (shape,) = site.operands, site.shapes
+    if 0 in shape:
+        return pd_op.full(p.capacities(shape), 0, x.value.dtype)
     old, new = ([size for size in sizes if size != 1] for sizes in (x.shape, shape))
     before = after = 1
     while old and old[0] == new[0]:
@@ -138,21 +149,25 @@ def _sweep(family: Sweep, site: Site, p: Padding) -> Any:
     return site.given(*(p.masked(x, axes, family.start) for x in site.operands))
 
 
+def _sorted_last(x: Value) -> float:
+    return math.nan if x.type.is_float else limits(x.dtype)[1]
+
+
 @padded.register
 def _ordering(family: Ordering, site: Site, p: Padding) -> Any:
     """Sorting is stable, so padding that ties with the last possible value stays behind it."""
     (x,), attrs = site.operands, site.op.attrs
-    least, greatest = limits(x.value.dtype)
-    last = least if attrs["descending"] else math.nan if x.value.type.is_float else greatest
+    last = limits(x.value.dtype)[0] if attrs["descending"] else _sorted_last(x.value)
     return site.given(p.masked(x, [attrs["axis"]], last))
 
 
 @padded.register
 def _roll(family: Roll, site: Site, p: Padding) -> Any:
-    (x,), axis = site.operands, site.op.attrs["axis"]
-    if not p.changes(size := x.shape[axis]):
+    (x,), axis, shift = site.operands, site.op.attrs["axis"], site.op.attrs["shift"]
+    size = x.shape[axis]
+    if not size or not (p.changes(size) or p.moves(shift)):
         return site.given()
-    picks = (pd_op.iota(p.capacity(size)) - p.lift(site.op.attrs["shift"] % size)) % p.lift(size)
+    picks = (pd_op.iota(p.capacity(size)) - p.lift(shift % size)) % p.lift(size)
     return pd_op.take(x.value, picks, axis)
 
 
@@ -180,10 +195,8 @@ def _concat(family: Concat, site: Site, p: Padding) -> Any:
     if not p.changes(*sizes, shape[axis]):
         return site.given()
     whole = Padded(pd_op.full(p.capacities(shape), 0, site.operands[0].value.dtype), shape)
-    is_shifted = False  # a start that is counted from the end is taken to change
     for x, (start, stop) in zip(site.operands, pairwise([0, *accumulate(sizes)])):
-        whole = _written(p, whole, along(axis, slice(start - shape[axis] * is_shifted, stop)), x)
-        is_shifted |= p.changes(stop - start)
+        whole = _written(p, whole, along(axis, slice(start, stop)), x)
     return whole.value
 
 
@@ -196,15 +209,41 @@ def _pad(family: Pad, site: Site, p: Padding) -> Any:
     ).value
 
 
+def _with_windows(site: Site, p: Padding, image: Shape, *operands: Value, **window: Any) -> Any:
+    """The op on `operands`, with the borders that give each axis its capacity in windows."""
+    attrs = site.op.attrs
+    window |= {name: attrs[name] for name in signature(Sliding).parameters if name in attrs}
+    if p.changes(*window["kernel_size"]):
+        return None
+    borders = []
+    for axis in Sliding(image, **window).axes:
+        extent = axis._replace(windows=p.capacity(axis.windows)).extent
+        borders.append((axis.before, extent - axis.before - p.capacity(axis.size)))
+    return site.op.definition.build(*operands, **attrs | {"paddings": tuple(borders)})
+
+
 @padded.register
-def _batch_of_images(
-    family: Conv | Patches | AddPatches | ReduceWindows, site: Site, p: Padding
-) -> Any:
-    shapes = [*(x.shape for x in site.operands), *site.shapes]
-    filters = site.operands[1].shape if isinstance(family, Conv) else ()
-    return (
-        None if p.changes(*filters, *(n for shape in shapes for n in shape[1:])) else site.given()
-    )
+def _convolution(family: Conv, site: Site, p: Padding) -> Any:
+    x, w = site.operands
+    if p.changes(*w.shape, x.shape[1]):
+        return None
+    image = p.masked(x, range(2, len(x.shape)), 0)
+    return _with_windows(site, p, x.shape, image, w.value, kernel_size=w.shape[2:])
+
+
+@padded.register
+def _windows(family: Patches | ReduceWindows, site: Site, p: Padding) -> Any:
+    """Padding holds what the op puts in its borders."""
+    (x,), attrs = site.operands, site.op.attrs
+    fill = attrs["fill"] if "fill" in attrs else border_of(attrs["combine"], x.value.dtype)
+    return _with_windows(site, p, x.shape, p.masked(x, range(2, len(x.shape)), fill))
+
+
+@padded.register
+def _add_patches(family: AddPatches, site: Site, p: Padding) -> Any:
+    patches, like = site.operands
+    real = p.masked(patches, range(len(like.shape), len(patches.shape)), 0)
+    return _with_windows(site, p, like.shape, real, like.value)
 
 
 @padded.register
@@ -215,4 +254,8 @@ def _batch_of_matrices(family: OnSquareMatrices, site: Site, p: Padding) -> Any:
 
 @padded.register
 def _search(family: SearchSorted, site: Site, p: Padding) -> Any:
-    return None if p.changes(*site.operands[0].shape) else site.given()
+    table, values = site.operands
+    if not p.changes(*table.shape):
+        return site.given()
+    found = family(p.masked(table, [0], _sorted_last(table.value)), values.value, **site.op.attrs)
+    return pd_op.minimum(found, p.count(table.shape))

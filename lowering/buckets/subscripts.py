@@ -19,8 +19,6 @@ from pir.dialects.pd_op.windows import Window
 from pir.lowering.buckets.check_index import check_index
 from pir.lowering.buckets.padding import Padded, Padding, moved
 
-_FURTHEST_FIXED = 16  # a position further from the front has probably been computed from a size
-
 
 class _Stretch(NamedTuple):
     """A slice of an axis of the selection. Its start is an int unless that depends on the sizes."""
@@ -43,47 +41,54 @@ class Subscript:
         self._entries = [x if x is None or x is ... else self._entry(x, axis) for x, axis in given]
 
     def _entry(self, entry: Any, axis: int) -> Any:
-        p, size = self._p, self._x.shape[axis]
+        size = self._x.shape[axis]
         if isinstance(entry, slice):
             return self._slice(entry, axis)
-        if isinstance(entry, Window) and p.changes(entry.size):
-            raise Error("the length of a window changes")
-        if not p.changes(size):
-            return entry
         if isinstance(entry, int):
-            return self._position(entry, entry % size)
+            return self._position(entry, entry % size, size)
         if isinstance(entry, Window):
-            start = self._checked(entry.start, axis, (entry.span, entry.step))
-            return Window(start, entry.span, entry.step)
-        return self._checked(entry, axis, ())
+            return self._window(entry, axis)
+        return self._checked(entry, axis) if self._p.changes(size) else entry
 
-    def _checked(self, indices: Value, axis: int, window: tuple[int, ...]) -> Tensor:
-        size = self._p.lift(self._x.shape[axis])
-        return check_index(convert(indices, INT64), size, axis=axis, window=window)
+    def _checked(self, indices: Value, axis: int, span: int = 0, reach: int = 0) -> Tensor:
+        p = self._p
+        lengths = map(p.lift, (span, reach)) if p.changes(span) else (span, reach)
+        operands = indices, p.count([self._x.shape[axis]]), *lengths
+        return check_index(*(convert(x, INT64) for x in operands), axis=axis)
 
-    def _position(self, written: int, position: int) -> Tensor:
-        return position if 0 <= written <= _FURTHEST_FIXED else self._p.lift(position)
+    def _position(self, written: int, position: int, size: int) -> Tensor:
+        """As an int if it is the same for the whole bucket."""
+        follows_size = position != written and self._p.changes(size)
+        return self._p.lift(position) if follows_size or self._p.moves(written) else position
+
+    def _window(self, entry: Window, axis: int) -> Any:
+        if not self._p.changes(self._x.shape[axis], entry.size):
+            return entry
+        start = self._checked(entry.start, axis, entry.span, entry.reach)
+        return self._run(axis, start, entry.step, entry.size)
 
     def _slice(self, entry: slice, axis: int) -> Any:
         size = self._x.shape[axis]
         if any(isinstance(x, Value) for x in (entry.start, entry.stop, entry.step)):
             return self._traced_slice(entry, size) if self._p.changes(size) else entry
         span = range(size)[entry]
-        if not self._p.changes(size, len(span)):
-            return entry
+        if not span:
+            return slice(0)
         if span == range(size):
             return slice(None)
-        start = self._position((entry.start or 0) if span.step > 0 else -1, span.start)
-        if span.step > 0 and not self._p.changes(len(span)):
-            extent = span[-1] + 1 - span[0]
-            is_fixed = isinstance(start, int)
-            return (
-                slice(start, start + extent, span.step)
-                if is_fixed
-                else Window(start, extent, span.step)
-            )
+        start = self._position(entry.start or 0, span.start, size)
+        return self._run(axis, start, span.step, len(span))
+
+    def _run(self, axis: int, start: Tensor, step: int, length: int) -> Any:
+        """The entry for `length` elements, which lie within the axis."""
+        if not self._p.changes(length):
+            if isinstance(start, int):
+                stop = start + length * step
+                return slice(start, stop if stop >= 0 else None, step)
+            if step > 0:
+                return Window(start, (length - 1) * step + 1, step)
         position = cast(Run, self._selection.reads[axis]).position
-        self._stretches.append(_Stretch(position, start, span.step, len(span)))
+        self._stretches.append(_Stretch(position, start, step, length))
         return slice(None)
 
     def _traced_slice(self, entry: slice, size: int) -> slice:

@@ -25,11 +25,13 @@ from pir.interpreter.bounded import Bounded
 from pir.interpreter.buckets import Borrowed
 from pir.interpreter.executable import Executable, fingerprint
 from pir.interpreter.feeds import as_feed
-from pir.interpreter.versions import Versions
+from pir.interpreter.versions import Versions, has_loop
+from pir.lowering.buckets.padding import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
 _shared = Bounded[Executable](32)
+_SMALL_BYTES = 1 << 20  # up to here, padding costs less than the trace that it spares later calls
 
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
@@ -133,7 +135,9 @@ class Jitted:
         guard = guard_for(inputs.surroundings, others)
         program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
         if not is_exact:
-            borrowed = self._versions.borrow(program, {}, place, self._native)
+            is_back = self._versions.has_run(arguments.signature())
+            pads = has_loop(program) or (is_back and largest_bytes(program) <= _SMALL_BYTES)
+            borrowed = self._versions.borrow(program, {}, place, self._native) if pads else None
             stand_in = borrowed or executable_for(program, place, native=False)
             return _Version(stand_in, traced.results, hidden, guard)
         executable = executable_for(program, place, self._native)
