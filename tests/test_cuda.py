@@ -123,6 +123,18 @@ def test_what_cupy_passes_over_is_an_error(cupy, f, x, message):
         pir.jit(f, place=GPU)(x)
 
 
+def test_a_batch_is_singular_by_its_own_pivots_and_not_by_those_of_its_transpose(machine):
+    """Rounding hides the zero pivot of some singular matrices, but not that of their transposes."""
+    rows = np.random.default_rng(0).integers(1, 9, (200, 2, 3))
+    matrices = np.concatenate([rows, rows.sum(1, keepdims=True)], 1).astype(float)
+    is_caught = lambda a: np.linalg.slogdet(a).sign == 0
+    a = matrices[is_caught(matrices) & ~is_caught(matrices.mT)][:1]
+    solve = on_cuda.jit(lambda a: pir.linalg.solve(a, W), GPU)
+    assert_array_equal(solve(a.mT), np.linalg.solve(a.mT, W))
+    with pytest.raises(pir.Error, match="singular"):
+        solve(a)
+
+
 def test_the_stand_in_is_strict(machine):
     import cupy
 
@@ -291,6 +303,19 @@ def test_a_function_sees_changes_to_the_device_arrays_that_it_closes_over(cupy, 
             w += 1
     alone = pir.compile(pir.trace(lambda x: use(x, ws), X))
     assert_allclose(alone.run({"x": X})["out"], use(X, on_cuda.fetched(ws)))
+
+
+def test_device_arrays_may_stand_in_a_list(cupy):
+    w = cupy.asarray(W)
+    f = lambda x: pir.asarray([w, (w[0], 1, x[0])], "float64") @ pir.from_dlpack(w)
+    assert_allclose(pir.jit(f, place=GPU)(X).get(), [W @ W, [W[0], 1, X[0]] @ W])
+
+
+def test_check_grads_takes_device_arrays_to_the_host(cupy):
+    w, x, rows = cupy.asarray(W), cupy.asarray(X), cupy.asarray([2, 0])
+    pir.check_grads(lambda x, rows: pir.sin(x * w)[rows], (x, rows), 2, ("reverse", "forward"))
+    with pytest.raises(AssertionError, match="is wrong"):
+        pir.check_grads(lambda x: pir.stop_gradient(x) * w, (x,))
 
 
 def test_a_mask_that_is_closed_over_may_be_on_the_device(cupy):

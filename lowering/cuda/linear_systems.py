@@ -25,7 +25,8 @@ def solve(xp: Namespace, a: Array, b: Array) -> Any:
         whole = (xp.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
         x = pd_op.solve.kernel(xp, *whole)
         if 0 not in batch:
-            xp.require(xp.linalg.slogdet(a)[0] != 0, pd_op.solve.error)
+            # `slogdet` factors the transpose, whose pivots may round to zero where these do not.
+            xp.require(xp.linalg.slogdet(a.swapaxes(-1, -2))[0] != 0, pd_op.solve.error)
         return x
 
 

@@ -52,4 +52,7 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def holds_values(x: Any) -> bool:
-    return any(map(holds_values, x)) if isinstance(x, list | tuple) else isinstance(x, Value)
+    """An array on a GPU counts as one: NumPy cannot read it either."""
+    if isinstance(x, list | tuple):
+        return any(map(holds_values, x))
+    return isinstance(x, Value) or is_on_gpu(x)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pir.core.builder import state
+from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.operands import as_array
 from pir.core.types import Array
@@ -16,7 +17,7 @@ from pir.frontend.callables import Function, require_callable
 from pir.frontend.jit import jit
 from pir.frontend.linearisation import jvp, vjp
 from pir.frontend.tracing import as_value, as_weak_as
-from pir.frontend.trees import flatten
+from pir.frontend.trees import flatten, tree_map
 from pir.lowering.places import CPUPlace
 
 
@@ -46,7 +47,7 @@ def check_grads(
         raise Error("check_grads takes the arguments as a tuple", hint="for one, write (x,)")
     if order < 1 or not modes or not set(modes) <= {"reverse", "forward"}:
         raise Error('check_grads needs an order from 1 up, and modes from "reverse" and "forward"')
-    leaves, structure = flatten(args)
+    leaves, structure = flatten(tree_map(on_host, args))
     floats = {
         k: as_array(x)
         for k, x in enumerate(leaves)
@@ -77,10 +78,18 @@ class _Checker:
         step: float | None,
         tolerance: float | None,
     ) -> None:
-        self.arrays, self.places = arrays, places
-        self.jit = partial(jit, native=native, place=CPUPlace())
+        self.arrays, self.places, self.native = arrays, places, native
         self.step, self.tolerance = step, tolerance
         self.random = np.random.default_rng(0)
+
+    def jit(self, f: Function) -> Any:
+        """For the CPU. Arrays that `f` closes over become constants, also those on a GPU."""
+
+        def standing_alone(*args: Any, **kwargs: Any) -> Any:
+            state.capture = None
+            return f(*args, **kwargs)
+
+        return jit(standing_alone, self.native, CPUPlace())
 
     def noise(self, arrays: Sequence[Array]) -> list[Array]:
         return [np.asarray(self.random.standard_normal(x.shape), x.dtype) for x in arrays]

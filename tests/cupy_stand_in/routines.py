@@ -219,7 +219,8 @@ def solve(a, b):
 
 
 def slogdet(a):
-    return tuple(map(launched, np.linalg.slogdet(memory(a))))
+    """Of the transpose, which is how cuBLAS reads a row-major matrix."""
+    return tuple(map(launched, np.linalg.slogdet(memory(a).mT)))
 
 
 def cholesky(a):

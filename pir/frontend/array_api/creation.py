@@ -11,7 +11,7 @@ from pir.core.errors import Error
 from pir.core.operands import as_tensor, holds_values
 from pir.core.transactions import atomic
 from pir.core.types import FLOAT64, DType, as_dtype, as_ints
-from pir.core.value import Tensor, Value, is_weak
+from pir.core.value import Tensor, is_weak
 from pir.dialects import pd_op
 from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
 from pir.dialects.pd_op.promotion import convert, floating, promote
@@ -53,8 +53,8 @@ def copy(x: Tensor, /) -> Tensor:
 
 
 def from_dlpack(x: Any, /) -> Tensor:
-    """The contents of another library's array, which must be in main memory."""
-    return asarray(x if isinstance(x, Value) else np.from_dlpack(x))
+    """The contents of another library's array."""
+    return asarray(x if holds_values(x) else np.from_dlpack(x))
 
 
 def _is_number(x: Any) -> bool:
