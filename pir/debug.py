@@ -8,7 +8,7 @@ from typing import Any
 
 from pir.autodiff.recording import Recording
 from pir.core.boundary import Input
-from pir.core.builder import Builder
+from pir.core.builder import Builder, state
 from pir.core.operation import outer_values, producer
 from pir.core.pass_manager import PassManager
 from pir.core.program import Program
@@ -45,8 +45,12 @@ def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) 
             leaves = [x.ssa for x in flatten(argument)[0] if isinstance(x, Value)]
             given.update(leaves)
             checker.check_values(leaves, f"argument {place}")
-        with Recording() as recording:
-            results = checked(*args, **kwargs)
+        before, state.may_speculate = state.may_speculate, False
+        try:
+            with Recording() as recording:
+                results = checked(*args, **kwargs)
+        finally:
+            state.may_speculate = before
         ops = recording.ops
         for x in outer_values(ops):  # arrays that the function closes over are inputs further up
             if x not in given and (op := producer(x)) and isinstance(op.definition, Input):

@@ -90,10 +90,31 @@ def a_mask_after_a_branch(i, y, w):
     return pir.cos(y.at[y > 0.4].set(y[y > 0.4] ** 2))
 
 
+def masks_in_a_chain(i, y, w):
+    """The rows that are left out hold NaN, or make it."""
+    y = y.at[y > 0.5].set(pir.sqrt(y[y > 0.5] - 0.5) * w[0])
+    rows = pir.log(pir.outer(y - 0.3, w)[y > 0.3])
+    return pir.cos(y * pir.mean(y[y < 0.9] ** 2) + (rows * w).prod(1).sum() / 9)
+
+
+def decided_by_integers(i, y, w):
+    """The backward loop has `k` and `i` at hand, and could compute these from them."""
+    k = pir.argmax(y)
+    y = y * w[k] + (y[: k + 1] ** 2).sum() + pir.sin(y[0] * pir.arange(k + 2)).sum()
+    y = pir.cond(k > 0, lambda: pir.cos(y), lambda: pir.tanh(y))
+    return pir.cond(pir.argsort(w)[i % 3] > 0, lambda: y * y, lambda: pir.sin(y))
+
+
+def printing(i, y, w):
+    pir.debug.print("{} {}", y, y * w)
+    return pir.cond(y[0] > 0.5, lambda: y * w, lambda: y + 0.3)
+
+
 BODIES = [
     *(plain, gathering, windows, linear_systems),
     *(two_branches, branches_in_a_chain, nested_branches, conditions_that_can_raise),
-    *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch),
+    *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch, masks_in_a_chain),
+    *(decided_by_integers, printing),
 ]
 
 
@@ -257,6 +278,41 @@ def test_a_trip_that_fails_still_prints_what_comes_before(cupy, capsys):
     with pytest.raises(IndexError):
         pir.jit(f, place=GPU)(X, np.array([2, 9]))
     assert capsys.readouterr().out == "at 2\nat 3\n"
+
+
+def test_a_print_that_is_passed_by_costs_no_wait(machine, capsys):
+    def step(i, y):
+        pir.cond(i % 5 == 4, lambda: pir.debug.print("{}", y), lambda: None)
+        return (y + 1,)
+
+    assert counted(machine, lambda x: pir.fori_loop(0, 10, step, (x,))[0], X)["waits"] == 2
+    assert capsys.readouterr().out == "[4.7 4.3 4.9]\n[9.7 9.3 9.9]\n" * 3
+
+
+def test_an_array_that_is_read_ahead_for_a_print_stays_on_the_device_too(machine, capsys):
+    assert not counted(machine, looped(printing), X, W, np.array([0, 3]))["uploads"]
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 9 and lines[:3] == lines[6:]  # the last call was on the CPU
+
+
+def test_the_tape_takes_only_the_selected_rows_of_a_large_array(machine):
+    def f(x):
+        return pir.fori_loop(0, 30, lambda i, t: (t + pir.sin(x[x < t] + t).sum() / 99,), (3.5,))[0]
+
+    machine.free_bytes = 2 << 20
+    on_cuda.assert_same_on_both(pir.grad(f), np.arange(2.0**17), place=GPU, rtol=1e-12)
+
+
+def test_lanes_with_masks_run_in_step(machine):
+    f = pir.vmap(looped(masks_in_a_chain), (0, None, 0))
+    limits = np.array([[2], [4], [3]])
+    assert counted(machine, f, np.outer([1, 0.9, 0.8], X), W, limits)["waits"] == 1 + 4
+
+
+def test_a_check_for_nan_does_not_see_the_rows_that_a_mask_leaves_out(cupy):
+    step = lambda i, y: (y + pir.log(y[y > 0.5] - 0.5).sum() / 99,)
+    f = pir.debug.stop_at_nan(slope(lambda x: pir.fori_loop(0, 2, step, (x,))[0]))
+    on_cuda.assert_same_on_both(f, X, place=GPU, rtol=1e-12)
 
 
 def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):

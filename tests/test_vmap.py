@@ -157,6 +157,12 @@ def test_one_long_lane_lengthens_only_the_tape_of_its_group():
         pir.set_tape_limit(None)
 
 
+def test_a_check_for_nan_does_not_see_lanes_that_have_finished():
+    f = lambda x: pir.while_loop(lambda y: y > 1, lambda y: (pir.sqrt(y - 1),), (x,))[0]
+    for g in (pir.vmap(f), pir.vmap(pir.grad(f))):
+        assert_allclose(pir.debug.stop_at_nan(g)(x := np.array([1.5, 99])), g(x))
+
+
 def test_each_lane_has_a_stack_of_its_own(jit):
     def last_above_one(x):
         _, inlet, outlet = cf.stack_create(tape=True)

@@ -24,7 +24,7 @@ from pir.core.operation import (
 )
 from pir.core.types import tensor_type
 from pir.core.value import handles
-from pir.dialects import cf, pd_kernel
+from pir.dialects import cf, pd_kernel, pd_op
 from pir.lowering.cuda.placement import HOST, Placement, host_readers, is_input, is_read
 from pir.transforms.constants import is_constant
 
@@ -36,24 +36,37 @@ def copy_before(anchor: Op, values: Sequence[SSAValue], to: str) -> Sequence[SSA
 
 
 def insert_copies(block: Block, placement: Placement, device: str) -> None:
-    """A value is copied once, in the block that defines it, so never inside a loop for nothing."""
-    copies: dict[tuple[SSAValue, bool], SSAValue] = {}
+    copies: dict[tuple[SSAValue, bool, Block | None], SSAValue] = {}
     ops = list(pd_kernel.interpreted_ops(block))
     prefetched = [(op, _decided_on(op, placement)) for op in ops if op.definition is cf.tuple_push]
+    branches = (op for op in ops if op.definition is pd_op.if_)
+    free_branches = {op for op in branches if placement.is_on_host(op.operands[0])}
     for op, demands in [(op, list(placement.demands(op))) for op in ops]:
         for position, on_host in demands:
             value = op.operands[position]
             if on_host == placement.is_on_host(value) and not is_input(value):
                 continue
-            if (value, on_host) not in copies:
-                anchor = next(x for x in (op, *ancestors(op)) if x.parent is block_of(value))
-                copies[value, on_host] = _moved(value, HOST if on_host else device, anchor)
-            op.operands[position] = copies[value, on_host]
+            anchor = _anchor(op, value, free_branches)
+            if (key := (value, on_host, anchor.parent)) not in copies:
+                copies[key] = _moved(value, HOST if on_host else device, anchor)
+            op.operands[position] = copies[key]
     for push, positions in (pair for pair in prefetched if pair[1]):
         with Builder.before(push), derived_from(push):
             pd_kernel.prefetch.create(handles(push.operands[k] for k in positions), [], {})
     for each in (block, *(inner for op in ops for inner in op.blocks)):
         _merge_reads(each)
+
+
+def _anchor(reader: Op, value: SSAValue, free_branches: Collection[Op]) -> Op:
+    """A value is copied in the block that defines it: not on every trip, and with other copies.
+
+    But a print in a branch that is taken with no wait must cost none while it is passed by.
+    """
+    chain = [reader, *ancestors(reader)]
+    anchor = next(op for op in chain if op.parent is block_of(value))
+    between = chain[1 : chain.index(anchor) + 1]
+    is_optional = reader.definition.needs_host and all(op in free_branches for op in between)
+    return reader if is_optional else anchor
 
 
 def _decided_on(push: Op, placement: Placement) -> list[int]:

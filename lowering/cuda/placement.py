@@ -17,7 +17,7 @@ from pir.lowering.cuda.indexing import bound_operands, index_operands
 from pir.lowering.places import CPUPlace
 
 HOST = CPUPlace.kind
-_MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
+MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
 
 
 class Placement:
@@ -114,7 +114,7 @@ def _device_data(op: Op) -> Iterable[SSAValue]:
         return (x for x in tensors if definition is not pd_op.data or tensor_type(x).size != 1)
     if definition is pd_kernel.jit_kernel or not definition.is_built_in:
         return tensors
-    return (x for x in tensors if not 0 <= tensor_type(x).size <= _MOST_ON_HOST)
+    return (x for x in tensors if not 0 <= tensor_type(x).size <= MOST_ON_HOST)
 
 
 def _wanted_on_host(op: Op) -> Iterator[Hashable]:

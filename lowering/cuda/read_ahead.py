@@ -1,9 +1,9 @@
 """One wait a trip, for a loop that makes several decisions on device data.
 
-A decision is a value that Python must read: a condition or a size. All that follow from the loop's
-variables are computed at the end of the trip before, and come to the host together with the loop's
-condition. For that they leave the branches that they are in, and a branch that they depend on runs
-both of its arms. So does a branch whose own condition cannot be known that early.
+A decision is a value that Python must read: a condition, a size, or what it prints. All that follow
+from the loop's variables are computed at the end of the trip before, and come to the host together
+with the loop's condition. For that they leave the branches that they are in, and a branch that they
+depend on runs both of its arms. So does a branch whose own condition cannot be known that early.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from pir.core.operation import (
     walk,
 )
 from pir.core.program import Program
-from pir.core.types import TensorType
+from pir.core.types import TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
 from pir.lowering.cuda.copies import computing, copy_before, may_print
@@ -43,7 +43,7 @@ from pir.lowering.cuda.guards import (
     truth_of,
 )
 from pir.lowering.cuda.masks import lower_masks
-from pir.lowering.cuda.placement import HOST, Placement, host_readers
+from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
 from pir.transforms.dce import dce
 
 
@@ -71,6 +71,11 @@ def _arms(block: Block) -> Iterator[tuple[Op, Block]]:
             yield branch, arm
 
 
+def _takers_of_copy(decision: SSAValue) -> list[Op]:
+    """A number serves any op from the host. An array would have to be uploaded again."""
+    return users(decision) if tensor_type(decision).size == 1 else host_readers(decision)
+
+
 class _Planner:
     def __init__(self, program: Program, flattener: Flattener) -> None:
         self._placement, self._flattener = Placement(program.block), flattener
@@ -93,7 +98,7 @@ class _Planner:
         return [
             x
             for x in (*block.args, *made)
-            if isinstance(x.type, TensorType) and x.type.size == 1
+            if isinstance(x.type, TensorType) and 0 < x.type.size <= MOST_ON_HOST
             if not self._placement.is_on_host(x) and host_readers(x)
         ]
 
@@ -155,8 +160,9 @@ class _Planner:
         if not decisions:
             return
         moved = dict.fromkeys(self._on_device(work))
-        results = (x for op in moved for x in op.results if x not in decisions)
-        kept = [x for x in results if any(user not in moved for user in users(x))]
+        on_host = {x: _takers_of_copy(x) for x in decisions}
+        results = (x for op in moved for x in op.results)
+        kept = [x for x in results if set(users(x)).difference(moved, on_host.get(x, ()))]
         for edge in (loop, terminator(body)):
             cond, *values = edge.operands
             copier = Copier(zip(body.args, handles(values)))
@@ -165,9 +171,12 @@ class _Planner:
                 guard(copier.copy(work), goes_on)
             cond, *read = copy_before(edge, [cond, *(copier[x].ssa for x in decisions)], HOST)
             edge.operands = [cond, *values, *read, *(copier[x].ssa for x in kept)]
-        carried = [*decisions, *kept]
-        for x in carried:
+        for x in decisions:
+            copy = body.insert_arg(x.type, len(body.args))
+            for user in _takers_of_copy(x):
+                user.operands = [copy if each is x else each for each in user.operands]
+        for x in kept:
             replace_uses(x, body.insert_arg(x.type, len(body.args)))
-        add_results(loop, [x.type for x in carried])
+        add_results(loop, [x.type for x in (*decisions, *kept)])
         for op in reversed(moved):
             erase(op)

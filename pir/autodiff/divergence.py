@@ -11,13 +11,13 @@ from xdsl.ir import SSAValue
 
 from pir.autodiff.carrying import carried_from, is_large
 from pir.autodiff.masking import are_tapes_mirrored, can_run_masked, is_light, undone_by
+from pir.autodiff.sizing import bounds, is_static, selects, sizing_inputs
 from pir.core.derivative import GradOp
 from pir.core.errors import Error
 from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
     ancestors,
-    contents_read,
     outer_values,
     parent_of,
     producer,
@@ -25,10 +25,8 @@ from pir.core.operation import (
     users,
     walk,
 )
-from pir.core.types import TensorType, tensor_type
-from pir.dialects import builtin, cf, pd_op
-from pir.dialects.pd_op.subscript import OPERAND, entries
-from pir.dialects.pd_op.windows import Window
+from pir.core.types import TensorType
+from pir.dialects import cf, pd_op
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Divergence:
         if op.definition is cf.tuple_pop and (forward := undone_by(op)) in self._inside:
             self.first_pops.setdefault(_holder(op), op)
             self._edges[forward].append(_holder(op))
-        for x in (*_sized_by(op), *_bounds(op)):
+        for x in (*sizing_inputs(op), *bounds(op)):
             self._edges[x].append(_ByLanes(op))
 
     def _consequences(self, node: Hashable) -> Iterator[Hashable]:
@@ -109,7 +107,7 @@ class Divergence:
                     yield source
                 elif source.definition is cf.stack_create:
                     raise Error("its stack must be created inside the function under vmap").at(op)
-        uses = (user for x in op.results if not _is_static(x) for user in users(x))
+        uses = (user for x in op.results if not is_static(x) for user in users(x))
         left = {next(o for o in (use, *ancestors(use)) if o.parent is op.parent) for use in uses}
         yield from (_holder(use) if use.definition.is_terminator else use for use in left)
         while left:
@@ -134,35 +132,6 @@ def _holder(op: Op) -> Op:
     return cast(Op, parent_of(op.parent))
 
 
-def _is_static(x: SSAValue) -> bool:
-    return isinstance(x.type, TensorType) and x.type.is_static
-
-
-def _sized_by(op: Op) -> list[SSAValue]:
-    """The inputs whose contents may decide the shape of a result."""
-    definition = op.definition
-    if op.regions or definition.has_effect or all(map(_is_static, op.results)):
-        return []
-    if _selects(definition):
-        return []
-    follows_operands = definition.is_built_in and not all(map(_is_static, op.inputs))
-    if definition is builtin.combine or (follows_operands and definition is not pd_op.nonzero):
-        return []
-    return contents_read(op)
-
-
-def _bounds(op: Op) -> list[SSAValue]:
-    """The integer scalars of a subscript with a window, or a slice that has run-time bounds."""
-
-    def has_bounds(part: object) -> bool:
-        is_slice = isinstance(part, slice) and OPERAND in (part.start, part.stop, part.step)
-        return is_slice or isinstance(part, Window)
-
-    if not (_selects(op.definition) and any(map(has_bounds, entries(op.attrs["key"])))):
-        return []
-    return [x for x in op.inputs if not tensor_type(x).is_float and not tensor_type(x).ndim]
-
-
 def _touches_part(op: Op, varying: Divergence) -> bool:
     """Whether `op` may need only a part of a large value that varies, or hand it on as it is."""
     outer = set(outer_values([op]))
@@ -170,12 +139,6 @@ def _touches_part(op: Op, varying: Divergence) -> bool:
     buffers = {x for x in (*outer, *gradients) if x in varying and is_large(x)}
     kinds = (inner.definition for inner in walk([op]))
     return bool(buffers) and (
-        any(map(_selects, kinds))
+        any(map(selects, kinds))
         or any(carried_from(x, outer) <= buffers for x in op.results if op.regions)
     )
-
-
-def _selects(definition: object) -> bool:
-    if isinstance(definition, GradOp):
-        return definition.forward is pd_op.slice or _selects(definition.forward)
-    return definition in (pd_op.index, pd_op.index_put, pd_op.index_add)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Sequence
 
 from pir.autodiff.carrying import is_large
+from pir.core.builder import state
 from pir.core.definition import OpDef
 from pir.core.derivative import GradOp
 from pir.core.location import differentiated_op
@@ -64,7 +65,7 @@ def can_run_masked(op: Op, with_tapes: bool) -> bool:
         is_static = all(x.is_static for x in inner.result_types if isinstance(x, TensorType))
         return is_known and is_static and (cf.is_stack_op(kind) or not kind.has_effect)
 
-    return all(map(can_idle, walk([op])))
+    return state.may_speculate and all(map(can_idle, walk([op])))
 
 
 def is_light(op: Op) -> bool:

@@ -45,11 +45,18 @@ class _ThreadState(threading.local):
         self.capture: Callable[[Any], Value | None] | None = None
         # The places of the functions under `jit` that have added their ops to this program.
         self.places: set[Any] = set()
+        # Whether ops may compute what is then thrown away. A check for NaN would see that.
+        self.may_speculate = True
         # While a program is lowered, which composites are expanded as they are built.
         self.should_expand: Callable[[OpDef, Sequence[Value]], bool] | None = None
 
 
 state = _ThreadState()
+
+
+def is_for_gpu() -> bool:
+    """Whether the function that is being traced is known to run on one."""
+    return any(place.kind == "cuda" for place in state.places)
 
 
 class Builder:

@@ -15,14 +15,14 @@ from pir.dialects import cf
 @register_pass
 def cse(program: Program) -> int:
     """Replace each op by an equal one above it, in its block or one around that."""
-    return _cse(program.block, {})
+    return cse_block(program.block, {})
 
 
-def _cse(block: Block, seen: dict[Hashable, Op]) -> int:
+def cse_block(block: Block, seen: dict[Hashable, Op]) -> int:
     count, outer_count = 0, len(seen)
     for op in ops_of(block):
         for inner in op.blocks:
-            count += _cse(inner, seen)
+            count += cse_block(inner, seen)
         if op.definition is cf.tuple_pop:
             count += _merge_equal_entries(op)
         if op.regions or op.definition.has_effect or op.definition.is_terminator:
