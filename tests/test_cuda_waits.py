@@ -297,7 +297,8 @@ def test_an_array_that_is_read_ahead_for_a_print_stays_on_the_device_too(machine
 
 def test_the_tape_takes_only_the_selected_rows_of_a_large_array(machine):
     def f(x):
-        return pir.fori_loop(0, 30, lambda i, t: (t + pir.sin(x[x < t] + t).sum() / 99,), (3.5,))[0]
+        step = lambda i, t: (t + pir.sin(x[x < t] + t).sum() / 99,)
+        return pir.fori_loop(0, 200, step, (3.5,))[0]
 
     machine.free_bytes = 2 << 20
     on_cuda.assert_same_on_both(pir.grad(f), np.arange(2.0**17), place=GPU, rtol=1e-12)
