@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.dialects import builtin, pd_op
+from pir.formats.paddle import pooling_rules
 
 ARCHIVE = Path(__file__).parent / "paddle_models" / "models.zip"
 with ZipFile(ARCHIVE) as archive:
@@ -186,3 +187,10 @@ def test_the_layout_of_the_json_does_not_matter(model):
     root = json.loads(model.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
     model.write_text(json.dumps(root, indent="\t"), "utf-8-sig", newline="\r\n")
     assert str(pir.load(model)) == expected
+
+
+def test_a_max_pool_of_minus_infinity_is_finite_as_in_paddle():
+    window = {"kernel_size": (2, 2), "strides": (2, 2), "paddings": (1, 1), "adaptive": False}
+    pool = lambda x: pooling_rules._pool_with_index(x, **window)
+    greatest, places = pir.jit(pool)(np.full((1, 1, 2, 2), -np.inf))
+    assert (greatest == np.finfo("float32").min).all() and (places == -1).all()

@@ -199,7 +199,7 @@ def test_attribute_ranges_and_versions(monkeypatch):
     shape = [2, 2, 2]
     assert after(negate_last, lambda x: (-x).sum((0, 1)), shape) == ["sum", "negative"]
     assert "axis in range(0, 2)" in explained(negate_last, lambda x: (-x).sum((0, 2)), shape)
-    assert "keepdims = False" in explained(negate_last, lambda x: (-x).sum(0, True), shape)
+    assert "keepdims = False" in explained(negate_last, lambda x: (-x).sum(0, keepdims=True), shape)
     monkeypatch.setattr(type(pd_op.sum), "version", 2)
     assert "version 2, not in [1]" in explained(negate_last, lambda x: (-x).sum(0), shape)
 

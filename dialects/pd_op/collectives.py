@@ -9,8 +9,9 @@ import numpy as np
 from pir.core.definition import Namespace, OpDef
 from pir.core.errors import Error
 from pir.core.operation import Op
-from pir.core.types import BOOL, FLOAT16, FLOAT32, Array, TensorType
+from pir.core.types import BOOL, Array, TensorType
 from pir.core.value import Tensor
+from pir.dialects.pd_op.promotion import working_dtype
 from pir.dialects.pd_op.ranks import world
 from pir.dialects.pd_op.shapes import sizes_agree
 
@@ -51,7 +52,7 @@ def _require_at_least(least: int, **attrs: int) -> None:
 
 def _summable(x: Array) -> Array:
     """MPI has no float16."""
-    return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+    return x.astype(working_dtype(x.dtype), copy=False)
 
 
 def _bytes(x: Array) -> Array:

@@ -13,12 +13,12 @@ from pir.core.expansion import Composite
 from pir.core.types import DYNAMIC
 from pir.core.value import Tensor
 from pir.dialects.pd_op.indexing import index
-from pir.dialects.pd_op.layout import reshape, squeeze, transpose, unsqueeze
+from pir.dialects.pd_op.layout import check_sizes, reshape, squeeze, transpose, unsqueeze
 from pir.dialects.pd_op.products import matmul
 from pir.dialects.pd_op.promotion import promote
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.reduction import sum
-from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, sizes_agree
+from pir.dialects.pd_op.shapes import broadcast_shapes, is_static
 
 # A letter, or for an axis under an ellipsis its number from the right.
 Label = str | int
@@ -56,9 +56,10 @@ class Labelled(NamedTuple):
         for label in self.labels:
             axes, others = self.without([label])
             if len(axes) > 1:
-                if not all(sizes_agree(self.x.shape[k], self.x.shape[axes[0]]) for k in axes):
-                    raise Error(f"the axes that one operand labels {label} differ in size")
+                problem = f"the axes that one operand labels {label} differ in size"
                 x = transpose(self.x, [*axes, *self.without(others)[0]])
+                turned = transpose(x, [*range(1, len(axes)), 0, *range(len(axes), x.ndim)])
+                x = check_sizes(x, turned, range(len(axes)), problem)
                 steps = reshape(coordinates(x, 0), -1)
                 return Labelled(index(x, (steps,) * len(axes)), [label, *others]).without_repeats()
         return self

@@ -7,7 +7,7 @@ from typing import Any
 from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import DYNAMIC, INT64, TensorType, as_ints
 from pir.core.value import Tensor
 from pir.dialects.pd_op.indexing import index
@@ -27,7 +27,7 @@ def with_axis(x: Tensor, axis: Any) -> tuple[Tensor, int]:
     return x, normalise_axis(axis, x.ndim)
 
 
-@atomic
+@array_function
 def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     """The entries of `x` at `indices` along `axis`; with None, those of `x` flattened."""
     x, axis = with_axis(x, axis)
@@ -41,7 +41,7 @@ def along_lines(x: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
     return tuple(indices if k == axis else coordinates(x, k) for k in range(x.ndim))
 
 
-@atomic
+@array_function
 def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor:
     """From each line of `x` along `axis`, the entries that the same line of `indices` names."""
     (x, axis), indices = with_axis(x, axis), as_tensor(indices)
@@ -53,12 +53,20 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int | None = -1) -> Tensor
     return index(x, along_lines(x, indices, axis))
 
 
-@atomic
+@array_function
 def flip(x: Tensor, axis: Any = None) -> Tensor:
     """`x` reversed along `axis`: one, several, or None for all."""
     x = as_tensor(x)
     axes = normalise_axes(axis, x.ndim)
     return index(x, tuple(slice(None, None, -1 if k in axes else None) for k in range(x.ndim)))
+
+
+def as_diagonal(k: Tensor) -> Tensor:
+    """The number of a diagonal, which may be traced."""
+    k = as_tensor(k)
+    if k.ndim or k.dtype.kind == "f":
+        raise Error(f"a diagonal is named by one integer, not {k.dtype}{list(k.shape)}")
+    return k
 
 
 def _diagonal_numbers(x: Tensor) -> Tensor:
@@ -67,18 +75,18 @@ def _diagonal_numbers(x: Tensor) -> Tensor:
     return coordinates(x, -1) - coordinates(x, -2)
 
 
-@atomic
+@array_function
 def tril(x: Tensor, k: int = 0) -> Tensor:
     """Each matrix of `x` with zeros above its `k`-th diagonal."""
     x = as_tensor(x)
-    return where(_diagonal_numbers(x) <= k, x, False)
+    return where(_diagonal_numbers(x) <= as_diagonal(k), x, False)
 
 
-@atomic
+@array_function
 def triu(x: Tensor, k: int = 0) -> Tensor:
     """Each matrix of `x` with zeros below its `k`-th diagonal."""
     x = as_tensor(x)
-    return where(_diagonal_numbers(x) >= k, x, False)
+    return where(_diagonal_numbers(x) >= as_diagonal(k), x, False)
 
 
 class Tile(Composite):

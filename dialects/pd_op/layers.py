@@ -10,12 +10,12 @@ from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
 from pir.core.registry import lookup
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import INT64, DType, Shape
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add
 from pir.dialects.pd_op.elementwise import Check
-from pir.dialects.pd_op.layout import unsqueeze
+from pir.dialects.pd_op.layout import check_sizes, unsqueeze
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.normalisation import log_softmax, softmax
 from pir.dialects.pd_op.products import matmul
@@ -24,8 +24,10 @@ from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.reduction import numel, sum
 from pir.dialects.pd_op.shapes import normalise_axis, shapes_agree
 
+_LABELS_DIFFER = "the labels do not have the sizes of the logits"
 
-@atomic
+
+@array_function
 def fc(
     x: Tensor,
     weight: Tensor,
@@ -67,10 +69,13 @@ class CrossEntropy(Composite):
         if labels.dtype.kind != "f":
             return self.build(logits, convert(labels, INT64), axis=axis)
         _require_shape(labels, logits.shape, "probabilities")
+        labels = check_sizes(labels, logits, None, _LABELS_DIFFER)
         return -sum(absorbing_multiply(labels, log_softmax(logits, axis)), axis)
 
     def _is_label(self, logits: Tensor, labels: Tensor, axis: int) -> Tensor:
-        return coordinates(logits, axis) == unsqueeze(labels, axis)
+        examples = [k for k in range(logits.ndim) if k != axis]
+        labels = check_sizes(unsqueeze(labels, axis), logits, examples, _LABELS_DIFFER)
+        return coordinates(logits, axis) == labels
 
     def expand(self, logits: Tensor, labels: Tensor, *, axis: int) -> Tensor:
         _require_shape(labels, logits.shape[:axis] + logits.shape[axis + 1 :], "integer labels")

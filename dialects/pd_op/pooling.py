@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from pir.core.operands import as_tensor
 from pir.core.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op import reduction
+from pir.dialects.pd_op.creation import ones_like
 from pir.dialects.pd_op.gathering import take
 from pir.dialects.pd_op.layout import unsqueeze
 from pir.dialects.pd_op.logic import where
@@ -34,8 +37,8 @@ _REDUCTIONS: dict[str, Any] = {"max": reduction.max, "sum": reduction.sum}
 
 
 def border_of(combine: str, dtype: DType) -> float:
-    """As in Paddle, the maximum of a window that holds only padding is finite."""
-    return float(np.finfo(dtype).min) if combine == "max" else 0.0
+    """Padding changes no window's result."""
+    return float(_REDUCTIONS[combine].identity(dtype))
 
 
 def _check(x: Tensor, rank: int, pooling_type: str) -> None:
@@ -43,6 +46,29 @@ def _check(x: Tensor, rank: int, pooling_type: str) -> None:
         raise Error(f"it takes floats of rank {rank + 2}")
     if pooling_type not in ("max", "avg"):
         raise Error(f'the pooling type is "max" or "avg", not {pooling_type!r}')
+
+
+def _is_padded(window: dict[str, Any], widths: Shape | None = None) -> bool:
+    """Whether windows may reach past an end of an axis; with `widths`, by that much."""
+    if window["ceil_mode"] or window["paddings"] == "SAME":
+        return True
+    return any(max(pair) >= n for pair, n in zip(window["paddings"], widths or repeat(1)))
+
+
+def _counts(x: Tensor, pooled: Tensor, window: dict[str, Any], exclusive: bool) -> Iterator[Tensor]:
+    """For each axis, how many elements each window holds along it."""
+    paddings = repeat(None) if window["paddings"] == "SAME" else window["paddings"]
+    each = zip(window["kernel_size"], window["strides"], paddings)
+    for axis, (taps, stride, padding) in enumerate(each, 2):
+        if padding == (0, 0) and not window["ceil_mode"]:
+            yield taps
+            continue
+        size = size_of(x, axis)
+        before, _ = padding or same_padding(size, taps - 1, stride)
+        start = coordinates(pooled, axis) * stride - before
+        # Paddle counts as much padding after an axis as there is before it.
+        low, high = (0, size) if exclusive else (-before, size + before)
+        yield np.minimum(start + taps, high) - np.maximum(start, low)
 
 
 class ReduceWindows(SlidingOp):
@@ -74,7 +100,13 @@ class ReduceWindows(SlidingOp):
 
     def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:
         seen = patches(x, fill=border_of(combine, x.dtype), **window)
-        spread = _REDUCTIONS[combine].vjp(grad, seen, axis=tuple(range(2, x.ndim)), keepdims=False)
+        taps = tuple(range(2, x.ndim))
+        if combine == "max" and _is_padded(window):  # padding would tie with a real -inf
+            is_real = patches(ones_like(x[:1, :1]), **window) > 0
+            picked = reduction.max.picks(seen, taps) & is_real
+            spread = reduction.max.share(grad, picked, taps, keepdims=False)
+        else:
+            spread = _REDUCTIONS[combine].vjp(grad, seen, axis=taps, keepdims=False)
         return add_patches(spread, x, **window)
 
 
@@ -82,6 +114,7 @@ class Pool(SlidingLayer, Composite):
     """The "max" or "avg" of each window. An `exclusive` mean does not count the padding.
 
     With `ceil_mode`, the last window may run past the end. `strides` default to `kernel_size`.
+    As in Paddle, that window counts even if it starts there; PyTorch would leave it out.
     """
 
     lacks = ("dilations",)
@@ -109,21 +142,14 @@ class Pool(SlidingLayer, Composite):
     def expand(self, x: Tensor, *, pooling_type: str, exclusive: bool, **window: Any) -> Tensor:
         _check(x, self.rank, pooling_type)
         if pooling_type == "max":
-            return reduce_windows(x, combine="max", **window)
+            greatest = reduce_windows(x, combine="max", **window)
+            if _is_padded(window, window["kernel_size"]):
+                # As in Paddle, the maximum of a window that holds only padding is finite.
+                for count in _counts(x, greatest, window, exclusive=True):
+                    greatest = where(count > 0, greatest, np.finfo(x.dtype).min)
+            return greatest
         total = reduce_windows(widened(x), combine="sum", **window)
-        paddings = [None] * self.rank if window["paddings"] == "SAME" else window["paddings"]
-        each = zip(window["kernel_size"], window["strides"], paddings)
-        count: Any = 1
-        for axis, (taps, stride, padding) in enumerate(each, 2):
-            if padding == (0, 0) and not window["ceil_mode"]:
-                count = count * taps
-                continue
-            size = size_of(x, axis)
-            before, _ = padding or same_padding(size, taps - 1, stride)
-            start = coordinates(total, axis) * stride - before
-            # Paddle counts as much padding after an axis as there is before it.
-            low, high = (0, size) if exclusive else (-before, size + before)
-            count = count * (np.minimum(start + taps, high) - np.maximum(start, low))
+        count = math.prod(_counts(x, total, window, exclusive))
         return convert(total / convert(count, total.dtype), x.dtype)
 
 

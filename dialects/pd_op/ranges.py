@@ -9,7 +9,7 @@ from typing import Any
 from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_dtype
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full, positions
@@ -45,17 +45,17 @@ class Iota(OpDef):
         return xp.arange(int(count), dtype=INT64)
 
 
-@atomic
+@array_function
 def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any = None) -> Tensor:
     """From `start` up to but not including `stop`; given one bound, from 0 up to that.
 
-    With traced bounds the size is dynamic, unless they are a constant apart.
+    It is int64 or float64 by default. With traced bounds the size is dynamic, unless they are a
+    constant apart.
     """
     bounds = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     if any(getattr(x, "ndim", 0) for x in bounds):
         raise Error("the bounds and the step of a range must have rank 0")
-    natural = common_dtype(*bounds)
-    wide = FLOAT64 if natural.kind == "f" else INT64
+    wide = FLOAT64 if common_dtype(*bounds).kind == "f" else INT64
     first, last, stride = map(constant_of, bounds)
     span = distance(*bounds[:2]) if None in (first, last) else last - first
     if stride == 0 or not math.isfinite((span or 0) / (stride or 1)):
@@ -72,7 +72,7 @@ def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any =
     values = convert(iota(count), wide)
     values = values if stride == 1 else values * step
     values = values if first == 0 else values + start
-    return convert(values, natural if dtype is None else as_dtype(dtype))
+    return values if dtype is None else convert(values, as_dtype(dtype))
 
 
 def coordinates(x: Tensor, axis: int) -> Tensor:

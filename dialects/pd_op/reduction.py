@@ -107,8 +107,14 @@ class Extreme(Reduction):
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         # Not the forward result: a backward loop may recompute `x`, with other rounding.
+        return self.share(grad, self.picks(x, axis, keepdims), axis, keepdims)
+
+    def picks(self, x: Tensor, axis: Axes, keepdims: bool = False) -> Tensor:
         best = restore_axes(self(x, axis, keepdims), axis, keepdims)
-        picked = ((x == best) | (x != x)).astype(x.dtype)
+        return (x == best) | (x != x)
+
+    def share(self, grad: Tensor, picked: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+        picked = picked.astype(grad.dtype)
         share = restore_axes(grad / sum(picked, axis, keepdims), axis, keepdims)
         return arithmetic.absorbing_multiply(share, picked)
 

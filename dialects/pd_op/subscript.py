@@ -17,6 +17,7 @@ from pir.core.errors import OutOfRangeError
 from pir.core.operands import as_tensor
 from pir.core.operation import parent_of
 from pir.core.types import BOOL, DYNAMIC, INT64, Shape
+from pir.core.unknown_sizes import require_known
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full
 from pir.dialects.pd_op.offsets import constant_of
@@ -106,6 +107,7 @@ def encode(subscript: Sequence[Any], shape: Shape) -> tuple[str, list[Tensor]]:
         return OPERAND
 
     def number(x: Any) -> str:
+        require_known(x)
         if isinstance(x, int | np.integer) and not isinstance(x, bool):
             return str(operator.index(x))
         return "" if x is None else operand(x)

@@ -7,8 +7,12 @@ from typing import Any
 
 from pir.core.definition import Emitter, Operand
 from pir.core.errors import Error, OutOfRangeError
-from pir.core.types import INT64
+from pir.core.types import INT32, INT64
+from pir.dialects.pd_op.logic import check_count
 from pir.dialects.pd_op.offsets import constant_of, distance
+from pir.dialects.pd_op.promotion import convert
+
+_WRAPPED = "a bound of this window has wrapped round in its dtype: compute it as an int64"
 
 
 def window_fits(start: Operand, size: Operand, span: Operand, reach: Operand) -> Operand:
@@ -67,4 +71,10 @@ def as_window(entry: Any) -> Window | None:
     step = 1 if entry.step is None else constant_of(entry.step)
     if span is None or type(step) is not int or min(span, step) <= 0:
         return None
-    return Window(entry.start, span, step) if constant_of(entry.start) is None else None
+    if constant_of(entry.start) is not None:
+        return None
+    start, stop = entry.start, entry.stop
+    if min(start.dtype.itemsize, stop.dtype.itemsize) < INT32.itemsize:
+        start, stop = convert(start, INT64), convert(stop, INT64)
+        start = check_count(start, stop - start == span, problem=_WRAPPED)
+    return Window(start, span, step)

@@ -11,11 +11,13 @@ from pir.core.dlpack import is_on_gpu, on_host
 from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import Array, as_dtype
-from pir.core.value import Tensor, Value
+from pir.core.unknown_sizes import require_known
+from pir.core.value import Tensor, Value, is_weak
 
 
 def as_array(x: Any) -> Array:
     """An array of a supported dtype, from anything that NumPy reads as one."""
+    require_known(x)
     if type(x) is not np.ndarray and hasattr(type(x), "__dlpack__"):
         if is_on_gpu(x):
             hint = "run with place=pir.CUDAPlace(0), or bring the array over with its .get()"
@@ -37,7 +39,7 @@ def as_tensor(x: Any) -> Tensor:
     if isinstance(x, Value):
         return x
     if isinstance(x, list | tuple) and holds_values(x):
-        return lookup("pd_op.stack")(x)
+        return lookup("pd_op.stack")(list(map(as_strong, x)))
     if not is_building():
         return as_array(x)
     if state.capture and is_on_gpu(x):
@@ -49,6 +51,12 @@ def as_tensor(x: Any) -> Tensor:
     if array.ndim == 0:
         return lookup("pd_op.full")((), array.item(), array.dtype)
     return lookup("pd_op.assign_value").build(values=array)
+
+
+def as_strong(x: Any) -> Tensor:
+    """Like `as_tensor`, but a traced Python number too keeps its dtype, as in `numpy.asarray`."""
+    x = as_tensor(x)
+    return lookup("pd_op.assign")(x) if is_weak(x) else x
 
 
 def holds_values(x: Any) -> bool:

@@ -66,6 +66,23 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
     return build_all_or_nothing
 
 
+def array_function(build: Callable[P, R]) -> Callable[P, R]:
+    """`atomic`, and an error that names no op gets the name of the function that was called."""
+    build_all_or_nothing = atomic(build)
+
+    @functools.wraps(build)
+    def named(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return build_all_or_nothing(*args, **kwargs)
+        except Error as error:
+            if "." not in (error.op_name or ""):
+                error.op_name = build.__name__
+            shorten(error)
+            raise
+
+    return named
+
+
 def undo_on_failure(undo: Callable[[], None], then: Callable[[], None] | None = None) -> None:
     """For a change to an older op. `then` runs once the outermost transaction has succeeded."""
     state.changes.append((undo, then))

@@ -90,6 +90,8 @@ class TensorType(Printable[tuple[Shape, DType]], TypeAttribute):
         self.dtype = as_dtype(dtype)
         self.ndim = len(self.shape)
         self.is_static = DYNAMIC not in self.shape
+        if not self.is_static:  # a value's shape has a subclass of int for these
+            self.shape = tuple(DYNAMIC if size == DYNAMIC else size for size in self.shape)
         if not all(type(size) is int and size >= DYNAMIC for size in self.shape):
             raise Error(f"{list(self.shape)} is not a shape", hint="sizes are integers from 0 up")
         if self.ndim > MAX_RANK:

@@ -16,6 +16,7 @@ from pir.core.operation import Op, defining_op, producer
 from pir.core.registry import DEFINITIONS, lookup
 from pir.core.tracebacks import public
 from pir.core.types import DYNAMIC, DType, Shape, TensorType
+from pir.core.unknown_sizes import guarded
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
@@ -68,6 +69,17 @@ def _like_numpy(function: Any) -> Callable[..., Any]:
     return apply
 
 
+def _reduction(name: str) -> Callable[..., Any]:
+    @public
+    def apply(self: Value, axis: Any = None, *others: Any, **options: Any) -> Tensor:
+        # What follows `axis` by position is in NumPy's order, which is not that of the op.
+        function = getattr(np, name) if others else lookup(f"pd_op.{name}")
+        return function(self, axis, *others, **options)
+
+    apply.__doc__ = f"`numpy.{name}` of this value."
+    return apply
+
+
 class Value:
     """A value in a program. It has a type but no contents, and its operators build ops.
 
@@ -99,7 +111,8 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.type.shape
+        kind = self.type
+        return kind.shape if kind.is_static else tuple(map(guarded, kind.shape))
 
     @property
     def dtype(self) -> DType:
@@ -111,7 +124,7 @@ class Value:
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return guarded(self.type.size)
 
     @property
     def T(self) -> Tensor:
@@ -137,12 +150,7 @@ class Value:
 
     copy = _method("assign")
     squeeze = _method("squeeze")
-    sum = _method("sum")
-    mean = _method("mean")
-    max = _method("max")
-    min = _method("min")
-    any = _method("any")
-    all = _method("all")
+    sum, mean, max, min, any, all = map(_reduction, ("sum", "mean", "max", "min", "any", "all"))
     prod, var, std = map(_like_numpy, (np.prod, np.var, np.std))
     cumsum, cumprod = map(_like_numpy, (np.cumsum, np.cumprod))
     argmax, argmin, argsort = map(_like_numpy, (np.argmax, np.argmin, np.argsort))
@@ -284,6 +292,8 @@ class At:
         self._x, self._key = x, key
 
     def __getitem__(self, key: Any) -> At:
+        if self._key is not ...:
+            raise Error("`at` takes one subscript", hint="write at(x)[i, j] for at(x)[i][j]")
         return At(self._x, key)
 
     def set(self, value: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from pir.core.errors import Error
 from pir.core.operation import Op, block_of, parent_of
 from pir.core.transactions import atomic
 from pir.core.types import DYNAMIC
-from pir.core.value import Tensor, Value
+from pir.core.value import Tensor, Value, is_weak
 from pir.dialects import pd_op
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.callables import Function, require_callable, require_takes
@@ -92,6 +92,11 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     return compiled_outside_traces(mapped)
 
 
+def _as_row(y: Any) -> Tensor:
+    """Outside a trace, a Python number is left to take the dtype of the other rows."""
+    return y if is_weak(y) and not is_building() else as_value(y, "the body's result")
+
+
 @atomic
 def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
     """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
@@ -104,7 +109,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
         pair = body(carry, structure.build(x[i] for x in arrays))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error("the body of scan must return (carry, y)", hint="y may be None")
-        trips.append((i, tree_map(lambda y: as_value(y, "the body's result"), pair[1])))
+        trips.append((i, tree_map(_as_row, pair[1])))
         return (pair[0],)
 
     if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`

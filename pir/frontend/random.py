@@ -8,7 +8,7 @@ from typing import Any
 from pir.core.definition import OpDef
 from pir.core.errors import Error
 from pir.core.tracebacks import publish
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import FLOAT64
 from pir.core.value import Tensor
 from pir.dialects import pd_op
@@ -17,7 +17,7 @@ from pir.dialects.pd_op.promotion import as_operand, convert
 __all__ = ["normal", "uniform"]
 
 
-@atomic
+@array_function
 def uniform(
     seed: Tensor,
     shape: Any = (),
@@ -39,7 +39,7 @@ def uniform(
     return pd_op.where((stretched == high) & (low != high), low, stretched)  # it may round up
 
 
-@atomic
+@array_function
 def normal(
     seed: Tensor,
     shape: Any = (),

@@ -309,6 +309,49 @@ def moving_bounds(c):
     return c.choice([place.set, place.add])(x[_along(x, axis, slice(1))])
 
 
+@formula()
+def moving_part(c):
+    """A part of run-time length, read as well as written."""
+    x = c.filled()
+    axis = c.axis(x)
+    part = _along(x, axis, slice(*(c.choice([None, c.index(x.shape[axis])]) for _ in range(2))))
+    ways = [
+        lambda: x.at[part].set(pir.sin(c.like(x)[part])),
+        lambda: x + x[part].sum(axis, keepdims=True) / (1 + np.size(x[part], axis)),
+    ]
+    return c.choice(ways)()
+
+
+@formula(2)
+def run_time_argument(c):
+    """What is mostly a constant, as a value of any integer dtype."""
+    x = c.filled(2)
+    k = c.index(min(x.shape[-1], 50)).astype(c.choice(["int64", "int32", "int8"]))
+    fill = c.shaped([], x.dtype)
+    ways = [
+        lambda: pir.roll(x, k, c.choice([None, c.axis(x)])),
+        lambda: c.choice([pir.tril, pir.triu])(x, k),
+        lambda: pir.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 2)], constant_values=fill),
+        lambda: pir.diff(x, axis=c.axis(x), prepend=fill),
+        lambda: x * pir.linspace(fill, 2, x.shape[-1], endpoint=c.chance()),
+        lambda: x + pir.linspace(-k, k, x.shape[-1], dtype="int64").astype(x.dtype) / 50,
+    ]
+    return c.choice(ways)()
+
+
+@formula(2)
+def mixed_subscript(c):
+    """Index arrays that lie apart or together, beside new axes and a mask."""
+    x = c.filled(3)
+    rows, columns = c.index(x.shape[0], (2, 1)), c.index(x.shape[-1], (3,))
+    if c.chance(0.2):
+        return x.at[..., c.shaped(x.shape[-1:], x.dtype) > 0].add(c.shaped([], x.dtype))
+    between = c.choice([(...,), (None, ...), (c.index(x.shape[1]), ...), (slice(1, None), ...)])
+    part = x[subscript := (rows, *between, columns)]
+    place = x.at[subscript]
+    return part if c.chance() else c.choice([place.set, place.add])(c.beside(part))
+
+
 @formula(2)
 def gathered(c):
     x = c.filled()

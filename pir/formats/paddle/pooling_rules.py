@@ -17,6 +17,8 @@ from pir.formats.paddle.operands import integers, sizes
 from pir.formats.paddle.rules import rule
 from pir.formats.paddle.shape_rules import flatten
 
+_LEAST = float(np.finfo(np.float32).min)
+
 
 @rule(
     "pool2d", "pool3d", data_format=FORMATS, padding_algorithm=PADDINGS, pooling_type=["max", "avg"]
@@ -45,7 +47,9 @@ def _pool(
         padded = paddings_of(paddings, padding_algorithm, x.ndim - 2)
         return pool(x, kernel, strides, padded, pooling_type, ceil_mode, exclusive)
 
-    return channels_first(data_format, x, layer)
+    out = channels_first(data_format, x, layer)
+    # Paddle's search for a maximum starts from the least float32.
+    return pd_op.clip(out, _LEAST) if pooling_type == "max" else out
 
 
 @rule(
@@ -105,7 +109,8 @@ def _first_match(x: Value, out: Value, places: Sequence[Tensor]) -> Tensor:
     for axis, place in reversed(list(enumerate(places, 2))):
         x, flat = pd_op.take(x, place, axis), pd_op.take(flat, place, axis)
     taps = range(3, x.ndim, 2)
-    return pd_op.where(x == pd_op.unsqueeze(out, taps), flat, product(spatial)).min(taps)
+    first = pd_op.where(x == pd_op.unsqueeze(out, taps), flat, product(spatial)).min(taps)
+    return pd_op.where(out == _LEAST, -1, first)
 
 
 @rule(ignoring="ksize strides padding", data_format=["NCHW"])

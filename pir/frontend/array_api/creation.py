@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pir.core.errors import Error
-from pir.core.operands import as_tensor, holds_values
-from pir.core.transactions import atomic
+from pir.core.operands import as_strong, as_tensor, holds_values
+from pir.core.transactions import array_function
 from pir.core.types import FLOAT64, DType, as_dtype, as_ints
-from pir.core.value import Tensor, is_weak
+from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
+from pir.dialects.pd_op.gathering import as_diagonal
 from pir.dialects.pd_op.promotion import convert, floating, promote
 from pir.frontend.array_api.manipulation import broadcast_arrays, unshared
 
@@ -23,15 +24,17 @@ __all__ = [
 ]  # fmt: skip
 
 
-@atomic
+@array_function
 def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Tensor:
     """`obj` as a tensor that a traced value can index. Lists may hold traced values."""
-    if dtype is not None and type(obj) in (int, float, list, tuple) and not holds_values(obj):
+    if dtype is not None and isinstance(obj, list | tuple) and holds_values(obj):
+        obj = [asarray(item, dtype) for item in obj]
+    elif dtype is not None and type(obj) in (int, float, list, tuple):
         obj = _numbers_in(as_dtype(dtype), obj)
     tensor = as_tensor(obj)
     if dtype is not None:
         tensor = convert(tensor, as_dtype(dtype))
-    return pd_op.assign(tensor) if copy or is_weak(tensor) else tensor
+    return pd_op.assign(tensor) if copy else as_strong(tensor)
 
 
 def _numbers_in(dtype: DType, numbers: Any) -> Any:
@@ -61,7 +64,7 @@ def _is_number(x: Any) -> bool:
     return isinstance(x, int | float | np.generic)
 
 
-@atomic
+@array_function
 def full(shape: Any, fill_value: Tensor, dtype: Any = None) -> Tensor:
     """A tensor with `fill_value`, which may be traced, broadcast to `shape`."""
     if _is_number(fill_value):
@@ -69,7 +72,7 @@ def full(shape: Any, fill_value: Tensor, dtype: Any = None) -> Tensor:
     return pd_op.assign(pd_op.expand(asarray(fill_value, dtype), shape))
 
 
-@atomic
+@array_function
 def full_like(x: Tensor, /, fill_value: Tensor, dtype: Any = None) -> Tensor:
     """A tensor with the shape and by default the dtype of `x`, filled with `fill_value`."""
     if _is_number(fill_value):
@@ -100,16 +103,16 @@ def empty_like(x: Tensor, /, dtype: Any = None) -> Tensor:
     return zeros_like(x, dtype)
 
 
-@atomic
+@array_function
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Tensor:
     """A matrix with ones on its `k`-th diagonal, and zeros elsewhere."""
     rows, columns = as_ints([n_rows, n_rows if n_cols is None else n_cols], "sizes")
     if min(rows, columns) < 0:
         raise Error(f"shape {[rows, columns]} has a negative size")
-    return pd_op.cast(arange(rows)[:, None] + k == arange(columns), dtype or FLOAT64)
+    return pd_op.cast(arange(columns) - arange(rows)[:, None] == as_diagonal(k), dtype or FLOAT64)
 
 
-@atomic
+@array_function
 def linspace(
     start: Tensor, stop: Tensor, /, num: int = 50, *, dtype: Any = None, endpoint: bool = True
 ) -> Tensor:
@@ -119,7 +122,8 @@ def linspace(
     start, stop = map(floating, promote(start, stop))
     span = stop - start
     steps = pd_op.reshape(arange(num), (num, *[1] * span.ndim))
-    values = convert(steps, span.dtype) * (span / max(num - endpoint, 1)) + start
+    # With a fused multiply-add, a point that NumPy puts on a whole number could fall short of it.
+    values = pd_op.lerp(0, span / max(num - endpoint, 1), convert(steps, span.dtype)) + start
     if endpoint and num > 1:
         values = pd_op.where(steps == num - 1, stop, values)
     if dtype is not None and as_dtype(dtype).kind in "iu":
@@ -127,7 +131,7 @@ def linspace(
     return asarray(values, dtype)
 
 
-@atomic
+@array_function
 def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     """A grid of coordinates for each vector. "xy" swaps the first two axes; "ij" does not."""
     if indexing not in ("xy", "ij"):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
+import sys
+
 from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.arithmetic import add, divide, multiply, subtract
@@ -20,10 +23,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-@atomic
+@array_function
 def round(x: Tensor, /, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimals. A tie goes to the even one."""
-    x, scale = as_tensor(x), 10.0 ** abs(decimals)
+    x, scale = as_tensor(x), 10.0 ** min(abs(operator.index(decimals)), sys.float_info.max_10_exp)
     if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
         return pd_op.round(x)
     there, back = (multiply, divide) if decimals > 0 else (divide, multiply)
@@ -43,14 +46,14 @@ def imag(x: Tensor, /) -> Tensor:
 conj = real
 
 
-@atomic
+@array_function
 def isclose(x: Tensor, y: Tensor, /, rtol: Tensor = 1e-5, atol: Tensor = 1e-8) -> Tensor:
     """Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
     x, y = map(floating, promote(x, y))
     return (abs(subtract(x, y)) <= add(atol, multiply(rtol, abs(y)))) & isfinite(y) | (x == y)
 
 
-@atomic
+@array_function
 def allclose(x: Tensor, y: Tensor, /, rtol: Tensor = 1e-5, atol: Tensor = 1e-8) -> Tensor:
     """Whether `isclose` holds for all elements."""
     return pd_op.all(isclose(x, y, rtol, atol))

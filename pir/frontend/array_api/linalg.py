@@ -10,7 +10,7 @@ import numpy as np
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.tracebacks import publish
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
@@ -28,12 +28,13 @@ __all__ = [
 ]  # fmt: skip
 
 
+@array_function
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The `x` with `x1 @ x == x2`, for a vector `x2` or matrices. A singular `x1` is an error."""
-    return pd_op.solve(x1, x2)
+    return pd_op.solve(floating(as_tensor(x1)), floating(as_tensor(x2)))
 
 
-@atomic
+@array_function
 def inv(x: Tensor, /) -> Tensor:
     """The inverse. Where it would be multiplied by something, `solve` is more accurate."""
     x = as_tensor(x)
@@ -42,7 +43,7 @@ def inv(x: Tensor, /) -> Tensor:
     return pd_op.solve(x, coordinates(x, -2) == coordinates(x, -1))
 
 
-@atomic
+@array_function
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """The lower triangle `l` with `l @ l.mT == x`, or its transpose. Only that triangle is read."""
     return pd_op.cholesky(matrix_transpose(x)).mT if upper else pd_op.cholesky(x)
@@ -53,13 +54,13 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     return products.diagonal(x, offset, -2, -1)
 
 
-@atomic
+@array_function
 def trace(x: Tensor, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sum of the diagonal of each matrix."""
     return pd_op.sum(diagonal(x, offset=offset), -1, dtype=dtype)
 
 
-@atomic
+@array_function
 def vector_norm(
     x: Tensor, /, axis: Any = None, *, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -71,6 +72,8 @@ def vector_norm(
     if not isinstance(ord, int | float | np.number):
         raise Error(f"the order of a vector norm is a number, not {ord!r}")
     ord = float(ord)
+    if ord == math.inf and any(x.shape[k] == 0 for k in normalise_axes(axis, x.ndim)):
+        ord = 1.0  # the norm of nothing is zero
     if math.isinf(ord):
         return (pd_op.max if ord > 0 else pd_op.min)(abs(x), axis, keepdims)
     if ord in (0, 1):
@@ -80,7 +83,7 @@ def vector_norm(
     return convert(pd_op.sqrt(total) if ord == 2 else pd_op.pow(total, 1 / ord), x.dtype)
 
 
-@atomic
+@array_function
 def norm(x: Tensor, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     """`numpy.linalg.norm`, for any norm of a vector and the Frobenius norm of a matrix."""
     x = as_tensor(x)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pir.core.errors import Error
 from pir.core.operands import as_tensor, holds_values
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import DYNAMIC, as_ints
 from pir.core.value import At as at
 from pir.core.value import Tensor
@@ -71,7 +71,7 @@ def permute_dims(x: Tensor, /, axes: Any = None) -> Tensor:
     return pd_op.transpose(x, axes)
 
 
-@atomic
+@array_function
 def moveaxis(x: Tensor, /, source: Any, destination: Any) -> Tensor:
     """`x` with the axes `source` at `destination`, and the others in their order."""
     x = as_tensor(x)
@@ -82,7 +82,7 @@ def moveaxis(x: Tensor, /, source: Any, destination: Any) -> Tensor:
     return pd_op.transpose(x, [moved[k] if k in moved else next(others) for k in range(x.ndim)])
 
 
-@atomic
+@array_function
 def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     """`x` with two of its axes exchanged."""
     x = as_tensor(x)
@@ -90,6 +90,7 @@ def swapaxes(x: Tensor, /, axis1: int, axis2: int) -> Tensor:
     return pd_op.transpose(x, [{first: second, second: first}.get(k, k) for k in range(x.ndim)])
 
 
+@array_function
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """Each matrix of `x` transposed."""
     return swapaxes(x, -1, -2)
@@ -100,12 +101,13 @@ def broadcast_to(x: Tensor, /, shape: Any) -> Tensor:
     return pd_op.expand(x, shape)
 
 
-@atomic
+@array_function
 def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
     """The shape to which tensors of these shapes broadcast."""
     return broadcast((), *(as_ints(shape, "sizes") for shape in shapes))
 
 
+@array_function
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """The tensors, broadcast to one shape."""
     tensors = list(map(as_tensor, arrays))
@@ -131,20 +133,20 @@ def _of_rank(ndim: int, arrays: Sequence[Tensor]) -> list[Tensor]:
     return [x if x.ndim >= ndim else pd_op.unsqueeze(x, range(ndim - x.ndim)) for x in tensors]
 
 
-@atomic
+@array_function
 def vstack(arrays: Sequence[Tensor], /) -> Tensor:
     """The tensors one below the other. A vector is a row."""
     return concat(_of_rank(2, arrays))
 
 
-@atomic
+@array_function
 def hstack(arrays: Sequence[Tensor], /) -> Tensor:
     """The tensors side by side. Vectors and scalars give a vector."""
     parts = _of_rank(1, arrays)
     return concat(parts, int(any(x.ndim > 1 for x in parts)))
 
 
-@atomic
+@array_function
 def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The parts that `stack` would join into `x`."""
     x, axis = with_axis(x, axis)
@@ -153,7 +155,7 @@ def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(x[along(axis, k)] for k in range(x.shape[axis]))
 
 
-@atomic
+@array_function
 def split(x: Tensor, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`x` cut along `axis` into so many equal pieces, or before each of a list of indices."""
     x, axis = with_axis(x, axis)
@@ -182,7 +184,7 @@ def tile(x: Tensor, /, repetitions: Any) -> Tensor:
     return unshared(pd_op.tile(x, repetitions), x)
 
 
-@atomic
+@array_function
 def repeat(x: Tensor, /, repeats: Any, axis: int | None = None) -> Tensor:
     """Each entry along `axis` repeated: all equally often, or each by a count of its own.
 

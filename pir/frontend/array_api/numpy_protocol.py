@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from pir.core.errors import Error
-from pir.core.value import NUMPY_FUNCTIONS, Tensor
+from pir.core.value import NUMPY_FUNCTIONS, Tensor, Value
+from pir.dialects.pd_op.shapes import normalise_axes
+from pir.dialects.pd_op.sizes import product, size_of
 from pir.frontend.array_api import (
     creation,
     dtypes,
@@ -38,6 +40,14 @@ _IGNORED = {"kind", "copy"}
 
 def _trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
     return statistics.sum(products.diagonal(x, offset, axis1, axis2), -1, dtype=dtype)
+
+
+def _size(x: Tensor, axis: Any = None) -> Tensor:
+    """A Python integer, which is traced if the size is dynamic."""
+    count = product(size_of(x, k) for k in normalise_axes(axis, x.ndim))
+    if isinstance(count, Value):
+        count.weak = True
+    return count
 
 
 def _call(theirs: Function, ours: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -90,7 +100,7 @@ def _register() -> None:
         np.around: elementwise.round,
         np.shape: lambda x: x.shape,
         np.ndim: lambda x: x.ndim,
-        np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
+        np.size: _size,
     }
     NUMPY_FUNCTIONS.update(
         {theirs: partial(_call, theirs, ours) for theirs, ours in functions.items()}

@@ -6,13 +6,14 @@ import operator
 from string import ascii_letters
 from typing import Any
 
+import numpy as np
+
 from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
+from pir.core.operands import as_strong, as_tensor
+from pir.core.transactions import array_function
 from pir.core.value import Tensor
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import as_operand
-from pir.dialects.pd_op.shapes import normalise_axes, sizes_agree
+from pir.dialects.pd_op.shapes import is_static, normalise_axes, sizes_agree
 from pir.frontend.array_api.manipulation import moveaxis, ravel
 
 __all__ = ["diag", "diagonal", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
@@ -23,9 +24,10 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     return pd_op.matmul(x1, x2)
 
 
+@array_function
 def einsum(subscripts: str, /, *operands: Tensor, optimize: Any = True) -> Tensor:
     """Einstein summation, such as "bij,bjk->bik". It is always done as a chain of matmuls."""
-    return pd_op.einsum(subscripts, *operands)
+    return pd_op.einsum(subscripts, *map(as_strong, operands))
 
 
 def _require_same_size(first: int, second: int) -> None:
@@ -33,14 +35,14 @@ def _require_same_size(first: int, second: int) -> None:
         raise Error(f"axes of sizes {first} and {second} cannot be summed over together")
 
 
-@atomic
+@array_function
 def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
     """The products summed over pairs of axes: the last `axes` of `x1` with the first of `x2`.
 
     `axes` may also be two lists, one for each operand.
     """
-    x1, x2 = as_tensor(x1), as_tensor(x2)
-    mine, theirs = axes if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
+    x1, x2 = as_strong(x1), as_strong(x2)
+    mine, theirs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     mine, theirs = normalise_axes(mine, x1.ndim), normalise_axes(theirs, x2.ndim)
     if len(mine) != len(theirs):
         raise Error("axes must name equally many axes of both operands")
@@ -52,31 +54,33 @@ def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
     return pd_op.einsum(f"{left},{''.join(right)}->{''.join(kept)}", x1, x2)
 
 
-@atomic
+@array_function
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     x1, x2 = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
     _require_same_size(x1.shape[-1], x2.shape[-1])
+    if not is_static(x1, x2):  # a size of 1 would broadcast
+        x1 = pd_op.check_sizes(x1.T, x2.T, 0, "the vectors differ in size").T
     products = pd_op.multiply(x1, x2)
     return pd_op.sum(products, -1, dtype=products.dtype)
 
 
-@atomic
+@array_function
 def dot(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`numpy.dot`: a product with a scalar, or a sum over the last axis of `x1`."""
-    x1, x2 = as_operand(x1), as_operand(x2)
-    if not (getattr(x1, "ndim", 0) and getattr(x2, "ndim", 0)):
+    x1, x2 = as_strong(x1), as_strong(x2)
+    if not (x1.ndim and x2.ndim):
         return pd_op.multiply(x1, x2)
     return matmul(x1, x2) if x2.ndim <= 2 else tensordot(x1, x2, (-1, -2))
 
 
-@atomic
+@array_function
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of all products of an element of `x1` and one of `x2`."""
     return pd_op.multiply(ravel(x1)[:, None], ravel(x2))
 
 
-@atomic
+@array_function
 def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The diagonal of two axes, as the last axis. A positive `offset` is above the main one."""
     x, offset = moveaxis(x, (axis1, axis2), (-2, -1)), operator.index(offset)
@@ -85,7 +89,7 @@ def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
     return x[..., steps, steps]
 
 
-@atomic
+@array_function
 def diag(x: Tensor, /, k: int = 0) -> Tensor:
     """The `k`-th diagonal of a matrix, or the matrix that has a vector there."""
     x, k = as_tensor(x), operator.index(k)

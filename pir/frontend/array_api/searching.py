@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pir.core.errors import Error
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.masks import nonzero_by_axis
@@ -21,12 +21,13 @@ def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> 
     return pd_op.argmin(x, axis, keepdims=keepdims)
 
 
-@atomic
+@array_function
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     """For each axis, the positions of the elements that are not zero. Their size is dynamic."""
     return nonzero_by_axis(x)
 
 
+@array_function
 def where(condition: Tensor, x1: Tensor = None, x2: Tensor = None, /) -> Tensor:
     """`x1` where `condition` holds and `x2` elsewhere. Lanes left out get no gradient.
 
@@ -37,10 +38,13 @@ def where(condition: Tensor, x1: Tensor = None, x2: Tensor = None, /) -> Tensor:
     return nonzero(condition) if x1 is None else pd_op.where(condition, x1, x2)
 
 
-@atomic
+@array_function
 def searchsorted(x1: Tensor, x2: Tensor, /, side: str = "left", sorter: Tensor = None) -> Tensor:
     """Where each of `x2` would go in the vector `x1`, which is sorted or is so by `sorter`."""
-    return pd_op.searchsorted(x1 if sorter is None else pd_op.take(x1, sorter, 0), x2, side)
+    if sorter is not None:
+        ordered = pd_op.take(x1, sorter, 0)
+        x1 = pd_op.check_sizes(ordered, x1, 0, "`sorter` must have an index for each element")
+    return pd_op.searchsorted(x1, x2, side)
 
 
 def sort(

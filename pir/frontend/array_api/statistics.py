@@ -6,7 +6,7 @@ from typing import Any
 
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
+from pir.core.transactions import array_function
 from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
@@ -54,7 +54,7 @@ def all(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return pd_op.all(x, axis, keepdims)
 
 
-@atomic
+@array_function
 def count_nonzero(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """How many elements over `axis` are not zero."""
     return pd_op.sum(pd_op.cast(x, BOOL), axis, keepdims)
@@ -80,7 +80,6 @@ def cumprod(x: Tensor, /, axis: int | None = None, *, dtype: Any = None) -> Tens
     return pd_op.cumprod(x, axis, dtype=dtype)
 
 
-@atomic
 def _running(op: Any, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
     x = as_tensor(x)
     if axis is None and x.ndim > 1:
@@ -92,6 +91,7 @@ def _running(op: Any, x: Tensor, axis: int | None, dtype: Any, include_initial: 
     return pd_op.pad(out, widths, constant_values=int(op.start))
 
 
+@array_function
 def cumulative_sum(
     x: Tensor, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -99,6 +99,7 @@ def cumulative_sum(
     return _running(pd_op.cumsum, x, axis, dtype, include_initial)
 
 
+@array_function
 def cumulative_prod(
     x: Tensor, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -106,7 +107,7 @@ def cumulative_prod(
     return _running(pd_op.cumprod, x, axis, dtype, include_initial)
 
 
-@atomic
+@array_function
 def diff(
     x: Tensor, /, n: int = 1, axis: int = -1, *, prepend: Tensor = None, append: Tensor = None
 ) -> Tensor:
@@ -117,7 +118,7 @@ def diff(
         raise Error(f"the order of a difference cannot be {n}")
     if n and (prepend is not None or append is not None):
         parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]
-        edge = x[along(axis, slice(1))]
+        edge = pd_op.any(x, axis, keepdims=True)  # for its shape, which an empty axis has too
         x = pd_op.concat([p if p.ndim else pd_op.expand_as(p, edge) for p in parts], axis)
     difference = pd_op.not_equal if x.dtype == BOOL else pd_op.subtract
     for _ in range(n):

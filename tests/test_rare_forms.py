@@ -1,0 +1,90 @@
+"""Ways of calling the array functions that are seldom used, and so could go wrong unnoticed."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pir
+from pir.core.definition import unpack
+from pir.dialects import pd_op
+
+SINGLES, BYTES = np.float32([1, 2, 3]), np.int8([100, -128, 7])
+MATRIX = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.mark.parametrize(
+    ("f", "arguments"),
+    [
+        (lambda xp, a, x: xp.dot(a, x), (2.0, SINGLES)),
+        (lambda xp, a, x: xp.dot(x, a), (2, BYTES)),
+        (lambda xp, a, x: xp.tensordot(a, x, 0), (2, BYTES)),
+        (lambda xp, a, x: xp.einsum(",i", a, x), (2, BYTES)),
+        (lambda xp, a, x: xp.asarray([a, x[0]]), (0.1, SINGLES)),
+        (lambda xp, x: xp.square([x[0], 300]), (BYTES,)),
+        (lambda xp, x: xp.tensordot(x, x, np.array([[1], [1]])), (MATRIX,)),
+        (lambda xp, n: xp.arange(n) * 2, (np.uint8(200),)),
+        (lambda xp, x: xp.arange(x[0], 5), (SINGLES,)),
+        (lambda xp, n: xp.linspace(-n, n, 7), (2,)),
+        (lambda xp, n: xp.linspace(-n, n, 7, dtype="int64"), (2,)),
+        (lambda xp, x: xp.diff(x[:, :0], prepend=1.0, append=3.0), (MATRIX,)),
+        (lambda xp, x: xp.linalg.solve(xp.diag(SINGLES[:2]), x[:2]), (BYTES,)),
+        (lambda xp, x: (x.sum(0, "float32"), x.mean(1, float), x.max(0, None, True)), (MATRIX,)),
+        (lambda xp, x: x[x > 4].sum() / np.size(x[x > 4]), (MATRIX,)),
+        (lambda xp, x, n: SINGLES * np.size(x[:n], 0), (MATRIX, 2)),
+        (lambda xp, x, i: x[i : i + 2], (SINGLES, np.uint8(1))),
+    ],
+)
+def test_it_gives_what_numpy_does_traced_or_not(jit, f, arguments):
+    for call in (f, jit(lambda xp, *given: f(pir, *given))):
+        found = call(pir if call is f else None, *arguments)
+        for pair in zip(unpack(found), unpack(f(np, *arguments)), strict=True):
+            assert_array_equal(*pair, strict=True)
+
+
+def test_norms_and_rounding_at_their_limits():
+    assert pir.linalg.vector_norm(np.zeros((2, 0)), 1, ord=np.inf).tolist() == [0, 0]
+    assert pir.round(np.array([1.5]), -400).tolist() == [0]
+
+
+def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit):
+    f = lambda x: pir.scan(lambda total, row: (total + row, total), 0, x)[1]
+    for call in (f, jit(f)):
+        assert_array_equal(call(SINGLES), np.float32([0, 1, 3]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x, n: pir.at(x)[0][n].set(0.0), "takes one subscript"),
+        (lambda x, n: x[x > 4].sum() / x[x > 4].size, "size is dynamic"),
+        (lambda x, n: x.sum() / (x[:n].shape[0] - 1), "size is dynamic"),
+        (lambda x, n: x * (1 / x[:n].shape[0]), "size is dynamic"),
+        (lambda x, n: pir.arange(x[:n].shape[0]), "size is dynamic"),
+        (lambda x, n: x[: x[:n].shape[0] // 2], "size is dynamic"),
+        (lambda x, n: x + x[:n].shape[0], "size is dynamic"),
+        (lambda x, n: pir.vecdot(x, x[:, :n]), "vectors differ in size"),
+        (lambda x, n: pir.einsum("ii", x[:n]), "differ in size"),
+        (lambda x, n: pir.cross_entropy(x, pir.arange(n)), "sizes of the logits"),
+        (lambda x, n: pir.cross_entropy(x, x[:n]), "sizes of the logits"),
+        (lambda x, n: pir.searchsorted(x[0], 1.0, sorter=[0, 1]), "an index for each"),
+        (lambda x, n: pir.asarray([n + 299], "int8"), "does not fit in int8"),
+        (lambda x, n: pir.zeros(300)[(i := pir.asarray(n, "uint8")) - 2 : i], "wrapped round"),
+        (lambda x, n: pir.tril(x, 0.5), "tril: a diagonal is named by one integer"),
+        (lambda x, n: pir.eye(3, k=n / 2), "eye: a diagonal is named by one integer"),
+        (lambda x, n: pir.cumulative_sum(x), "cumulative_sum: a tensor of rank 2 needs an axis"),
+        (lambda x, n: pir.vecdot(x, x, axis=2), "vecdot: axis 2 is out of range"),
+    ],
+)
+def test_what_would_be_wrong_is_refused(jit, mistake, message):
+    with pytest.raises(pir.Error, match=message):
+        jit(mistake)(MATRIX, 1)
+
+
+def test_a_max_pool_tells_minus_infinity_from_padding(jit):
+    x = np.array([[[[-np.inf, -np.inf, 5, -np.inf]]]])
+    pool = lambda x, padding=1: pd_op.pool2d(x, (1, 2), paddings=(0, padding))
+    for call in (pool, jit(pool)):
+        assert call(x).ravel().tolist() == [-np.inf, 5, -np.inf]
+    least = np.finfo(x.dtype).min
+    assert jit(lambda x: pool(x, 2))(x).ravel().tolist() == [least, -np.inf, 5, least]
+    assert_allclose(jit(pir.grad(lambda x: pool(x).sum()))(x).ravel(), [1, 0, 1, 1])
