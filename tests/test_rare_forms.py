@@ -57,6 +57,9 @@ def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit)
     [
         (lambda x, n: pir.at(x)[0][n].set(0.0), "takes one subscript"),
         (lambda x, n: x[x > 4].sum() / x[x > 4].size, "size is dynamic"),
+        (lambda x, n: x * (1.0 / x[x > 4].size), "size is dynamic"),
+        (lambda x, n: [x[k] for k in range(x[:n].shape[0])], "size is dynamic"),
+        (lambda x, n: x / np.sqrt(np.shape(x[:n])[0]), "size is dynamic"),
         (lambda x, n: x.sum() / (x[:n].shape[0] - 1), "size is dynamic"),
         (lambda x, n: x * (1 / x[:n].shape[0]), "size is dynamic"),
         (lambda x, n: pir.arange(x[:n].shape[0]), "size is dynamic"),
@@ -88,3 +91,12 @@ def test_a_max_pool_tells_minus_infinity_from_padding(jit):
     least = np.finfo(x.dtype).min
     assert jit(lambda x: pool(x, 2))(x).ravel().tolist() == [least, -np.inf, 5, least]
     assert_allclose(jit(pir.grad(lambda x: pool(x).sum()))(x).ravel(), [1, 0, 1, 1])
+
+
+def test_a_dynamic_size_can_be_compared_and_passed_on_in_a_shape():
+    with pir.Builder(pir.Program().block):
+        x = pir.dialects.pd_op.data("x", [-1, 6], "float32")
+        assert (x.shape, repr(x.shape), x.size < 0) == ((-1, 6), "(-1, 6)", True)
+        assert x.reshape(x.shape[0], 2, 3).type.shape == (-1, 2, 3)
+        assert pir.dialects.pd_op.data("y", x.shape, x.dtype).type == x.type
+        assert pir.TensorType(x.shape, x.dtype) == x.type

@@ -15,7 +15,7 @@ import numpy as np
 
 from pir.core.errors import Error
 from pir.core.types import DTYPE_NAMES, Array, Printable, TensorType, as_dtype
-from pir.core.unknown_sizes import UnknownSize
+from pir.core.unknown_sizes import UNKNOWN_SIZE
 
 _INLINE_ELEMENTS = 16
 
@@ -56,8 +56,8 @@ def freeze(value: Any) -> Any:
     """`value` in the immutable form that an attribute holds."""
     if isinstance(value, np.generic):
         value = value.item()
-    if type(value) is UnknownSize:
-        return int(value)
+    if value is UNKNOWN_SIZE:
+        return -1
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, tuple | list | range):

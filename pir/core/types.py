@@ -14,6 +14,7 @@ from xdsl.ir.core import DataElement
 from xdsl.printer import Printer
 
 from pir.core.errors import Error
+from pir.core.unknown_sizes import as_written
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -54,7 +55,8 @@ def as_dtype(dtype: Any) -> DType:
 def as_ints(values: Any, what: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
     try:
-        return tuple(map(operator.index, values if np.iterable(values) else [values]))
+        listed = values if np.iterable(values) else [values]
+        return tuple(operator.index(as_written(x)) for x in listed)
     except Error:
         raise
     except TypeError:
@@ -90,8 +92,8 @@ class TensorType(Printable[tuple[Shape, DType]], TypeAttribute):
         self.dtype = as_dtype(dtype)
         self.ndim = len(self.shape)
         self.is_static = DYNAMIC not in self.shape
-        if not self.is_static:  # a value's shape has a subclass of int for these
-            self.shape = tuple(DYNAMIC if size == DYNAMIC else size for size in self.shape)
+        if not self.is_static:
+            self.shape = tuple(map(as_written, self.shape))
         if not all(type(size) is int and size >= DYNAMIC for size in self.shape):
             raise Error(f"{list(self.shape)} is not a shape", hint="sizes are integers from 0 up")
         if self.ndim > MAX_RANK:

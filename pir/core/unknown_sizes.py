@@ -2,46 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import total_ordering
 from typing import Any, NoReturn
 
 from pir.core.errors import TracedValueError
 
 
-def _refuse(*operands: Any) -> NoReturn:
-    raise TracedValueError(
-        "this size is dynamic, so `shape` and `size` have -1 in its place",
-        hint="np.size(x) and np.size(x, axis) count when the program runs",
-    )
+@total_ordering
+class _UnknownSize:
+    """It prints and compares as -1, and can stand in a shape that pir is given.
+
+    It is no `int`, or `range` and the operators of `float` would take it unasked.
+    """
+
+    def __repr__(self) -> str:
+        return "-1"
+
+    def __hash__(self) -> int:
+        return hash(-1)
+
+    def __eq__(self, other: Any) -> Any:
+        return other is self or other == -1
+
+    def __lt__(self, other: Any) -> Any:
+        return other is not self and other > -1
+
+    def __reduce__(self) -> str:
+        return "UNKNOWN_SIZE"
+
+    def refuse(self, *operands: Any, **options: Any) -> NoReturn:
+        raise TracedValueError(
+            "this size is dynamic, so `shape` and `size` have -1 in its place",
+            hint="np.size(x) and np.size(x, axis) count when the program runs",
+        )
+
+    __index__ = __float__ = __array_ufunc__ = __bool__ = __neg__ = refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = refuse
 
 
-def _staying_unknown(*operators: Callable[..., Any]) -> list[Callable[..., Any]]:
-    def guard(operator: Callable[..., Any]) -> Callable[..., Any]:
-        def apply(*operands: Any) -> Any:
-            if isinstance(operands[-1], float):
-                _refuse()
-            result = operator(*operands)
-            return result if result is NotImplemented else UnknownSize(result)
-
-        return apply
-
-    return list(map(guard, operators))
+UNKNOWN_SIZE: Any = _UnknownSize()
 
 
-class UnknownSize(int):
-    """It compares and prints as its number, but neither it nor what is made of it is an operand."""
-
-    __add__, __sub__, __mul__ = _staying_unknown(int.__add__, int.__sub__, int.__mul__)
-    __radd__, __rsub__, __rmul__ = _staying_unknown(int.__radd__, int.__rsub__, int.__rmul__)
-    __floordiv__, __mod__, __neg__ = _staying_unknown(int.__floordiv__, int.__mod__, int.__neg__)
-    __rfloordiv__, __rmod__ = _staying_unknown(int.__rfloordiv__, int.__rmod__)
-    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __float__ = _refuse
+def for_user(size: int) -> int:
+    return size if size >= 0 else UNKNOWN_SIZE
 
 
-def guarded(size: int) -> int:
-    return size if size >= 0 else UnknownSize(size)
+def as_written(size: Any) -> Any:
+    """An entry of a shape, with the plain -1 again."""
+    return -1 if size is UNKNOWN_SIZE else size
 
 
 def require_known(x: Any) -> None:
-    if type(x) is UnknownSize:
-        _refuse()
+    if x is UNKNOWN_SIZE:
+        x.refuse()

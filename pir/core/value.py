@@ -11,12 +11,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from pir.core.errors import Error, TracedValueError
-from pir.core.location import describe
+from pir.core.location import describe, is_users
 from pir.core.operation import Op, defining_op, producer
 from pir.core.registry import DEFINITIONS, lookup
 from pir.core.tracebacks import public
 from pir.core.types import DYNAMIC, DType, Shape, TensorType
-from pir.core.unknown_sizes import guarded
+from pir.core.unknown_sizes import for_user
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
@@ -112,7 +112,8 @@ class Value:
     @property
     def shape(self) -> Shape:
         kind = self.type
-        return kind.shape if kind.is_static else tuple(map(guarded, kind.shape))
+        is_plain = kind.is_static or not is_users(sys._getframe(1))
+        return kind.shape if is_plain else tuple(map(for_user, kind.shape))
 
     @property
     def dtype(self) -> DType:
@@ -124,7 +125,8 @@ class Value:
 
     @property
     def size(self) -> int:
-        return guarded(self.type.size)
+        size = self.type.size
+        return size if size >= 0 or not is_users(sys._getframe(1)) else for_user(size)
 
     @property
     def T(self) -> Tensor:

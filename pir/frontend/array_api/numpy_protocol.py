@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.errors import Error
+from pir.core.unknown_sizes import for_user
 from pir.core.value import NUMPY_FUNCTIONS, Tensor, Value
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.dialects.pd_op.sizes import product, size_of
@@ -98,7 +99,7 @@ def _register() -> None:
         np.amax: statistics.max,
         np.amin: statistics.min,
         np.around: elementwise.round,
-        np.shape: lambda x: x.shape,
+        np.shape: lambda x: tuple(map(for_user, x.shape)),
         np.ndim: lambda x: x.ndim,
         np.size: _size,
     }
