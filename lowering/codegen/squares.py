@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from pir.lowering.codegen.tensors import Memory, in_room
 from pir.lowering.counting import next_power_of_two
 
 _BAND = 16  # squares
+_ABREAST = 3  # squares, which share the cache lines that unaligned vectors straddle
+_ONE_SET = 2048  # bytes; lines that far apart compete for the same few places in the cache
 _MOST_UNROLLED = 32  # instructions for a row
 
 Span = tuple[Position, int]  # where a side of a square starts, and its length
@@ -37,8 +39,11 @@ class Squares:
     written: Sequence[Memory]
     visit: Callable[..., Any]
 
-    def cover(self, index: Index, width: int, height: int) -> None:
-        """In bands, so that what is read stays in the cache and what is written comes in runs."""
+    def cover(self, index: Index, width: int, height: int, pitches: Collection[int]) -> None:
+        """In bands, so that what is read stays in the cache and what is written comes in runs.
+
+        `pitches` are the bytes from row to row, in the tensors that are visited.
+        """
         fn, side = self.fn, self.side
         length, breadth = (height, width) if self.written else (width, height)
         whole = length - length % side
@@ -49,10 +54,18 @@ class Squares:
         def band(start: Position) -> None:
             stop = at_most(fn, start + _BAND * side, whole)
 
-            def column(*across: Any) -> None:
-                loop(fn, start, stop, lambda k: square((k, side), across), side, most_trips=_BAND)
+            def column(first: Position, count: int) -> None:
+                def abreast(k: Position) -> None:
+                    blocks(fn, count, side, lambda j, n: square((k, side), (first + j, n)))
 
-            blocks(fn, breadth, side, column)
+                loop(fn, start, stop, abreast, side, most_trips=_BAND)
+
+            blocks(
+                fn,
+                breadth,
+                side * (1 if any(n and n % _ONE_SET == 0 for n in pitches) else _ABREAST),
+                column,
+            )
 
         loop(fn, 0, whole, band, _BAND * side)
         if whole < length:

@@ -136,7 +136,9 @@ class Traversal:
             self.fn, self.lanes, self.axis, other, self.origin, read, written, self.visit
         )
         width, height = self.sizes[self.axis], self.sizes[other]
-        loops(self.fn, self.zero, outer, lambda index: squares.cover(index, width, height))
+        visited = (self.sweep.memory(x) for x in self.accesses if x.is_memory and x.strides)
+        pitches = [x.strides[k] * x.dtype.itemsize for x in visited for k in (self.axis, other)]
+        loops(self.fn, self.zero, outer, lambda index: squares.cover(index, width, height, pitches))
 
     def _kept_and_reduced(self) -> tuple[dict[int, int], dict[int, int]]:
         reduced = {axis: size for axis, size in self.sizes.items() if axis in self.sweep.reduced}
