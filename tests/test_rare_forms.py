@@ -57,6 +57,7 @@ def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit)
     [
         (lambda x, n: pir.at(x)[0][n].set(0.0), "takes one subscript"),
         (lambda x, n: x[x > 4].sum() / x[x > 4].size, "size is dynamic"),
+        (lambda x, n: np.add(x, x, dtype="float32"), "unexpected keyword argument 'dtype'"),
         (lambda x, n: x * (1.0 / x[x > 4].size), "size is dynamic"),
         (lambda x, n: [x[k] for k in range(x[:n].shape[0])], "size is dynamic"),
         (lambda x, n: x / np.sqrt(np.shape(x[:n])[0]), "size is dynamic"),

@@ -70,7 +70,7 @@ def _by_name(
     theirs: Function, wanted: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
     kinds = [parameter.kind for parameter in wanted.parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
+    if inspect.Parameter.VAR_POSITIONAL in kinds or isinstance(theirs, np.ufunc):
         return args, kwargs
     try:
         signature = inspect.signature(theirs)
