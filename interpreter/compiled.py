@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
+from pir.core.operation import has_loop
 from pir.core.program import Program
 from pir.core.types import Array, Shape
 from pir.interpreter.buckets import Borrowed
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
-from pir.interpreter.versions import Versions, has_loop
+from pir.interpreter.versions import Versions
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
@@ -36,7 +37,7 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        self._versions, self._has_loop = Versions[_Version](), has_loop(self._source)
+        self._versions, self._has_loop = Versions[_Version](), has_loop(self._source.block)
         if not self._dynamic:
             self._versions.exact.keep((), self._build((), is_exact=True))
 

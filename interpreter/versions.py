@@ -50,8 +50,10 @@ class Versions(Generic[Version]):
         return [*self.exact.items, *(x.version for x in self._borrowers.items if x.version)]
 
     def get(self, signature: Hashable) -> Version | None:
+        if (version := self.exact.get(signature)) is not None:
+            return version
         borrower = self._borrowers.get(signature)
-        return self.exact.get(signature) or (borrower.version if borrower else None)
+        return borrower.version if borrower else None
 
     def has_run(self, signature: Hashable) -> bool:
         """Whether it has before, without code of its own."""
@@ -89,8 +91,3 @@ class Versions(Generic[Version]):
         result = call(version)
         borrower.seconds += perf_counter() - start
         return result
-
-
-def has_loop(program: Program) -> bool:
-    """Array kernels serve well enough without one, but can take a thousandfold with one."""
-    return any(op.definition.is_loop for op in program.walk())

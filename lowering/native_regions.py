@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ops_of, outer_values, set_operand, users, walk
+from pir.core.operation import Op, has_loop, ops_of, outer_values, set_operand, users, walk
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import handles
@@ -22,7 +22,7 @@ _CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
 def outline_native_regions(program: Program) -> None:
     """What cannot be compiled stays as it is, between the regions or around them."""
     interpreted = {op for op in program.walk() if obstacle(op)}
-    if not any(op.definition.is_loop for op in program.walk()):  # so no loop loses its native tape
+    if not has_loop(program.block):  # so no loop loses its native tape
         compilable = (op for op in program.walk() if op not in interpreted)
         interpreted |= {op for op in compilable if op.definition.prefers_kernel(op)}
     while True:  # each round hands one more stack to the interpreter, so this ends

@@ -15,7 +15,7 @@ from pir.dialects.pd_op.windows import Window, window_fits
 _SCALAR = TensorType((), INT64)
 
 
-def _from_front(m: Namespace, index: Operand, size: Operand) -> Operand:
+def from_front(m: Namespace, index: Operand, size: Operand) -> Operand:
     return m.where(index < 0, index + size, index)
 
 
@@ -45,7 +45,7 @@ class CheckIndex(OpDef):
     def kernel(self, xp: Namespace, indices: Array, *bounds: Array, axis: int) -> Tensor:
         for index in xp.extract(~window_fits(indices, *bounds), indices)[:1]:
             _refuse(index, *bounds, axis=axis)
-        return _from_front(xp, indices, bounds[0])
+        return from_front(xp, indices, bounds[0])
 
     def native(
         self, g: Emitter, result: TensorType, indices: Operand, *bounds: Operand, axis: int
@@ -57,7 +57,7 @@ class CheckIndex(OpDef):
                 g.call_host(partial(_refuse, axis=axis), *found)
 
         g.each(result.shape, check)
-        return g.map(result, _from_front, indices, bounds[0])
+        return g.map(result, from_front, indices, bounds[0])
 
 
 check_index = CheckIndex("pd_kernel.check_index")

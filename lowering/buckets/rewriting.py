@@ -11,7 +11,7 @@ from pir.core.boundary import Input, Output, inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
 from pir.core.definition import unpack
 from pir.core.errors import Error
-from pir.core.operation import Op, replace
+from pir.core.operation import Op, defined_by, replace
 from pir.core.passes import compiling
 from pir.core.program import Program
 from pir.core.types import DYNAMIC, Array, Shape, TensorType, tensor_type
@@ -59,7 +59,7 @@ def _pad(program: Program, p: Padding) -> Fit:
     for op, (operands, results, offsets) in real.items():
         site = Site(op, list(map(Padded, handles(op.operands), operands)), results)
         with Builder.before(op), derived_from(op):
-            new = _rewrite(site, p, moves=any(x not in p.steady for x in offsets))
+            new = _rewrite(site, p, moves=any(p.moves(x.number) for x in offsets))
         if new is not op:
             assert tuple(x.type for x in unpack(new)) == op.result_types
             replace(op, [x.ssa for x in unpack(new)])
@@ -73,7 +73,7 @@ def _rewrite(site: Site, p: Padding, moves: bool) -> Any:
     changes, is_dynamic = p.changes(*sizes), DYNAMIC in sizes
     if is_dynamic and (op.regions or isinstance(definition, cf.StackOp | cf.Yield)):
         raise Error("a value with padding might flow into one whose size depends on data")
-    for x in (*op.results, *(arg for block in op.blocks for arg in block.args)) if changes else ():
+    for x in defined_by(op) if changes else ():
         x._type = tensor_type(x).with_shape(p.capacities(tensor_type(x).shape))
     if isinstance(definition, Input):  # the value of a parameter is no part of the program
         return p.feed(f"{op.name}.{op.attrs['name']}", tensor_type(op.results[0]))

@@ -114,9 +114,11 @@ def _reshape(family: Reshape, site: Site, p: Padding) -> Any:
     old, new = ([size for size in sizes if size != 1] for sizes in (x.shape, shape))
     before = after = 1
     while old and old[0] == new[0]:
-        before, _ = before * p.capacity(old.pop(0)), new.pop(0)
+        before *= p.capacity(old[0])
+        del old[0], new[0]
     while old and old[-1] == new[-1]:
-        after, _ = after * p.capacity(old.pop()), new.pop()
+        after *= p.capacity(old[-1])
+        del old[-1], new[-1]
     value = x.value
     if p.changes(*old, *new):
         numbers, room = p.positions(tuple(new)), p.capacities(old)

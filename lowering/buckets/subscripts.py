@@ -16,7 +16,7 @@ from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.selection import Run, Selection
 from pir.dialects.pd_op.subscript import fill, with_axes
 from pir.dialects.pd_op.windows import Window
-from pir.lowering.buckets.check_index import check_index
+from pir.lowering.buckets.check_index import check_index, from_front
 from pir.lowering.buckets.padding import Padded, Padding, moved
 
 
@@ -96,12 +96,11 @@ class Subscript:
             raise Error("a slice with traced bounds may run backward")
         real = self._p.lift(size)
 
-        def from_front(bound: Tensor) -> Tensor:
-            bound = convert(bound, INT64)
-            return pd_op.clip(pd_op.where(bound < 0, bound + real, bound), 0, real)
+        def within(bound: Tensor) -> Tensor:
+            return pd_op.clip(from_front(pd_op, convert(bound, INT64), real), 0, real)
 
-        start = None if entry.start is None else from_front(entry.start)
-        return slice(start, real if entry.stop is None else from_front(entry.stop), entry.step)
+        start = None if entry.start is None else within(entry.start)
+        return slice(start, real if entry.stop is None else within(entry.stop), entry.step)
 
     def read(self) -> Tensor:
         part = pd_op.index.select(self._x.value, self._entries)

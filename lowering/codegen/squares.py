@@ -47,6 +47,7 @@ class Squares:
         fn, side = self.fn, self.side
         length, breadth = (height, width) if self.written else (width, height)
         whole = length - length % side
+        together = 1 if any(n and n % _ONE_SET == 0 for n in pitches) else _ABREAST
 
         def square(along: Span, across: Span) -> None:
             self._square(index, *((across, along) if self.written else (along, across)))
@@ -60,12 +61,7 @@ class Squares:
 
                 loop(fn, start, stop, abreast, side, most_trips=_BAND)
 
-            blocks(
-                fn,
-                breadth,
-                side * (1 if any(n and n % _ONE_SET == 0 for n in pitches) else _ABREAST),
-                column,
-            )
+            blocks(fn, breadth, together * side, column)
 
         loop(fn, 0, whole, band, _BAND * side)
         if whole < length:

@@ -88,6 +88,10 @@ def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
             pending += reversed(ops_of(region.block))
 
 
+def has_loop(block: Block) -> bool:
+    return any(op.definition.is_loop for op in walk(block))
+
+
 def count_ops(ops: Block | Sequence[Op]) -> int:
     return sum(1 for _ in walk(ops))
 

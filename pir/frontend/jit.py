@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pir.core.builder import state
 from pir.core.operands import as_array
+from pir.core.operation import has_loop
 from pir.core.program import Program
 from pir.core.tracebacks import shorten
 from pir.core.types import Array, as_ints
@@ -25,7 +26,7 @@ from pir.interpreter.bounded import Bounded
 from pir.interpreter.buckets import Borrowed
 from pir.interpreter.executable import Executable, fingerprint
 from pir.interpreter.feeds import as_feed
-from pir.interpreter.versions import Versions, has_loop
+from pir.interpreter.versions import Versions
 from pir.lowering.buckets.padding import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
@@ -136,7 +137,8 @@ class Jitted:
         program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
         if not is_exact:
             is_back = self._versions.has_run(arguments.signature())
-            pads = has_loop(program) or (is_back and largest_bytes(program) <= _SMALL_BYTES)
+            # Array kernels serve well enough without a loop, but can take a thousandfold with one.
+            pads = has_loop(program.block) or (is_back and largest_bytes(program) <= _SMALL_BYTES)
             borrowed = self._versions.borrow(program, {}, place, self._native) if pads else None
             stand_in = borrowed or executable_for(program, place, native=False)
             return _Version(stand_in, traced.results, hidden, guard)
