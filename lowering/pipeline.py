@@ -11,6 +11,7 @@ from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.array_preparation import prepare_for_arrays
 from pir.lowering.cuda.groups import outline_cuda_kernels
+from pir.lowering.cuda.masks import lower_masks
 from pir.lowering.cuda.read_ahead import read_ahead
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
@@ -54,7 +55,8 @@ def lower(
 
 def _preparation(place: Place, native: bool) -> list[_Stage]:
     if isinstance(place, CUDAPlace):
-        stages: list[_Stage] = [(run.__name__, run) for run in (prepare_for_arrays, read_ahead)]
+        steps = lower_masks, prepare_for_arrays, read_ahead
+        stages: list[_Stage] = [(run.__name__, run) for run in steps]
         outline = "outline_cuda_kernels", partial(outline_cuda_kernels, place=str(place))
         return [*stages, outline] if native and place.generate else stages
     runs = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)

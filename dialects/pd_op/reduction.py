@@ -98,11 +98,12 @@ class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
 
     keeps_nan = True
+    nothing_to_pick = "an axis of size 0 has no element to pick"
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)
         if builtins.any(x.shape[k] == 0 for k in axis):
-            raise Error("an axis of size 0 has no element to pick")
+            raise Error(self.nothing_to_pick)
         return result
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:

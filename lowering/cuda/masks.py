@@ -8,19 +8,25 @@ from pir.core.program import Program
 from pir.core.value import Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.sizes import unravel
-from pir.transforms.uncompact import flat_mask, uncompact
+from pir.lowering.cuda.guards import MOST_WASTED
+from pir.transforms import simplify
+from pir.transforms.specialise import building_kernels
+from pir.transforms.uncompact.rewriting import uncompact
+from pir.transforms.uncompact.rules import flat_mask
 
 
 def lower_masks(program: Program) -> None:
-    uncompact(program.block)
-    for nonzero in [op for op in program.walk() if op.definition is pd_op.nonzero]:
-        if any(op.definition.is_loop for op in ancestors(nonzero)):
-            _count_first(nonzero)
+    with building_kernels():
+        if uncompact(program.block, MOST_WASTED, is_final=True):
+            simplify(program, final=True)
+        for nonzero in [op for op in program.walk() if op.definition is pd_op.nonzero]:
+            if any(op.definition.is_loop for op in ancestors(nonzero)):
+                _count_first(nonzero)
 
 
 def _count_first(nonzero: Op) -> None:
     """The count is then a size like any other, which can share a wait."""
     with Builder.before(nonzero), derived_from(nonzero):
-        mask = flat_mask(nonzero)
+        mask = flat_mask(x := Value.of(nonzero.operands[0]))
         found = pd_op.searchsorted(pd_op.cumsum(mask), pd_op.iota(mask.sum()), "right")
-        replace(nonzero, [pd_op.stack(unravel(found, Value.of(nonzero.operands[0])), 1).ssa])
+        replace(nonzero, [pd_op.stack(unravel(found, x), 1).ssa])

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.builder import Builder, derived_from, fresh_state
+from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
 from pir.core.operation import (
     Op,
@@ -42,17 +42,16 @@ from pir.lowering.cuda.guards import (
     is_little_work,
     truth_of,
 )
-from pir.lowering.cuda.masks import lower_masks
 from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
 from pir.transforms.dce import dce
+from pir.transforms.specialise import building_kernels
 
 
 def read_ahead(program: Program) -> None:
     by_depth: defaultdict[int, list[Op]] = defaultdict(list)
     for loop in (op for op in program.walk() if op.definition.is_loop):
         by_depth[sum(op.definition.is_loop for op in ancestors(loop))].append(loop)
-    with fresh_state(should_expand=lambda definition, _: definition.kernel is None):
-        lower_masks(program)
+    with building_kernels():
         flattener = Flattener()
         for depth in sorted(by_depth, reverse=True):
             # A flat branch leaves its counters on the device, which may make more decisions.

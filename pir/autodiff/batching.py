@@ -21,7 +21,7 @@ from pir.autodiff.idling import idle_operands
 from pir.autodiff.masking import keeps_zeros, lanes_per_group
 from pir.autodiff.structured import stack_rows
 from pir.core.attributes import Labelled
-from pir.core.builder import Builder, derived_from, is_for_gpu
+from pir.core.builder import Builder, derived_from, is_for_gpu, state
 from pir.core.copying import Copier
 from pir.core.definition import unpack
 from pir.core.expansion import expand
@@ -32,7 +32,7 @@ from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.custom import Backward, Forward
 from pir.dialects.pd_op.loops import repeat
 from pir.dialects.pd_op.sizes import size_of
-from pir.transforms.uncompact import uncompact_for_gpu
+from pir.transforms.uncompact.rewriting import MOST_TAPED, uncompact
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
@@ -57,8 +57,12 @@ def on_lanes(
     starts = [_one_lane_like(x) for x in inputs]
     draft = pd_op.while_(False, starts)
     with Builder(draft.body):
-        results = [x.ssa for x in function(draft.args)]
-    uncompact_for_gpu(ops := ops_of(draft.body))
+        end = cf.yield_.create(function(draft.args), (), {})
+    if is_for_gpu() and state.may_speculate:  # or each lane would have a shape of its own
+        uncompact(draft.body, MOST_TAPED, is_final=False)
+    results = list(end.operands)
+    erase(end)
+    ops = ops_of(draft.body)
     batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), mask, prefers_masks=is_for_gpu())
     batcher.run(ops, results)
     for op in (draft.op, *(start.op for start in starts)):

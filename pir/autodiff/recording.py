@@ -11,7 +11,6 @@ from pir.core.builder import current_builder, state
 from pir.core.copying import Copier
 from pir.core.operation import Op
 from pir.core.value import Value
-from pir.transforms.uncompact import uncompact_for_gpu
 
 
 class Recording:
@@ -31,11 +30,9 @@ class Recording:
         current_builder().__enter__()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._last = self._latest_op()
         current_builder().__exit__()
-        if kind is None and self.inputs:
-            uncompact_for_gpu(self.ops)
 
     @property
     def ops(self) -> list[Op]:

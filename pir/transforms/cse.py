@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from xdsl.ir import Block, SSAValue
 
@@ -15,20 +15,25 @@ from pir.dialects import cf
 @register_pass
 def cse(program: Program) -> int:
     """Replace each op by an equal one above it, in its block or one around that."""
-    return cse_block(program.block, {})
+    return _cse_block(program.block, {})
 
 
-def cse_block(block: Block, seen: dict[Hashable, Op]) -> int:
+def expression_of(op: Op, operands: Iterable[SSAValue]) -> Hashable:
+    """Equal for two ops that give the same results. None if no other op can stand for this one."""
+    if op.regions or op.definition.has_effect or op.definition.is_terminator:
+        return None
+    return op.definition, *map(id, operands), frozenset(op.attributes.items())
+
+
+def _cse_block(block: Block, seen: dict[Hashable, Op]) -> int:
     count, outer_count = 0, len(seen)
     for op in ops_of(block):
         for inner in op.blocks:
-            count += cse_block(inner, seen)
+            count += _cse_block(inner, seen)
         if op.definition is cf.tuple_pop:
             count += _merge_equal_entries(op)
-        if op.regions or op.definition.has_effect or op.definition.is_terminator:
-            continue
-        key = (op.definition, *map(id, op.operands), frozenset(op.attributes.items()))
-        if (first := seen.setdefault(key, op)) is not op:
+        key = expression_of(op, op.operands)
+        if key and (first := seen.setdefault(key, op)) is not op:
             replace(op, first.results)
             count += 1
     while len(seen) > outer_count:

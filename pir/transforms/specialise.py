@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -37,6 +38,11 @@ def specialise(
         rebuilder.ops([*inputs_of(program.block), *rest, *outputs_of(program.block)])
     copy.counterparts = WeakKeyDictionary({old: new.ssa for old, new in rebuilder.new.items()})
     return copy
+
+
+def building_kernels() -> AbstractContextManager[None]:
+    """For adding to a specialised program: a composite with no kernel expands as it is built."""
+    return fresh_state(should_expand=lambda definition, _: definition.kernel is None)
 
 
 class _Rebuilder:
