@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block
 
-from pir.autodiff.idling import idle_operands
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
 from pir.core.operation import Op, move_before, ops_of, replace, terminator, walk
@@ -15,6 +14,7 @@ from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
 from pir.lowering.cuda.placement import read_on_host
 from pir.transforms.constants import splat_of
+from pir.transforms.idling import idle_operands
 
 MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
 

@@ -19,7 +19,6 @@ from pir.core.operation import (
     Op,
     add_results,
     ancestors,
-    block_of,
     erase,
     ops_of,
     outer_values,
@@ -43,23 +42,29 @@ from pir.lowering.cuda.guards import (
     truth_of,
 )
 from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
+from pir.lowering.cuda.trip_tapes import deciders, skip_tapes
 from pir.transforms.dce import dce
 from pir.transforms.specialise import building_kernels
 
 
 def read_ahead(program: Program) -> None:
+    flattener = Flattener()
+    with building_kernels():
+        for depth in range(max(_loops_by_depth(program), default=-1), -1, -1):
+            # A flat branch leaves its counters on the device, which may make more decisions.
+            while (planner := _Planner(program, flattener)).gather(depth):
+                skip_tapes(program)
+                dce(program)
+            for loop in _loops_by_depth(program)[depth]:
+                planner.rotate(loop)
+    dce(program)
+
+
+def _loops_by_depth(program: Program) -> defaultdict[int, list[Op]]:
     by_depth: defaultdict[int, list[Op]] = defaultdict(list)
     for loop in (op for op in program.walk() if op.definition.is_loop):
         by_depth[sum(op.definition.is_loop for op in ancestors(loop))].append(loop)
-    with building_kernels():
-        flattener = Flattener()
-        for depth in sorted(by_depth, reverse=True):
-            # A flat branch leaves its counters on the device, which may make more decisions.
-            while (planner := _Planner(program, flattener)).gather(by_depth[depth]):
-                pass
-            for loop in by_depth[depth]:
-                planner.rotate(loop)
-    dce(program)
+    return by_depth
 
 
 def _arms(block: Block) -> Iterator[tuple[Op, Block]]:
@@ -75,21 +80,57 @@ def _takers_of_copy(decision: SSAValue) -> list[Op]:
     return users(decision) if tensor_type(decision).size == 1 else host_readers(decision)
 
 
+class _Wait:
+    """A wait in a block, and the ops after it that could run before it."""
+
+    def __init__(self, through_branches: bool) -> None:
+        self._through_branches, self._has_printed = through_branches, False
+        self._movable: dict[Op, None] = {}
+        self._stuck: set[Op] = set()
+        self.decisions: list[SSAValue] = []
+        #: The branches that only a tape of this trip holds in place, and with them their gradients.
+        self.taped: list[Op] = []
+
+    def can_bring(self, x: SSAValue) -> bool:
+        return producer(x) not in self._stuck
+
+    def pass_by(self, op: Op) -> None:
+        self._has_printed |= may_print(op)
+        may_cut_off = self._has_printed and any(x.definition.can_raise(x) for x in walk([op]))
+        can_move = can_guard(op) or (self._through_branches and can_flatten(op))
+        late = [x for x in outer_values([op]) if not self.can_bring(x)]
+        if can_move and not (may_cut_off or late):
+            self._movable[op] = None
+        else:
+            self._stuck.add(op)
+        if can_move and any(x.type == cf.INLET for x in late):
+            self.taped.append(op)
+
+    @property
+    def work(self) -> list[Op]:
+        """What must move for its decisions."""
+        needed = computing(self.decisions, self._movable)
+        return [op for op in self._movable if op in needed]
+
+
 class _Planner:
     def __init__(self, program: Program, flattener: Flattener) -> None:
-        self._placement, self._flattener = Placement(program.block), flattener
-        self._has_flattened = False
+        self._program, self._flattener = program, flattener
+        self._placement, self._has_changed = Placement(program.block), False
 
-    def gather(self, loops: Sequence[Op]) -> bool:
-        """Get decisions to where they can share a wait. Tells whether a branch became flat."""
-        for (body,) in (loop.blocks for loop in loops):
+    def gather(self, depth: int) -> bool:
+        """Get decisions to where they can share a wait. Tells whether any op has moved."""
+        for (body,) in (loop.blocks for loop in _loops_by_depth(self._program)[depth]):
             arms = list(_arms(body))
             if sum(len(self._decisions(x)) for x in (body, *(arm for _, arm in arms))) > 1:
                 for branch, arm in arms:
-                    self._flatten_obstacles(arm)
+                    self._flatten_obstacles(arm, follows_wait=True)
                     self._hoist(branch, arm)
-                self._flatten_obstacles(body)
-        return self._has_flattened
+                self._flatten_obstacles(body, follows_wait=self._waits_for_trips(body))
+        return self._has_changed
+
+    def _waits_for_trips(self, body: Block) -> bool:
+        return not self._placement.is_on_host(terminator(body).operands[0])
 
     def _decisions(self, block: Block) -> list[SSAValue]:
         """What comes from a tape needs no wait: it was fetched when it was pushed."""
@@ -98,44 +139,45 @@ class _Planner:
             x
             for x in (*block.args, *made)
             if isinstance(x.type, TensorType) and 0 < x.type.size <= MOST_ON_HOST
-            if not self._placement.is_on_host(x) and host_readers(x)
+            if not self._placement.is_on_host(x) and deciders(x)
         ]
 
-    def _early(self, block: Block, through_branches: bool) -> tuple[list[SSAValue], list[Op]]:
-        """The decisions that can be made before `block` starts, and the ops that it takes.
-
-        The condition for a loop's next trip is not among them.
-        """
-        early: dict[Op, None] = {}
-
-        def is_early(x: SSAValue) -> bool:
-            return block_of(x) is not block or producer(x) is None or producer(x) in early
-
-        has_printed = False
+    def _early(self, block: Block) -> _Wait:
+        """With the decisions that can be made before `block` starts, but for a loop's next trip."""
+        wait = _Wait(through_branches=False)
         for op in ops_of(block)[:-1]:
-            has_printed |= may_print(op)
-            if has_printed and any(x.definition.can_raise(x) for x in walk([op])):
-                continue
-            can_move = can_guard(op) or (through_branches and can_flatten(op))
-            if can_move and all(map(is_early, outer_values([op]))):
-                early[op] = None
-        decisions = [
-            x for x in self._decisions(block) if is_early(x) and host_readers(x) != [block.last_op]
-        ]
-        work = computing(decisions, early)
-        return decisions, [op for op in early if op in work]
+            wait.pass_by(op)
+        inner = (x for x in self._decisions(block) if deciders(x) != [block.last_op])
+        wait.decisions = list(filter(wait.can_bring, inner))
+        return wait
 
-    def _flatten_obstacles(self, block: Block) -> None:
-        early, work = self._early(block, through_branches=True)
-        late = (x for x in self._decisions(block) if x not in early)
-        deciding = (readers for x in late if all(map(can_flatten, readers := host_readers(x))))
-        for branch in [*(op for op in work if op.regions), *(op for x in deciding for op in x)]:
+    def _flatten_obstacles(self, block: Block, follows_wait: bool) -> None:
+        """Those that keep a decision from the wait before it, or that alone need a late one."""
+        due: defaultdict[Op, list[SSAValue]] = defaultdict(list)
+        ops = ops_of(block)
+        order = {inner: k for k, op in enumerate(ops) for inner in walk([op])}
+        for x in self._decisions(block):
+            due[ops[min(order[op] for op in deciders(x))]].append(x)
+        waits, branches = [_Wait(through_branches=True)], []
+        for op in ops[:-1]:
+            for x in due[op]:
+                is_late = not waits[-1].can_bring(x)
+                if is_late and all(map(can_flatten, deciders(x))):
+                    branches += deciders(x)
+                elif is_late or not follows_wait:
+                    branches += waits[-1].taped if is_late else []
+                    waits.append(_Wait(through_branches=True))
+                    follows_wait = True
+                else:
+                    waits[-1].decisions.append(x)
+            waits[-1].pass_by(op)
+        for branch in [*(op for wait in waits for op in wait.work if op.regions), *branches]:
             if branch.parent is not None:  # or it was in one that is flat by now
                 self._flattener.flatten(branch)
-                self._has_flattened = True
+                self._has_changed = True
 
     def _hoist(self, branch: Op, arm: Block) -> None:
-        _, work = self._early(arm, through_branches=False)
+        work = self._early(arm).work
         if not work or not all(map(is_little_work, work)):
             return
         with Builder.before(branch), derived_from(branch):
@@ -146,6 +188,7 @@ class _Planner:
             for x in op.results:
                 replace_uses(x, copier[x].ssa)
             erase(op)
+            self._has_changed = True
 
     def _on_device(self, work: Sequence[Op]) -> list[Op]:
         """The others stay where they are as well, since a guard would take them off the host."""
@@ -153,10 +196,9 @@ class _Planner:
 
     def rotate(self, loop: Op) -> None:
         (body,) = loop.blocks
-        if self._placement.is_on_host(terminator(body).operands[0]):
-            return
-        decisions, work = self._early(body, through_branches=False)
-        if not decisions:
+        early = self._early(body)
+        decisions, work = early.decisions, early.work
+        if not (decisions and self._waits_for_trips(body)):
             return
         moved = dict.fromkeys(self._on_device(work))
         on_host = {x: _takers_of_copy(x) for x in decisions}

@@ -17,7 +17,6 @@ from xdsl.ir import Block, SSAValue
 from pir.autodiff.batch_rules import Lane, batched
 from pir.autodiff.custom import rule_of
 from pir.autodiff.divergence import Divergence
-from pir.autodiff.idling import idle_operands
 from pir.autodiff.masking import keeps_zeros, lanes_per_group
 from pir.autodiff.structured import stack_rows
 from pir.core.attributes import Labelled
@@ -32,6 +31,7 @@ from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.custom import Backward, Forward
 from pir.dialects.pd_op.loops import repeat
 from pir.dialects.pd_op.sizes import size_of
+from pir.transforms.idling import idle_operands
 from pir.transforms.uncompact.rewriting import MOST_TAPED, uncompact
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]

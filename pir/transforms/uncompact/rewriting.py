@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
+from pir.core.definition import unpack
 from pir.core.expansion import expand
 from pir.core.flows import FlowGraph
 from pir.core.operation import Op, add_results, defined_by, parent_of, replace, walk
@@ -162,7 +163,7 @@ def _rewrite(group: _Group, steps: Sequence[_Step]) -> None:
             if kind is pd_op.nonzero:
                 masks[op] = flat_mask(Value.of(op.operands[0]))
             if rewrite:
-                replace(op, [rewrite(masks[giver], *handles(op.inputs)).ssa])
+                replace(op, [x.ssa for x in unpack(rewrite(masks[giver], *handles(op.inputs)))])
                 continue
         for x in group.values.intersection(defined_by(op)):
             x._type = with_rows(x, size)

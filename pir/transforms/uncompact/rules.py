@@ -20,16 +20,29 @@ from pir.core.types import BOOL, DYNAMIC, Shape, TensorType, tensor_type
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.creation import Positions
-from pir.dialects.pd_op.cumulative import Cumulative
+from pir.dialects.pd_op.cumulative import Cumulative, Recurrence
 from pir.dialects.pd_op.indexing import Index, Slice, Update
-from pir.dialects.pd_op.joining import Concat
-from pir.dialects.pd_op.layout import ExpandAs, Reshape, ReshapeAs, Squeeze, Transpose, Unsqueeze
+from pir.dialects.pd_op.joining import Concat, SplitAs
+from pir.dialects.pd_op.layout import (
+    CheckSizes,
+    ExpandAs,
+    Reshape,
+    ReshapeAs,
+    Squeeze,
+    Transpose,
+    Unsqueeze,
+)
 from pir.dialects.pd_op.masks import Nonzero
+from pir.dialects.pd_op.padding import Pad
 from pir.dialects.pd_op.products import Matmul
 from pir.dialects.pd_op.reduction import Extreme, Numel, ReduceAs, Reduction
+from pir.dialects.pd_op.searching import ArgExtreme
 from pir.dialects.pd_op.selection import Run, Selection
+from pir.dialects.pd_op.shifting import Roll
 from pir.dialects.pd_op.sizes import unravel
+from pir.dialects.pd_op.sorting import Ordering
 from pir.dialects.pd_op.subscript import OPERAND, entries, with_axes
+from pir.transforms.idling import idle_operands
 from pir.transforms.numbering import Numbering
 
 #: From the flat mask and the operands with all of their rows, to the result with all of its own.
@@ -59,10 +72,8 @@ def _axis_of(x: SSAValue) -> int | None:
     return shape.index(DYNAMIC) if DYNAMIC in shape else None
 
 
-def _selected(mask: Value, axis: int | None, x: Tensor, otherwise: Tensor) -> Tensor:
-    if axis is None:
-        return x
-    return pd_op.where(mask.reshape(-1, *[1] * (x.ndim - axis - 1)), x, otherwise)
+def _aligned(mask: Value, axis: int, rank: int) -> Tensor:
+    return mask.reshape(-1, *[1] * (rank - axis - 1))
 
 
 def _again(op: Op, fill: Any = None) -> Rewrite:
@@ -70,11 +81,12 @@ def _again(op: Op, fill: Any = None) -> Rewrite:
     axes = [None if fill is None else _axis_of(x) for x in op.inputs]
 
     def rewrite(mask: Value, *operands: Value) -> Tensor:
-        filled = [
-            x if axis is None else _selected(mask, axis, x, pd_op.full((), fill, x.dtype))
-            for x, axis in zip(operands, axes)
-        ]
-        return op.definition.rebuild(filled, op.attrs)
+        def filled(x: Value, axis: int | None) -> Tensor:
+            if axis is None:
+                return x
+            return pd_op.where(_aligned(mask, axis, x.ndim), x, pd_op.full((), fill, x.dtype))
+
+        return op.definition.rebuild(list(map(filled, operands, axes)), op.attrs)
 
     return rewrite
 
@@ -100,13 +112,34 @@ def _fits(op: Op, count: int) -> bool:
 
 @singledispatch
 def _rule(family: OpDef, site: Site) -> Rewrite | None:
-    is_harmless = family.is_built_in and not (family.has_effect or family.can_raise(site.op))
-    return _again(site.op) if family.is_elementwise and is_harmless else None
+    idle = idle_operands(site.op)
+    if idle is None or family.has_effect or not (family.is_built_in and family.is_elementwise):
+        return None
+    rows, rank = _axis_of(site.op.results[0]), tensor_type(site.op.results[0]).ndim
+
+    def rewrite(mask: Value, *operands: Value) -> Tensor:
+        wanted = _aligned(mask, cast(int, rows), rank) if idle else None
+        safe = [
+            pd_op.where(wanted, x, idle[k]()) if k in idle else x for k, x in enumerate(operands)
+        ]
+        return family.rebuild(safe, site.op.attrs)
+
+    return rewrite
 
 
 @_rule.register
-def _unaffected(family: Transpose | Squeeze | Unsqueeze | ExpandAs | Concat, site: Site) -> Rewrite:
+def _unaffected(
+    family: Transpose | Squeeze | Unsqueeze | ExpandAs | Concat | Pad | CheckSizes, site: Site
+) -> Rewrite:
     return _again(site.op)
+
+
+@_rule.register
+def _along_another_axis(
+    family: Recurrence | Ordering | Roll | ArgExtreme | SplitAs, site: Site
+) -> Rewrite | None:
+    rows, *others = set(map(_axis_of, site.op.inputs))
+    return None if others or rows in (None, site.op.attrs["axis"]) else _again(site.op)
 
 
 @_rule.register
@@ -221,8 +254,8 @@ def _by_mask(site: Site, selection: Selection) -> Rewrite | None:
         old = merged if is_whole else pd_op.index.select(merged, subscript)
         if not isinstance(family, Update):
             return old
-        new = pd_op.expand_as(family.merge(old, others[0]), old)
-        new = _selected(mask, selection.array_position, new, old)
+        wanted = _aligned(mask, selection.array_position, old.ndim)
+        new = pd_op.where(wanted, family.merge(old, others[0]), old)
         return (new if is_whole else pd_op.index_put.update(merged, subscript, new)).reshape(shape)
 
     return rewrite

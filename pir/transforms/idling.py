@@ -29,7 +29,7 @@ def idle_operands(op: Op) -> Idle | None:
     if not op.definition.can_raise(op):
         return {}
     is_static = all(tensor_type(x).is_static for x in (*op.inputs, *op.results))
-    return _idle(op.definition, op) if is_static else None
+    return _idle(op.definition, op) if is_static or op.definition.is_elementwise else None
 
 
 @singledispatch
