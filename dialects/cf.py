@@ -85,22 +85,29 @@ class Slot(NamedTuple):
 class StackCreate(OpDef):
     """An empty stack of tuples, with the inlet that pushes to it and the outlet that pops.
 
-    `tape=True` promises that no pop finds it empty, so that pops which nothing needs can go.
+    `tape=True` promises that no pop finds it empty, so that pops which nothing needs can go. A
+    gradient's tape is also `mirrored`: it is popped by regions that retrace those that pushed it.
     """
 
     result_names = ("stack", "inlet", "outlet")
     has_effect = True
+    version = 2
 
-    def __call__(self, *, tape: bool = False) -> Tensor:
-        return self.build(**{"tape": True} if tape else {})
+    def __call__(self, *, tape: bool = False, mirrored: bool = False) -> Tensor:
+        promises = {"tape": tape or mirrored, "mirrored": mirrored}
+        return self.build(**{name: True for name, is_made in promises.items() if is_made})
 
-    def infer(self, *, tape: bool = False) -> tuple[HandleType, ...]:
+    def infer(self, *, tape: bool = False, mirrored: bool = False) -> tuple[HandleType, ...]:
         return STACK, INLET, OUTLET
 
     def verify(self, op: Op) -> None:
-        has_attrs = op.attrs not in ({}, {"tape": True})
+        has_attrs = op.attrs not in ({}, {"tape": True}, {"tape": True, "mirrored": True})
         if op.operands or has_attrs or op.result_types != self.infer():
-            raise Error(f"it takes at most {{tape = true}}, and gives {_listed(self.infer())}")
+            most = "{tape = true, mirrored = true}"
+            raise Error(f"it takes at most {most}, and gives {_listed(self.infer())}")
+
+    def migrate(self, attrs: Attrs, version: int) -> Attrs:
+        return attrs  # version 1 had no `mirrored`
 
 
 class StackOp(OpDef):
@@ -205,6 +212,11 @@ def pushes(stack: Op) -> list[Op]:
 
 def pops(stack: Op) -> list[Op]:
     return users(stack.results[2])
+
+
+def is_mirrored(stack: Op) -> bool:
+    """If so, all that the pops of such stacks give in one place is from the same forward trips."""
+    return "mirrored" in stack.attributes and len(pushes(stack)) == 1 and len(pops(stack)) <= 1
 
 
 def entry_types(stack: Op) -> list[TensorType]:

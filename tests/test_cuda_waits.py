@@ -5,6 +5,7 @@ import on_cuda
 import pytest
 from on_cuda import counted, slope
 from programs import branch_in_loop, rows_updated, scanned
+from random_trips import random_body, softened
 
 import pir
 from pir.dialects import cf, pd_op
@@ -105,6 +106,25 @@ def decided_by_integers(i, y, w):
     return pir.cond(pir.argsort(w)[i % 3] > 0, lambda: y * y, lambda: pir.sin(y))
 
 
+def sizes_in_a_chain(i, y, w):
+    """Each size depends on what has the size before it."""
+    y = y.at[: (k := pir.argmax(y) + 1)].set(pir.cumsum(y[:k] * w[:k]))
+    y = y.at[pir.argmin(y) :].add(0.3)
+    rows = y[y >= y[y > y.min() - 1].max() / 2]
+    return pir.cos(y + rows @ rows + w[pir.argmax(y) :].mean())
+
+
+def masks_beside_a_rule(i, y, w):
+    y = softened(y.at[y > 0.5].set(pir.sqrt(y[y > 0.5] - 0.5) * w[0]))
+    return softened(y + pir.mean(y[y < 0.9] ** 2))
+
+
+def a_step_of_descent(i, y, w):
+    loss = lambda y: pir.sum(masks_in_a_chain(i, nested_branches(i, y, w), w) ** 2)
+    y = y - pir.grad(loss)(y) / 99
+    return pir.cos(y + pir.sin(pir.arange(pir.argmax(y) + 1.0)).sum())
+
+
 def printing(i, y, w):
     pir.debug.print("{} {}", y, y * w)
     return pir.cond(y[0] > 0.5, lambda: y * w, lambda: y + 0.3)
@@ -114,16 +134,16 @@ BODIES = [
     *(plain, gathering, windows, linear_systems),
     *(two_branches, branches_in_a_chain, nested_branches, conditions_that_can_raise),
     *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch, masks_in_a_chain),
-    *(decided_by_integers, printing),
+    *(sizes_in_a_chain, masks_beside_a_rule, a_step_of_descent, decided_by_integers, printing),
 ]
 
 
-def looped(body):
+def looped(body, checkpoints=None):
     """As many trips as the last element of `limits` says, which only the device knows."""
 
     def f(x, w, limits):
         step = lambda left, i, y: (left - 1, i + 1, body(i, y, w))
-        return pir.while_loop(lambda left, *_: left > 0, step, (limits[-1], 0, x))[2]
+        return pir.while_loop(lambda left, *_: left > 0, step, (limits[-1], 0, x), checkpoints)[2]
 
     return f
 
@@ -134,6 +154,34 @@ def test_a_loop_that_ends_on_device_data_waits_once_a_trip(machine, body, derive
     f = derive(looped(body))
     none, some, more = (counted(machine, f, X, W, np.array([0, n]))["waits"] for n in (0, 4, 6))
     assert (none, more - some) == (1, 2) and some <= 4 + 2
+
+
+@pytest.mark.parametrize("body", [*BODIES, *map(random_body, (0, 5, 17, 76))])
+def test_a_trip_that_checkpoints_repeat_waits_once(machine, capsys, body):
+    limits, marking = np.array([0, 6]), lambda i, y, w: pir.debug.print("trip") or pir.sin(y)
+    pir.jit(slope(looped(marking, 2)))(X, W, limits)
+    trips = capsys.readouterr().out.count("trip")
+    assert counted(machine, slope(looped(body, 2)), X, W, limits)["waits"] <= trips + 2
+
+
+@pytest.mark.parametrize("seed", [0, 5, 13, 17, 26])
+def test_a_gradient_inside_a_trip_needs_no_wait_of_its_own(machine, seed):
+    body = random_body(seed)
+    descent = lambda i, y, w: pir.sin(y - slope(lambda y: body(i, y, w))(y) / 9)
+    assert counted(machine, looped(descent), X, W, np.array([0, 6]))["waits"] <= 6 + 2
+
+
+def test_masks_need_no_count_in_a_program_that_was_differentiated_and_saved(machine, tmp_path):
+    step = lambda i, y: (masks_beside_a_rule(i, masks_in_a_chain(i, y, W), W),)
+    program = pir.Program()
+    with pir.Builder(program.block):
+        x = pd_op.data("x", [3], "float64")
+        pd_op.fetch(pir.append_backward(pir.fori_loop(0, 5, step, (x,))[0])[x], "slope")
+    pir.save(program, tmp_path / "slope.pir")
+    found = on_cuda.compiled(pir.load(tmp_path / "slope.pir"), GPU).run({"x": X})
+    assert machine.counts["waits"] == 1  # for the result
+    expected = pir.compile(program, native=False).run({"x": X})
+    np.testing.assert_allclose(found["slope"], expected["slope"], 1e-12)
 
 
 @pytest.mark.parametrize("body", [nested_branches, conditions_that_can_raise, two_masks])

@@ -20,6 +20,7 @@ from pir.dialects import cf, pd_op
 from pir.lowering.buckets.padding import Padded, Padding
 from pir.lowering.buckets.rules import Site, on_real_elements, padded
 from pir.lowering.buckets.steadiness import constant_key, offsets_of
+from pir.lowering.native_preparation import spare_counts
 from pir.transforms import simplify
 from pir.transforms.constants import is_constant, splat_of
 from pir.transforms.specialise import specialise
@@ -41,6 +42,7 @@ def bucketed(
         try:
             copy = specialise(program, shapes, native=True)
             simplify(copy, final=True)
+            spare_counts(copy)
             return copy, _pad(copy, Padding(copy, steady))
         except Error:  # such as shapes that do not fit in a branch, which may never run
             return None

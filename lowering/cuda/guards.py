@@ -16,7 +16,7 @@ from pir.lowering.cuda.placement import read_on_host
 from pir.transforms.constants import splat_of
 from pir.transforms.idling import idle_operands
 
-MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
+_MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
 
 
 def can_guard(op: Op) -> bool:
@@ -35,7 +35,7 @@ def can_guard(op: Op) -> bool:
 def is_little_work(op: Op) -> bool:
     reads_all = not (op.definition.is_view or op.definition is pd_op.index)
     kinds = (*op.result_types, *(op.operand_types if reads_all else ()))
-    return all(kind.size <= MOST_WASTED for kind in kinds if isinstance(kind, TensorType))
+    return all(kind.size <= _MOST_WASTED for kind in kinds if isinstance(kind, TensorType))
 
 
 def guard(ops: Sequence[Op], holds: Value) -> None:

@@ -8,16 +8,23 @@ from pir.core.program import Program
 from pir.core.value import Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.sizes import unravel
-from pir.lowering.cuda.guards import MOST_WASTED
+from pir.lowering.cuda.placement import Placement, read_on_host
 from pir.transforms import simplify
 from pir.transforms.specialise import building_kernels
+from pir.transforms.uncompact.costs import FOR_GPU
+from pir.transforms.uncompact.masks import flat_mask
 from pir.transforms.uncompact.rewriting import uncompact
-from pir.transforms.uncompact.rules import flat_mask
 
 
 def lower_masks(program: Program) -> None:
+    placement = Placement(program.block)
+
+    def would_wait(op: Op) -> bool:
+        bounds = (op.operands[k] for k in read_on_host(op))
+        return op.definition is pd_op.nonzero or not all(map(placement.is_on_host, bounds))
+
     with building_kernels():
-        if uncompact(program.block, MOST_WASTED, is_final=True):
+        if uncompact(program.block, FOR_GPU, would_wait, is_final=True):
             simplify(program, final=True)
         for nonzero in [op for op in program.walk() if op.definition is pd_op.nonzero]:
             if any(op.definition.is_loop for op in ancestors(nonzero)):

@@ -32,7 +32,8 @@ from pir.dialects.pd_op.custom import Backward, Forward
 from pir.dialects.pd_op.loops import repeat
 from pir.dialects.pd_op.sizes import size_of
 from pir.transforms.idling import idle_operands
-from pir.transforms.uncompact.rewriting import MOST_TAPED, uncompact
+from pir.transforms.uncompact.costs import FOR_GPU
+from pir.transforms.uncompact.rewriting import uncompact
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
@@ -59,7 +60,7 @@ def on_lanes(
     with Builder(draft.body):
         end = cf.yield_.create(function(draft.args), (), {})
     if is_for_gpu() and state.may_speculate:  # or each lane would have a shape of its own
-        uncompact(draft.body, MOST_TAPED, is_final=False)
+        uncompact(draft.body, FOR_GPU, lambda op: op.definition is pd_op.nonzero, is_final=False)
     results = list(end.operands)
     erase(end)
     ops = ops_of(draft.body)

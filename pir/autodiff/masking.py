@@ -8,7 +8,6 @@ from pir.autodiff.carrying import is_large
 from pir.core.builder import state
 from pir.core.definition import OpDef
 from pir.core.derivative import GradOp
-from pir.core.location import differentiated_op
 from pir.core.operation import Op, parent_of, walk
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import builtin, cf, pd_op
@@ -24,14 +23,7 @@ def are_tapes_mirrored(ops: Collection[Op]) -> bool:
     user's own stacks are not, nor are the stacks of their gradients.
     """
     stacks = {cf.stack_of(op) for op in ops if isinstance(op.definition, cf.StackOp)}
-    return all(
-        stack in ops
-        and "tape" in stack.attributes
-        and differentiated_op(stack.location)
-        and len(cf.pushes(stack)) == 1
-        and len(cf.pops(stack)) <= 1
-        for stack in stacks
-    )
+    return all(stack in ops and cf.is_mirrored(stack) for stack in stacks)
 
 
 def undone_by(pop: Op) -> Op | None:

@@ -16,7 +16,7 @@ class Shadows:
         self._stacks: dict[Op, Any] = {}
 
     def create(self, stack: Op) -> None:
-        self._stacks[stack] = cf.stack_create(tape=True)
+        self._stacks[stack] = cf.stack_create(tape=True, mirrored="mirrored" in stack.attributes)
 
     def of(self, op: Op) -> tuple[Any, list[int]]:
         """The shadow of the stack that `op` works on, and which positions of a tuple it holds."""

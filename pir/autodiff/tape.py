@@ -36,7 +36,7 @@ class Tape:
     def handles(self) -> Any:
         outermost = next(op for op in (self.op, *ancestors(self.op)) if op.parent is self.root)
         with Builder.before(outermost):
-            return cf.stack_create(tape=True)
+            return cf.stack_create(mirrored=True)
 
     @cached_property
     def _size_on_entry(self) -> Tensor:

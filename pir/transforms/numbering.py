@@ -6,19 +6,9 @@ from collections.abc import Hashable
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.location import differentiated_op
 from pir.core.operation import Op, walk
-from pir.dialects import cf, pd_op
+from pir.dialects import cf
 from pir.transforms.cse import expression_of
-
-
-def is_retraced(stack: Op) -> bool:
-    """Whether `stack` is the tape of a loop or branch, so that a pop undoes one run of its region.
-
-    All that such pops give in one place is from the same trips. Checkpoints have a second push.
-    """
-    is_tape = differentiated_op(stack.location) in (pd_op.while_.name, pd_op.if_.name)
-    return is_tape and len(cf.pushes(stack)) == 1 and len(cf.pops(stack)) <= 1
 
 
 class Numbering:
@@ -26,7 +16,7 @@ class Numbering:
         self._originals: dict[SSAValue, SSAValue] = {}
         first: dict[Hashable, Op] = {}
         for op in walk(block):
-            if op.definition is cf.tuple_pop and is_retraced(stack := cf.stack_of(op)):
+            if op.definition is cf.tuple_pop and cf.is_mirrored(stack := cf.stack_of(op)):
                 pushed = cf.pushes(stack)[0].operands[1:]
                 self._originals.update(zip(op.results, map(self.original, pushed)))
             elif expression := expression_of(op, map(self.original, op.operands)):

@@ -28,21 +28,21 @@ def specialise(
 
     With the `shapes` of the feeds, every size that follows from them becomes static.
     """
-
-    def should_expand(definition: OpDef, operands: Sequence[Value]) -> bool:
-        return definition.kernel is None or (native and all(x.type.is_static for x in operands))
-
     copy, rebuilder = Program(), _Rebuilder(shapes)
-    with fresh_state(should_expand=should_expand), Builder(copy.block):
+    with building_kernels(native), Builder(copy.block):
         rest = [op for op in ops_of(program.block) if not isinstance(op.definition, Input | Output)]
         rebuilder.ops([*inputs_of(program.block), *rest, *outputs_of(program.block)])
     copy.counterparts = WeakKeyDictionary({old: new.ssa for old, new in rebuilder.new.items()})
     return copy
 
 
-def building_kernels() -> AbstractContextManager[None]:
-    """For adding to a specialised program: a composite with no kernel expands as it is built."""
-    return fresh_state(should_expand=lambda definition, _: definition.kernel is None)
+def building_kernels(native: bool = False) -> AbstractContextManager[None]:
+    """Inside, a composite expands as it is built, unless its own kernel is what will run."""
+
+    def should_expand(definition: OpDef, operands: Sequence[Value]) -> bool:
+        return definition.kernel is None or (native and all(x.type.is_static for x in operands))
+
+    return fresh_state(should_expand=should_expand)
 
 
 class _Rebuilder:

@@ -363,11 +363,25 @@ def gathered(c):
 
 @formula()
 def masked(c):
-    """A shape that depends on data cuts a native region in two."""
+    """Rows that are reversed need their count, which cuts a native region in two."""
     x = c.floats(1)
     mask = c.like(x) > 0.2
     kept = pir.where(mask, x, 0) if c.author.is_mapped else x[mask]  # lanes share their shapes
-    return x + pir.sum(kept) / max(x.size, 1)
+    return x + pir.sum(kept[::-1] if c.chance() else kept) / max(x.size, 1)
+
+
+@formula()
+def some_rows(c):
+    """Those that a mask or a traced slice selects along an axis, computed on and written back."""
+    x = c.filled()
+    axis = c.axis(x)
+    if c.author.is_mapped:
+        return x
+    bound, mask = c.index(x.shape[axis]), c.shaped([x.shape[axis]], x.dtype) > 0
+    subscript = _along(x, axis, c.choice([mask, slice(bound), slice(bound, None)]))
+    rows, place = x[subscript], x.at[subscript]
+    others = c.like(x)[subscript] if c.chance() else pir.sum(rows, axis=axis, keepdims=True) / 9
+    return c.choice([place.set, place.add])(rows * others)
 
 
 # Products.

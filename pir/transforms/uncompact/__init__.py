@@ -1,1 +1,1 @@
-"""`x[mask]` in a static shape: all rows stay where they are, and the mask goes along with them."""
+"""`x[mask]` and `x[i:j]` in a static shape: all rows stay in place, and a mask goes with them."""
