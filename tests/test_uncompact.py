@@ -53,6 +53,12 @@ STATIC = {
     "powers": lambda s, x, a: x * (2 ** (pir.asarray(abs(IDS)) * pir.sign(x).astype(int))[s]).sum(),
     "gathered": lambda s, x, a: (a[ids := pir.asarray(IDS)[s]].T * x[s] * a[ids, ids]).sum(1),
     "scattered": lambda s, x, a: a.at[pir.asarray(IDS)[s], 1].add(pir.sqrt(x[s])),
+    "best": lambda s, x, a: x * pir.argmax(a[s, 0]) + pir.argmin(pir.log(a[s]), 0) @ a[0],
+    "all alike": lambda s, x, a: (
+        x * pir.argmax(x[s] - np.inf) + a[s].argmin(0, keepdims=True)[0, 1]
+    ),
+    "columns": lambda s, x, a: a[s].at[:, pir.argmax(a[1])].add(x[s])[:, [2, 0]].sum(0) ** 2,
+    "softmax": lambda s, x, a: pir.softmax(x[s]) @ a[s] + pir.exp(pd_op.logsumexp(x[s])),
     "in a branch": lambda s, x, a: _branch(x[s], x).sum(),
     "in a loop": lambda s, x, a: _loop(x[s], a[s, 0]).sum(),
 }
@@ -62,7 +68,9 @@ DYNAMIC = {
     "at most five": lambda s, x, a: x[s][:5].sum() + x[s][:2].sum(),
     "sorted": lambda s, x, a: pir.sort(x[s]) @ x[s],
     "rolled": lambda s, x, a: pir.roll(x[s], 1) @ x[s],
-    "best": lambda s, x, a: x * pir.argmax(a[s, 0]),
+    "part cleared": lambda s, x, a: x[s].at[:1].set(0).sum() + x[s].at[1:].add(1).sum(),
+    "window cleared": lambda s, x, a: x[s].at[(k := pir.argmin(x) - 4) : k + 1].set(0).sum(),
+    "square": lambda s, x, a: pir.outer(x, x)[s].at[:, s].set(x[s]).sum(0),
     "another mask": lambda s, x, a: (x[s] * x[a[:, 0] > -9]).sum(),
     "shifted": lambda s, x, a: (x[s] * pir.roll(x, 1)[pir.roll(x, 1) > 0]).sum(),
     "a static size": lambda s, x, a: x[s] * a[0],
@@ -252,7 +260,7 @@ def test_random_loops_and_their_second_derivatives(seed):
 
 
 def test_an_extreme_of_no_rows_is_an_error_at_the_users_line():
-    with pytest.raises(pir.Error, match=r"test_uncompact.py.*no element to pick"):
+    with pytest.raises(pir.Error, match=r"test_uncompact.py.*pd_op.max has no element"):
         pir.jit(lambda x: x[x > 9].max())(X)
 
 
@@ -264,13 +272,38 @@ def test_few_rows_of_much_data_still_cost_only_those_rows():
     assert is_static(lambda x: pir.sin(x[x > 0]).sum(), long)
 
 
-def test_a_tape_takes_all_rows_only_if_they_are_few_or_like_the_state():
-    def scalar_state(x):
-        return pir.fori_loop(0, 9, lambda i, t: (pir.sin(x[x > t] * t).sum(),), (0.5,))[0]
+def test_what_is_spared_once_does_not_pay_for_every_trip():
+    def f(x, trips):
+        rows = x[x > 0]
+        return pir.fori_loop(0, trips, lambda i, t: ((rows * t).sum(),), (0.5,))[0]
 
-    def whole_state(x):
-        return pir.fori_loop(0, 9, lambda i, y: (y + pir.sin(y[y > 0]).sum(),), (x,))[0].sum()
+    assert is_static(f, np.ones(1000), 5) and not is_static(f, np.ones(1 << 20), 5)
 
-    few, many = np.ones(500), np.ones(50_000)
-    assert is_static(pir.grad(scalar_state), few) and is_static(pir.grad(whole_state), many)
-    assert not is_static(pir.grad(scalar_state), many)
+
+def test_a_tape_takes_all_rows_only_if_it_stays_small_or_held_as_much():
+    def summed(trips, update=lambda y: y):
+        step = lambda i, y: (update(y) + pir.sin(y[y > 0] * y[0]).sum(),)
+        return pir.grad(lambda x, n: pir.fori_loop(0, trips or n, step, (x,))[0].sum())
+
+    def sparse(trips):
+        step = lambda x: lambda i, t: (pir.sin(x[x > t] * t).sum(),)
+        return pir.grad(lambda x, n: pir.fori_loop(0, trips or n, step(x), (0.5,))[0])
+
+    few, many = np.ones(300), np.ones(20_000)
+    assert is_static(sparse(None), few, np.int64(9)) and is_static(sparse(9), many, 0)
+    assert not is_static(sparse(None), many, np.int64(9)) and not is_static(sparse(9999), many, 0)
+    assert is_static(summed(9999, lambda y: pir.sin(pir.tanh(y) * y)), many, 0)
+
+
+@pytest.mark.parametrize("bar", [0.0, 9.0])
+def test_a_single_index_is_checked_also_beside_no_rows(jit, bar):
+    read = lambda x, a, k: a[pir.asarray(IDS)[x > bar], k].sum()
+    add = lambda x, a, k: a.at[pir.asarray(IDS)[x > bar], k].add(1.0)
+    for f in (read, add):
+        with pytest.raises(IndexError, match="index 7"):
+            jit(f)(X, A, np.int64(7))
+
+
+def test_normalising_no_rows_is_no_error(jit):
+    total, weights = jit(lambda x: (pd_op.logsumexp(x[x > 9]), pir.softmax(x[x > 9])))(X)
+    assert total == -np.inf and weights.shape == (0,)

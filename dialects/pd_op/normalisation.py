@@ -9,21 +9,22 @@ import numpy as np
 
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
+from pir.core.types import DYNAMIC
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add, multiply
 from pir.dialects.pd_op.conversion import stop_gradient
 from pir.dialects.pd_op.layout import Axes, squeeze
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import convert, floating, widened
-from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, restore_axes, sum
+from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, peak, restore_axes, sum
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.dialects.pd_op.statistics import centred
 
 
 def _peak(x: Tensor, axis: Axes) -> Tensor:
     """The greatest element of each line, as a constant: it cancels out of every result here."""
-    is_empty = any(x.shape[k] == 0 for k in axis)
-    return stop_gradient((sum if is_empty else max)(x, axis, keepdims=True))
+    may_be_empty = any(x.shape[k] in (0, DYNAMIC) for k in axis)
+    return stop_gradient((peak if may_be_empty else max)(x, axis, keepdims=True))
 
 
 def _lowered(x: Tensor, axis: Axes) -> Tensor:
@@ -70,8 +71,8 @@ class LogSumExp(OverAxesInFloats):
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         wide = widened(x)
-        peak = _peak(wide, axis)
-        shift = where(abs(peak) < math.inf, peak, 0)
+        top = _peak(wide, axis)
+        shift = where(abs(top) < math.inf, top, 0)
         total = convert(_log_total(wide - shift, axis) + shift, x.dtype)
         return total if keepdims else squeeze(total, axis)
 

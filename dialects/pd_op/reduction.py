@@ -98,12 +98,11 @@ class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
 
     keeps_nan = True
-    nothing_to_pick = "an axis of size 0 has no element to pick"
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)
         if builtins.any(x.shape[k] == 0 for k in axis):
-            raise Error(self.nothing_to_pick)
+            raise Error("an axis of size 0 has no element to pick")
         return result
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
@@ -136,6 +135,21 @@ class Min(Extreme):
 
     def identity(self, dtype: DType) -> float:
         return limits(dtype)[1]
+
+
+class Peak(Reduction):
+    """Like `max`, but with no gradient, and an empty axis gives the least value of the dtype."""
+
+    combine = arithmetic.maximum
+    differentiable = False
+
+    def identity(self, dtype: DType) -> float:
+        return limits(dtype)[0]
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
+        if x.size:
+            return x.max(axis, keepdims=keepdims) if axis else x.copy()
+        return xp.full(x.sum(axis, keepdims=keepdims).shape, self.identity(x.dtype), x.dtype)
 
 
 class AnyOf(Reduction):
@@ -241,6 +255,7 @@ class ReduceAs(ShapedLike):
 sum = Sum("pd_op.sum")
 max = Max("pd_op.max")
 min = Min("pd_op.min")
+peak = Peak("pd_op.peak")
 any = AnyOf("pd_op.any")
 all = AllOf("pd_op.all")
 numel = Numel("pd_op.numel")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ancestors, replace
+from pir.core.operation import Op, loop_around, replace
 from pir.core.program import Program
 from pir.core.value import Value
 from pir.dialects import pd_op
@@ -27,7 +27,7 @@ def lower_masks(program: Program) -> None:
         if uncompact(program.block, FOR_GPU, would_wait, is_final=True):
             simplify(program, final=True)
         for nonzero in [op for op in program.walk() if op.definition is pd_op.nonzero]:
-            if any(op.definition.is_loop for op in ancestors(nonzero)):
+            if loop_around(nonzero):
                 _count_first(nonzero)
 
 

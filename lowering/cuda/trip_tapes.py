@@ -9,7 +9,7 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from pir.core.operation import Op, ancestors, block_of, replace_uses
+from pir.core.operation import Op, ancestors, block_of, loop_around, replace_uses
 from pir.core.program import Program
 from pir.dialects import cf
 from pir.lowering.cuda.placement import host_readers
@@ -25,11 +25,7 @@ def deciders(value: SSAValue) -> list[Op]:
 def _is_decided_on(push: Op, position: int) -> bool:
     stack = cf.stack_of(push)
     popped = (pop.results[position] for pop in cf.pops(stack))
-    return _loop_of(stack) is _loop_of(push) and any(map(host_readers, popped))
-
-
-def _loop_of(op: Op) -> Op | None:
-    return next((outer for outer in ancestors(op) if outer.definition.is_loop), None)
+    return loop_around(stack) is loop_around(push) and any(map(host_readers, popped))
 
 
 def skip_tapes(program: Program) -> None:

@@ -121,6 +121,11 @@ def ancestors(op: Op) -> Iterator[Op]:
         op = parent
 
 
+def loop_around(op: Op) -> Op | None:
+    """The innermost one."""
+    return next((outer for outer in ancestors(op) if outer.definition.is_loop), None)
+
+
 def block_of(value: SSAValue) -> Block | None:
     return value.block if isinstance(value, BlockArgument) else cast(OpResult, value).op.parent
 

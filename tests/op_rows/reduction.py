@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 
 from op_rows import FLOATS, LARGE, SMALL, Case, Drawn, Row
@@ -67,6 +69,7 @@ ROWS = [
     Row("mean", np.mean, NONEMPTY),
     Row("max", np.max, NONEMPTY),
     Row("min", np.min, NONEMPTY),
+    Row("peak", partial(np.max, initial=-np.inf), CASES, FLOATS, differentiable=False),
     Row("any", np.any, CASES),
     Row("all", np.all, CASES),
     Row("numel", np.size, [Case(()), Case((0, 3)), Case(LARGE, axis=1)], ("float64",)),

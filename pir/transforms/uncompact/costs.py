@@ -6,13 +6,17 @@ Work is counted in elements of a cheap op, such as an add.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import NamedTuple
 
-from pir.core.operation import Op, ancestors
+from xdsl.ir import SSAValue
+
+from pir.core.operation import Op, ancestors, loop_around, producer
 from pir.core.types import DYNAMIC, tensor_type
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.indexing import Index, Update
+from pir.dialects.pd_op.loops import counter_of
+from pir.dialects.pd_op.offsets import constant_of
 from pir.dialects.pd_op.reduction import Numel, ReduceAs, Reduction
 from pir.transforms.numbering import Numbering
 from pir.transforms.uncompact.groups import Group, hands_on, is_dynamic
@@ -20,36 +24,61 @@ from pir.transforms.uncompact.masks import with_rows
 from pir.transforms.uncompact.subscripts import is_by_positions, selection_of
 
 _DEAR, _SCATTERED = 4, 16  # for an element of an op such as `exp`, and one that an index finds
-_COMPACTING = 32  # for an element of a mask: what finding, gathering and scattering it can take
+_COMPACTING = 12  # for an element of a mask: from 2 if few are selected, to 30 if half are
 _PRODUCTS_AT_ONCE = 4
+_ENTRY_BYTES = 1 << 10  # about what the Python objects take in an entry with dynamic shapes
+_MOST_GROWTH = 1 << 26  # bytes, of one tape
 
 
 class Allowance(NamedTuple):
     #: The work that takes as long as one op of dynamic shape takes to start.
     per_op: int
-    #: The elements that an entry of a tape may have, if no variable of its loop has as many.
-    taped: int
+    #: What is assumed of a tape whose loops have no constant bounds.
+    entries: int
 
 
-FOR_NATIVE_CODE = Allowance(per_op=1 << 14, taped=1 << 10)
-FOR_GPU = Allowance(per_op=1 << 20, taped=1 << 16)
+FOR_NATIVE_CODE = Allowance(per_op=1 << 14, entries=1 << 12)
+FOR_GPU = Allowance(per_op=1 << 20, entries=1 << 6)
 
 
 def is_affordable(group: Group, allowance: Allowance, numbering: Numbering) -> bool:
-    computing = [op for op in group.ops if not hands_on(op)]
+    """Each loop pays for itself: what is spared once does not make up for work on every trip."""
     is_mask = group.sources[0].definition is pd_op.nonzero
-    spared = allowance.per_op * len(computing) + is_mask * _COMPACTING * group.rows
-    return sum(_work(op, group.rows, numbering) for op in computing) <= spared and all(
-        with_rows(x, group.rows).size <= max([allowance.taped, *_sizes_of_state(push)])
-        for push in group.ops
-        if push.definition is cf.tuple_push
-        for x in group.values.intersection(push.operands)
-    )
+    balances: defaultdict[Op | None, int] = defaultdict(int)
+    for op in (op for op in group.ops if not hands_on(op)):
+        balances[loop_around(op)] += allowance.per_op - _work(op, group.rows, numbering)
+    arrivals = (op for op in group.ops if op.definition in (pd_op.nonzero, cf.tuple_pop))
+    for loop in set(map(loop_around, arrivals)) if is_mask else ():
+        balances[loop] += _COMPACTING * group.rows
+    pushes = (op for op in group.ops if op.definition is cf.tuple_push)
+    fits_tapes = all(_fits_tape(push, group, allowance) for push in pushes)
+    return fits_tapes and min(balances.values()) >= 0
 
 
-def _sizes_of_state(push: Op) -> Iterator[int]:
-    loops = (op for op in ancestors(push) if op.definition.is_loop)
-    return (tensor_type(x).size for loop in loops for x in loop.results)
+def _fits_tape(push: Op, group: Group, allowance: Allowance) -> bool:
+    """An entry may always double. It also gets the mask, of a byte for each row."""
+    entry = set(push.operands[1:])
+    kept = (with_rows(x, group.rows) for x in entry & group.values if _is_kept(x))
+    growth = group.rows + sum(kind.nbytes for kind in kept)
+    held = _ENTRY_BYTES + sum(tensor_type(x).nbytes for x in entry if not is_dynamic(x))
+    filling = set(ancestors(push)).difference(ancestors(cf.stack_of(push)))
+    trips = [_trips(op) for op in filling if op.definition.is_loop]
+    entries = math.prod(filter(None, trips)) * (allowance.entries if None in trips else 1)
+    return growth <= held or growth * entries <= _MOST_GROWTH
+
+
+def _is_kept(x: SSAValue) -> bool:
+    """Positions and zeros that stand for a shape become constants, and leave the tape."""
+    op = producer(x)
+    if op is not None and op.definition in (pd_op.slice, pd_op.expand_as):
+        op = producer(op.operands[0])
+    return op is None or op.definition not in (pd_op.nonzero, pd_op.full)
+
+
+def _trips(loop: Op) -> int | None:
+    counter = counter_of(loop)
+    start, stop = map(constant_of, (counter.start, counter.stop)) if counter else (None, None)
+    return None if start is None or stop is None else int(max(stop - start, 1))
 
 
 def _work(op: Op, rows: int, numbering: Numbering) -> int:

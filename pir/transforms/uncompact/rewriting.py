@@ -46,7 +46,7 @@ def uncompact(
         if any(map(gains, group.sources)) and group.has_one_mask(numbering):
             steps = _steps(group, block, numbering, is_final)
             if steps and is_affordable(group, allowance, numbering):
-                plans.append((group, group.rows, steps))
+                plans.append((group, group.rows, steps))  # the sources will be gone
     for plan in plans:
         _rewrite(*plan)
     return len(plans)
@@ -79,7 +79,8 @@ def _steps(group: Group, block: Block, numbering: Numbering, is_final: bool) -> 
         givers.update((x, giver) for x in defined_by(op) if x in group.values)
         if hands_on(op):
             is_result = op.definition.is_terminator and op.parent is block
-            if is_result or ((op.regions or _ends_trip(op)) and op.operands[0] in read):
+            are_rows_tested = (op.regions or _ends_trip(op)) and op.operands[0] in read
+            if is_result or are_rows_tested:
                 return None
         elif not (rewrite := rewrite_for(Site(op, group.mask_shape, numbering, is_final))):
             return None

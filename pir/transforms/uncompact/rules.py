@@ -77,6 +77,8 @@ def _rule(family: OpDef, site: Site) -> Rewrite | None:
     idle = idle_operands(site.op)
     if idle is None or family.has_effect or not (family.is_built_in and family.is_elementwise):
         return None
+    if not (idle or family.is_cheap):  # a huge or tiny number may take `sin` or `%` a long time
+        return again(site.op, 1)
     rows, rank = axis_of_rows(site.op.results[0]), tensor_type(site.op.results[0]).ndim
 
     def rewrite(mask: Value, *operands: Value) -> Tensor:
@@ -97,7 +99,7 @@ def _unaffected(
 
 @_rule.register
 def _along_another_axis(
-    family: Recurrence | Ordering | Roll | ArgExtreme | SplitAs, site: Site
+    family: Recurrence | Ordering | Roll | SplitAs, site: Site
 ) -> Rewrite | None:
     rows, *others = set(map(axis_of_rows, site.op.inputs))
     return None if others or rows in (None, site.op.attrs["axis"]) else again(site.op)
@@ -139,10 +141,31 @@ def _reduction(family: Reduction, site: Site) -> Rewrite | None:
         return fold
 
     def pick(mask: Value, x: Value) -> Tensor:
-        pd_op.check_count(0, mask.any(), problem=family.nothing_to_pick)
+        _require_rows(mask, family)
         return fold(mask, x)
 
     return pick if site.is_final else None  # an infinity would share its gradient with the fill
+
+
+@_rule.register
+def _best_position(family: ArgExtreme, site: Site) -> Rewrite:
+    axis, keepdims = site.op.attrs["axis"], site.op.attrs["keepdims"]
+    if axis != axis_of_rows(site.op.inputs[0]):
+        return again(site.op)
+
+    def rewrite(mask: Value, x: Value) -> Tensor:
+        _require_rows(mask, family)
+        wanted, positions = (aligned(a, axis, x.ndim) for a in (mask, pd_op.cumsum(mask) - 1))
+        x = pd_op.where(wanted, x, pd_op.full((), family.extreme.identity(x.dtype), x.dtype))
+        is_best = wanted & family.extreme.picks(x, (axis,))
+        return pd_op.min(pd_op.where(is_best, positions, mask.size - 1), axis, keepdims)
+
+    return rewrite
+
+
+def _require_rows(mask: Value, family: OpDef) -> None:
+    problem = f"no row is selected, so {family.name} has no element to pick"
+    pd_op.check_count(0, mask.any(), problem=problem)
 
 
 @_rule.register

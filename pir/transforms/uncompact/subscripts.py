@@ -29,16 +29,24 @@ from pir.transforms.uncompact.site import Rewrite, Site, again
 
 def subscript_rewrite(site: Site) -> Rewrite | None:
     op = site.op
-    x, indices = op.operands[0], indices_of(op)
-    if (rows := axis_of_rows(x)) is not None:
-        shape = with_rows(x, math.prod(site.mask_shape) + 1).shape
-        read = None if indices else Selection(op.attrs["key"], shape, ()).reads[rows]
-        return again(op) if isinstance(read, Run) and read.step == 1 else None
+    if (rows := axis_of_rows(op.operands[0])) is not None:
+        return again(op) if _passes_by(op, rows, math.prod(site.mask_shape) + 1) else None
     selection = selection_of(op)
     if selection.shape.count(DYNAMIC) != 1 or not _has_fitting_value(op, selection.shape):
         return None
     is_gather = is_by_positions(op, site.numbering)
     return _by_positions(op, selection) if is_gather else _by_mask(site, selection)
+
+
+def _passes_by(op: Op, axis: int, count: int) -> bool:
+    """Whether the subscript takes all of `axis` in order, when that has `count` elements."""
+    indices = list(map(tensor_type, indices_of(op)))
+    if run_time_slice(op) or not all(kind.is_static for kind in indices):
+        return False
+    selection = Selection(op.attrs["key"], with_rows(op.operands[0], count).shape, indices)
+    read = selection.reads[axis]
+    is_forward = isinstance(read, Run) and read.step == 1 and not read.window
+    return is_forward and selection.shape[cast(Run, read).position] == count
 
 
 def selection_of(op: Op) -> Selection:
@@ -83,7 +91,8 @@ def _by_positions(op: Op, selection: Selection) -> Rewrite | None:
         values, indices = (others[:1], others[1:]) if family.is_update else ((), others)
         nothing = pd_op.full((), -0.0, x.dtype)
         added = [pd_op.where(aligned(mask, *in_part), value, nothing) for value in values]
-        safe = [pd_op.where(aligned(mask, *in_indices), index, 0) for index in indices]
+        # As in NumPy, a single index is checked even if no row is selected.
+        safe = [pd_op.where(aligned(mask, *in_indices), i, 0) if i.ndim else i for i in indices]
         return family.rebuild([x, *added, *safe], op.attrs)
 
     return rewrite
