@@ -125,6 +125,17 @@ def a_step_of_descent(i, y, w):
     return pir.cos(y + pir.sin(pir.arange(pir.argmax(y) + 1.0)).sum())
 
 
+def a_branch_after_a_count(i, y, w):
+    y = y + pir.sort(y[y >= y.mean()])[0]
+    return pir.cond(y[0] > 0.1, lambda: pir.cos(pir.exp(y * w)), lambda: pir.sin(y))
+
+
+def clipped_descent(i, y, w):
+    loss = lambda v: pir.cond(v[0] > 0, lambda: pir.sin(v * v - w).sum(), lambda: pir.sum(v**3))
+    norm = pir.linalg.norm(step := pir.grad(loss)(y))
+    return pir.cond(norm > 2, lambda: y - 0.2 * step / norm, lambda: y - 0.1 * step)
+
+
 def printing(i, y, w):
     pir.debug.print("{} {}", y, y * w)
     return pir.cond(y[0] > 0.5, lambda: y * w, lambda: y + 0.3)
@@ -134,7 +145,8 @@ BODIES = [
     *(plain, gathering, windows, linear_systems),
     *(two_branches, branches_in_a_chain, nested_branches, conditions_that_can_raise),
     *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch, masks_in_a_chain),
-    *(sizes_in_a_chain, masks_beside_a_rule, a_step_of_descent, decided_by_integers, printing),
+    *(sizes_in_a_chain, masks_beside_a_rule, a_step_of_descent, clipped_descent),
+    *(a_branch_after_a_count, decided_by_integers, printing),
 ]
 
 
@@ -164,9 +176,20 @@ def test_a_trip_that_checkpoints_repeat_waits_once(machine, capsys, body):
     assert counted(machine, slope(looped(body, 2)), X, W, limits)["waits"] <= trips + 2
 
 
-@pytest.mark.parametrize("seed", [0, 5, 13, 17, 26])
-def test_a_gradient_inside_a_trip_needs_no_wait_of_its_own(machine, seed):
-    body = random_body(seed)
+@pytest.mark.parametrize("body", [two_branches, nested_branches, decided_by_integers])
+def test_generated_kernels_wait_no_more_often(machine, body):
+    def chained(i, y):
+        z = body(i, y, pir.asarray(W))
+        for k in range(3):
+            z = 0.9 * pir.cond(y[k] > 0.5, lambda z=z: z * W, lambda z=z: pir.cos(z))
+        return (z,)
+
+    f = slope(lambda x: pir.fori_loop(0, 6, chained, (x,))[0])
+    assert counted(machine, f, X, place=pir.CUDAPlace(0, generate=True))["waits"] <= 6 + 2
+
+
+@pytest.mark.parametrize("body", [a_branch_after_a_count, *map(random_body, (0, 5, 13, 17, 26))])
+def test_a_gradient_inside_a_trip_needs_no_wait_of_its_own(machine, body):
     descent = lambda i, y, w: pir.sin(y - slope(lambda y: body(i, y, w))(y) / 9)
     assert counted(machine, looped(descent), X, W, np.array([0, 6]))["waits"] <= 6 + 2
 
@@ -352,8 +375,9 @@ def test_the_tape_takes_only_the_selected_rows_of_a_large_array(machine):
     on_cuda.assert_same_on_both(pir.grad(f), np.arange(2.0**17), place=GPU, rtol=1e-12)
 
 
-def test_lanes_with_masks_run_in_step(machine):
-    f = pir.vmap(looped(masks_in_a_chain), (0, None, 0))
+@pytest.mark.parametrize("body", [masks_in_a_chain, sizes_in_a_chain])
+def test_lanes_with_masks_run_in_step(machine, body):
+    f = pir.vmap(looped(body), (0, None, 0))
     limits = np.array([[2], [4], [3]])
     assert counted(machine, f, np.outer([1, 0.9, 0.8], X), W, limits)["waits"] == 1 + 4
 

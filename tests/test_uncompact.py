@@ -204,6 +204,17 @@ def test_a_gradient_around_vmap_sees_no_row_that_was_left_out(cupy, name):
 
 
 @pytest.mark.parametrize(
+    "fold", [pir.max, pir.min, pd_op.logsumexp, lambda rows: pd_op.logsumexp(rows, 1).sum()]
+)
+def test_infinite_rows_keep_their_gradients_around_vmap(cupy, fold):
+    lanes = pir.vmap(lambda x, keep: fold((x[:, None] + A[0])[keep]))
+    f = pir.grad(lambda xs, keep: lanes(xs, keep).sum())
+    xs = np.array([[-np.inf, 1, -np.inf], [np.inf, 1, np.inf], [np.inf, 2, 1]])
+    keep = np.array([[True, False, True]] * 3)
+    assert_as_on_array_kernels(f, xs, keep, run=on_cuda.jit(f, pir.CUDAPlace(0)))
+
+
+@pytest.mark.parametrize(
     "cut",
     [
         lambda i: slice(i),

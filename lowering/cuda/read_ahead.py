@@ -42,7 +42,7 @@ from pir.lowering.cuda.guards import (
     truth_of,
 )
 from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
-from pir.lowering.cuda.trip_tapes import deciders, skip_tapes
+from pir.lowering.cuda.trip_tapes import deciders, has_trip_tape, skip_tapes
 from pir.transforms.dce import dce
 from pir.transforms.specialise import building_kernels
 
@@ -88,8 +88,7 @@ class _Wait:
         self._movable: dict[Op, None] = {}
         self._stuck: set[Op] = set()
         self.decisions: list[SSAValue] = []
-        #: The branches that only a tape of this trip holds in place, and with them their gradients.
-        self.taped: list[Op] = []
+        self.passed: list[Op] = []
 
     def can_bring(self, x: SSAValue) -> bool:
         return producer(x) not in self._stuck
@@ -98,13 +97,11 @@ class _Wait:
         self._has_printed |= may_print(op)
         may_cut_off = self._has_printed and any(x.definition.can_raise(x) for x in walk([op]))
         can_move = can_guard(op) or (self._through_branches and can_flatten(op))
-        late = [x for x in outer_values([op]) if not self.can_bring(x)]
-        if can_move and not (may_cut_off or late):
+        if can_move and not may_cut_off and all(map(self.can_bring, outer_values([op]))):
             self._movable[op] = None
         else:
             self._stuck.add(op)
-        if can_move and any(x.type == cf.INLET for x in late):
-            self.taped.append(op)
+        self.passed.append(op)
 
     @property
     def work(self) -> list[Op]:
@@ -165,7 +162,9 @@ class _Planner:
                 if is_late and all(map(can_flatten, deciders(x))):
                     branches += deciders(x)
                 elif is_late or not follows_wait:
-                    branches += waits[-1].taped if is_late else []
+                    # A tape holds its branch and that one's gradient in place, until it is flat.
+                    suspects = [*waits[-1].passed, *deciders(x)] if is_late else []
+                    branches += filter(has_trip_tape, filter(can_flatten, suspects))
                     waits.append(_Wait(through_branches=True))
                     follows_wait = True
                 else:

@@ -9,7 +9,7 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from pir.core.operation import Op, ancestors, block_of, loop_around, replace_uses
+from pir.core.operation import Op, ancestors, block_of, loop_around, replace_uses, walk
 from pir.core.program import Program
 from pir.dialects import cf
 from pir.lowering.cuda.placement import host_readers
@@ -23,9 +23,16 @@ def deciders(value: SSAValue) -> list[Op]:
 
 
 def _is_decided_on(push: Op, position: int) -> bool:
-    stack = cf.stack_of(push)
-    popped = (pop.results[position] for pop in cf.pops(stack))
-    return loop_around(stack) is loop_around(push) and any(map(host_readers, popped))
+    popped = (pop.results[position] for pop in cf.pops(cf.stack_of(push)))
+    return _is_popped_in_trip(push) and any(map(host_readers, popped))
+
+
+def _is_popped_in_trip(push: Op) -> bool:
+    return loop_around(cf.stack_of(push)) is loop_around(push)
+
+
+def has_trip_tape(branch: Op) -> bool:
+    return any(op.definition is cf.tuple_push and _is_popped_in_trip(op) for op in walk([branch]))
 
 
 def skip_tapes(program: Program) -> None:

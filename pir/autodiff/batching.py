@@ -60,7 +60,7 @@ def on_lanes(
     with Builder(draft.body):
         end = cf.yield_.create(function(draft.args), (), {})
     if is_for_gpu() and state.may_speculate:  # or each lane would have a shape of its own
-        uncompact(draft.body, FOR_GPU, lambda op: op.definition is pd_op.nonzero, is_final=False)
+        uncompact(draft.body, FOR_GPU, lambda op: True, is_final=False)
     results = list(end.operands)
     erase(end)
     ops = ops_of(draft.body)

@@ -38,7 +38,7 @@ class Allowance(NamedTuple):
 
 
 FOR_NATIVE_CODE = Allowance(per_op=1 << 14, entries=1 << 12)
-FOR_GPU = Allowance(per_op=1 << 20, entries=1 << 6)
+FOR_GPU = Allowance(per_op=1 << 22, entries=1 << 6)
 
 
 def is_affordable(group: Group, allowance: Allowance, numbering: Numbering) -> bool:

@@ -32,14 +32,14 @@ class _Step(NamedTuple):
 
 def uncompact(
     block: Block, allowance: Allowance, gains: Callable[[Op], bool], *, is_final: bool
-) -> int:
-    """Makes static what can do without the count of its rows, and tells for how many masks.
+) -> bool:
+    """Makes static what can do without the count of its rows, and tells whether any could.
 
     `gains` says for which of the ops that select rows that is wanted. `is_final` promises that no
     gradient is taken later.
     """
     if not any(selects_rows(op) and gains(op) for op in walk(block)):
-        return 0
+        return False
     _expand_composites(block)
     numbering, plans = Numbering(block), []
     for group in groups_of(block):
@@ -49,7 +49,7 @@ def uncompact(
                 plans.append((group, group.rows, steps))  # the sources will be gone
     for plan in plans:
         _rewrite(*plan)
-    return len(plans)
+    return bool(plans)
 
 
 def _expand_composites(block: Block) -> None:
@@ -57,7 +57,8 @@ def _expand_composites(block: Block) -> None:
 
     def is_expanded(op: Op) -> bool:
         kind = op.definition
-        keeps_gradient = kind.differentiable and kind is not pd_op.custom_vjp
+        has_own_gradient = kind is pd_op.custom_vjp or (kind.vjp and kind is not pd_op.mean)
+        keeps_gradient = kind.differentiable and not has_own_gradient
         has_no_rule = kind.expand is not None and kind.kernel is None and not kind.is_elementwise
         return has_no_rule and keeps_gradient and any(map(is_dynamic, op.inputs))
 

@@ -32,6 +32,7 @@ from pir.dialects.pd_op.layout import (
     Unsqueeze,
 )
 from pir.dialects.pd_op.masks import Nonzero
+from pir.dialects.pd_op.normalisation import AlongLines, LogSumExp
 from pir.dialects.pd_op.padding import Pad
 from pir.dialects.pd_op.products import Matmul
 from pir.dialects.pd_op.ranges import Iota
@@ -106,6 +107,12 @@ def _along_another_axis(
 
 
 @_rule.register
+def _lines(family: AlongLines | LogSumExp, site: Site) -> Rewrite | None:
+    """Ahead of a gradient, these are not yet expanded."""
+    return None if axis_of_rows(site.op.inputs[0]) in site.op.attrs["axis"] else again(site.op, 0)
+
+
+@_rule.register
 def _coordinates(family: Nonzero, site: Site) -> Rewrite:
     return lambda mask, x: pd_op.stack(unravel(pd_op.iota(x.size), x), 1)
 
@@ -134,17 +141,24 @@ def _sweep(family: Cumulative, site: Site) -> Rewrite:
 
 
 @_rule.register
-def _reduction(family: Reduction, site: Site) -> Rewrite | None:
+def _reduction(family: Reduction, site: Site) -> Rewrite:
     (x,) = site.op.inputs
-    fold = again(site.op, family.identity(tensor_type(x).dtype))
-    if not (isinstance(family, Extreme) and axis_of_rows(x) in site.op.attrs["axis"]):
+    rows, fill = axis_of_rows(x), family.identity(tensor_type(x).dtype)
+    fold = again(site.op, fill)
+    if not (isinstance(family, Extreme) and rows in site.op.attrs["axis"]):
         return fold
 
     def pick(mask: Value, x: Value) -> Tensor:
         _require_rows(mask, family)
-        return fold(mask, x)
+        best = fold(mask, x)
+        if site.is_final or not x.type.is_float:
+            return best
+        # If all rows are as infinite as the fill, that must get no share of their gradient.
+        wanted = pd_op.expand_as(aligned(mask, cast(int, rows), x.ndim), x)
+        total, count = (pd_op.sum(a, **site.op.attrs) for a in (pd_op.where(wanted, x, 0), wanted))
+        return pd_op.where(best == fill, total / count.astype(x.dtype), best)
 
-    return pick if site.is_final else None  # an infinity would share its gradient with the fill
+    return pick
 
 
 @_rule.register
