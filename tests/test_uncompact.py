@@ -246,6 +246,13 @@ def test_what_is_made_from_the_count_has_the_same_rows():
     assert_allclose(pir.jit(f)(X), [3 * (0.9 + 2 * 0.2)] * 2)
 
 
+def test_a_value_that_only_more_rows_would_fit_fails_when_it_runs():
+    f = lambda x, wanted: pir.cond(wanted, lambda: x[x > 0].at[:2].set(X[:2]).sum(), x.sum)
+    assert pir.jit(f)(X[:1], np.False_) == X[0]
+    with pytest.raises(pir.Error, match="broadcast"):
+        pir.jit(f)(X[:1], np.True_)
+
+
 def substitute(lower, b):
     step = lambda i, y: (y.at[i].set((b[i] - lower[i, :i] @ y[:i]) / lower[i, i]),)
     return pir.fori_loop(0, len(b), step, (pir.zeros_like(b),))[0]

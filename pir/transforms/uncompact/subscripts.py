@@ -28,12 +28,11 @@ from pir.transforms.uncompact.site import Rewrite, Site, again
 
 
 def subscript_rewrite(site: Site) -> Rewrite | None:
-    op = site.op
-    if (rows := axis_of_rows(op.operands[0])) is not None:
-        return again(op) if _passes_by(op, rows, math.prod(site.mask_shape) + 1) else None
-    selection = selection_of(op)
+    op, selection = site.op, selection_of(site.op)
     if selection.shape.count(DYNAMIC) != 1 or not _has_fitting_value(op, selection.shape):
         return None
+    if (rows := axis_of_rows(op.operands[0])) is not None:
+        return again(op) if _passes_by(op, rows, math.prod(site.mask_shape) + 1) else None
     is_gather = is_by_positions(op, site.numbering)
     return _by_positions(op, selection) if is_gather else _by_mask(site, selection)
 
