@@ -382,6 +382,12 @@ def test_lanes_with_masks_run_in_step(machine, body):
     assert counted(machine, f, np.outer([1, 0.9, 0.8], X), W, limits)["waits"] == 1 + 4
 
 
+@pytest.mark.parametrize("seed", [100, 101, 105])
+def test_lanes_stay_in_step_through_the_gradients_of_their_masks(machine, seed):
+    f = pir.vmap(slope(looped(random_body(seed, has_rules=False))), (0, None, 0))
+    assert counted(machine, f, np.stack([X, W]), W, np.array([[4], [3]]))["waits"] <= 2 + 4
+
+
 def test_a_check_for_nan_does_not_see_the_rows_that_a_mask_leaves_out(cupy):
     step = lambda i, y: (y + pir.log(y[y > 0.5] - 0.5).sum() / 99,)
     f = pir.debug.stop_at_nan(slope(lambda x: pir.fori_loop(0, 2, step, (x,))[0]))

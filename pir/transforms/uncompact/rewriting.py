@@ -57,8 +57,9 @@ def _expand_composites(block: Block) -> None:
 
     def is_expanded(op: Op) -> bool:
         kind = op.definition
-        has_own_gradient = kind is pd_op.custom_vjp or (kind.vjp and kind is not pd_op.mean)
-        keeps_gradient = kind.differentiable and not has_own_gradient
+        # The gradient of a dear one, such as `logsumexp`, takes more care than its expansion's.
+        is_plain = kind.vjp is None or kind.is_cheap or kind is pd_op.mean
+        keeps_gradient = is_plain and kind.differentiable and kind is not pd_op.custom_vjp
         has_no_rule = kind.expand is not None and kind.kernel is None and not kind.is_elementwise
         return has_no_rule and keeps_gradient and any(map(is_dynamic, op.inputs))
 
