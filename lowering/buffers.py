@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.operation import Op, ancestors, producer, terminator, users
+from pir.core.operation import Op, loop_depth, producer, terminator, users
 from pir.core.types import tensor_type
 from pir.dialects import pd_kernel, pd_op
 from pir.lowering.liveness import Liveness, Span, disjoint, overlaps
@@ -101,5 +101,4 @@ class BufferPlan:
 
 
 def _urgency(move: Move) -> tuple[int, bool]:
-    depth = sum(op.definition.is_loop for op in ancestors(move.op))
-    return depth, move.op.definition.semantics(move.op).is_update
+    return loop_depth(move.op), move.op.definition.semantics(move.op).is_update

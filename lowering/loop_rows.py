@@ -12,7 +12,6 @@ from pir.core.program import Program
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
 from pir.dialects.pd_op.loops import counter_of
-from pir.dialects.pd_op.offsets import constant_of
 
 _MOST_BYTES = 1 << 25  # of the products of all trips
 _LEAST_WEIGHTS = 256  # fewer stay in registers, or nearly
@@ -41,9 +40,8 @@ def hoist_row_products(program: Program) -> int:
 def _count_of(loop: Op) -> _Count | None:
     if (counter := counter_of(loop)) is None or counter.variable.ndim:
         return None
-    start, stop = constant_of(counter.start), constant_of(counter.stop)
-    is_known = start is not None and stop is not None and start < stop
-    return _Count(counter.variable.ssa, start, stop) if is_known else None
+    start, stop = counter.constant_bounds or (0, 0)
+    return _Count(counter.variable.ssa, start, stop) if start < stop else None
 
 
 def _rows(value: Value, loop: Op, count: _Count) -> Value | None:

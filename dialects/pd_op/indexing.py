@@ -8,12 +8,13 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op
-from pir.core.types import DYNAMIC, INT64, Array, Shape, TensorType
+from pir.core.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
 from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.creation import full_like, positions, zeros_like
 from pir.dialects.pd_op.layout import View, reshape_as
@@ -221,6 +222,23 @@ class IndexAdd(Update):
 
     def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
         return grad, reduce_as(index.select(grad, fill(key, indices)), value)
+
+
+def index_operands(op: Op) -> Sequence[int]:
+    """The positions of the run-time values in the subscript of `op`, if it has one."""
+    if not isinstance(op.definition, Index | Update):
+        return ()
+    return range(2 if op.definition.is_update else 1, len(op.operands))
+
+
+def indices_of(op: Op) -> list[SSAValue]:
+    return [op.operands[k] for k in index_operands(op)]
+
+
+def selection_of(op: Op) -> Selection:
+    """What the subscript of `op` selects."""
+    indices = list(map(tensor_type, indices_of(op)))
+    return Selection(op.attrs["key"], tensor_type(op.operands[0]).shape, indices)
 
 
 slice = Slice("pd_op.slice")

@@ -56,6 +56,11 @@ class Counter(NamedTuple):
     start: Value
     stop: Value
 
+    @property
+    def constant_bounds(self) -> tuple[int, int] | None:
+        start, stop = constant_of(self.start), constant_of(self.stop)
+        return None if start is None or stop is None else (start, stop)
+
 
 def counter_of(loop: Op) -> Counter | None:
     """That of `while i < stop: i += 1`."""

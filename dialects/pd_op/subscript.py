@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.builder import current_builder, is_building
+from pir.core.definition import Namespace, Operand
 from pir.core.errors import OutOfRangeError
 from pir.core.operands import as_tensor
 from pir.core.operation import parent_of
@@ -80,6 +81,11 @@ def with_axes(subscript: Sequence[Any], ndim: int) -> Iterator[tuple[Any, int]]:
 
 def fits(index: int, size: int) -> bool:
     return size == DYNAMIC or -size <= index < size
+
+
+def from_front(m: Namespace, index: Operand, size: Operand) -> Operand:
+    """A negative index counts from the end."""
+    return m.where(index < 0, index + size, index)
 
 
 def for_numpy(key: str, indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:

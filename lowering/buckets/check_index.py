@@ -10,13 +10,10 @@ from pir.core.errors import Error, OutOfRangeError
 from pir.core.operation import Op
 from pir.core.types import INT64, Array, TensorType
 from pir.core.value import Tensor
+from pir.dialects.pd_op.subscript import from_front
 from pir.dialects.pd_op.windows import Window, window_fits
 
 _SCALAR = TensorType((), INT64)
-
-
-def from_front(m: Namespace, index: Operand, size: Operand) -> Operand:
-    return m.where(index < 0, index + size, index)
 
 
 def _refuse(index: Array, size: Array, span: Array, reach: Array, *, axis: int) -> None:

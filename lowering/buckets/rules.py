@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pir.core.definition import OpDef, unpack
 from pir.core.errors import Error
-from pir.core.operation import Op, ancestors
+from pir.core.operation import Op, ends_trip
 from pir.core.types import DYNAMIC, Shape
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
@@ -90,7 +90,7 @@ def _unaffected(family: Transpose | Squeeze | Unsqueeze | StackOp, site: Site, p
 @padded.register
 def _condition(family: Conditional | Yield, site: Site, p: Padding) -> Any:
     """The elements of a condition must agree."""
-    has_condition = isinstance(family, Conditional) or next(ancestors(site.op)).definition.is_loop
+    has_condition = isinstance(family, Conditional) or ends_trip(site.op)
     return site.given(p.repeating(site.operands[0])) if has_condition else site.given()
 
 

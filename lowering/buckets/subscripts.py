@@ -14,9 +14,9 @@ from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.selection import Run, Selection
-from pir.dialects.pd_op.subscript import fill, with_axes
+from pir.dialects.pd_op.subscript import fill, from_front, with_axes
 from pir.dialects.pd_op.windows import Window
-from pir.lowering.buckets.check_index import check_index, from_front
+from pir.lowering.buckets.check_index import check_index
 from pir.lowering.buckets.padding import Padded, Padding, moved
 
 

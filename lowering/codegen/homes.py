@@ -7,7 +7,7 @@ from collections.abc import Collection
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.flows import reachable
-from pir.core.operation import Op, ancestors, comes_before, producer, users, walk
+from pir.core.operation import Op, ancestors, comes_before, loop_around, producer, users, walk
 from pir.core.types import tensor_type
 from pir.dialects import cf, pd_op
 from pir.lowering.buffers import BufferPlan, Tenants
@@ -90,8 +90,7 @@ def _views_of(value: SSAValue) -> list[SSAValue]:
 
 
 def _rereads(op: Op, size: int) -> bool:
-    is_in_loop = any(outer.definition.is_loop for outer in ancestors(op))
-    return is_in_loop or tensor_type(op.results[0]).size >= 4 * size
+    return loop_around(op) is not None or tensor_type(op.results[0]).size >= 4 * size
 
 
 def _outlives_pushes(pop: Op) -> bool:

@@ -36,25 +36,23 @@ def copy_before(anchor: Op, values: Sequence[SSAValue], to: str) -> Sequence[SSA
 
 
 def insert_copies(block: Block, placement: Placement, device: str) -> None:
-    ops = list(pd_kernel.interpreted_ops(block))
-    prefetched = [(op, _decided_on(op, placement)) for op in ops if op.definition is cf.tuple_push]
-    _copy_operands(ops, placement, {True: HOST, False: device})
+    pushes = (op for op in pd_kernel.interpreted_ops(block) if op.definition is cf.tuple_push)
+    prefetched = [(push, _decided_on(push, placement)) for push in pushes]
+    _copy_operands(block, placement, {True: HOST, False: device})
     for push, positions in (pair for pair in prefetched if pair[1]):
         with Builder.before(push), derived_from(push):
             pd_kernel.prefetch.create(handles(push.operands[k] for k in positions), [], {})
-    _merge_reads_of(block, ops)
 
 
 def insert_reads(block: Block) -> None:
     """Only the copies to the host. Fusing ops first would tie later decisions to earlier waits."""
-    ops = list(pd_kernel.interpreted_ops(block))
-    _copy_operands(ops, Placement(block), {True: HOST})
-    _merge_reads_of(block, ops)
+    _copy_operands(block, Placement(block), {True: HOST})
 
 
-def _copy_operands(ops: Sequence[Op], placement: Placement, targets: Mapping[bool, str]) -> None:
+def _copy_operands(block: Block, placement: Placement, targets: Mapping[bool, str]) -> None:
     """`targets` names the place to copy to, by whether the host wants an operand."""
     copies: dict[tuple[SSAValue, bool, Block | None], SSAValue] = {}
+    ops = list(pd_kernel.interpreted_ops(block))
     branches = (op for op in ops if op.definition is pd_op.if_)
     free_branches = {op for op in branches if placement.is_on_host(op.operands[0])}
     for op, demands in [(op, list(placement.demands(op))) for op in ops]:
@@ -67,9 +65,6 @@ def _copy_operands(ops: Sequence[Op], placement: Placement, targets: Mapping[boo
             if (key := (value, on_host, anchor.parent)) not in copies:
                 copies[key] = _moved(value, targets[on_host], anchor)
             op.operands[position] = copies[key]
-
-
-def _merge_reads_of(block: Block, ops: Sequence[Op]) -> None:
     for each in (block, *(inner for op in ops for inner in op.blocks)):
         _merge_reads(each)
 

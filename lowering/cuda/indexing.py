@@ -7,21 +7,15 @@ from collections.abc import Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple
 
-from pir.core.definition import Namespace, OpDef, Rule
+from pir.core.definition import Namespace, Rule
 from pir.core.errors import OutOfRangeError
 from pir.core.operation import Op
 from pir.core.types import INT32, INT64, Array, Shape, TensorType
 from pir.dialects import pd_op
+from pir.dialects.pd_op.indexing import index_operands
 from pir.dialects.pd_op.selection import Pick, Selection
 from pir.dialects.pd_op.subscript import OPERAND, fill, with_axes
 from pir.dialects.pd_op.windows import Window
-
-_FIRST_INDEX: dict[OpDef, int] = {pd_op.index: 1, pd_op.index_put: 2, pd_op.index_add: 2}
-
-
-def index_operands(op: Op) -> Sequence[int]:
-    """The positions of the run-time values in the subscript of `op`, if it has one."""
-    return range(_FIRST_INDEX.get(op.definition, len(op.operands)), len(op.operands))
 
 
 def bound_operands(op: Op) -> Sequence[int]:

@@ -13,7 +13,8 @@ from pir.core.flows import FlowGraph
 from pir.core.operation import Op, parent_of, producer
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
-from pir.lowering.cuda.indexing import bound_operands, index_operands
+from pir.dialects.pd_op.indexing import index_operands
+from pir.lowering.cuda.indexing import bound_operands
 from pir.lowering.places import CPUPlace
 
 HOST = CPUPlace.kind

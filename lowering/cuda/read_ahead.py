@@ -18,8 +18,8 @@ from pir.core.copying import Copier
 from pir.core.operation import (
     Op,
     add_results,
-    ancestors,
     erase,
+    loop_depth,
     ops_of,
     outer_values,
     producer,
@@ -63,7 +63,7 @@ def read_ahead(program: Program) -> None:
 def _loops_by_depth(program: Program) -> defaultdict[int, list[Op]]:
     by_depth: defaultdict[int, list[Op]] = defaultdict(list)
     for loop in (op for op in program.walk() if op.definition.is_loop):
-        by_depth[sum(op.definition.is_loop for op in ancestors(loop))].append(loop)
+        by_depth[loop_depth(loop)].append(loop)
     return by_depth
 
 
@@ -195,10 +195,9 @@ class _Planner:
 
     def rotate(self, loop: Op) -> None:
         (body,) = loop.blocks
-        early = self._early(body)
-        decisions, work = early.decisions, early.work
-        if not (decisions and self._waits_for_trips(body)):
+        if not self._waits_for_trips(body) or not (early := self._early(body)).decisions:
             return
+        decisions, work = early.decisions, early.work
         moved = dict.fromkeys(self._on_device(work))
         on_host = {x: _takers_of_copy(x) for x in decisions}
         results = (x for op in moved for x in op.results)

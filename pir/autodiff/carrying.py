@@ -10,9 +10,9 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 from pir.core.flows import reachable
 from pir.core.operation import (
     Op,
-    ancestors,
     contents_read,
     defining_op,
+    ends_trip,
     outer_values,
     terminator,
     walk,
@@ -56,8 +56,7 @@ def only_written(loop: Op) -> set[SSAValue]:
 def _read_by_trips(loop: Op) -> Iterator[SSAValue]:
     """Handing a value on, or updating a part of it, does not read it."""
     for op in walk(loop.blocks[0]):
-        ends_a_trip = op.definition.is_terminator and next(ancestors(op)).definition.is_loop
-        if op.regions or ends_a_trip:
+        if op.regions or ends_trip(op):
             yield op.operands[0]  # the condition
         elif op.definition.is_update:
             yield from op.inputs[1:]

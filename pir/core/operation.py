@@ -126,6 +126,15 @@ def loop_around(op: Op) -> Op | None:
     return next((outer for outer in ancestors(op) if outer.definition.is_loop), None)
 
 
+def loop_depth(op: Op) -> int:
+    return sum(outer.definition.is_loop for outer in ancestors(op))
+
+
+def ends_trip(op: Op) -> bool:
+    """Whether `op` is the terminator of a loop, and so yields a condition first."""
+    return op.definition.is_terminator and next(ancestors(op)).definition.is_loop
+
+
 def block_of(value: SSAValue) -> Block | None:
     return value.block if isinstance(value, BlockArgument) else cast(OpResult, value).op.parent
 

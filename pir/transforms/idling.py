@@ -12,12 +12,12 @@ from pir.core.types import tensor_type
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.conversion import Narrow
-from pir.dialects.pd_op.indexing import Index, Update
+from pir.dialects.pd_op.indexing import Index, Update, index_operands, selection_of
 from pir.dialects.pd_op.layers import CheckLabel
 from pir.dialects.pd_op.linear_systems import OnSquareMatrices
 from pir.dialects.pd_op.logic import CheckCount
 from pir.dialects.pd_op.python_numbers import Exact
-from pir.dialects.pd_op.selection import Pick, Run, Selection
+from pir.dialects.pd_op.selection import Pick, Run
 from pir.dialects.pd_op.transcendental import Pow
 
 #: By position, what builds a stand-in that broadcasts to the operand.
@@ -51,10 +51,8 @@ def _identity(family: OnSquareMatrices, op: Op) -> Idle:
 
 @_idle.register
 def _first_element(family: Index | Update, op: Op) -> Idle | None:
-    kinds, first = list(map(tensor_type, op.operands)), 2 if family.is_update else 1
-    shape = kinds[0].shape
-    for read, size in zip(Selection(op.attrs["key"], shape, kinds[first:]).reads, shape):
+    for read, size in zip(selection_of(op).reads, tensor_type(op.operands[0]).shape):
         window = read.window if isinstance(read, Run) else None
         if (isinstance(read, Pick) and not size) or (window and not window.fits(0, size)):
             return None
-    return dict.fromkeys(range(first, len(kinds)), lambda: 0)
+    return dict.fromkeys(index_operands(op), lambda: 0)

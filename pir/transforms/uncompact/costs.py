@@ -14,14 +14,13 @@ from xdsl.ir import SSAValue
 from pir.core.operation import Op, ancestors, loop_around, producer
 from pir.core.types import DYNAMIC, tensor_type
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.indexing import Index, Update
+from pir.dialects.pd_op.indexing import Index, Update, selection_of
 from pir.dialects.pd_op.loops import counter_of
-from pir.dialects.pd_op.offsets import constant_of
 from pir.dialects.pd_op.reduction import Numel, ReduceAs, Reduction
 from pir.transforms.numbering import Numbering
 from pir.transforms.uncompact.groups import Group, hands_on, is_dynamic
 from pir.transforms.uncompact.masks import with_rows
-from pir.transforms.uncompact.subscripts import is_by_positions, selection_of
+from pir.transforms.uncompact.subscripts import is_by_positions
 
 _DEAR, _SCATTERED = 4, 16  # for an element of an op such as `exp`, and one that an index finds
 _COMPACTING = 12  # for an element of a mask: from 2 if few are selected, to 30 if half are
@@ -76,9 +75,8 @@ def _is_kept(x: SSAValue) -> bool:
 
 
 def _trips(loop: Op) -> int | None:
-    counter = counter_of(loop)
-    start, stop = map(constant_of, (counter.start, counter.stop)) if counter else (None, None)
-    return None if start is None or stop is None else int(max(stop - start, 1))
+    bounds = counter.constant_bounds if (counter := counter_of(loop)) else None
+    return max(bounds[1] - bounds[0], 1) if bounds else None
 
 
 def _work(op: Op, rows: int, numbering: Numbering) -> int:

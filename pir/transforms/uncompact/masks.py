@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -11,9 +11,9 @@ from pir.core.operation import Op, producer
 from pir.core.types import BOOL, DYNAMIC, INT64, Shape, TensorType, tensor_type
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Index, Update
+from pir.dialects.pd_op.indexing import Index, Update, indices_of
 from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.subscript import fill, with_axes
+from pir.dialects.pd_op.subscript import fill, from_front, with_axes
 from pir.transforms.numbering import Numbering
 
 
@@ -42,10 +42,6 @@ def counted_rows(op: Op) -> list[SSAValue]:
     if count is None or count.definition is not pd_op.numel:
         return []
     return [x for x in count.operands if count.attrs["axis"] == (axis_of_rows(x),)]
-
-
-def indices_of(op: Op) -> Sequence[SSAValue]:
-    return op.operands[2 if op.definition.is_update else 1 :]
 
 
 def bounds_of(part: Any) -> list[SSAValue]:
@@ -88,13 +84,12 @@ def build_mask(op: Op) -> Tensor:
     part, size = cut
     positions = pd_op.iota(size)
 
-    def from_front(bound: SSAValue | int) -> Tensor:
+    def position_of(bound: SSAValue | int) -> Tensor:
         if isinstance(bound, int):
             return slice(bound).indices(size)[1]
-        number = convert(Value.of(bound), INT64)
-        return pd_op.where(number < 0, number + size, number)
+        return from_front(pd_op, convert(Value.of(bound), INT64), size)
 
     if part.stop is None:
-        return positions >= from_front(part.start)
-    is_before_stop = positions < from_front(part.stop)
-    return is_before_stop & (positions >= from_front(part.start)) if part.start else is_before_stop
+        return positions >= position_of(part.start)
+    is_before_stop = positions < position_of(part.stop)
+    return is_before_stop & (positions >= position_of(part.start)) if part.start else is_before_stop

@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.builder import Builder, derived_from
 from pir.core.definition import unpack
 from pir.core.expansion import expand
-from pir.core.operation import Op, add_results, ancestors, defined_by, replace, walk
+from pir.core.operation import Op, add_results, defined_by, ends_trip, replace, walk
 from pir.core.types import BOOL, TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
@@ -81,17 +81,13 @@ def _steps(group: Group, block: Block, numbering: Numbering, is_final: bool) -> 
         givers.update((x, giver) for x in defined_by(op) if x in group.values)
         if hands_on(op):
             is_result = op.definition.is_terminator and op.parent is block
-            are_rows_tested = (op.regions or _ends_trip(op)) and op.operands[0] in read
+            are_rows_tested = (op.regions or ends_trip(op)) and op.operands[0] in read
             if is_result or are_rows_tested:
                 return None
         elif not (rewrite := rewrite_for(Site(op, group.mask_shape, numbering, is_final))):
             return None
         steps.append(_Step(op, giver, rewrite))
     return steps
-
-
-def _ends_trip(op: Op) -> bool:
-    return op.definition.is_terminator and next(ancestors(op)).definition.is_loop
 
 
 def _rewrite(group: Group, rows: int, steps: Sequence[_Step]) -> None:
@@ -108,5 +104,5 @@ def _rewrite(group: Group, rows: int, steps: Sequence[_Step]) -> None:
             x._type = with_rows(x, rows)
         if op.definition in (cf.tuple_pop, pd_op.if_):
             (masks[op],) = handles(add_results(op, [TensorType((rows,), BOOL)]))
-        elif not (op.regions or _ends_trip(op)):
+        elif not (op.regions or ends_trip(op)):
             op.operands = [*op.operands, masks[giver].ssa]

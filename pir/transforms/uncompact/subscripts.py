@@ -12,7 +12,7 @@ from pir.core.operation import Op, producer
 from pir.core.types import DYNAMIC, Shape, tensor_type
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Update
+from pir.dialects.pd_op.indexing import Update, indices_of, selection_of
 from pir.dialects.pd_op.selection import Run, Selection
 from pir.dialects.pd_op.subscript import OPERAND, entries, fill, with_axes
 from pir.transforms.numbering import Numbering
@@ -20,7 +20,6 @@ from pir.transforms.uncompact.masks import (
     aligned,
     axis_of_rows,
     bounds_of,
-    indices_of,
     run_time_slice,
     with_rows,
 )
@@ -46,11 +45,6 @@ def _passes_by(op: Op, axis: int, count: int) -> bool:
     read = selection.reads[axis]
     is_forward = isinstance(read, Run) and read.step == 1 and not read.window
     return is_forward and selection.shape[cast(Run, read).position] == count
-
-
-def selection_of(op: Op) -> Selection:
-    indices = list(map(tensor_type, indices_of(op)))
-    return Selection(op.attrs["key"], tensor_type(op.operands[0]).shape, indices)
 
 
 def _has_fitting_value(op: Op, part: Shape) -> bool:
