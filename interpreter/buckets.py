@@ -10,7 +10,7 @@ from pir.core.program import Program
 from pir.core.types import Array, Shape
 from pir.interpreter.bounded import Bounded
 from pir.interpreter.executable import Executable, fingerprint
-from pir.lowering.buckets.padding import cut_to, filled_to
+from pir.lowering.buckets.capacities import cut_to, filled_to
 from pir.lowering.buckets.rewriting import Fit, bucketed
 from pir.lowering.buckets.steadiness import steady_parts
 from pir.lowering.pipeline import lower

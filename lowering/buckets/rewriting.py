@@ -15,12 +15,13 @@ from pir.core.operation import Op, defined_by, replace
 from pir.core.passes import compiling
 from pir.core.program import Program
 from pir.core.types import DYNAMIC, Array, Shape, TensorType, tensor_type
-from pir.core.value import handles
+from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
-from pir.lowering.buckets.padding import Padded, Padding
-from pir.lowering.buckets.rules import Site, on_real_elements, padded
+from pir.lowering.buckets.capacities import Capacities
 from pir.lowering.buckets.steadiness import constant_key, offsets_of
 from pir.lowering.native_preparation import spare_counts
+from pir.lowering.padding.padded import Padded
+from pir.lowering.padding.rules import Site, padded
 from pir.transforms import simplify
 from pir.transforms.constants import is_constant, splat_of
 from pir.transforms.specialise import specialise
@@ -43,7 +44,7 @@ def bucketed(
             copy = specialise(program, shapes, native=True)
             simplify(copy, final=True)
             spare_counts(copy)
-            return copy, _pad(copy, Padding(copy, steady))
+            return copy, _pad(copy, Capacities(copy, steady))
         except Error:  # such as shapes that do not fit in a branch, which may never run
             return None
 
@@ -52,7 +53,7 @@ def _shapes(values: Collection[SSAValue]) -> list[Shape]:
     return [x.type.shape if isinstance(x.type, TensorType) else () for x in values]
 
 
-def _pad(program: Program, p: Padding) -> Fit:
+def _pad(program: Program, p: Capacities) -> Fit:
     inputs = _shapes([op.results[0] for op in inputs_of(program.block)])
     outputs = _shapes([op.operands[0] for op in outputs_of(program.block)])
     real = {
@@ -68,7 +69,7 @@ def _pad(program: Program, p: Padding) -> Fit:
     return Fit(list(map(p.capacities, inputs)), p.lifted, outputs)
 
 
-def _rewrite(site: Site, p: Padding, moves: bool) -> Any:
+def _rewrite(site: Site, p: Capacities, moves: bool) -> Any:
     """New results, or the op if it stays."""
     op, definition = site.op, site.op.definition
     sizes = [n for shape in (*(x.shape for x in site.operands), *site.shapes) for n in shape]
@@ -84,10 +85,30 @@ def _rewrite(site: Site, p: Padding, moves: bool) -> Any:
     if not (changes or moves) or isinstance(definition, Output):
         return op
     results = None if is_dynamic else padded(definition, site, p)
-    return on_real_elements(definition, site, p) if results is None else results
+    return _on_real_elements(site, p) if results is None else results
 
 
-def _constant(op: Op, p: Padding) -> Any:
+def _on_real_elements(site: Site, p: Capacities) -> list[Value]:
+    """For any op. Its operands are cut to sizes that are dynamic, so it takes an array kernel."""
+
+    def real(shape: Shape) -> list[slice]:
+        return [slice(p.lift(size) if p.changes(size) else None) for size in shape]
+
+    def padded_again(x: Value, shape: Shape) -> Any:
+        if DYNAMIC not in shape:
+            return pd_op.index_put.update(
+                pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x
+            )
+        if p.changes(*shape) or x.shape != shape:
+            raise Error("a tensor has a size that is padded beside one that depends on data")
+        return x
+
+    operands = (pd_op.index.select(x.value, real(x.shape)) for x in site.operands)
+    results = unpack(site.op.definition.build(*operands, **site.op.attrs))
+    return list(map(padded_again, results, site.shapes))
+
+
+def _constant(op: Op, p: Capacities) -> Any:
     kind = tensor_type(op.results[0])
     if (splat := splat_of(op.results[0])) is None:
         return p.lift(op.attrs["values"])

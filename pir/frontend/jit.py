@@ -27,7 +27,7 @@ from pir.interpreter.buckets import Borrowed
 from pir.interpreter.executable import Executable, fingerprint
 from pir.interpreter.feeds import as_feed
 from pir.interpreter.versions import Versions
-from pir.lowering.buckets.padding import largest_bytes
+from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 

@@ -1,23 +1,23 @@
-"""Which sizes are padded and how far, and the ops that keep padding from being seen.
-
-Padding lies at the end of an axis, and may hold anything.
-"""
+"""Which sizes a bucket pads, and how far."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
+from pir.core.errors import Error
 from pir.core.program import Program
-from pir.core.types import DYNAMIC, Array, Shape, TensorType, as_dtype
+from pir.core.types import DYNAMIC, INT64, Array, Shape, TensorType, as_dtype
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
+from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.subscript import from_front
 from pir.lowering.buckets.steadiness import Offset
 from pir.lowering.counting import next_power_of_two, rounded_up
+from pir.lowering.padding.padded import Padding, Span
 
 _LEAST_CAPACITY = 16
 _LARGE_BYTES = 1 << 24  # with such a tensor, sizes grow by an eighth at most, and do not double
@@ -28,13 +28,7 @@ def largest_bytes(program: Program) -> int:
     return max((kind.nbytes for kind in kinds if isinstance(kind, TensorType)), default=0)
 
 
-class Padded(NamedTuple):
-    value: Value
-    #: That of its real elements.
-    shape: Shape
-
-
-class Padding:
+class Capacities(Padding):
     """Equal sizes get equal capacities, so what broadcast before still does."""
 
     def __init__(self, program: Program, steady: Collection[Hashable]) -> None:
@@ -56,9 +50,6 @@ class Padding:
         step = max(next_power_of_two(size) // 2 // self._steps, _LEAST_CAPACITY)
         return rounded_up(size, step)
 
-    def capacities(self, shape: Iterable[int]) -> Shape:
-        return tuple(map(self.capacity, shape))
-
     def feed(self, label: object, kind: TensorType) -> Value:
         fed: Value = pd_op.data(f"{self._longest_name}.{label}", kind.shape, kind.dtype)
         return fed
@@ -70,43 +61,22 @@ class Padding:
         return self.feed(len(self.lifted), TensorType(array.shape, array.dtype))
 
     def count(self, sizes: Sequence[int]) -> Tensor:
-        """Their product."""
         return self.lift(math.prod(sizes)) if self.changes(*sizes) else math.prod(sizes)
 
-    def coordinates(self, shape: Shape, axis: int) -> Tensor:
-        """Those along one axis, in a shape that broadcasts."""
-        return pd_op.iota(self.capacity(shape[axis])).reshape(-1, *[1] * len(shape[axis + 1 :]))
+    def span(self, entry: slice, size: int) -> Span | slice:
+        if not any(isinstance(x, Value) for x in (entry.start, entry.stop, entry.step)):
+            return super().span(entry, size)
+        if not self.changes(size):
+            return entry
+        if isinstance(entry.step, Value) or (entry.step or 1) < 0:
+            raise Error("a slice with traced bounds may run backward")
+        real = self.lift(size)
 
-    def positions(self, shape: Shape) -> Tensor:
-        """0, 1, 2, ... in row-major order over the real elements."""
-        return sum(
-            self.coordinates(shape, k) * self.count(shape[k + 1 :]) for k in range(len(shape))
-        )
+        def within(bound: Tensor) -> Tensor:
+            return pd_op.clip(from_front(pd_op, convert(bound, INT64), real), 0, real)
 
-    def masked(self, x: Padded, axes: Iterable[int], fill: Any) -> Tensor:
-        """With `fill` as the padding along `axes`."""
-        value = x.value
-        for axis in (axis for axis in axes if self.changes(x.shape[axis])):
-            is_real = self.coordinates(x.shape, axis) < self.lift(x.shape[axis])
-            value = pd_op.where(is_real, value, pd_op.full((), fill, value.dtype))
-        return value
-
-    def repeating(self, x: Padded, axes: Iterable[int] | None = None) -> Tensor:
-        """With the last real elements repeated as padding, so that this causes no error."""
-        value = x.value
-        for axis in range(value.ndim) if axes is None else axes:
-            if self.changes(size := x.shape[axis]):
-                picks = pd_op.minimum(pd_op.iota(value.shape[axis]), self.lift(size - 1))
-                value = pd_op.take(value, picks, axis)
-        return value
-
-
-def moved(x: Value, axis: int, start: int, size: int) -> Tensor:
-    """`size` positions of an axis, in which those of `x` begin at `start`, as far as they fit."""
-    kept = min(x.shape[axis], size - start)
-    part = x if kept == x.shape[axis] else x[along(axis, slice(kept))]
-    widths = [(start, size - start - kept) if k == axis else (0, 0) for k in range(x.ndim)]
-    return part if kept == size else pd_op.pad(part, widths)
+        start = None if entry.start is None else within(entry.start)
+        return slice(start, real if entry.stop is None else within(entry.stop), entry.step)
 
 
 def filled_to(array: Array, shape: Shape) -> Array:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import singledispatch
 from inspect import signature
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from pir.core.definition import OpDef, unpack
-from pir.core.errors import Error
+from pir.core.definition import OpDef
 from pir.core.operation import Op, ends_trip
-from pir.core.types import DYNAMIC, Shape
+from pir.core.types import INT64
 from pir.core.value import Value, handles
 from pir.dialects import pd_op
 from pir.dialects.cf import StackOp, Yield
@@ -21,7 +19,7 @@ from pir.dialects.pd_op.convolution import Conv
 from pir.dialects.pd_op.creation import Positions, Scratch
 from pir.dialects.pd_op.cumulative import Sweep
 from pir.dialects.pd_op.indexing import Index, Slice, Update
-from pir.dialects.pd_op.joining import Concat, along
+from pir.dialects.pd_op.joining import Concat
 from pir.dialects.pd_op.layout import Expand, Reshape, Squeeze, Transpose, Unsqueeze
 from pir.dialects.pd_op.linear_systems import OnSquareMatrices
 from pir.dialects.pd_op.padding import Pad
@@ -33,18 +31,18 @@ from pir.dialects.pd_op.searching import SearchSorted
 from pir.dialects.pd_op.shifting import Roll
 from pir.dialects.pd_op.sliding import Sliding
 from pir.dialects.pd_op.sorting import Ordering
-from pir.dialects.pd_op.subscript import encode
 from pir.dialects.pd_op.unfolding import AddPatches, Patches
-from pir.lowering.buckets.padding import Padded, Padding
-from pir.lowering.buckets.subscripts import Subscript
+from pir.lowering.padding.checks import CheckIndex
+from pir.lowering.padding.padded import Padded, Padding, Sizes, Span
+from pir.lowering.padding.subscripts import Subscript, between
 
 
 class Site(NamedTuple):
-    """An op whose types already have their capacities, with the real shapes of its results."""
+    """An op whose operands already have their capacities, with the real shapes of its results."""
 
     op: Op
     operands: Sequence[Padded]
-    shapes: Sequence[Shape]
+    shapes: Sequence[Sizes]
 
     def given(self, *first: Value) -> Op:
         """The op stays, with these in place of its first operands."""
@@ -60,26 +58,6 @@ def padded(family: OpDef, site: Site, p: Padding) -> Any:
     if family.can_raise(site.op) or not family.is_built_in:
         return site.given(*map(p.repeating, site.operands))
     return site.given()
-
-
-def on_real_elements(family: OpDef, site: Site, p: Padding) -> list[Value]:
-    """For any op. Its operands are cut to sizes that are dynamic, so it takes an array kernel."""
-
-    def real(shape: Shape) -> list[slice]:
-        return [slice(p.lift(size) if p.changes(size) else None) for size in shape]
-
-    def padded_again(x: Value, shape: Shape) -> Any:
-        if DYNAMIC not in shape:
-            return pd_op.index_put.update(
-                pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x
-            )
-        if p.changes(*shape) or x.shape != shape:
-            raise Error("a tensor has a size that is padded beside one that depends on data")
-        return x
-
-    operands = (pd_op.index.select(x.value, real(x.shape)) for x in site.operands)
-    results = unpack(family.build(*operands, **site.op.attrs))
-    return list(map(padded_again, results, site.shapes))
 
 
 @padded.register
@@ -113,19 +91,18 @@ def _reshape(family: Reshape, site: Site, p: Padding) -> Any:
         return pd_op.full(p.capacities(shape), 0, x.value.dtype)
     old, new = ([size for size in sizes if size != 1] for sizes in (x.shape, shape))
     before = after = 1
-    while old and old[0] == new[0]:
+    while old and new and old[0] == new[0]:
         before *= p.capacity(old[0])
         del old[0], new[0]
-    while old and old[-1] == new[-1]:
+    while old and new and old[-1] == new[-1]:
         after *= p.capacity(old[-1])
         del old[-1], new[-1]
     value = x.value
-    if p.changes(*old, *new):
-        numbers, room = p.positions(tuple(new)), p.capacities(old)
-        picks = sum(
-            numbers // p.count(old[k + 1 :]) % p.count([size]) * math.prod(room[k + 1 :])
-            for k, size in enumerate(old)
-        )
+    room = p.capacities(old)
+    if p.changes(*old[1:], *new[1:]) or math.prod(room) != math.prod(p.capacities(new)):
+        numbers, picks = p.positions(tuple(new)), pd_op.full(p.capacities(new), 0, INT64)
+        for k, size in enumerate(old):
+            picks += numbers // p.count(old[k + 1 :]) % p.count([size]) * math.prod(room[k + 1 :])
         value = pd_op.take(value.reshape(before, -1, after), picks, 1)
     return family(value, p.capacities(shape))
 
@@ -169,7 +146,8 @@ def _roll(family: Roll, site: Site, p: Padding) -> Any:
     size = x.shape[axis]
     if not size or not (p.changes(size) or p.moves(shift)):
         return site.given()
-    picks = (pd_op.iota(p.capacity(size)) - p.lift(shift % size)) % p.lift(size)
+    real = p.lift(size)
+    picks = (pd_op.iota(p.capacity(size)) - p.lift(shift) % real) % real
     return pd_op.take(x.value, picks, axis)
 
 
@@ -185,9 +163,8 @@ def _update(family: Update, site: Site, p: Padding) -> Any:
     return Subscript(p, x, site.op.attrs["key"], indices).updated(family, value)
 
 
-def _written(p: Padding, x: Padded, subscript: Sequence[slice], value: Padded) -> Padded:
-    key, _ = encode(subscript, x.shape)
-    return Padded(Subscript(p, x, key).updated(pd_op.index_put, value), x.shape)
+def _written(p: Padding, x: Padded, spans: Mapping[int, Span], value: Padded) -> Padded:
+    return Padded(between(p, x, spans).updated(pd_op.index_put, value), x.shape)
 
 
 @padded.register
@@ -197,21 +174,21 @@ def _concat(family: Concat, site: Site, p: Padding) -> Any:
     if not p.changes(*sizes, shape[axis]):
         return site.given()
     whole = Padded(pd_op.full(p.capacities(shape), 0, site.operands[0].value.dtype), shape)
-    for x, (start, stop) in zip(site.operands, pairwise([0, *accumulate(sizes)])):
-        whole = _written(p, whole, along(axis, slice(start, stop)), x)
+    for k, x in enumerate(site.operands):
+        whole = _written(p, whole, {axis: Span(p.offset(sizes[:k]), 1, sizes[k])}, x)
     return whole.value
 
 
 @padded.register
 def _pad(family: Pad, site: Site, p: Padding) -> Any:
     (x, border), (shape,) = site.operands, site.shapes
-    inside = [slice(before, before + n) for (before, _), n in zip(site.op.attrs["widths"], x.shape)]
-    return _written(
-        p, Padded(pd_op.expand(border.value, p.capacities(shape)), shape), inside, x
-    ).value
+    widths = enumerate(site.op.attrs["widths"])
+    inside = {k: Span(p.offset(pair[:1]), 1, x.shape[k]) for k, pair in widths if any(pair)}
+    whole = Padded(pd_op.expand(border.value, p.capacities(shape)), shape)
+    return _written(p, whole, inside, x).value
 
 
-def _with_windows(site: Site, p: Padding, image: Shape, *operands: Value, **window: Any) -> Any:
+def _with_windows(site: Site, p: Padding, image: Sizes, *operands: Value, **window: Any) -> Any:
     """The op on `operands`, with the borders that give each axis its capacity in windows."""
     attrs = site.op.attrs
     window |= {name: attrs[name] for name in signature(Sliding).parameters if name in attrs}
@@ -252,6 +229,11 @@ def _add_patches(family: AddPatches, site: Site, p: Padding) -> Any:
 def _batch_of_matrices(family: OnSquareMatrices, site: Site, p: Padding) -> Any:
     a = site.operands[0]
     return None if p.changes(a.shape[-1]) else site.given(p.repeating(a))
+
+
+@padded.register
+def _checked_indices(family: CheckIndex, site: Site, p: Padding) -> Any:
+    return site.given(p.repeating(site.operands[0]))
 
 
 @padded.register

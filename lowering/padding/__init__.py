@@ -1,0 +1,1 @@
+"""Tensors with more room than real elements. Padding ends an axis, and may hold anything."""
