@@ -32,6 +32,21 @@ def memory(m, loop, x):
     return loop(1, 51, step, (x[0],))[0]
 
 
+def clipped_twice(m, loop, x):
+    def step(i, centre):
+        near = x[abs(x - centre) < 2]
+        return (near[near < near.mean() + 1].mean(),)
+
+    return loop(0, 50, step, (x[0] * 0,))[0]
+
+
+def echo(m, loop, x):
+    def step(i, y):
+        return (m.tanh(y + m.sin(x[:i] * y) @ m.flip(x[1 : i + 1], (0,)) / i),)
+
+    return loop(1, 51, step, (x[0],))[0]
+
+
 def python_loop(start, stop, step, state):
     for i in range(start, stop):
         state = step(i, *state)
@@ -54,6 +69,6 @@ if __name__ == "__main__":
     sizes = 100, 1000, 10_000, 100_000
     print(f"| PyTorch's time over pir's | {' | '.join(f'{size:,}' for size in sizes)} |")
     print("|---|" + "--:|" * len(sizes))
-    for program in (trimmed_mean, cooling, memory):
+    for program in (trimmed_mean, cooling, memory, clipped_twice, echo):
         ratios = (f"{speed_up(program, size):.1f}" for size in sizes)
         print(f"| {program.__name__} | {' | '.join(ratios)} |")

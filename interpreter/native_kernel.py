@@ -46,7 +46,7 @@ class NativeKernel:
         strict = self.strict()
 
         def call(*arrays: Any) -> tuple[Array, ...]:
-            results = strict(*arrays)
+            results = strict(*map(np.asarray, arrays))  # array kernels may give scalars
             if results is None:
                 plain = (
                     np.require(x, t.dtype, ["C", "A", "E"]).view(t.dtype)

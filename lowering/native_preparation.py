@@ -5,16 +5,17 @@ from __future__ import annotations
 from xdsl.ir import Block, SSAValue
 
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, ops_of
+from pir.core.operation import Op, loop_around, ops_of
 from pir.core.program import Program
 from pir.core.value import handles
 from pir.dialects import pd_op
+from pir.lowering.bounded_sizes.rewriting import bound_sizes
 from pir.lowering.loop_rows import hoist_row_products
 from pir.lowering.loop_sums import collect_products
 from pir.transforms import simplify
+from pir.transforms.allowances import FOR_NATIVE_CODE
 from pir.transforms.specialise import building_kernels
-from pir.transforms.uncompact.costs import FOR_NATIVE_CODE
-from pir.transforms.uncompact.groups import is_dynamic
+from pir.transforms.uncompact.groups import Group, is_dynamic
 from pir.transforms.uncompact.rewriting import uncompact
 
 _MOST_TERMS = 8
@@ -29,14 +30,20 @@ def prepare_for_native(program: Program) -> None:
 
 
 def spare_counts(program: Program) -> None:
-    """Gives `x[mask]` and `x[i:j]` static shapes where that is cheap, so that they compile."""
+    """Gives `x[mask]` and its like static shapes where that is cheap, so that they compile."""
 
     def has_dynamic_shape(op: Op) -> bool:
         """Writing one value to a slice has none, and native code visits just the slice."""
         return any(map(is_dynamic, (*op.operands, *op.results)))
 
+    def is_in_loop(group: Group) -> bool:
+        """Elsewhere, array kernels cost less than compiling would."""
+        return any(loop_around(op) and has_dynamic_shape(op) for op in group.ops)
+
     with building_kernels(native=True):
         if uncompact(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
+            simplify(program, final=True)
+        if bound_sizes(program, is_in_loop, for_gpu=False):
             simplify(program, final=True)
 
 

@@ -130,6 +130,26 @@ def a_branch_after_a_count(i, y, w):
     return pir.cond(y[0] > 0.1, lambda: pir.cos(pir.exp(y * w)), lambda: pir.sin(y))
 
 
+def rows_side_by_side(i, y, w):
+    """Each size depends on what needs the count before it."""
+    y = y + pir.sort(rows := y[y >= y.mean()])[np.size(rows) // 2] + rows[rows < 0.8].prod()
+    y = y.at[pir.nonzero(chosen := y > y.min())[0][pir.argmin(w[chosen])]].add(0.3)
+    y = y + (y[: (n := pir.argmax(y[:2]) + 1)] * w[1 : n + 1]).sum()
+    return pir.cos(y + pir.sin(pir.arange(pir.argmin(y) + 1) * y[0]).sum())
+
+
+def counted_loops(i, y, w):
+    smoothed = lambda y: pir.fori_loop(0, 4, lambda k, u: (pir.sin(u * w + 0.4),), (y,))[0]
+    y = smoothed(pir.cond(y[0] > 0.5, lambda: smoothed(y * w), lambda: pir.cos(y)))
+    y = pir.cond(y[1] > 0.95, lambda: smoothed(y * y), lambda: y)
+    return y + pir.sin(pir.arange((y[0] * 9).astype(int)) * y[1]).sum() / 9
+
+
+def a_size_from_the_counter(i, y, w):
+    y = y + y[: i % 3] @ w[i % 3 : 0 : -1]
+    return pir.cos(y + pir.sin(pir.arange((y[0] ** 2 * 2).astype(int)) * y[1]).sum())
+
+
 def clipped_descent(i, y, w):
     loss = lambda v: pir.cond(v[0] > 0, lambda: pir.sin(v * v - w).sum(), lambda: pir.sum(v**3))
     norm = pir.linalg.norm(step := pir.grad(loss)(y))
@@ -147,6 +167,7 @@ BODIES = [
     *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch, masks_in_a_chain),
     *(sizes_in_a_chain, masks_beside_a_rule, a_step_of_descent, clipped_descent),
     *(a_branch_after_a_count, decided_by_integers, printing),
+    *(rows_side_by_side, counted_loops, a_size_from_the_counter),
 ]
 
 
@@ -213,6 +234,25 @@ def test_a_counted_loop_and_its_gradient_wait_at_most_once_a_trip(machine, body)
     assert counted(machine, f, X, W)["waits"] <= 6 + 2
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_random_trips_and_their_gradients_wait_once(machine, seed):
+    f = slope(looped(random_body(seed, is_wide=True)))
+    assert counted(machine, f, X, W, np.array([0, 3]))["waits"] <= 3 + 2
+
+
+def test_a_lone_size_keeps_its_wait_and_a_long_loop_its_shape(machine):
+    """Either would take more launches than the wait is worth."""
+
+    def long(i, y, w):
+        y = pir.fori_loop(0, 300, lambda k, u: (pir.sin(u * w),), (y,))[0]
+        return y + pir.arange((y[0] * 9).astype(int)).sum()
+
+    lone = lambda x: pir.fori_loop(0, 5, lambda i, y: (pir.sin(y + y[y > 0][-1]),), (x,))[0]
+    assert counted(machine, lone, X)["waits"] == 5 + 1
+    kernels = pir.compile(pir.trace(looped(long), X, W, np.array([2])), GPU).kernel_program()
+    assert sum(op.name == "pd_op.while" for op in kernels.walk()) == 2
+
+
 def test_branches_of_a_counted_loop_share_a_wait(machine):
     assert counted(machine, branch_in_loop, X, W)["waits"] == 5
 
@@ -264,7 +304,7 @@ def test_inner_loops_wait_once_for_each_of_their_trips(machine, derive, body):
     assert counted(machine, derive(f), X, W, counts)["waits"] == 1 + trips
 
 
-@pytest.mark.parametrize("body", [nested_branches, conditions_that_can_raise])
+@pytest.mark.parametrize("body", [nested_branches, conditions_that_can_raise, counted_loops])
 def test_second_derivatives_skip_what_an_arm_pushed_for_nothing(cupy, body):
     on_cuda.assert_same_on_both(
         slope(slope(looped(body))), X, W, np.array([0, 6]), place=GPU, rtol=1e-10

@@ -45,6 +45,7 @@ STRUCTURAL = {
     "debug.watch": "test_debug.py",
     "pd_kernel.jit_kernel": "test_runtime.py",
     "pd_kernel.check_index": "test_changing_shapes.py",
+    "pd_kernel.check_size": "test_bounded_sizes.py",
     "pd_kernel.memcpy": "test_cuda.py",
     "pd_kernel.prefetch": "test_cuda_waits.py",
     "pd_kernel.phi_kernel": "test_builder.py",

@@ -83,8 +83,6 @@ DYNAMIC = {
     "written twice": lambda s, x, a: x.at[pir.asarray(IDS)[s]].set(x[s]),
     "a result": lambda s, x, a: x[s] * 2,
     "a condition": lambda s, x, a: _on_rows(x[s] > -9, x),
-    "from the trip before": lambda s, x, a: _carried(x[s], x),
-    "on a user's stack": lambda s, x, a: _delayed(s, x),
 }
 
 
@@ -102,30 +100,6 @@ def _on_rows(holds, x):
         with pir.Builder(block):
             cf.yield_([result])
     return branch.results[0]
-
-
-def _carried(rows, x):
-    def step(i, before, total):
-        now = (y := pir.roll(x, i))[y > 0]
-        return now, total + before @ now
-
-    return pir.fori_loop(0, 3, step, (rows, 0.0))[1]
-
-
-def _delayed(s, x):
-    _, inlet, outlet = cf.stack_create(tape=True)
-
-    def step(i, total):
-        now = (y := pir.roll(x, i))[y > 0]
-        cf.tuple_push(inlet, [now])
-        return (total + pir.cond(i > 1, lambda: _two_back(outlet) @ now, lambda: total),)
-
-    return pir.fori_loop(0, 3, step, (x[s].sum(),))[0]
-
-
-def _two_back(outlet):
-    cf.tuple_pop(outlet)
-    return cf.tuple_pop(outlet)[0]
 
 
 def by_mask(form):

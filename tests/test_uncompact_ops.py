@@ -1,29 +1,23 @@
-"""Every op of the table on the rows of a mask: it stays dynamic, or gives the same on all rows."""
+"""Every op of the table on the rows of a mask: it stays dynamic, or gives the same when static."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from random_sizes import folded
 from test_ops import samples  # noqa: F401
 
 import pir
 from pir.core.definition import unpack
+from pir.lowering.bounded_sizes.rewriting import bound_sizes
 from pir.lowering.native_preparation import spare_counts
 from pir.transforms import simplify
-from pir.transforms.specialise import specialise
+from pir.transforms.specialise import building_kernels, specialise
 
 
 def spread(array, axis):
     """With a bad row ahead of its first and another ahead of its last."""
     bad = {"f": np.nan, "i": -100}.get(array.dtype.kind, 200)
     return np.insert(array, [0, -1], np.asarray(bad).astype(array.dtype), axis)
-
-
-def folded(x):
-    """A number that depends on the order along each dynamic axis."""
-    x = x.astype("float64")
-    for axis in (k for k, size in enumerate(x.type.shape) if size < 0):
-        x = pir.cumsum(x, axis)
-    return pir.sin(x).sum()
 
 
 def program_on_rows(sample, size):
@@ -49,7 +43,13 @@ def outcome(program, *arrays):
         return None
 
 
-def test_an_op_on_the_rows_of_a_mask(samples):  # noqa: F811
+def pad_all(program):
+    with building_kernels():
+        bound_sizes(program, lambda group: True, for_gpu=False)
+
+
+@pytest.mark.parametrize("make_static", [spare_counts, pad_all])
+def test_an_op_on_the_rows_of_a_mask(samples, make_static):  # noqa: F811
     usable = [x for x in samples if x.arrays and x.name.endswith(x.row.dtypes[0])]
     if not (usable and usable[0].row.dynamic):
         pytest.skip("it takes no operand of dynamic shape")
@@ -61,7 +61,7 @@ def test_an_op_on_the_rows_of_a_mask(samples):  # noqa: F811
                 continue
             for program, mask, arrays in programs:
                 simplify(dynamic := specialise(program), final=True)
-                spare_counts(static := dynamic.clone())
+                make_static(static := dynamic.clone())
                 if str(static) == str(dynamic):
                     continue
                 for count in (size, 1, 0):

@@ -25,13 +25,20 @@ from pir.dialects.pd_op.reduction import reduce_as
 from pir.dialects.pd_op.selection import Selection
 from pir.dialects.pd_op.shapes import broadcast_shapes, require_broadcasts_to, require_one_dtype
 from pir.dialects.pd_op.stretches import Places, visit
-from pir.dialects.pd_op.subscript import encode, entries, fill, for_numpy
+from pir.dialects.pd_op.subscript import encode, entries, fill, for_numpy, with_axes
 from pir.dialects.pd_op.windows import as_window
 
 
 def _resolved(entries: Sequence[Any], x: Tensor) -> list[Any]:
     """A user's subscript in the terms of a key. Rules that build an op again skip this step."""
     return [as_window(entry) or entry for entry in without_masks(entries, x)]
+
+
+def _picks_from_dynamic_axis(op: Op) -> bool:
+    """If so, only the running program can tell whether that integer is in range."""
+    shape = tensor_type(op.operands[0]).shape
+    parts = with_axes(entries(op.attrs["key"]), len(shape)) if DYNAMIC in shape else ()
+    return any(isinstance(part, int) and shape[axis] == DYNAMIC for part, axis in parts)
 
 
 class Slice(View):
@@ -45,6 +52,9 @@ class Slice(View):
 
     def infer(self, x: TensorType, *, key: str) -> TensorType:
         return x.with_shape(Selection(key, x.shape, ()).shape)
+
+    def can_raise(self, op: Op) -> bool:
+        return _picks_from_dynamic_axis(op)
 
     def kernel(self, xp: Namespace, x: Array, *, key: str) -> Tensor:
         return x[entries(key)]
@@ -137,7 +147,7 @@ class Update(OpDef):
         return x
 
     def can_raise(self, op: Op) -> bool:
-        return len(op.operands) > 2
+        return len(op.operands) > 2 or _picks_from_dynamic_axis(op)
 
     def kernel(
         self,

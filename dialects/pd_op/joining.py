@@ -81,6 +81,7 @@ class SplitAs(OpDef):
     """`x` cut along `axis` into pieces with the shapes of `likes`: the inverse of `concat`."""
 
     has_grad_op = False
+    too_short = "the pieces are longer than the axis"
 
     def __call__(self, x: Tensor, likes: Sequence[Tensor], axis: int) -> Sequence[Tensor]:
         if is_static(x, *likes):
@@ -98,8 +99,10 @@ class SplitAs(OpDef):
         return range(1, len(op.inputs))
 
     def kernel(self, xp: Namespace, x: Array, *likes: Array, axis: int) -> Any:
-        pieces = tuple(x[along(axis, span)].copy() for span in _spans(likes, axis))
-        return self.pack(pieces)
+        spans = _spans(likes, axis)
+        if spans and spans[-1].stop > x.shape[axis]:
+            raise Error(f"{self.too_short}: {spans[-1].stop} and {x.shape[axis]}")
+        return self.pack(tuple(x[along(axis, span)].copy() for span in spans))
 
     def vjp(self, grads: Tensor, *, axis: int) -> Tensor:
         return concat(unpack(grads), axis)

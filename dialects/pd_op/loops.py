@@ -76,6 +76,11 @@ def counter_of(loop: Op) -> Counter | None:
     return None
 
 
+def constant_trips(loop: Op) -> int | None:
+    bounds = counter.constant_bounds if (counter := counter_of(loop)) else None
+    return max(bounds[1] - bounds[0], 0) if bounds else None
+
+
 def _operands_of(value: Value, binary: OpDef) -> Sequence[Any]:
     return handles(value.op.operands) if value.op and value.op.definition is binary else [None] * 2
 

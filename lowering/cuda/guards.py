@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import Block
 
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
-from pir.core.operation import Op, move_before, ops_of, replace, terminator, walk
+from pir.core.operation import Op, move_before, ops_of, replace, terminator, users, walk
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.loops import constant_trips
 from pir.lowering.cuda.placement import read_on_host
 from pir.transforms.constants import splat_of
 from pir.transforms.idling import idle_operands
 
+_MOST_UNROLLED = 512  # ops; beside more launches than that, a wait hardly counts
 _MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
 
 
@@ -50,20 +53,40 @@ def truth_of(cond: Value) -> Tensor:
     return cond.all() if cond.ndim else cond
 
 
-def can_flatten(branch: Op) -> bool:
+def can_flatten(region: Op) -> bool:
+    """Whether it is a branch that may run both arms, or a counted loop short enough to unroll."""
+
     def can_run_anyway(op: Op) -> bool:
-        if op.definition is pd_op.if_:
+        if op.regions:
             is_static = all(tensor_type(x).is_static for x in op.results)
             return is_static and is_little_work(op) and tensor_type(op.operands[0]).size == 1
         if op.definition is cf.tuple_push:
-            return not cf.stack_of(op).results[0].first_use  # nothing asks for its size
-        return op.definition.is_terminator or (can_guard(op) and is_little_work(op))
+            return _may_hold_void_entries(cf.stack_of(op))
+        is_harmless = op.definition.is_terminator or op.definition is cf.stack_size
+        return is_harmless or (can_guard(op) and is_little_work(op))
 
-    return branch.definition is pd_op.if_ and all(map(can_run_anyway, walk([branch])))
+    if not (region.regions and all(map(can_run_anyway, walk([region])))):
+        return False
+    loops = (op for op in walk([region]) if op.definition.is_loop)
+    return all(_unrolled_length(loop) <= _MOST_UNROLLED for loop in loops)
+
+
+def _may_hold_void_entries(stack: Op) -> bool:
+    """The size of an inner loop's tape only marks where a run of it began, and none is empty."""
+    is_tape = "mirrored" in stack.attributes
+    return all(is_tape and op.definition is cf.stack_size for op in users(stack.results[0]))
+
+
+def _unrolled_length(op: Op) -> float:
+    inside = sum(_unrolled_length(inner) for block in op.blocks for inner in ops_of(block)[:-1])
+    if not op.definition.is_loop:
+        return 1 + inside
+    trips = constant_trips(op)
+    return math.inf if trips is None else max(trips, 1) * inside
 
 
 class Flattener:
-    """Replaces a branch by both of its arms and a `where`.
+    """Replaces a branch by both of its arms and a `where`, and a counted loop by its trips.
 
     An arm that is not taken still pushes. A second stack says which entries are void, and the
     pops skip those.
@@ -74,7 +97,23 @@ class Flattener:
         self._marked: set[Op] = set()
         self._marks: set[Op] = set()
 
-    def flatten(self, branch: Op) -> None:
+    def flatten(self, region: Op) -> None:
+        if region.definition.is_loop:
+            self._unroll(region)
+        else:
+            self._select(region)
+
+    def _unroll(self, loop: Op) -> None:
+        (body,), values = loop.blocks, handles(loop.operands[1:])
+        for op in (op for op in ops_of(body) if op.regions):
+            self.flatten(op)
+        with Builder.before(loop):
+            for _ in range(constant_trips(loop) or 0):
+                (copier := Copier(zip(body.args, values))).copy(ops_of(body)[:-1])
+                values = [copier[x] for x in terminator(body).operands[1:]]
+        replace(loop, [x.ssa for x in values])
+
+    def _select(self, branch: Op) -> None:
         with Builder.before(branch), derived_from(branch):
             holds = truth_of(Value.of(branch.operands[0]))
             fails = ~holds
@@ -84,11 +123,10 @@ class Flattener:
             replace(branch, [(a if a is b else pd_op.where(holds, a, b)).ssa for a, b in pairs])
 
     def _lift(self, arm: Block, branch: Op, is_taken: Value, is_void: Value) -> None:
-        for op in ops_of(arm):
-            if op.regions:
-                self.flatten(op)
-            elif op.definition is cf.tuple_push:
-                self._add_marks(cf.stack_of(op))
+        for op in (op for op in ops_of(arm) if op.regions):
+            self.flatten(op)
+        for push in (op for op in ops_of(arm) if op.definition is cf.tuple_push):
+            self._add_marks(cf.stack_of(push))
         for op in ops_of(arm)[:-1]:
             move_before(op, branch)
             guard([op], is_taken)

@@ -1,25 +1,30 @@
-"""The index check of an axis that is shorter than its tensor says."""
+"""Checks of indices and sizes, for axes that are shorter than their tensors say."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.operation import Op
-from pir.core.types import INT64, Array, TensorType
+from pir.core.types import BOOL, INT64, Array, TensorType
 from pir.core.value import Tensor
 from pir.dialects.pd_op.subscript import from_front
 from pir.dialects.pd_op.windows import Window, window_fits
+from pir.transforms.idling import Idle, idle_for
 
 _SCALAR = TensorType((), INT64)
 
 
-def _refuse(index: Array, size: Array, span: Array, reach: Array, *, axis: int) -> None:
-    if span:
-        raise Window(index, int(span)).error(axis, int(size))
-    raise OutOfRangeError.of(int(index), axis, int(size))
+def _require(g: Emitter, holds: Operand, error: Callable[..., Error], *numbers: Operand) -> None:
+    """In generated code. `error` is given the `numbers`."""
+
+    def refuse(*arrays: Array) -> None:
+        raise error(*map(int, arrays))
+
+    with g.fn.when((~holds).name, rarely=True):
+        g.call_host(refuse, *(g.formula(_SCALAR, lambda _, x=x: x) for x in numbers))
 
 
 class CheckIndex(OpDef):
@@ -39,22 +44,65 @@ class CheckIndex(OpDef):
     def can_raise(self, op: Op) -> bool:
         return True
 
+    def error(self, index: int, size: int, span: int, reach: int, *, axis: int) -> Error:
+        if span:
+            return Window(index, span).error(axis, size)
+        return OutOfRangeError.of(index, axis, size)
+
     def kernel(self, xp: Namespace, indices: Array, *bounds: Array, axis: int) -> Tensor:
         for index in xp.extract(~window_fits(indices, *bounds), indices)[:1]:
-            _refuse(index, *bounds, axis=axis)
+            raise self.error(*map(int, (index, *bounds)), axis=axis)
         return from_front(xp, indices, bounds[0])
 
     def native(
         self, g: Emitter, result: TensorType, indices: Operand, *bounds: Operand, axis: int
     ) -> Operand:
         def check(place: Sequence[Operand]) -> None:
-            index, *limits = indices.load(place), *(x.load(()) for x in bounds)
-            with g.fn.when((~window_fits(index, *limits)).name, rarely=True):
-                found = (g.formula(_SCALAR, lambda _, x=x: x) for x in (index, *limits))
-                g.call_host(partial(_refuse, axis=axis), *found)
+            numbers = indices.load(place), *(x.load(()) for x in bounds)
+            _require(g, window_fits(*numbers), partial(self.error, axis=axis), *numbers)
 
         g.each(result.shape, check)
         return g.map(result, from_front, indices, bounds[0])
 
 
+class CheckSize(OpDef):
+    """`size`, or unless `holds` the error `problem`, which shows it and the `other` size."""
+
+    def infer(
+        self, size: TensorType, other: TensorType, holds: TensorType, *, problem: str
+    ) -> TensorType:
+        if (size, other, holds) != (_SCALAR, _SCALAR, _SCALAR.with_dtype(BOOL)):
+            raise Error("it takes two int64 numbers and a bool")
+        return size
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def error(self, size: int, other: int, *, problem: str) -> Error:
+        return Error(f"{problem}: {size} and {other}")
+
+    def kernel(
+        self, xp: Namespace, size: Array, other: Array, holds: Array, *, problem: str
+    ) -> Tensor:
+        if not holds:
+            raise self.error(int(size), int(other), problem=problem)
+        return size.copy()
+
+    def native(self, g: Emitter, result: TensorType, *operands: Operand, problem: str) -> Operand:
+        size, other, holds = (x.load(()) for x in operands)
+        _require(g, holds, partial(self.error, problem=problem), size, other)
+        return g.map(result, lambda m, x: x, operands[0])
+
+
+@idle_for.register
+def _first_of_one(family: CheckIndex, op: Op) -> Idle:
+    return {0: lambda: 0, 1: lambda: 1, 2: lambda: 0, 3: lambda: 0}
+
+
+@idle_for.register
+def _holding(family: CheckSize, op: Op) -> Idle:
+    return {2: lambda: True}
+
+
 check_index = CheckIndex("pd_kernel.check_index")
+check_size = CheckSize("pd_kernel.check_size")

@@ -19,6 +19,8 @@ from pir.dialects.pd_op.windows import Window
 from pir.lowering.padding.checks import check_index
 from pir.lowering.padding.padded import Padded, Padding, Size, Span, as_declared, moved
 
+_LEAST_SAVING = 4  # a window round a span pays for itself if the axis is this many times as long
+
 
 class Subscript:
     """Its entries take more than is meant along some axes, where a span then picks that.
@@ -93,8 +95,14 @@ class Subscript:
             return slice(start, stop if stop >= 0 else None, step)
         if not is_padded and step > 0:
             return Window(start, (length - 1) * step + 1, step) if length else slice(0)
-        self._spans[position] = span
-        return slice(None)
+        room = self._x.value.shape[axis]
+        extent = (self._p.capacity(length) - 1) * abs(step) + 1 if isinstance(step, int) else room
+        if extent * _LEAST_SAVING > room:
+            self._spans[position] = span
+            return slice(None)
+        first = pd_op.clip(start if step > 0 else start - (extent - 1), 0, room - extent)
+        self._spans[position] = Span(start - first, step, length)
+        return Window(first, extent)
 
     def read(self) -> Tensor:
         part = pd_op.index.select(self._x.value, self._entries)

@@ -31,8 +31,8 @@ from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.custom import Backward, Forward
 from pir.dialects.pd_op.loops import repeat
 from pir.dialects.pd_op.sizes import size_of
+from pir.transforms.allowances import FOR_GPU
 from pir.transforms.idling import idle_operands
-from pir.transforms.uncompact.costs import FOR_GPU
 from pir.transforms.uncompact.rewriting import uncompact
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]

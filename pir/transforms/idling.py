@@ -29,27 +29,27 @@ def idle_operands(op: Op) -> Idle | None:
     if not op.definition.can_raise(op):
         return {}
     is_static = all(tensor_type(x).is_static for x in (*op.inputs, *op.results))
-    return _idle(op.definition, op) if is_static or op.definition.is_elementwise else None
+    return idle_for(op.definition, op) if is_static or op.definition.is_elementwise else None
 
 
 @singledispatch
-def _idle(family: OpDef, op: Op) -> Idle | None:
+def idle_for(family: OpDef, op: Op) -> Idle | None:
     return None
 
 
-@_idle.register
+@idle_for.register
 def _zero_and_one(family: Narrow | Exact | CheckLabel | CheckCount | Pow, op: Op) -> Idle:
     """Bools, since those take on the dtype of any operand."""
     return {0: lambda: False} | dict.fromkeys(range(1, len(op.operands)), lambda: True)
 
 
-@_idle.register
+@idle_for.register
 def _identity(family: OnSquareMatrices, op: Op) -> Idle:
     size = tensor_type(op.operands[0]).shape[-1]
     return {0: lambda: (rows := pd_op.iota(size))[:, None] == rows}
 
 
-@_idle.register
+@idle_for.register
 def _first_element(family: Index | Update, op: Op) -> Idle | None:
     for read, size in zip(selection_of(op).reads, tensor_type(op.operands[0]).shape):
         window = read.window if isinstance(read, Run) else None

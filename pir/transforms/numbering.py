@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
-from pir.core.operation import Op, walk
+from pir.core.operation import Op, producer
 from pir.dialects import cf
 from pir.transforms.cse import expression_of
 
 
 class Numbering:
-    def __init__(self, block: Block) -> None:
+    """It learns of an op when that is asked about. Noting ops in order keeps recursion shallow."""
+
+    def __init__(self, ops: Iterable[Op] = ()) -> None:
         self._originals: dict[SSAValue, SSAValue] = {}
-        first: dict[Hashable, Op] = {}
-        for op in walk(block):
-            if op.definition is cf.tuple_pop and cf.is_mirrored(stack := cf.stack_of(op)):
-                pushed = cf.pushes(stack)[0].operands[1:]
-                self._originals.update(zip(op.results, map(self.original, pushed)))
-            elif expression := expression_of(op, map(self.original, op.operands)):
-                self._originals.update(zip(op.results, first.setdefault(expression, op).results))
+        self._first: dict[Hashable, Op] = {}
+        self._noted: set[Op] = set()
+        for op in ops:
+            self.note(op)
+
+    def note(self, op: Op) -> None:
+        self._noted.add(op)
+        if op.definition is cf.tuple_pop and cf.is_mirrored(stack := cf.stack_of(op)):
+            pushed = cf.pushes(stack)[0].operands[1:]
+            self._originals.update(zip(op.results, map(self.original, pushed)))
+        elif expression := expression_of(op, map(self.original, op.operands)):
+            self._originals.update(zip(op.results, self._first.setdefault(expression, op).results))
 
     def original(self, value: SSAValue) -> SSAValue:
-        """The first one in the program that equals `value`. It need not be visible from there."""
+        """The first one that equals `value`. It need not be visible from there."""
+        if (op := producer(value)) is not None and op not in self._noted:
+            self.note(op)
         return self._originals.get(value, value)

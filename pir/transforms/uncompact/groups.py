@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
@@ -23,7 +23,7 @@ class Group(NamedTuple):
     values: set[SSAValue]
     #: Those that touch one of the values, in their order.
     ops: list[Op]
-    #: Those among them that select rows.
+    #: Those among them that make a size.
     sources: list[Op]
 
     @property
@@ -61,7 +61,7 @@ def _ties(op: Op) -> Iterator[Sequence[Hashable]]:
         yield from (together for together in flows if any(map(is_dynamic, together)))
 
 
-def groups_of(block: Block) -> Iterator[Group]:
+def groups_of(block: Block, is_source: Callable[[Op], bool] = selects_rows) -> Iterator[Group]:
     ops = [op for op in walk(block) if op.definition is not builtin.combine]
     graph = FlowGraph((together, together) for op in ops for together in _ties(op))
     touching: defaultdict[Hashable, list[int]] = defaultdict(list)
@@ -69,9 +69,9 @@ def groups_of(block: Block) -> Iterator[Group]:
         for x in (op, *filter(is_dynamic, (*op.inputs, *defined_by(op)))):
             touching[x].append(number)
     seen: set[Hashable] = set()
-    for source in filter(selects_rows, ops):
+    for source in filter(is_source, ops):
         if source not in seen:
             seen |= (tied := graph.downstream_of([source]))
             members = [ops[k] for k in sorted({k for x in tied for k in touching[x]})]
             values = {x for x in tied if isinstance(x, SSAValue)}
-            yield Group(values, members, list(filter(selects_rows, members)))
+            yield Group(values, members, list(filter(is_source, members)))

@@ -14,8 +14,9 @@ from pir.core.operation import Op, add_results, defined_by, ends_trip, replace, 
 from pir.core.types import BOOL, TensorType
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
+from pir.transforms.allowances import Allowance
 from pir.transforms.numbering import Numbering
-from pir.transforms.uncompact.costs import Allowance, is_affordable
+from pir.transforms.uncompact.costs import is_affordable
 from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
 from pir.transforms.uncompact.masks import build_mask, counted_rows, selects_rows, with_rows
 from pir.transforms.uncompact.rules import rewrite_for
@@ -41,7 +42,7 @@ def uncompact(
     if not any(selects_rows(op) and gains(op) for op in walk(block)):
         return False
     _expand_composites(block)
-    numbering, plans = Numbering(block), []
+    numbering, plans = Numbering(walk(block)), []
     for group in groups_of(block):
         if any(map(gains, group.sources)) and group.has_one_mask(numbering):
             steps = _steps(group, block, numbering, is_final)

@@ -1,0 +1,1 @@
+"""Static shapes for sizes that have an upper bound: padding up to it, and a count beside it."""

@@ -1,0 +1,212 @@
+"""Padding each group of dynamic values that allows it. Trials on copies show which those are."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+
+from pir.core.boundary import Output
+from pir.core.builder import Builder, derived_from
+from pir.core.errors import Error
+from pir.core.operation import (
+    Op,
+    ancestors,
+    ends_trip,
+    erase,
+    loop_around,
+    replace_uses,
+    terminator,
+)
+from pir.core.program import Program
+from pir.core.transactions import transaction
+from pir.core.types import DYNAMIC, tensor_type
+from pir.core.value import Value
+from pir.dialects import cf, pd_op
+from pir.lowering.bounded_sizes.agreement import resized
+from pir.lowering.bounded_sizes.bounds import Bounded, Bounds
+from pir.lowering.bounded_sizes.costs import work
+from pir.lowering.bounded_sizes.rules import bounded
+from pir.lowering.bounded_sizes.variables import Room, Variable, channels
+from pir.lowering.padding.padded import Padded
+from pir.transforms.allowances import FOR_GPU, FOR_NATIVE_CODE
+from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
+from pir.transforms.uncompact.masks import selects_rows
+
+_MOST_TRIALS = 12
+_MOST_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
+
+
+@dataclass
+class _Plan:
+    """What the trials so far have shown. Ops go by their numbers, and groups by a source's."""
+
+    groups: set[int]
+    #: By op and position, for the variables that needed more than their first value showed.
+    rooms: dict[tuple[int, int], dict[int, Room]] = field(default_factory=dict)
+    outgrown: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+
+def bound_sizes(program: Program, gains: Callable[[Group], bool], *, for_gpu: bool) -> bool:
+    """Tells whether any group that `gains` could be padded. No gradient may be taken later."""
+    numbers = {op: number for number, op in enumerate(program.walk())}
+    if not any(map(makes_size, numbers)):
+        return False
+    groups = filter(gains, groups_of(program.block, makes_size))
+    plan = _Plan({numbers[group.sources[0]] for group in groups})
+    for _ in range(_MOST_TRIALS):
+        if plan.groups and _Rewriter(program.clone(), plan, for_gpu).succeeds():
+            return _Rewriter(program, plan, for_gpu).succeeds()
+    return False
+
+
+def makes_size(op: Op) -> bool:
+    return selects_rows(op) or op.definition in (pd_op.iota, pd_op.full_with_tensor)
+
+
+class _Rewriter:
+    """A failure leaves the program broken, and the plan better."""
+
+    def __init__(self, program: Program, plan: _Plan, for_gpu: bool) -> None:
+        self._plan, self._p = plan, Bounds(for_gpu)
+        self._allowance = FOR_GPU if for_gpu else FOR_NATIVE_CODE
+        self._numbers = {op: number for number, op in enumerate(program.walk())}
+        self._group_of: dict[Hashable, int] = {}
+        for group in groups_of(program.block, makes_size):
+            if (number := self._numbers[group.sources[0]]) in plan.groups:
+                members = *filter(is_dynamic, group.values), *group.ops
+                self._group_of |= dict.fromkeys(members, number)
+        self._padded: dict[SSAValue, Padded] = {}
+        #: By the loop, branch or stack and by position, each with its group.
+        self._variables: defaultdict[Op, dict[int, tuple[Variable, int]]] = defaultdict(dict)
+        #: By group and loop: the time that is spared, as work.
+        self._balances: Counter[tuple[int, Op | None]] = Counter()
+        self._failed: set[int] = set()
+        self._replaced: list[Op] = []
+
+    def succeeds(self) -> bool:
+        for op in self._numbers:
+            if hands_on(op):
+                self._hand_on(op)
+            elif op in self._group_of:
+                self._attempt(self._group_of[op], self._rewrite, op)
+                continue
+            self._p.numbering.note(op)
+        for op in reversed(self._replaced):
+            erase(op)
+        self._failed |= {group for (group, _), balance in self._balances.items() if balance < 0}
+        self._weigh_tapes()
+        has_learnt = self._learn_rooms()
+        self._plan.groups -= self._failed
+        if has_learnt or self._failed:
+            return False
+        for variable, _ in (pair for each in self._variables.values() for pair in each.values()):
+            variable.deliver(self._p)
+        return True
+
+    def _attempt(self, group: int, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            if group not in self._failed:
+                step(*arguments)
+        except Error:  # such as an op with no rule, or shapes that fit only in a branch not taken
+            self._failed.add(group)
+
+    def _operand(self, x: SSAValue) -> Padded:
+        if x not in self._padded and is_dynamic(x):
+            raise Error("its size has no bound")
+        return self._padded.get(x) or Padded(Value.of(x), tensor_type(x).shape)
+
+    def _rewrite(self, op: Op) -> None:
+        operands = list(map(self._operand, op.operands))
+        with Builder.before(op), derived_from(op), transaction() as built:
+            if isinstance(op.definition, Output):
+                op.operands = [_real_part(x).ssa for x in operands]
+                return
+            if op.definition is not pd_op.concat and not all(x.value.size for x in operands):
+                raise Error("there is no element for the padding to read")
+            found = bounded(op.definition, op, self._p, *operands)
+            for old, new in zip(op.results, [found] if isinstance(found, Padded) else found):
+                sizes = zip(new.shape, tensor_type(old).shape)
+                new = resized(self._p, new, tuple(a if b == DYNAMIC else b for a, b in sizes))
+                if is_dynamic(old):
+                    self._padded[old] = new
+                else:
+                    replace_uses(old, new.value.ssa)
+        self._replaced.append(op)
+        for new_op in built:
+            self._p.numbering.note(new_op)
+        spared = self._allowance.per_op - sum(map(work, built))
+        self._balances[self._group_of[op], loop_around(op)] += spared
+
+    def _hand_on(self, op: Op) -> None:
+        kind, owner = op.definition, _owner(op)
+        if owner is op:
+            self._declare(op)
+        if (op.regions or ends_trip(op)) and op.operands[0] in self._group_of:
+            self._failed.add(self._group_of[op.operands[0]])  # a condition with padding
+        lead = int(owner.definition is not pd_op.if_)  # the condition or the inlet
+        for position, (variable, group) in self._variables[owner].items():
+            if kind in (pd_op.while_, cf.yield_, cf.tuple_push):
+                self._attempt(group, self._admit, variable, op, lead + position)
+            for x in _given_at(op, owner)[position : position + 1]:
+                self._attempt(group, self._give, variable, x)
+
+    def _declare(self, owner: Op) -> None:
+        for position, (shape, values) in enumerate(channels(owner)):
+            for group in {self._group_of[x] for x in values if x in self._group_of}:
+                is_fresh = owner.definition is cf.stack_create and not cf.is_mirrored(owner)
+                first = Room(origins=None) if is_fresh else Room()
+                rooms = {axis: first for axis, size in enumerate(shape) if size == DYNAMIC}
+                rooms |= self._plan.rooms.get((self._numbers[owner], position), {})
+                self._variables[owner][position] = Variable(shape, rooms), group
+
+    def _admit(self, variable: Variable, op: Op, position: int) -> None:
+        variable.admit(self._p, op, position, self._operand(op.operands[position]))
+
+    def _give(self, variable: Variable, x: SSAValue) -> None:
+        self._padded[x] = variable.give(self._p, x)
+
+    def _weigh_tapes(self) -> None:
+        for stack in (op for op in self._variables if op.definition is cf.stack_create):
+            variables, pops = self._variables[stack], cf.pops(stack)
+            kept = {k: x for pop in pops for k in variables if (x := pop.results[k]).first_use}
+            growth = sum(tensor_type(x).nbytes for x in kept.values())
+            for push in cf.pushes(stack) if kept else ():
+                held = [x for k, x in enumerate(push.operands[1:]) if k not in variables]
+                if not self._allowance.lets_grow(push, held, growth):
+                    self._failed |= {variables[k][1] for k in kept}
+
+    def _learn_rooms(self) -> bool:
+        plan, has_learnt = self._plan, False
+        for owner, variables in self._variables.items():
+            for position, (variable, group) in variables.items():
+                if variable.has_outgrown:
+                    key, has_learnt = (self._numbers[owner], position), True
+                    plan.rooms[key] = {k: room.anew() for k, room in variable.rooms.items()}
+                    plan.outgrown[key] += 1
+                    self._failed |= {group} if plan.outgrown[key] == _MOST_OUTGROWN else set()
+        return has_learnt
+
+
+def _owner(op: Op) -> Op:
+    """The loop, branch or stack that `op` is, or passes values to or from."""
+    if isinstance(op.definition, cf.StackOp):
+        return cf.stack_of(op)
+    return next(ancestors(op)) if op.definition.is_terminator else op
+
+
+def _given_at(op: Op, owner: Op) -> Sequence[SSAValue]:
+    """A loop or branch has its results once all that they may be is known."""
+    if op.definition is pd_op.while_:
+        return op.blocks[0].args
+    if op.definition is cf.tuple_pop:
+        return op.results
+    return owner.results if owner.regions and op is terminator(owner.blocks[-1]) else ()
+
+
+def _real_part(x: Padded) -> Value:
+    counts = (size.count if isinstance(size, Bounded) else None for size in x.shape)
+    part: Value = pd_op.index.select(x.value, list(map(slice, counts)))
+    return part
