@@ -10,12 +10,22 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.boundary import inputs_of, outputs_of
 from pir.core.builder import Builder, derived_from
-from pir.core.operation import Op, has_loop, ops_of, outer_values, set_operand, users, walk
+from pir.core.operation import (
+    Op,
+    has_loop,
+    loop_around,
+    ops_of,
+    outer_values,
+    set_operand,
+    users,
+    walk,
+)
 from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import handles
 from pir.dialects import cf, pd_kernel, pd_op
 
+_MOST_COPIED = 1 << 16  # bytes; about as long as an array kernel takes to start
 _CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
 
 
@@ -25,14 +35,15 @@ def outline_native_regions(program: Program) -> None:
     if not has_loop(program.block):  # so no loop loses its native tape
         compilable = (op for op in program.walk() if op not in interpreted)
         interpreted |= {op for op in compilable if op.definition.prefers_kernel(op)}
-    while True:  # each round hands one more stack to the interpreter, so this ends
+    while True:  # each round hands more ops to the interpreter, so this ends
         runs = list(_runs(program.block, interpreted))
         run_of = {op: number for number, run in enumerate(runs) for op in walk(run)}
         stacks = (_stack_ops(op) for op in program.walk() if op.definition is cf.stack_create)
         shared = [group for group in stacks if len(set(map(run_of.get, group))) > 1]
-        if not shared:
+        copying = [op for run in runs for op in run if _is_large_update(op)]
+        if not (shared or copying):
             break
-        interpreted.update(op for group in shared for op in group)
+        interpreted.update(copying, *shared)
     fed = [op.results[0] for op in inputs_of(program.block)]
     outputs = outputs_of(program.block)
     is_static = all(tensor_type(x).is_static for x in fed)
@@ -53,6 +64,12 @@ def outline_native_regions(program: Program) -> None:
             op.definition.is_view or (not op.operands and op.definition.native) for op in run
         ):
             _outline_among_others(run)
+
+
+def _is_large_update(op: Op) -> bool:
+    """A region never writes to its inputs, so in Python's loop it would copy one on each trip."""
+    is_large = op.definition.is_update and tensor_type(op.operands[0]).nbytes > _MOST_COPIED
+    return is_large and loop_around(op) is not None
 
 
 def _stack_ops(stack: Op) -> list[Op]:

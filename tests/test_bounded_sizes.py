@@ -150,6 +150,18 @@ def test_a_size_with_no_bound_leaves_the_others_padded():
     assert_as_on_array_kernels(f, X, np.int64(100_000))
 
 
+def test_a_loop_that_stays_in_python_still_updates_a_large_array_in_place():
+    def f(x, n):
+        step = lambda i, y: (y.at[i + 1].add(pir.sin(pir.arange(n) * y[i]).sum()),)
+        return pir.fori_loop(0, 9, step, (x * 2,))[0]
+
+    arguments = np.ones(1 << 16), np.int64(3)
+    kernels = pir.compile(pir.trace(f, *arguments)).kernel_program()
+    (update,) = (op for op in kernels.walk() if "index_add" in op.attrs.get("kernel", ""))
+    assert update.attrs["inplace"]
+    assert_as_on_array_kernels(f, *arguments)
+
+
 def summed(term, trips=3):
     return lambda x: pir.fori_loop(1, trips, lambda i, t: (t + term(i, t, x),), (x[0],))[0]
 
