@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import cast
@@ -21,11 +22,13 @@ from pir.core.operation import (
     walk,
 )
 from pir.core.program import Program
-from pir.core.types import TensorType, tensor_type
+from pir.core.types import DYNAMIC, TensorType, tensor_type
 from pir.core.value import handles
 from pir.dialects import cf, pd_kernel, pd_op
+from pir.dialects.pd_op.indexing import Update, selection_of
 
-_MOST_COPIED = 1 << 16  # bytes; about as long as an array kernel takes to start
+# The bytes that are copied while an array kernel starts, and while it scatters an element.
+_COPIED_PER_CALL, _COPIED_PER_ELEMENT = 1 << 16, 1 << 10
 _CONTROL = (pd_op.while_, pd_op.if_, cf.yield_, cf.stack_create)
 
 
@@ -40,7 +43,7 @@ def outline_native_regions(program: Program) -> None:
         run_of = {op: number for number, run in enumerate(runs) for op in walk(run)}
         stacks = (_stack_ops(op) for op in program.walk() if op.definition is cf.stack_create)
         shared = [group for group in stacks if len(set(map(run_of.get, group))) > 1]
-        copying = [op for run in runs for op in run if _is_large_update(op)]
+        copying = [op for run in runs for op in _small_updates_of_inputs(run)]
         if not (shared or copying):
             break
         interpreted.update(copying, *shared)
@@ -66,10 +69,20 @@ def outline_native_regions(program: Program) -> None:
             _outline_among_others(run)
 
 
-def _is_large_update(op: Op) -> bool:
+def _small_updates_of_inputs(run: Sequence[Op]) -> Iterator[Op]:
     """A region never writes to its inputs, so in Python's loop it would copy one on each trip."""
-    is_large = op.definition.is_update and tensor_type(op.operands[0]).nbytes > _MOST_COPIED
-    return is_large and loop_around(op) is not None
+    made: set[SSAValue] = set()
+    for op in run if loop_around(run[0]) else ():
+        if isinstance(op.definition, Update) and op.operands[0] not in made and _changes_little(op):
+            yield op
+        else:
+            made.update(op.results)
+
+
+def _changes_little(update: Op) -> bool:
+    part, whole = selection_of(update).shape, tensor_type(update.operands[0])
+    cost = _COPIED_PER_CALL + _COPIED_PER_ELEMENT * math.prod(part)
+    return DYNAMIC not in part and cost < whole.nbytes
 
 
 def _stack_ops(stack: Op) -> list[Op]:

@@ -6,7 +6,7 @@ import numpy as np
 
 import pir
 from pir.core.transactions import transaction
-from pir.dialects import cf, pd_op
+from pir.dialects import pd_op
 
 
 def folded(x):
@@ -113,6 +113,7 @@ class _Draft:
             lambda: y * pir.searchsorted(pir.sort(self.old().ravel()), y),
             lambda: y * 2 ** (y > 0).astype(int) * self.x[(y * 2).astype(int)],
             lambda: self.solved(y.ravel()),
+            lambda: self.ruled(y),
         ]
         nested = [lambda: self.branch(y, depth - 1), lambda: self.loop(y, depth - 1)] * 3
         return self.pick(*steps, *(nested if depth else ()))
@@ -132,12 +133,17 @@ class _Draft:
     def branch(self, y, depth):
         return pir.cond(self.x[1] > 0, *(lambda k=k: self.inner(y, depth, k) for k in (0, 0.1)))
 
+    def ruled(self, y):
+        """Its gradient's rule keeps `y`."""
+        square = pir.custom_vjp(lambda z: z * z / 4)
+        square.defvjp(lambda z: (z * z / 4, z), lambda z, grad: (grad * z / 2,))
+        return square(y)
+
     def loop(self, y, depth):
-        loop = pd_op.while_(self.k[0] > -9, [pd_op.full((), 0, "int64"), y])
-        with pir.Builder(loop.body):
-            i, z = loop.args
-            cf.yield_([i < 1, i + 1, pir.sin(self.inner(z, depth, -0.4 * i))])
-        return loop.results[1]
+        def step(i, z, kept):
+            return pir.sin(self.inner(z, depth, folded(kept * z.sum()) / 9 - 0.4 * i)), kept
+
+        return pir.fori_loop(0, 2, step, (y, self.old()), self.rng.choice([None, None, 1]))[0]
 
     def grow(self, length, depth):
         for _ in range(length):

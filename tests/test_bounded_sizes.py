@@ -139,6 +139,27 @@ def test_a_variable_gets_the_room_of_its_largest_value_unless_it_keeps_growing()
         assert_as_on_array_kernels(slopes(lambda x, _, each=each: each(x)), X, A)
 
 
+@pytest.mark.parametrize("checkpoints", [None, 2])
+def test_rows_from_a_branch_or_loop_keep_their_count_on_a_later_tape(checkpoints):
+    def f(x):
+        ids = pir.cond(x[0] < 0, lambda: pir.nonzero(x > 0)[0], lambda: pir.nonzero(x < 0)[0])
+        step = lambda i, ids, u: (ids, pir.sin(u).at[ids].set(0.0) + (x[ids] * u[0]).sum())
+        return pir.fori_loop(0, 3, step, (ids, x), checkpoints)[1].sum()
+
+    assert is_static(pir.grad(f), X)
+    assert_as_on_array_kernels(pir.grad(f), X)
+    pir.check_grads(f, (X,))
+
+
+def test_a_count_that_is_only_bounded_from_above_is_enough():
+    def f(x, n):
+        return summed(lambda i, t, x: pir.sin(pir.arange(pir.minimum(n, 5)) * t).sum())(x)
+
+    assert is_static(f, X, np.int64(3))
+    for n in (-9, 3, 9):
+        assert_as_on_array_kernels(f, X, np.int64(n))
+
+
 def test_a_size_with_no_bound_leaves_the_others_padded():
     def f(x, n):
         step = lambda i, t: (t + pir.sort(x[x < t])[-1] + pir.sin(pir.arange(n) * t).sum(),)
@@ -159,6 +180,9 @@ def test_a_loop_that_stays_in_python_still_updates_a_large_array_in_place():
     kernels = pir.compile(pir.trace(f, *arguments)).kernel_program()
     (update,) = (op for op in kernels.walk() if "index_add" in op.attrs.get("kernel", ""))
     assert update.attrs["inplace"]
+    scatter = lambda i, y: (y.at[np.arange(5000)].add(pir.sin(pir.arange(y[0].astype(int))).sum()),)
+    wide = pir.compile(pir.trace(lambda x: pir.fori_loop(0, 9, scatter, (x,)), arguments[0]))
+    assert "pd_op.index_add" in [op.name for op in wide.kernel_program().walk()]  # in native code
     assert_as_on_array_kernels(f, *arguments)
 
 
@@ -184,6 +208,7 @@ def test_padding_costs_little_work_and_tape():
         (lambda rows, x: rows[3], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
         (lambda rows, x: rows[pir.argsort(x)].sum(), IndexError, "index 4 is out of bounds"),
         (lambda rows, x: rows[(k := x.argmax()) : k + 2].sum(), IndexError, "window that spans 2"),
+        (lambda rows, x: pir.outer(x, x)[x > 0, x < 0].sum(), IndexError, "3 and 2"),
         (lambda rows, x: (rows + x[x < 0]).sum(), pir.Error, "do not broadcast: 3 and 2"),
         (lambda rows, x: rows @ x[x > 0.8], pir.Error, "inner sizes differ: 1 and 3"),
         (lambda rows, x: rows.reshape(-1, 2).sum(), pir.Error, "do not fill the new shape"),
@@ -224,6 +249,7 @@ def test_an_element_that_is_not_there_is_an_error_even_if_nothing_uses_it(jit):
         (lambda x, n: pir.cumsum(pir.sort(pir.argsort(x))[1:] - 1)[n], -4, 12),
         (lambda x, n: pir.clip(n, -7, 2) // (x.argmin() + 2), -4, 1),
         (lambda x, n: pir.where(x[0] > 0, abs(pir.maximum(n % 3 - 9, -8)), -1), -1, 8),
+        (lambda x, n: n % (x.argmax() - 2), -1, 1),
         (lambda x, n: pir.searchsorted(x, x[0]), 0, 5),
         (lambda x, n: pir.ceil(x.argmax() / 1.5).astype(int), -1, 3),
         (lambda x, n: pir.cond(n > 0, lambda: n % 9, lambda: -x.argmax()), -4, 8),

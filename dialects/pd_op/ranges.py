@@ -66,6 +66,8 @@ def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any =
     elif wide == FLOAT64:
         count = ceil((stop - start) / step)
         count = check_count(count, isfinite(count), problem=_ENDLESS)
+    elif stride == 1:
+        count = stop if first == 0 else stop - start
     else:
         count = -((start - stop) // step)
         count = count if stride else check_count(count, step != 0, problem=_ENDLESS)

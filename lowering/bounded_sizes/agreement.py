@@ -17,7 +17,7 @@ from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_o
 from pir.lowering.padding.checks import check_size
 from pir.lowering.padding.padded import Padded, Size, Sizes, moved
 
-UNEQUAL = "its operands differ in a size that must be the same"
+_UNEQUAL = "its operands differ in a size that must be the same"
 _UNFIT = "the sizes of its operands do not broadcast"
 
 
@@ -29,10 +29,10 @@ def require(holds: Tensor, a: Tensor, b: Tensor, problem: str) -> None:
         check_size(convert(a, INT64), convert(b, INT64), holds, problem=problem)
 
 
-def require_broadcast(size: Size, wanted: Size) -> None:
+def require_broadcast(size: Size, wanted: Size, problem: str = _UNFIT) -> None:
     if not (is_same(size, wanted) or _is_part(size, wanted)):
         a, b = number_of(size), number_of(wanted)
-        require((a == b) | (a == 1), a, b, _UNFIT)
+        require((a == b) | (a == 1), a, b, problem)
 
 
 def _is_part(size: Size, whole: Size) -> bool:
@@ -44,12 +44,12 @@ def common(p: Bounds, sizes: Sequence[Size]) -> Size:
     return min(sizes, key=lambda size: (isinstance(size, Bounded), p.capacity(size)))
 
 
-def broadcast(p: Bounds, *shapes: Sizes) -> Sizes:
+def broadcast(p: Bounds, *shapes: Sizes, problem: str = _UNFIT) -> Sizes:
     by_axis = zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(reduce(partial(_join, p), sizes) for sizes in by_axis)[::-1]
+    return tuple(reduce(partial(_join, p, problem), sizes) for sizes in by_axis)[::-1]
 
 
-def _join(p: Bounds, a: Size, b: Size) -> Size:
+def _join(p: Bounds, problem: str, a: Size, b: Size) -> Size:
     if 1 in (a, b):
         return b if a == 1 else a
     if isinstance(a, int) or isinstance(b, int) or is_same(a, b):
@@ -57,16 +57,16 @@ def _join(p: Bounds, a: Size, b: Size) -> Size:
     if _is_part(a, b) or _is_part(b, a):
         return b if _is_part(a, b) else a
     count = pd_op.where(a.count == 1, b.count, a.count)
-    require((b.count == count) | (b.count == 1), a.count, b.count, _UNFIT)
+    require((b.count == count) | (b.count == 1), a.count, b.count, problem)
     return replace(p.size(count), origins=a.origins | b.origins)
 
 
-def stretched(p: Bounds, x: Padded, shape: Sizes) -> Padded:
+def stretched(p: Bounds, x: Padded, shape: Sizes, problem: str = _UNFIT) -> Padded:
     """`x`, such that its capacities broadcast to those of `shape` as its sizes do."""
     value, sizes = x.value, list(x.shape)
     for axis, (size, wanted) in enumerate(zip(x.shape, shape[len(shape) - len(x.shape) :])):
         if size != 1:
-            require_broadcast(size, wanted)
+            require_broadcast(size, wanted, problem)
             first, value = value, moved(value, axis, 0, p.capacity(wanted))
             if isinstance(size, Bounded) and not is_same(size, wanted):
                 value = pd_op.where(size.count == 1, first[along(axis, slice(1))], value)
@@ -74,7 +74,7 @@ def stretched(p: Bounds, x: Padded, shape: Sizes) -> Padded:
     return Padded(value, tuple(sizes))
 
 
-def matched(p: Bounds, x: Padded, wanted: dict[int, Size], problem: str = UNEQUAL) -> Padded:
+def matched(p: Bounds, x: Padded, wanted: dict[int, Size], problem: str = _UNEQUAL) -> Padded:
     """`x`, which must have these sizes along their axes."""
     for axis, size in wanted.items():
         if not is_same(x.shape[axis], size):

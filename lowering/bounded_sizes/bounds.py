@@ -53,10 +53,10 @@ class Bounds(Padding):
             raise Error("this size has no bound")
         return Bounded(count, capacity, frozenset([self.numbering.original(count.ssa)]))
 
-    def received(self, count: Value, capacity: int) -> Bounded:
+    def received(self, count: Value, capacity: int, origins: frozenset[SSAValue]) -> Bounded:
         """A size that has come round a loop, out of a branch or off a stack."""
         self._intervals.known[count.ssa] = Interval(0, capacity)
-        return Bounded(count, capacity, frozenset([count.ssa]))
+        return Bounded(count, capacity, origins or frozenset([count.ssa]))
 
     def interval(self, x: Tensor) -> Interval:
         return self._intervals.of(x.ssa) if isinstance(x, Value) else Interval(x, x)

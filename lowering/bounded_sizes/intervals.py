@@ -108,8 +108,8 @@ def _computed(op: Op, operand: Callable[[int], Interval]) -> Interval | None:
     if family in (pd_op.sum, pd_op.cumsum) and dtype.kind == "i":
         terms = size // (tensor_type(op.results[0]).size if family is pd_op.sum else 1)
         return Interval.around([0, *(end * terms for end in operand(0))])
-    if family is pd_op.remainder and dtype.kind == "i" and operand(1).low > 0:
-        return Interval(0, operand(1).high - 1)
+    if family is pd_op.remainder and dtype.kind == "i":
+        return Interval(min(operand(1).low + 1, 0), max(operand(1).high - 1, 0))
     if family is pd_op.abs:
         return Interval(0, max(map(abs, operand(0))))
     if family is pd_op.cast and dtype != BOOL:

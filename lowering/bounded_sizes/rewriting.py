@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
@@ -44,9 +44,9 @@ class _Plan:
     """What the trials so far have shown. Ops go by their numbers, and groups by a source's."""
 
     groups: set[int]
-    #: By op and position, for the variables that needed more than their first value showed.
-    rooms: dict[tuple[int, int], dict[int, Room]] = field(default_factory=dict)
-    outgrown: Counter[tuple[int, int]] = field(default_factory=Counter)
+    #: By op, position and axis, for the variables that needed more than their first value showed.
+    capacities: dict[tuple[int, int, int], int] = field(default_factory=dict)
+    times_outgrown: Counter[tuple[int, int, int]] = field(default_factory=Counter)
 
 
 def bound_sizes(program: Program, gains: Callable[[Group], bool], *, for_gpu: bool) -> bool:
@@ -58,7 +58,9 @@ def bound_sizes(program: Program, gains: Callable[[Group], bool], *, for_gpu: bo
     plan = _Plan({numbers[group.sources[0]] for group in groups})
     for _ in range(_MOST_TRIALS):
         if plan.groups and _Rewriter(program.clone(), plan, for_gpu).succeeds():
-            return _Rewriter(program, plan, for_gpu).succeeds()
+            has_succeeded = _Rewriter(program, plan, for_gpu).succeeds()
+            assert has_succeeded, "it did on a copy"
+            return True
     return False
 
 
@@ -79,8 +81,10 @@ class _Rewriter:
                 members = *filter(is_dynamic, group.values), *group.ops
                 self._group_of |= dict.fromkeys(members, number)
         self._padded: dict[SSAValue, Padded] = {}
-        #: By the loop, branch or stack and by position, each with its group.
-        self._variables: defaultdict[Op, dict[int, tuple[Variable, int]]] = defaultdict(dict)
+        #: By the loop, branch or stack and by position. Found now, while all types are as declared.
+        self._variables = {
+            op: dict(self._declared(op)) for op in self._numbers if op.regions or _is_stack(op)
+        }
         #: By group and loop: the time that is spared, as work.
         self._balances: Counter[tuple[int, Op | None]] = Counter()
         self._failed: set[int] = set()
@@ -102,7 +106,7 @@ class _Rewriter:
         self._plan.groups -= self._failed
         if has_learnt or self._failed:
             return False
-        for variable, _ in (pair for each in self._variables.values() for pair in each.values()):
+        for variable in (x for each in self._variables.values() for x in each.values()):
             variable.deliver(self._p)
         return True
 
@@ -142,25 +146,26 @@ class _Rewriter:
 
     def _hand_on(self, op: Op) -> None:
         kind, owner = op.definition, _owner(op)
-        if owner is op:
-            self._declare(op)
         if (op.regions or ends_trip(op)) and op.operands[0] in self._group_of:
             self._failed.add(self._group_of[op.operands[0]])  # a condition with padding
         lead = int(owner.definition is not pd_op.if_)  # the condition or the inlet
-        for position, (variable, group) in self._variables[owner].items():
+        for position, variable in self._variables[owner].items():
             if kind in (pd_op.while_, cf.yield_, cf.tuple_push):
-                self._attempt(group, self._admit, variable, op, lead + position)
+                self._attempt(variable.group, self._admit, variable, op, lead + position)
             for x in _given_at(op, owner)[position : position + 1]:
-                self._attempt(group, self._give, variable, x)
+                self._attempt(variable.group, self._give, variable, x)
 
-    def _declare(self, owner: Op) -> None:
+    def _declared(self, owner: Op) -> Iterator[tuple[int, Variable]]:
+        # What a user's stack gives may be from any trip, so its size is like no other.
+        least = 1 if _is_stack(owner) and not cf.is_mirrored(owner) else 0
         for position, (shape, values) in enumerate(channels(owner)):
             for group in {self._group_of[x] for x in values if x in self._group_of}:
-                is_fresh = owner.definition is cf.stack_create and not cf.is_mirrored(owner)
-                first = Room(origins=None) if is_fresh else Room()
-                rooms = {axis: first for axis, size in enumerate(shape) if size == DYNAMIC}
-                rooms |= self._plan.rooms.get((self._numbers[owner], position), {})
-                self._variables[owner][position] = Variable(shape, rooms), group
+                variable = Variable(group, shape)
+                for axis in variable.axes:
+                    key = self._numbers[owner], position, axis
+                    if capacity := self._plan.capacities.get(key, least):
+                        variable.rooms[axis] = Room(capacity)
+                yield position, variable
 
     def _admit(self, variable: Variable, op: Op, position: int) -> None:
         variable.admit(self._p, op, position, self._operand(op.operands[position]))
@@ -169,25 +174,30 @@ class _Rewriter:
         self._padded[x] = variable.give(self._p, x)
 
     def _weigh_tapes(self) -> None:
-        for stack in (op for op in self._variables if op.definition is cf.stack_create):
+        for stack in filter(_is_stack, self._variables):
             variables, pops = self._variables[stack], cf.pops(stack)
             kept = {k: x for pop in pops for k in variables if (x := pop.results[k]).first_use}
             growth = sum(tensor_type(x).nbytes for x in kept.values())
             for push in cf.pushes(stack) if kept else ():
                 held = [x for k, x in enumerate(push.operands[1:]) if k not in variables]
                 if not self._allowance.lets_grow(push, held, growth):
-                    self._failed |= {variables[k][1] for k in kept}
+                    self._failed |= {variables[k].group for k in kept}
 
     def _learn_rooms(self) -> bool:
         plan, has_learnt = self._plan, False
         for owner, variables in self._variables.items():
-            for position, (variable, group) in variables.items():
-                if variable.has_outgrown:
-                    key, has_learnt = (self._numbers[owner], position), True
-                    plan.rooms[key] = {k: room.anew() for k, room in variable.rooms.items()}
-                    plan.outgrown[key] += 1
-                    self._failed |= {group} if plan.outgrown[key] == _MOST_OUTGROWN else set()
+            for position, variable in variables.items():
+                for axis in variable.outgrown:
+                    key, has_learnt = (self._numbers[owner], position, axis), True
+                    plan.capacities[key] = variable.rooms[axis].capacity
+                    plan.times_outgrown[key] += 1
+                    if plan.times_outgrown[key] == _MOST_OUTGROWN:
+                        self._failed.add(variable.group)
         return has_learnt
+
+
+def _is_stack(op: Op) -> bool:
+    return op.definition is cf.stack_create
 
 
 def _owner(op: Op) -> Op:

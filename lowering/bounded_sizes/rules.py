@@ -51,6 +51,7 @@ from pir.lowering.bounded_sizes.agreement import (
     stretched,
 )
 from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_of
+from pir.lowering.padding.checks import UNFIT_INDICES
 from pir.lowering.padding.padded import Padded, Size, Sizes, Span, moved
 from pir.lowering.padding.rules import Site, padded
 from pir.lowering.padding.subscripts import Subscript, between
@@ -303,8 +304,9 @@ def _coordinates(family: Nonzero, op: Op, p: Bounds, x: Padded) -> Padded:
 @bounded.register
 def _subscript(family: Slice | Index | Update, op: Op, p: Bounds, *operands: Padded) -> Padded:
     x, indices = operands[0], operands[1 + family.is_update :]
-    among = broadcast(p, *(each.shape for each in indices))
-    subscript = Subscript(p, x, op.attrs["key"], [stretched(p, each, among) for each in indices])
+    among = broadcast(p, *(each.shape for each in indices), problem=UNFIT_INDICES)
+    alike = [stretched(p, each, among, UNFIT_INDICES) for each in indices]
+    subscript = Subscript(p, x, op.attrs["key"], alike)
     if not isinstance(family, Update):
         return _read(subscript)
     value = stretched(p, operands[1], tuple(subscript.shape))

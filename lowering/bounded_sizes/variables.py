@@ -3,80 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 from xdsl.ir import BlockArgument, SSAValue
 
 from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.operation import Op, add_results, set_operand
-from pir.core.types import INT64, Shape, TensorType, tensor_type
+from pir.core.types import DYNAMIC, INT64, Shape, TensorType, tensor_type
 from pir.core.value import Value
 from pir.dialects import cf
-from pir.lowering.bounded_sizes.bounds import Bounded, Bounds
+from pir.lowering.bounded_sizes.bounds import Bounds
 from pir.lowering.padding.padded import Padded, Size, moved
 
 _COUNT = TensorType((), INT64)
 
 
-@dataclass(frozen=True)
-class Room:
+class Room(NamedTuple):
     """What a dynamic axis of a variable must allow for."""
 
-    capacity: int = 1
-    #: Empty until a value arrives, and None once two differ in their sizes.
-    origins: frozenset[SSAValue] | None = frozenset()
+    capacity: int
+    #: Those that the sizes of all its values have. Empty if they differ.
+    origins: frozenset[SSAValue] = frozenset()
 
-    def anew(self) -> Room:
-        """For another copy of the program, which has counts of its own."""
-        return Room(self.capacity, self.origins and frozenset())
+    def joined(self, other: Room) -> Room:
+        shared = self.origins if self.origins == other.origins else frozenset()
+        return Room(max(self.capacity, other.capacity), shared)
 
 
-@dataclass(eq=False)
 class Variable:
-    shape: Shape
-    rooms: dict[int, Room]
-    #: By op and position, the operands that it is given.
-    arrivals: dict[tuple[Op, int], Padded] = field(default_factory=dict)
-    is_in_use: bool = False
-    #: What was built on it assumed less room, or fewer different sizes, than it came to need.
-    has_outgrown: bool = False
-
-    @property
-    def capacities(self) -> Shape:
-        return tuple(
-            self.rooms[k].capacity if k in self.rooms else n for k, n in enumerate(self.shape)
-        )
+    def __init__(self, group: int, shape: Shape) -> None:
+        self.group, self._shape = group, shape
+        self.axes = [axis for axis, size in enumerate(shape) if size == DYNAMIC]
+        self.rooms: dict[int, Room] = {}
+        #: The axes whose room changed after ops had been built on it.
+        self.outgrown: set[int] = set()
+        self._arrivals: dict[tuple[Op, int], Padded] = {}  # by op and position of the operand
+        self._is_in_use = False
 
     def admit(self, p: Bounds, op: Op, position: int, x: Padded) -> None:
-        self.arrivals[op, position] = x
-        for axis, room in self.rooms.items():
-            origins = size.origins if isinstance(size := x.shape[axis], Bounded) else None
-            if room.origins not in (frozenset(), origins):
-                origins = None
-            wider = Room(max(room.capacity, p.capacity(size)), origins)
-            self.has_outgrown |= self.is_in_use and wider != room
-            self.rooms[axis] = wider
+        self._arrivals[op, position] = x
+        for axis in self.axes:
+            size = x.shape[axis]
+            room = Room(size.capacity, size.origins) if p.changes(size) else Room(max(size, 1))
+            before = self.rooms.get(axis, room)
+            self.rooms[axis] = before.joined(room)
+            if self._is_in_use and self.rooms[axis] != before:
+                self.outgrown.add(axis)
 
     def give(self, p: Bounds, x: SSAValue) -> Padded:
         """Makes `x`, a result or an argument, static. Its counts join its siblings at their end."""
-        if not self.arrivals:
+        if not self._arrivals:
             raise Error("it is popped before it is pushed")
-        self.is_in_use, x._type = True, tensor_type(x).with_shape(self.capacities)
-        sizes: list[Size] = list(self.shape)
-        for axis, room in self.rooms.items():
-            size = p.received(Value.of(_new_sibling(x)), room.capacity)
-            sizes[axis] = replace(size, origins=room.origins or size.origins)
+        sizes: list[Size] = list(self._shape)
+        for axis in self.axes:
+            sizes[axis] = p.received(Value.of(_new_sibling(x)), *self.rooms[axis])
+        self._is_in_use, x._type = True, tensor_type(x).with_shape(p.capacities(sizes))
         return Padded(Value.of(x), tuple(sizes))
 
     def deliver(self, p: Bounds) -> None:
         """Call this for the variables of an op in their order, so that the counts keep theirs."""
-        for (op, position), x in self.arrivals.items():
+        for (op, position), x in self._arrivals.items():
             with Builder.before(op), derived_from(op):
-                value, counts = x.value, [p.lift(x.shape[axis]).ssa for axis in self.rooms]
-                for axis, room in self.rooms.items():
-                    value = moved(value, axis, 0, room.capacity)
+                value, counts = x.value, [p.lift(x.shape[axis]).ssa for axis in self.axes]
+                for axis in self.axes:
+                    value = moved(value, axis, 0, self.rooms[axis].capacity)
             set_operand(op, position, value.ssa)
             op.operands = [*op.operands, *counts]
 

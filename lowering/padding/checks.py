@@ -14,6 +14,7 @@ from pir.dialects.pd_op.subscript import from_front
 from pir.dialects.pd_op.windows import Window, window_fits
 from pir.transforms.idling import Idle, idle_for
 
+UNFIT_INDICES = "the sizes of its index arrays do not broadcast"
 _SCALAR = TensorType((), INT64)
 
 
@@ -79,7 +80,8 @@ class CheckSize(OpDef):
         return True
 
     def error(self, size: int, other: int, *, problem: str) -> Error:
-        return Error(f"{problem}: {size} and {other}")
+        kind = OutOfRangeError if problem == UNFIT_INDICES else Error  # as in NumPy
+        return kind(f"{problem}: {size} and {other}")
 
     def kernel(
         self, xp: Namespace, size: Array, other: Array, holds: Array, *, problem: str
