@@ -1,5 +1,7 @@
 """How often a loop on CUDA waits for the device, and that waiting less changes nothing else."""
 
+from functools import partial
+
 import numpy as np
 import on_cuda
 import pytest
@@ -139,15 +141,30 @@ def rows_side_by_side(i, y, w):
 
 
 def counted_loops(i, y, w):
-    smoothed = lambda y: pir.fori_loop(0, 4, lambda k, u: (pir.sin(u * w + 0.4),), (y,))[0]
+    smoothed = lambda y: pir.fori_loop(0, 3, lambda k, u: (pir.sin(u * w + 0.4),), (y,))[0]
     y = smoothed(pir.cond(y[0] > 0.5, lambda: smoothed(y * w), lambda: pir.cos(y)))
     y = pir.cond(y[1] > 0.95, lambda: smoothed(y * y), lambda: y)
     return y + pir.sin(pir.arange((y[0] * 9).astype(int)) * y[1]).sum() / 9
 
 
+def unbounded(y):
+    return y + pir.sin(pir.arange((y[0] ** 2 * 2).astype(int)) * y[1]).sum()
+
+
+def other_counters(i, y, w):
+    y = pir.while_loop(lambda k, u: k >= 0, lambda k, u: (k - 2, pir.sin(u * w + k)), (4, y))[1]
+    return pir.cos(unbounded(y))
+
+
+def descent_through_a_loop(i, y, w):
+    loss = lambda v: pir.fori_loop(0, 3, lambda k, u: (pir.sin(u * w + k),), (v,))[0].sum()
+    y = pir.cond(y[0] > 0.3, lambda: y - pir.grad(loss)(y) / 9, lambda: y + 0.1)
+    return pir.cos(unbounded(y - pir.grad(loss)(y) / 9))
+
+
 def a_size_from_the_counter(i, y, w):
     y = y + y[: i % 3] @ w[i % 3 : 0 : -1]
-    return pir.cos(y + pir.sin(pir.arange((y[0] ** 2 * 2).astype(int)) * y[1]).sum())
+    return pir.cos(unbounded(y))
 
 
 def clipped_descent(i, y, w):
@@ -167,7 +184,7 @@ BODIES = [
     *(two_masks, a_mask_in_a_branch, a_mask_after_a_branch, masks_in_a_chain),
     *(sizes_in_a_chain, masks_beside_a_rule, a_step_of_descent, clipped_descent),
     *(a_branch_after_a_count, decided_by_integers, printing),
-    *(rows_side_by_side, counted_loops, a_size_from_the_counter),
+    *(rows_side_by_side, counted_loops, a_size_from_the_counter, other_counters),
 ]
 
 
@@ -251,6 +268,57 @@ def test_a_lone_size_keeps_its_wait_and_a_long_loop_its_shape(machine):
     assert counted(machine, lone, X)["waits"] == 5 + 1
     kernels = pir.compile(pir.trace(looped(long), X, W, np.array([2])), GPU).kernel_program()
     assert sum(op.name == "pd_op.while" for op in kernels.walk()) == 2
+
+
+def test_the_gradient_of_a_short_loop_inside_a_trip_needs_no_wait(machine):
+    f = looped(descent_through_a_loop)
+    assert counted(machine, f, X, W, np.array([0, 6]))["waits"] == 1 + 6
+    on_cuda.assert_same_on_both(slope(f), X, W, np.array([0, 3]), place=GPU, rtol=1e-10)
+
+
+def test_a_light_branch_gives_up_its_wait_for_a_later_size(machine):
+    def step(i, y):
+        y = pir.cond(y[0] > 0.5, lambda: y / 2, lambda: y + W)
+        return (unbounded(pir.fori_loop(0, i + 1, lambda k, u: (pir.cos(u * W),), (y,))[0]),)
+
+    assert counted(machine, lambda x: pir.fori_loop(0, 5, step, (x,))[0], X)["waits"] == 5
+
+
+@pytest.mark.parametrize(("trips", "then"), [(8, two_branches), (80, lambda i, y, w: unbounded(y))])
+def test_a_loop_in_an_arm_runs_for_nothing_only_if_it_is_short_and_must(machine, trips, then):
+    def body(i, y, w, trips=trips):
+        fallback = lambda: pir.fori_loop(0, trips, lambda k, u: (pir.sin(u * w),), (y,))[0]
+        return pir.cos(then(i, pir.cond(y[0] > 9, fallback, lambda: y * w), w))
+
+    short, long = (looped(partial(body, trips=n)) for n in (trips, 100 * trips))
+    assert counted(machine, short, X, W, np.array([4])) == counted(
+        machine, long, X, W, np.array([4])
+    )
+
+
+@pytest.mark.parametrize(
+    "risk", [lambda y, w: y[y > 0.6] * w[y > 0.1], lambda y, w: y[y > 9].max()]
+)
+def test_a_check_of_sizes_runs_as_early_as_what_relies_on_it(cupy, risk):
+    def body(i, y, w):
+        z = pir.linalg.cholesky(pir.diag(w) * -abs(risk(y, w).sum()))[0] + pir.sort(y[y > 0])[0]
+        return unbounded(z)
+
+    with pytest.raises(pir.Error, match=r"do not broadcast|no element to pick"):
+        pir.jit(looped(body), place=GPU)(X, W, np.array([2]))
+
+
+def test_padding_does_not_fill_the_tape_of_a_long_loop(machine):
+    def f(x, limits):
+        def step(n, t):
+            near = pir.sin(x[x < t] + t)
+            return n - 1, t + pir.sin(near[near > 0]).sum() / 99
+
+        return pir.while_loop(lambda n, t: n > 0, step, (limits[0], 3.5))[1]
+
+    machine.free_bytes = 2 << 20
+    arguments = np.arange(2.0**13), np.array([100])
+    on_cuda.assert_same_on_both(pir.grad(f), *arguments, place=GPU, rtol=1e-12)
 
 
 def test_branches_of_a_counted_loop_share_a_wait(machine):

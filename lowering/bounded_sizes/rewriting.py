@@ -35,6 +35,8 @@ from pir.transforms.allowances import FOR_GPU, FOR_NATIVE_CODE
 from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
 from pir.transforms.uncompact.masks import selects_rows
 
+# All that a GPU gains is a wait, which is not worth running out of memory in a long loop.
+_FOR_GPU = FOR_GPU._replace(entries=FOR_NATIVE_CODE.entries)
 _MOST_TRIALS = 12
 _MOST_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
 
@@ -73,7 +75,7 @@ class _Rewriter:
 
     def __init__(self, program: Program, plan: _Plan, for_gpu: bool) -> None:
         self._plan, self._p = plan, Bounds(for_gpu)
-        self._allowance = FOR_GPU if for_gpu else FOR_NATIVE_CODE
+        self._allowance = _FOR_GPU if for_gpu else FOR_NATIVE_CODE
         self._numbers = {op: number for number, op in enumerate(program.walk())}
         self._group_of: dict[Hashable, int] = {}
         for group in groups_of(program.block, makes_size):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import dropwhile
 from typing import cast
 
 from xdsl.ir import Block, SSAValue
@@ -26,6 +27,7 @@ from pir.core.types import tensor_type
 from pir.core.value import handles
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.lowering.cuda.placement import HOST, Placement, host_readers, is_input, is_read
+from pir.lowering.padding.checks import check_size
 from pir.transforms.constants import is_constant
 
 
@@ -111,6 +113,9 @@ def _merge_reads(block: Block) -> None:
         if latest is None or latest in needed or may_cut_off or not all(map(_can_move, needed)):
             latest, since, has_printed = op, {op: position}, False
             continue
+        checks = checks_ahead_of(needed, since)
+        if latest not in checks and all(map(_can_move, checks)):
+            needed |= checks
         for early in sorted(needed, key=since.pop):
             move_before(early, latest)
         latest.operands = [*latest.operands, *op.operands]
@@ -124,6 +129,17 @@ def computing(values: Sequence[SSAValue], among: Collection[Op]) -> set[Op]:
         return [cast(Op, x.owner) for x in values if x.owner in among]
 
     return reachable(sources(values), lambda op: sources(outer_values([op])))
+
+
+def checks_ahead_of(moving: Collection[Op], among: Collection[Op]) -> set[Op]:
+    """Those of `among` that must move too, or an op might fail first on what a check refuses.
+
+    `among` is in the order of the program.
+    """
+    risky = {op for op in moving if op.definition.can_raise(op)}
+    earlier = dropwhile(lambda op: op not in risky, reversed(list(among))) if risky else ()
+    checks = (op for op in earlier if op.definition in (pd_op.check_count, check_size))
+    return computing([op.results[0] for op in checks], among)
 
 
 def may_print(op: Op) -> bool:

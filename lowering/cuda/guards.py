@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from typing import cast
 
 from xdsl.ir import Block
 
 from pir.core.builder import Builder, derived_from
 from pir.core.copying import Copier
-from pir.core.operation import Op, move_before, ops_of, replace, terminator, users, walk
+from pir.core.operation import Op, ancestors, move_before, ops_of, replace, terminator, users, walk
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.loops import constant_trips
 from pir.lowering.cuda.placement import read_on_host
+from pir.lowering.cuda.unrolling import MOST_UNROLLED, trips_of, unroll, unrolled_length
 from pir.transforms.constants import splat_of
 from pir.transforms.idling import idle_operands
 
-_MOST_UNROLLED = 512  # ops; beside more launches than that, a wait hardly counts
+_MOST_UNROLLED_IN_BRANCH = 64  # ops
 _MOST_WASTED = 1 << 20  # elements; on more, an op that runs for nothing costs more than a wait
 
 
@@ -67,22 +67,22 @@ def can_flatten(region: Op) -> bool:
 
     if not (region.regions and all(map(can_run_anyway, walk([region])))):
         return False
-    loops = (op for op in walk([region]) if op.definition.is_loop)
-    return all(_unrolled_length(loop) <= _MOST_UNROLLED for loop in loops)
+    # What is in a branch may run for nothing on every trip, and not just after the last.
+    always_runs = region.definition.is_loop and next(ancestors(region)).definition.is_loop
+    most = MOST_UNROLLED if always_runs else _MOST_UNROLLED_IN_BRANCH
+    return sum(map(unrolled_length, outermost_loops(region))) <= most
+
+
+def outermost_loops(op: Op) -> list[Op]:
+    if op.definition.is_loop:
+        return [op]
+    return [loop for block in op.blocks for x in ops_of(block) for loop in outermost_loops(x)]
 
 
 def _may_hold_void_entries(stack: Op) -> bool:
     """The size of an inner loop's tape only marks where a run of it began, and none is empty."""
     is_tape = "mirrored" in stack.attributes
     return all(is_tape and op.definition is cf.stack_size for op in users(stack.results[0]))
-
-
-def _unrolled_length(op: Op) -> float:
-    inside = sum(_unrolled_length(inner) for block in op.blocks for inner in ops_of(block)[:-1])
-    if not op.definition.is_loop:
-        return 1 + inside
-    trips = constant_trips(op)
-    return math.inf if trips is None else max(trips, 1) * inside
 
 
 class Flattener:
@@ -98,20 +98,12 @@ class Flattener:
         self._marks: set[Op] = set()
 
     def flatten(self, region: Op) -> None:
-        if region.definition.is_loop:
-            self._unroll(region)
-        else:
-            self._select(region)
-
-    def _unroll(self, loop: Op) -> None:
-        (body,), values = loop.blocks, handles(loop.operands[1:])
-        for op in (op for op in ops_of(body) if op.regions):
+        if not region.definition.is_loop:
+            return self._select(region)
+        trips = cast(int, trips_of(region))
+        for op in (op for op in ops_of(region.blocks[0]) if op.regions):
             self.flatten(op)
-        with Builder.before(loop):
-            for _ in range(constant_trips(loop) or 0):
-                (copier := Copier(zip(body.args, values))).copy(ops_of(body)[:-1])
-                values = [copier[x] for x in terminator(body).operands[1:]]
-        replace(loop, [x.ssa for x in values])
+        unroll(region, trips)
 
     def _select(self, branch: Op) -> None:
         with Builder.before(branch), derived_from(branch):

@@ -22,7 +22,7 @@ from pir.transforms.uncompact.rewriting import uncompact
 
 
 def lower_masks(program: Program) -> None:
-    """Rows in place take few more launches. Padding takes many, so it must spare a wait."""
+    """Rows in place take few more launches. Padding takes many, so it is for crowded trips."""
     with building_kernels():
         waits = _Waits(program)
         if uncompact(program.block, FOR_GPU, waits.is_affected_by, is_final=True):

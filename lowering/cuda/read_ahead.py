@@ -32,17 +32,19 @@ from pir.core.program import Program
 from pir.core.types import TensorType, tensor_type
 from pir.core.value import Value, handles
 from pir.dialects import cf, pd_op
-from pir.lowering.cuda.copies import computing, copy_before, may_print
+from pir.lowering.cuda.copies import checks_ahead_of, computing, copy_before, may_print
 from pir.lowering.cuda.guards import (
     Flattener,
     can_flatten,
     can_guard,
     guard,
     is_little_work,
+    outermost_loops,
     truth_of,
 )
 from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
 from pir.lowering.cuda.trip_tapes import deciders, has_trip_tape, skip_tapes
+from pir.lowering.cuda.unrolling import unroll_gradient
 from pir.transforms.dce import dce
 from pir.transforms.specialise import building_kernels
 
@@ -87,18 +89,24 @@ class _Wait:
         self._through_branches, self._has_printed = through_branches, False
         self._movable: dict[Op, None] = {}
         self._stuck: set[Op] = set()
+        self._behind_loops: set[Op] = set()
         self.decisions: list[SSAValue] = []
         self.passed: list[Op] = []
 
     def can_bring(self, x: SSAValue) -> bool:
         return producer(x) not in self._stuck
 
+    def must_unroll_for(self, x: SSAValue) -> bool:
+        return producer(x) in self._behind_loops
+
     def pass_by(self, op: Op) -> None:
         self._has_printed |= may_print(op)
         may_cut_off = self._has_printed and any(x.definition.can_raise(x) for x in walk([op]))
         can_move = can_guard(op) or (self._through_branches and can_flatten(op))
-        if can_move and not may_cut_off and all(map(self.can_bring, outer_values([op]))):
+        if can_move and not may_cut_off and all(map(self.can_bring, read := outer_values([op]))):
             self._movable[op] = None
+            if outermost_loops(op) or any(map(self.must_unroll_for, read)):
+                self._behind_loops.add(op)
         else:
             self._stuck.add(op)
         self.passed.append(op)
@@ -107,6 +115,7 @@ class _Wait:
     def work(self) -> list[Op]:
         """What must move for its decisions."""
         needed = computing(self.decisions, self._movable)
+        needed |= checks_ahead_of(needed, self._movable)
         return [op for op in self._movable if op in needed]
 
 
@@ -120,6 +129,10 @@ class _Planner:
         for (body,) in (loop.blocks for loop in _loops_by_depth(self._program)[depth]):
             arms = list(_arms(body))
             if sum(len(self._decisions(x)) for x in (body, *(arm for _, arm in arms))) > 1:
+                stacks = [op for op in walk(body) if op.definition is cf.stack_create]
+                if sum(map(unroll_gradient, stacks)):
+                    self._has_changed = True
+                    continue  # with the places of the new values
                 for branch, arm in arms:
                     self._flatten_obstacles(arm, follows_wait=True)
                     self._hoist(branch, arm)
@@ -159,17 +172,23 @@ class _Planner:
         for op in ops[:-1]:
             for x in due[op]:
                 is_late = not waits[-1].can_bring(x)
-                if is_late and all(map(can_flatten, deciders(x))):
+                # Flattening a late branch is less work than unrolling what it waits for.
+                is_loopless = not any(map(outermost_loops, deciders(x)))
+                is_dear = is_loopless and waits[-1].must_unroll_for(x)
+                if (is_late or is_dear) and all(map(can_flatten, deciders(x))):
                     branches += deciders(x)
-                elif is_late or not follows_wait:
+                elif is_late or not (follows_wait or waits[1:]):
                     # A tape holds its branch and that one's gradient in place, until it is flat.
                     suspects = [*waits[-1].passed, *deciders(x)] if is_late else []
                     branches += filter(has_trip_tape, filter(can_flatten, suspects))
                     waits.append(_Wait(through_branches=True))
-                    follows_wait = True
+                    waits[-1].decisions.append(x)
                 else:
                     waits[-1].decisions.append(x)
             waits[-1].pass_by(op)
+        if len(waits) > 2 and not follows_wait:  # the first may serve only light branches
+            first = [op for x in waits[1].decisions for op in deciders(x)]
+            branches += first if all(map(can_flatten, first)) else ()
         for branch in [*(op for wait in waits for op in wait.work if op.regions), *branches]:
             if branch.parent is not None:  # or it was in one that is flat by now
                 self._flattener.flatten(branch)
