@@ -266,7 +266,7 @@ def test_a_lone_size_keeps_its_wait_and_a_long_loop_its_shape(machine):
 
     lone = lambda x: pir.fori_loop(0, 5, lambda i, y: (pir.sin(y + y[y > 0][-1]),), (x,))[0]
     assert counted(machine, lone, X)["waits"] == 5 + 1
-    kernels = pir.compile(pir.trace(looped(long), X, W, np.array([2])), GPU).kernel_program()
+    kernels = pir.compile(pir.trace(looped(long), X, W, np.array([0, 2])), GPU).kernel_program()
     assert sum(op.name == "pd_op.while" for op in kernels.walk()) == 2
 
 
@@ -290,10 +290,9 @@ def test_a_loop_in_an_arm_runs_for_nothing_only_if_it_is_short_and_must(machine,
         fallback = lambda: pir.fori_loop(0, trips, lambda k, u: (pir.sin(u * w),), (y,))[0]
         return pir.cos(then(i, pir.cond(y[0] > 9, fallback, lambda: y * w), w))
 
-    short, long = (looped(partial(body, trips=n)) for n in (trips, 100 * trips))
-    assert counted(machine, short, X, W, np.array([4])) == counted(
-        machine, long, X, W, np.array([4])
-    )
+    functions = (looped(partial(body, trips=n)) for n in (trips, 100 * trips))
+    short, long = (counted(machine, f, X, W, np.array([0, 4])) for f in functions)
+    assert short == long
 
 
 @pytest.mark.parametrize(
@@ -301,11 +300,11 @@ def test_a_loop_in_an_arm_runs_for_nothing_only_if_it_is_short_and_must(machine,
 )
 def test_a_check_of_sizes_runs_as_early_as_what_relies_on_it(cupy, risk):
     def body(i, y, w):
-        z = pir.linalg.cholesky(pir.diag(w) * -abs(risk(y, w).sum()))[0] + pir.sort(y[y > 0])[0]
-        return unbounded(z)
+        y = pir.linalg.cholesky(pir.diag(y - 9 * abs(risk(y, w).sum()) - 1)).sum(0)
+        return pir.cond(y[1] > 0.6, lambda: y * y, lambda: pir.cos(y))
 
     with pytest.raises(pir.Error, match=r"do not broadcast|no element to pick"):
-        pir.jit(looped(body), place=GPU)(X, W, np.array([2]))
+        pir.jit(looped(body), place=GPU)(X, W, np.array([0, 2]))
 
 
 def test_padding_does_not_fill_the_tape_of_a_long_loop(machine):
@@ -317,7 +316,7 @@ def test_padding_does_not_fill_the_tape_of_a_long_loop(machine):
         return pir.while_loop(lambda n, t: n > 0, step, (limits[0], 3.5))[1]
 
     machine.free_bytes = 2 << 20
-    arguments = np.arange(2.0**13), np.array([100])
+    arguments = np.arange(2.0**13), np.array([100, 0])
     on_cuda.assert_same_on_both(pir.grad(f), *arguments, place=GPU, rtol=1e-12)
 
 
