@@ -29,7 +29,7 @@ from pir.lowering.bounded_sizes.agreement import resized
 from pir.lowering.bounded_sizes.bounds import Bounded, Bounds
 from pir.lowering.bounded_sizes.costs import work
 from pir.lowering.bounded_sizes.rules import bounded
-from pir.lowering.bounded_sizes.variables import Room, Variable, channels
+from pir.lowering.bounded_sizes.variables import Room, Variable, channels, deliver
 from pir.lowering.padding.padded import Padded
 from pir.transforms.allowances import FOR_GPU, FOR_NATIVE_CODE
 from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
@@ -108,8 +108,8 @@ class _Rewriter:
         self._plan.groups -= self._failed
         if has_learnt or self._failed:
             return False
-        for variable in (x for each in self._variables.values() for x in each.values()):
-            variable.deliver(self._p)
+        for variables in self._variables.values():
+            deliver(self._p, variables.values())
         return True
 
     def _attempt(self, group: int, step: Callable[..., None], *arguments: object) -> None:

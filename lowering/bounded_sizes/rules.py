@@ -139,10 +139,9 @@ def _search(family: SearchSorted, op: Op, p: Bounds, table: Padded, values: Padd
 
 @bounded.register
 def _squeeze(family: Squeeze, op: Op, p: Bounds, x: Padded) -> Padded:
-    x = matched(p, x, dict.fromkeys(op.attrs["axis"], 1), "only an axis of size 1 can be removed")
-    return _as_padded(
-        op, p, [x], tuple(n for k, n in enumerate(x.shape) if k not in op.attrs["axis"])
-    )
+    ones = dict.fromkeys(op.attrs["axis"], 1)
+    x = matched(p, x, ones, "the size of an axis to remove differs from 1")
+    return _as_padded(op, p, [x], tuple(n for k, n in enumerate(x.shape) if k not in ones))
 
 
 @bounded.register

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from xdsl.ir import BlockArgument, SSAValue
@@ -61,15 +62,24 @@ class Variable:
         self._is_in_use, x._type = True, tensor_type(x).with_shape(p.capacities(sizes))
         return Padded(Value.of(x), tuple(sizes))
 
-    def deliver(self, p: Bounds) -> None:
-        """Call this for the variables of an op in their order, so that the counts keep theirs."""
+    def delivered(self, p: Bounds) -> Iterator[tuple[Op, list[SSAValue]]]:
+        """Pads what it was given, and yields each op that gave it with the counts to pass too."""
         for (op, position), x in self._arrivals.items():
             with Builder.before(op), derived_from(op):
                 value, counts = x.value, [p.lift(x.shape[axis]).ssa for axis in self.axes]
                 for axis in self.axes:
                     value = moved(value, axis, 0, self.rooms[axis].capacity)
             set_operand(op, position, value.ssa)
-            op.operands = [*op.operands, *counts]
+            yield op, counts
+
+
+def deliver(p: Bounds, variables: Iterable[Variable]) -> None:
+    """For all those of a loop, a branch or a stack, in the order in which they got their counts."""
+    added: defaultdict[Op, list[SSAValue]] = defaultdict(list)
+    for op, counts in (pair for variable in variables for pair in variable.delivered(p)):
+        added[op] += counts
+    for op, counts in added.items():
+        op.operands = [*op.operands, *counts]
 
 
 def channels(owner: Op) -> Iterator[tuple[Shape, Sequence[SSAValue]]]:
