@@ -206,6 +206,13 @@ def stack_of(op: Op) -> Op:
     return cast(Op, producer(op.operands[0]))
 
 
+def owner_of(op: Op) -> Op:
+    """The loop, branch or stack that `op` passes values to or from. For any other, `op` itself."""
+    if isinstance(op.definition, StackOp):
+        return stack_of(op)
+    return next(ancestors(op)) if op.definition.is_terminator else op
+
+
 def pushes(stack: Op) -> list[Op]:
     return users(stack.results[1])
 

@@ -15,7 +15,7 @@ from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.promotion import convert
 from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_of
 from pir.lowering.padding.checks import check_size
-from pir.lowering.padding.padded import Padded, Size, Sizes, moved
+from pir.lowering.padding.padded import Padded, Size, Sizes, with_capacity
 
 _UNEQUAL = "its operands differ in a size that must be the same"
 _UNFIT = "the sizes of its operands do not broadcast"
@@ -67,7 +67,7 @@ def stretched(p: Bounds, x: Padded, shape: Sizes, problem: str = _UNFIT) -> Padd
     for axis, (size, wanted) in enumerate(zip(x.shape, shape[len(shape) - len(x.shape) :])):
         if size != 1:
             require_broadcast(size, wanted, problem)
-            first, value = value, moved(value, axis, 0, p.capacity(wanted))
+            first, value = value, with_capacity(value, axis, p.capacity(wanted))
             if isinstance(size, Bounded) and not is_same(size, wanted):
                 value = pd_op.where(size.count == 1, first[along(axis, slice(1))], value)
             sizes[axis] = wanted
@@ -87,5 +87,5 @@ def resized(p: Bounds, x: Padded, shape: Sizes) -> Padded:
     """`x` in the capacities of a shape that is known to be its own."""
     value = x.value
     for axis, capacity in enumerate(p.capacities(shape)):
-        value = moved(value, axis, 0, capacity)
+        value = with_capacity(value, axis, capacity)
     return Padded(value, shape)

@@ -13,7 +13,6 @@ from pir.core.builder import Builder, derived_from
 from pir.core.errors import Error
 from pir.core.operation import (
     Op,
-    ancestors,
     ends_trip,
     erase,
     loop_around,
@@ -26,7 +25,7 @@ from pir.core.types import DYNAMIC, tensor_type
 from pir.core.value import Value
 from pir.dialects import cf, pd_op
 from pir.lowering.bounded_sizes.agreement import resized
-from pir.lowering.bounded_sizes.bounds import Bounded, Bounds
+from pir.lowering.bounded_sizes.bounds import Bounds
 from pir.lowering.bounded_sizes.costs import work
 from pir.lowering.bounded_sizes.rules import bounded
 from pir.lowering.bounded_sizes.variables import Room, Variable, channels, deliver
@@ -128,7 +127,8 @@ class _Rewriter:
         operands = list(map(self._operand, op.operands))
         with Builder.before(op), derived_from(op), transaction() as built:
             if isinstance(op.definition, Output):
-                op.operands = [_real_part(x).ssa for x in operands]
+                parts = (pd_op.index.select(x, self._p.real_part(shape)) for x, shape in operands)
+                op.operands = [x.ssa for x in parts]
                 return
             if op.definition is not pd_op.concat and not all(x.value.size for x in operands):
                 raise Error("there is no element for the padding to read")
@@ -147,7 +147,7 @@ class _Rewriter:
         self._balances[self._group_of[op], loop_around(op)] += spared
 
     def _hand_on(self, op: Op) -> None:
-        kind, owner = op.definition, _owner(op)
+        kind, owner = op.definition, cf.owner_of(op)
         if (op.regions or ends_trip(op)) and op.operands[0] in self._group_of:
             self._failed.add(self._group_of[op.operands[0]])  # a condition with padding
         lead = int(owner.definition is not pd_op.if_)  # the condition or the inlet
@@ -202,13 +202,6 @@ def _is_stack(op: Op) -> bool:
     return op.definition is cf.stack_create
 
 
-def _owner(op: Op) -> Op:
-    """The loop, branch or stack that `op` is, or passes values to or from."""
-    if isinstance(op.definition, cf.StackOp):
-        return cf.stack_of(op)
-    return next(ancestors(op)) if op.definition.is_terminator else op
-
-
 def _given_at(op: Op, owner: Op) -> Sequence[SSAValue]:
     """A loop or branch has its results once all that they may be is known."""
     if op.definition is pd_op.while_:
@@ -216,9 +209,3 @@ def _given_at(op: Op, owner: Op) -> Sequence[SSAValue]:
     if op.definition is cf.tuple_pop:
         return op.results
     return owner.results if owner.regions and op is terminator(owner.blocks[-1]) else ()
-
-
-def _real_part(x: Padded) -> Value:
-    counts = (size.count if isinstance(size, Bounded) else None for size in x.shape)
-    part: Value = pd_op.index.select(x.value, list(map(slice, counts)))
-    return part

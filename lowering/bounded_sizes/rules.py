@@ -52,7 +52,7 @@ from pir.lowering.bounded_sizes.agreement import (
 )
 from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_of
 from pir.lowering.padding.checks import UNFIT_INDICES
-from pir.lowering.padding.padded import Padded, Size, Sizes, Span, moved
+from pir.lowering.padding.padded import Padded, Size, Sizes, Span, with_capacity
 from pir.lowering.padding.rules import Site, padded
 from pir.lowering.padding.subscripts import Subscript, between
 from pir.transforms.idling import idle_operands
@@ -160,7 +160,7 @@ def _expand(family: ExpandAs, op: Op, p: Bounds, x: Padded, like: Padded) -> Pad
 def _unbroadcast(family: ReduceAs, op: Op, p: Bounds, x: Padded, like: Padded) -> Padded:
     value, sizes = x.value, list(x.shape)
     for axis, wanted in enumerate((1,) * (len(x.shape) - len(like.shape)) + like.shape):
-        whole = moved(value, axis, 0, p.capacity(wanted))
+        whole = with_capacity(value, axis, p.capacity(wanted))
         if not is_same(sizes[axis], wanted):
             require_broadcast(wanted, sizes[axis])
             if (is_counted := isinstance(wanted, Bounded)) or wanted == 1:
@@ -296,7 +296,7 @@ def _coordinates(family: Nonzero, op: Op, p: Bounds, x: Padded) -> Padded:
         found = pd_op.minimum(pd_op.searchsorted(ranks, places, "right"), mask.size - 1)
     else:  # of those with as many before them, the last one is selected
         found = pd_op.index_put(pd_op.zeros_like(places), ranks - mask, places)
-    found = pd_op.stack(unravel(moved(found, 0, 0, size.capacity), x.value), 1)
+    found = pd_op.stack(unravel(with_capacity(found, 0, size.capacity), x.value), 1)
     return Padded(found, (size, len(x.shape)))
 
 

@@ -15,7 +15,7 @@ from pir.core.types import DYNAMIC, INT64, Shape, TensorType, tensor_type
 from pir.core.value import Value
 from pir.dialects import cf
 from pir.lowering.bounded_sizes.bounds import Bounds
-from pir.lowering.padding.padded import Padded, Size, moved
+from pir.lowering.padding.padded import Padded, Size, with_capacity
 
 _COUNT = TensorType((), INT64)
 
@@ -68,7 +68,7 @@ class Variable:
             with Builder.before(op), derived_from(op):
                 value, counts = x.value, [p.lift(x.shape[axis]).ssa for axis in self.axes]
                 for axis in self.axes:
-                    value = moved(value, axis, 0, self.rooms[axis].capacity)
+                    value = with_capacity(value, axis, self.rooms[axis].capacity)
             set_operand(op, position, value.ssa)
             yield op, counts
 

@@ -91,19 +91,15 @@ def _rewrite(site: Site, p: Capacities, moves: bool) -> Any:
 def _on_real_elements(site: Site, p: Capacities) -> list[Value]:
     """For any op. Its operands are cut to sizes that are dynamic, so it takes an array kernel."""
 
-    def real(shape: Shape) -> list[slice]:
-        return [slice(p.lift(size) if p.changes(size) else None) for size in shape]
-
     def padded_again(x: Value, shape: Shape) -> Any:
         if DYNAMIC not in shape:
-            return pd_op.index_put.update(
-                pd_op.full(p.capacities(shape), 0, x.dtype), real(shape), x
-            )
+            room = pd_op.full(p.capacities(shape), 0, x.dtype)
+            return pd_op.index_put.update(room, p.real_part(shape), x)
         if p.changes(*shape) or x.shape != shape:
             raise Error("a tensor has a size that is padded beside one that depends on data")
         return x
 
-    operands = (pd_op.index.select(x.value, real(x.shape)) for x in site.operands)
+    operands = (pd_op.index.select(x.value, p.real_part(x.shape)) for x in site.operands)
     results = unpack(site.op.definition.build(*operands, **site.op.attrs))
     return list(map(padded_again, results, site.shapes))
 

@@ -14,7 +14,13 @@ from pir.core.types import TensorType, tensor_type
 from pir.core.value import Tensor, Value, handles
 from pir.dialects import cf, pd_op
 from pir.lowering.cuda.placement import read_on_host
-from pir.lowering.cuda.unrolling import MOST_UNROLLED, trips_of, unroll, unrolled_length
+from pir.lowering.cuda.unrolling import (
+    MOST_UNROLLED,
+    outermost_loops,
+    trips_of,
+    unroll,
+    unrolled_length,
+)
 from pir.transforms.constants import splat_of
 from pir.transforms.idling import idle_operands
 
@@ -71,12 +77,6 @@ def can_flatten(region: Op) -> bool:
     always_runs = region.definition.is_loop and next(ancestors(region)).definition.is_loop
     most = MOST_UNROLLED if always_runs else _MOST_UNROLLED_IN_BRANCH
     return sum(map(unrolled_length, outermost_loops(region))) <= most
-
-
-def outermost_loops(op: Op) -> list[Op]:
-    if op.definition.is_loop:
-        return [op]
-    return [loop for block in op.blocks for x in ops_of(block) for loop in outermost_loops(x)]
 
 
 def _may_hold_void_entries(stack: Op) -> bool:

@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.boundary import Input
 from pir.core.definition import Flow
 from pir.core.flows import FlowGraph
-from pir.core.operation import Op, parent_of, producer
+from pir.core.operation import Op, producer
 from pir.core.types import TensorType, tensor_type
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.dialects.pd_op.indexing import index_operands
@@ -54,7 +54,7 @@ class Placement:
 
 def read_on_host(op: Op) -> Collection[int]:
     """The operands that Python itself reads: conditions, sizes and the bounds of slices."""
-    if _owner(op).definition is pd_op.while_ or op.definition is pd_op.if_:
+    if cf.owner_of(op).definition is pd_op.while_ or op.definition is pd_op.if_:
         return (0,)
     takes_sizes = op.definition in (pd_op.iota, pd_op.full_with_tensor)
     if op.definition.needs_host or takes_sizes or is_read(op):
@@ -85,11 +85,6 @@ def _ties(op: Op) -> Iterator[Flow]:
         yield together, together
 
 
-def _owner(op: Op) -> Op:
-    """For a `cf.yield`, the loop or branch that it yields to."""
-    return cast(Op, parent_of(op.parent)) if op.definition is cf.yield_ else op
-
-
 def _scalar_indices(op: Op) -> list[int]:
     return [k for k in index_operands(op) if not tensor_type(op.operands[k]).ndim]
 
@@ -99,7 +94,7 @@ def _variables(op: Op) -> Iterable[tuple[int, Hashable]]:
     if op.definition is cf.tuple_push:
         return ((k, cf.Slot(cf.stack_of(op), k - 1)) for k in range(1, len(op.operands)))
     if op.definition in (pd_op.while_, cf.yield_):
-        owner = _owner(op)
+        owner = cf.owner_of(op)
         return enumerate(owner.results, start=owner.definition is pd_op.while_)
     return ()
 

@@ -39,12 +39,11 @@ from pir.lowering.cuda.guards import (
     can_guard,
     guard,
     is_little_work,
-    outermost_loops,
     truth_of,
 )
 from pir.lowering.cuda.placement import HOST, MOST_ON_HOST, Placement, host_readers
 from pir.lowering.cuda.trip_tapes import deciders, has_trip_tape, skip_tapes
-from pir.lowering.cuda.unrolling import unroll_gradient
+from pir.lowering.cuda.unrolling import outermost_loops, unroll_gradient
 from pir.transforms.dce import dce
 from pir.transforms.specialise import building_kernels
 

@@ -60,6 +60,12 @@ def _computed(op: Op, known: dict[SSAValue, Any]) -> Any:
     return None
 
 
+def outermost_loops(op: Op) -> list[Op]:
+    if op.definition.is_loop:
+        return [op]
+    return [loop for block in op.blocks for x in ops_of(block) for loop in outermost_loops(x)]
+
+
 def unrolled_length(op: Op) -> float:
     inside = sum(unrolled_length(inner) for block in op.blocks for inner in ops_of(block)[:-1])
     if not op.definition.is_loop:

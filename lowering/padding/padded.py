@@ -85,6 +85,10 @@ class Padding(ABC):
             self.coordinates(shape, k) * self.count(shape[k + 1 :]) for k in range(len(shape))
         )
 
+    def real_part(self, shape: Sizes) -> list[slice]:
+        """The subscript that leaves out the padding."""
+        return [slice(self.lift(size) if self.changes(size) else None) for size in shape]
+
     def masked(self, x: Padded, axes: Iterable[int], fill: Any) -> Tensor:
         """With `fill`, a number or a value that broadcasts, as the padding along `axes`."""
         value = x.value
@@ -104,9 +108,8 @@ class Padding(ABC):
         return value
 
 
-def moved(x: Value, axis: int, start: int, size: int) -> Tensor:
-    """`size` positions of an axis, in which those of `x` begin at `start`, as far as they fit."""
-    kept = min(x.shape[axis], size - start)
-    part = x if kept == x.shape[axis] else x[along(axis, slice(kept))]
-    widths = [(start, size - start - kept) if k == axis else (0, 0) for k in range(x.ndim)]
-    return part if kept == size else pd_op.pad(part, widths)
+def with_capacity(x: Value, axis: int, capacity: int) -> Tensor:
+    """`x` cut or padded at the end of an axis."""
+    if (lacking := capacity - x.shape[axis]) > 0:
+        return pd_op.pad(x, [(0, lacking if k == axis else 0) for k in range(x.ndim)])
+    return x[along(axis, slice(capacity))] if lacking else x

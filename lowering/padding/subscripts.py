@@ -17,7 +17,7 @@ from pir.dialects.pd_op.selection import Run, Selection
 from pir.dialects.pd_op.subscript import fill, with_axes
 from pir.dialects.pd_op.windows import Window
 from pir.lowering.padding.checks import check_index
-from pir.lowering.padding.padded import Padded, Padding, Size, Span, as_declared, moved
+from pir.lowering.padding.padded import Padded, Padding, Size, Span, as_declared, with_capacity
 
 _LEAST_SAVING = 4  # a window round a span pays for itself if the axis is this many times as long
 
@@ -88,7 +88,7 @@ class Subscript:
         """The entry that takes at least `span`."""
         (start, step, length), position = span, self._runs[axis].position
         self.shape[position], is_padded = length, self._p.changes(length)
-        if isinstance(start, int) and isinstance(step, int):
+        if _is_fixed(span):
             if is_padded:
                 self._spans[position] = Span(0, 1, length)
             stop = start + self._p.capacity(length) * step
@@ -108,8 +108,8 @@ class Subscript:
         part = pd_op.index.select(self._x.value, self._entries)
         for axis, span in self._spans.items():
             capacity = self._p.capacity(span.length)
-            if _is_front(span):
-                part = moved(part, axis, 0, capacity)
+            if _is_fixed(span):
+                part = with_capacity(part, axis, capacity)
             else:
                 part = _taken(part, axis, span.start + span.step * pd_op.iota(capacity))
         return part
@@ -138,9 +138,9 @@ class Subscript:
     def _spread(self, axis: int, span: Span, new: Value, like: Value) -> tuple[Tensor, Tensor]:
         """Along all that the entry takes: where the span lies, and `new` moved there."""
         places, length = coordinates(like, axis), self._p.count([span.length])
-        if _is_front(span):
+        if _is_fixed(span):
             size = like.shape[axis]
-            return places < length, new if new.shape[axis] == 1 else moved(new, axis, 0, size)
+            return places < length, new if new.shape[axis] == 1 else with_capacity(new, axis, size)
         places = places - span.start
         if isinstance(span.step, int) and abs(span.step) == 1:
             places = places * span.step
@@ -150,7 +150,8 @@ class Subscript:
         return is_inside, new if new.shape[axis] == 1 else _taken(new, axis, places.reshape(-1))
 
 
-def _is_front(span: Span) -> bool:
+def _is_fixed(span: Span) -> bool:
+    """If so, a constant slice brings it to the front of its axis."""
     return isinstance(span.start, int) and isinstance(span.step, int)
 
 
