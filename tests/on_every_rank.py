@@ -108,6 +108,78 @@ def check_ranks_out_of_step():
     assert all_reduce(1) == size
 
 
+def assert_out_of_step(tags, function, *args):
+    if size > 1:
+        with pytest.raises(pir.Error, match=rf"(?s)out of step.*{tags}"):
+            function(*args)
+
+
+def reduced(tree):
+    return pir.tree_map(all_reduce, tree)
+
+
+def summed(tree):
+    return sum(pir.sum(x * x) for x in reduced(tree).values())
+
+
+def reduced_in_a_loop(tree):
+    return pir.fori_loop(0, 1, lambda i, tree: (reduced(tree),), (tree,))[0]
+
+
+def jacobians(tree):
+    """One collective forwards, and one in the backward pass of each result."""
+
+    def f(x):
+        total = all_reduce(x)
+        return {key: total * scale for key, scale in tree.items()}
+
+    return pir.tree_map(pir.sum, pir.jacobian(f)(np.ones(3)))
+
+
+def check_leaves_of_one_type_are_never_mixed():
+    same = {"a": EVERYONES[rank], "b": 10 * EVERYONES[rank]}
+    swapped = dict(reversed(same.items())) if rank else same
+    renamed = {"b" if rank else "a": same["a"]}
+    compiled, slope = pir.jit(all_reduce), pir.grad(lambda x: pir.sum(all_reduce(x) ** 2) / 2)
+    total = 10 * EVERYONES.sum(0)
+    for function, expected in [
+        (reduced, total),
+        (pir.jit(reduced), total),
+        (pir.jit(reduced, native=False), total),
+        (pir.jit(reduced) if rank else reduced, total),
+        (pir.jit(reduced_in_a_loop), total),
+        (pir.vmap(reduced), total),
+        (pir.grad(summed), 2 * size * total),
+        (pir.jit(jacobians), total.sum()),
+        (lambda tree: pir.tree_map(compiled, tree), total),  # traced once, for both leaves
+        (lambda tree: pir.tree_map(slope, tree), size * total),
+        (lambda tree: pir.tree_map(reduced, tree), total),  # the inner tree is one leaf
+        (lambda tree: pir.tree_map(broadcast, tree), 10 * EVERYONES[0]),
+        (lambda tree: pir.tree_map(all_gather, tree), 10 * EVERYONES),
+    ]:
+        assert_out_of_step(r"\['a'\].*\['b'\]", function, swapped)
+        assert_allclose(function(same)["b"], expected)
+    assert_out_of_step(r"\['a'\].*\['b'\]", reduced, renamed)
+
+
+def check_tags():
+    def tagged(keys):
+        return [all_reduce(1.0, tag=key) for key in keys]
+
+    for function in (tagged, pir.jit(tagged)):
+        assert_out_of_step("tagged a.*tagged b", function, "ba" if rank else "ab")
+        assert function("ab") == [size, size]
+
+
+def check_calls_that_share_an_op_are_told_apart():
+    def loss(x):
+        return all_reduce(x) ** 2
+
+    assert_out_of_step("mean", all_reduce, 1.0, "mean" if rank else "sum")
+    assert_out_of_step("max.*min", all_reduce, 1.0, "min" if rank else "max")
+    assert_out_of_step("grad", pir.grad(loss) if rank else lambda x: loss(loss(x)), 1.0)
+
+
 if __name__ == "__main__":
     checks = [check for name, check in globals().items() if name.startswith("check_")]
     for check in checks:

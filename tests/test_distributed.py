@@ -21,7 +21,7 @@ TWO_RANKS = {
 
 def test_values_and_derivatives_on_two_ranks():
     output = succeeds(TESTS / "on_every_rank.py", **TWO_RANKS)
-    assert len(re.findall(r"rank [01] of 2 passed 5 checks", output)) == 2
+    assert len(re.findall(r"rank [01] of 2 passed 8 checks", output)) == 2
 
 
 def test_data_parallel_training_matches_one_process():
@@ -98,6 +98,16 @@ def test_forward_mode_adds_one_collective():
     assert [op.name for op in program.walk() if op.definition.is_collective] == [
         "pd_op.broadcast"
     ] * 2
+
+
+def test_tags_hold_the_path_of_the_leaf_and_survive_as_text():
+    def f(x):
+        slope = pir.grad(lambda x: pd_op.broadcast(x, tag=".first").sum())
+        return pir.tree_map(slope, {"w": [x]})["w"][0] + pd_op.all_reduce(x)
+
+    program = pir.parse(str(build(f, [3])))
+    tags = [op.attrs.get("tag") for op in program.walk() if op.definition.is_collective]
+    assert tags == ["['w'][0].first", "['w'][0].first.grad", None]
 
 
 @pytest.mark.parametrize(

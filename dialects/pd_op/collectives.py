@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Namespace, OpDef
+from pir.core.builder import is_building, state
+from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.types import BOOL, Array, TensorType
@@ -17,7 +19,12 @@ from pir.dialects.pd_op.shapes import sizes_agree
 
 
 class Collective(OpDef):
-    """A member's `exchange(communicator, x, **attrs)` works on a contiguous NumPy array."""
+    """A member's `exchange(communicator, x, **attrs)` works on a contiguous NumPy array.
+
+    MPI pairs calls by their order alone. So each has a `tag`, on which the ranks must agree, and
+    which starts with the path of the leaf that `tree_map` is visiting. The part of that path which
+    lies inside a trace is stored in the op, and the rest is added when the op runs.
+    """
 
     has_effect = True
     is_collective = True
@@ -25,18 +32,40 @@ class Collective(OpDef):
     needs_host = True
     exchange: Any
 
+    def __call__(self, *arguments: Any, **attrs: Any) -> Tensor:
+        if is_building():
+            attrs["tag"] = f"{_leaf_path()}{attrs.get('tag', '')}"
+        operands, bound = self.bind(arguments, attrs)
+        return self.build(*operands, **bound)
+
+    def bind(self, arguments: Sequence[Any], attrs: Attrs) -> tuple[Sequence[Any], Attrs]:
+        """An empty tag is left out of the IR."""
+        operands, bound = super().bind(arguments, attrs)
+        return operands, {name: x for name, x in bound.items() if name != "tag" or x != ""}
+
     def can_raise(self, op: Op) -> bool:
         return True
 
-    def kernel(self, xp: Namespace, x: Array, **attrs: int) -> Any:
+    def kernel(self, xp: Namespace, x: Array, *, tag: str = "", **attrs: Any) -> Any:
         x = np.require(x, x.dtype.newbyteorder("="), ["C", "A"])
         kind, job = TensorType(x.shape, x.dtype), world()
         self.infer(kind, **attrs)  # a dynamic size is known only now
         what = ", ".join([f"{self.name} of {kind}", *(f"{k} = {v}" for k, v in attrs.items())])
+        if tag := f"{_leaf_path()}{tag}":
+            what += f", tagged {tag}"
         if attrs.get("ranks", job.size) != job.size or attrs.get("root", 0) >= job.size:
             raise Error(f"{what} does not fit a job of {job.size} ranks")
         with job.together(what) as communicator:
             return self.exchange(communicator, x, **attrs).astype(x.dtype, copy=False)
+
+
+def _leaf_path() -> str:
+    return "".join(f"[{key!r}]" for key in state.tree_path)
+
+
+def _gradient_tag(tag: str) -> str:
+    """Keeps one rank's backward pass from pairing with another's forward pass."""
+    return f"{tag.removeprefix(_leaf_path())}.grad"  # the call puts the path back
 
 
 def _require_summable(x: TensorType) -> None:
@@ -62,7 +91,7 @@ def _bytes(x: Array) -> Array:
 class AllReduce(Collective):
     """The sum of every rank's `x`."""
 
-    def infer(self, x: TensorType) -> TensorType:
+    def infer(self, x: TensorType, *, tag: str = "") -> TensorType:
         _require_summable(x)
         return x
 
@@ -70,14 +99,14 @@ class AllReduce(Collective):
         communicator.Allreduce(x := _summable(x), total := np.empty_like(x))
         return total
 
-    def vjp(self, grad: Tensor) -> Tensor:
-        return all_reduce(grad)
+    def vjp(self, grad: Tensor, *, tag: str = "") -> Tensor:
+        return all_reduce(grad, tag=_gradient_tag(tag))
 
 
 class AllGather(Collective):
     """Every rank's `x`, stacked along a new first axis, in a job of so many `ranks`."""
 
-    def infer(self, x: TensorType, *, ranks: int) -> TensorType:
+    def infer(self, x: TensorType, *, ranks: int, tag: str = "") -> TensorType:
         _require_at_least(1, ranks=ranks)
         return x.with_shape((ranks, *x.shape))
 
@@ -85,14 +114,14 @@ class AllGather(Collective):
         communicator.Allgather(_bytes(x), _bytes(stacked := np.empty((ranks, *x.shape), x.dtype)))
         return stacked
 
-    def vjp(self, grad: Tensor, *, ranks: int) -> Tensor:
-        return reduce_scatter(grad, ranks=ranks)
+    def vjp(self, grad: Tensor, *, ranks: int, tag: str = "") -> Tensor:
+        return reduce_scatter(grad, ranks=ranks, tag=_gradient_tag(tag))
 
 
 class ReduceScatter(Collective):
     """On rank r, the sum of every rank's `x[r]`."""
 
-    def infer(self, x: TensorType, *, ranks: int) -> TensorType:
+    def infer(self, x: TensorType, *, ranks: int, tag: str = "") -> TensorType:
         _require_at_least(1, ranks=ranks)
         _require_summable(x)
         if not x.ndim or not sizes_agree(x.shape[0], ranks):
@@ -103,14 +132,14 @@ class ReduceScatter(Collective):
         communicator.Reduce_scatter_block(x := _summable(x), row := np.empty(x.shape[1:], x.dtype))
         return row
 
-    def vjp(self, grad: Tensor, *, ranks: int) -> Tensor:
-        return all_gather(grad, ranks=ranks)
+    def vjp(self, grad: Tensor, *, ranks: int, tag: str = "") -> Tensor:
+        return all_gather(grad, ranks=ranks, tag=_gradient_tag(tag))
 
 
 class Broadcast(Collective):
     """The `x` of rank `root`. The other ranks give an `x` of the same type."""
 
-    def infer(self, x: TensorType, *, root: int = 0) -> TensorType:
+    def infer(self, x: TensorType, *, root: int = 0, tag: str = "") -> TensorType:
         _require_at_least(0, root=root)
         return x
 
@@ -118,14 +147,14 @@ class Broadcast(Collective):
         communicator.Bcast(_bytes(shared := x.copy()), root)
         return shared
 
-    def vjp(self, grad: Tensor, *, root: int) -> Tensor:
-        return reduce(grad, root=root)
+    def vjp(self, grad: Tensor, *, root: int, tag: str = "") -> Tensor:
+        return reduce(grad, root=root, tag=_gradient_tag(tag))
 
 
 class Reduce(Collective):
     """On rank `root` the sum of every rank's `x`, and on the others zeros."""
 
-    def infer(self, x: TensorType, *, root: int = 0) -> TensorType:
+    def infer(self, x: TensorType, *, root: int = 0, tag: str = "") -> TensorType:
         _require_at_least(0, root=root)
         _require_summable(x)
         return x
@@ -135,8 +164,8 @@ class Reduce(Collective):
         communicator.Reduce(x, total if communicator.rank == root else None, root=root)
         return total
 
-    def vjp(self, grad: Tensor, *, root: int) -> Tensor:
-        return broadcast(grad, root=root)
+    def vjp(self, grad: Tensor, *, root: int, tag: str = "") -> Tensor:
+        return broadcast(grad, root=root, tag=_gradient_tag(tag))
 
 
 all_reduce = AllReduce("pd_op.all_reduce")

@@ -53,8 +53,8 @@ class World:
                 raise Error(
                     "the ranks are out of step",
                     *_by_rank(self._ranks.allgather(what)),
-                    hint="every rank must reach the same collectives in the same order; "
-                    "make a condition agree with all_reduce",
+                    hint="every rank must reach the same collectives in the same order: "
+                    "make a condition agree with all_reduce, and sort the keys of a dict",
                 )
             yield self._ranks
 

@@ -45,6 +45,8 @@ class _ThreadState(threading.local):
         self.capture: Callable[[Any], Value | None] | None = None
         # The places of the functions under `jit` that have added their ops to this program.
         self.places: set[Any] = set()
+        # The keys and positions that lead to the leaf which `tree_map` is visiting.
+        self.tree_path: tuple[Any, ...] = ()
         # Whether ops may compute what is then thrown away. A check for NaN would see that.
         self.may_speculate = True
         # While a program is lowered, which composites are expanded as they are built.

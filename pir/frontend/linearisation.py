@@ -131,7 +131,7 @@ def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Fun
             blocks = (x.reshape((*output.shape, *x.shape[1:])) for x in stacked)
             return per_argnums(structure.build(blocks), argnums)
 
-        jacobians = results.build(map(rows, outputs))
+        jacobians = tree_map(rows, results.build(outputs))
         return (jacobians, aux) if has_aux else jacobians
 
     return of_arguments("jacobian", function, argnums, derive)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
+from pir.core.builder import state
 from pir.core.errors import Error
 
 
@@ -39,6 +40,13 @@ class Structure(NamedTuple):
         yield from (self.kind, *self.keys)
         for child in self.children:
             yield from child.parts()
+
+    def paths(self, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+        """For each leaf, the keys and positions that lead to it."""
+        if self.kind is None:
+            yield prefix
+        for key, child in zip(self.keys or count(), self.children):
+            yield from child.paths((*prefix, key))
 
     def leaves_of(self, tree: Any, what: str, hint: str | None = None) -> list[Any]:
         """The leaves of a tree that must be nested like this. Lists pass for tuples."""
@@ -95,4 +103,11 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """`function` of each leaf of `tree` and of the matching leaves of `others`, nested alike."""
     leaves, structure = flatten(tree)
     columns = [structure.leaves_of(other, "an argument of tree_map") for other in others]
-    return structure.build(list(map(function, leaves, *columns)))
+    results, outer = [], state.tree_path
+    try:
+        for path, *arguments in zip(structure.paths(outer), leaves, *columns):
+            state.tree_path = path  # by which collectives tell leaves of one type apart
+            results.append(function(*arguments))
+    finally:
+        state.tree_path = outer
+    return structure.build(results)
