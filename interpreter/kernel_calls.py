@@ -95,7 +95,7 @@ class KernelCalls:
 
     def _constant(self, op: Op, kernel: Callable[..., Any], xp: Namespace) -> str | None:
         if phi_kernel.semantics(op) is pd_op.assign_value:
-            return self._bind(xp.asarray(op.attrs["values"]))
+            return self._bind(op.attrs["values"] if xp is np else kernel())
         if tensor_type(op.results[0]).nbytes > _WORTH_KEEPING:
             return None
         with np.errstate(all="ignore"):

@@ -45,6 +45,15 @@ def test_every_control_flow_program_reads_back_from_text():
 # Where CuPy is not NumPy.
 
 
+@pir.define_op("test.negative_zero")
+class NegativeZero(pir.OpDef):
+    def infer(self, x):
+        return x.with_shape(())
+
+    def kernel(self, xp, x):
+        return x.dtype.type(-0.0)
+
+
 @pytest.mark.parametrize("bad", [3, -4, 2**40])
 @pytest.mark.parametrize("f", [lambda x, i: x[i], lambda x, i: x.at[i].set(1.0), slope(pir.take)])
 def test_an_index_out_of_range_raises(cupy, f, bad):
@@ -100,6 +109,26 @@ INTEGERS = np.array([0, 1, -1, 2, -7, 63, 64, 2**32, 2**53 + 1, -(2**63), 2**63 
 )
 def test_corners_follow_numpy(cupy, f, values):
     on_cuda.assert_same_on_both(f, values[:, None], values, place=GPU)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+@pytest.mark.parametrize("lower", [on_cuda.plainly, on_cuda.compiled])
+def test_a_negative_zero_keeps_its_sign_on_the_way_to_the_device(cupy, lower, dtype):
+    program, zero = pir.Program(), np.array(-0.0, dtype)
+    with pir.Builder(program.block):
+        fed, ones = pd_op.data("zero", [], dtype), pd_op.data("ones", [2], dtype)
+        zeros = {
+            "feed": fed,
+            "parameter": builtin.parameter("w", zero),
+            "constant": pd_op.assign_value.build(values=zero),
+            "full": pd_op.full((), -0.0, dtype),
+            "from the host": pir.cond(-fed == 0, lambda: fed * 2, lambda: fed + 1),
+            "from a user's kernel": NegativeZero(ones),
+        }
+        for name, x in zeros.items():
+            pd_op.fetch(pir.stack([ones * x, (-ones).at[0].set(x)]), name)
+    results = lower(program, GPU).run({"zero": zero, "ones": np.ones(2, dtype)})
+    assert [name for name, x in results.items() if not np.signbit(x).all()] == []
 
 
 @pytest.mark.parametrize("dtype", ["int64", "int32", "int8", "uint8"])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.dlpack import copy_to
 from pir.core.errors import Error
 from pir.core.operands import as_tensor
 from pir.core.operation import Op
@@ -80,7 +81,7 @@ class AssignValue(OpDef):
         return TensorType(values.shape, values.dtype)
 
     def kernel(self, xp: Namespace, *, values: Array) -> Tensor:
-        return xp.array(values)
+        return copy_to(xp, values)
 
     def native(self, g: Emitter, result: TensorType, *, values: Array) -> Operand:
         return g.constant(values)

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from pir.core.definition import Namespace
+from pir.core.dlpack import copy_to
 from pir.core.errors import Error
 from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
@@ -70,10 +71,13 @@ class Device:
 
     def hold(self, x: Array) -> Any:
         with self.current:
-            return self.xp.asarray(x)
+            return self._upload(x)
 
     def to_device(self, *arrays: Array) -> tuple[Array, ...]:
-        return tuple(map(self.xp.asarray, arrays))
+        return tuple(map(self._upload, arrays))
+
+    def _upload(self, x: Array) -> Any:
+        return self.xp.asarray(x) if isinstance(x, self.xp.ndarray) else copy_to(self.xp, x)
 
     def prefetch(self, *arrays: Array) -> None:
         prefetches.get().wanted += self._on_device(arrays)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, OpDef, Rule, unpack
+from pir.core.dlpack import copy_to
 from pir.core.errors import Error
 from pir.core.types import Array, TensorType
 
@@ -32,7 +33,7 @@ def checked(definition: OpDef, kernel: Rule) -> Rule:
                 raise
             hint = "write it with `xp`, or set needs_host = True on the op"
             raise Error(f"its kernel fails on CuPy's arrays: {mismatch}", hint=hint) from mismatch
-        results = [x if memory else xp.array(x, order="C") for x in unpack(found)]
+        results = [x if memory else copy_to(xp, x) for x in unpack(found)]
         if len(results) != len(expected) or not all(map(_is_of, results, expected)):
             error = Error(
                 "its kernel does not return what `infer` promises",

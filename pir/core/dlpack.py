@@ -18,6 +18,17 @@ def is_cupy_array(x: Any) -> bool:
     return type(x) is getattr(sys.modules.get("cupy"), "ndarray", None)
 
 
+def copy_to(xp: Any, x: Any) -> Any:
+    """A row-major copy of `x` in NumPy or CuPy.
+
+    CuPy's own `array` writes a zero of rank 0 by `memset`, which would turn -0.0 into 0.0.
+    """
+    if xp is not np and isinstance(x, float | np.floating | np.ndarray) and not np.ndim(x):
+        number = np.asarray(x)[()]
+        return xp.full((), number, number.dtype)
+    return xp.array(x, order="C")
+
+
 def on_host(x: Any) -> Any:
     """A NumPy copy of an array that is on a GPU, and anything else as it is."""
     return np.from_dlpack(x, device="cpu") if is_on_gpu(x) else x

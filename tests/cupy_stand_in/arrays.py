@@ -39,6 +39,11 @@ def converted(x, dtype):
     return np.where(x >= limits.max, dtype.type(limits.max), inside)
 
 
+def filled(number):
+    """What `ndarray.fill` writes. It sets a zero of either sign by `memset`."""
+    return np.zeros_like(number) if number == 0 else number
+
+
 def wrapped(subscript, shape):
     """Integers are checked. Arrays wrap round, those of rank 0 and NumPy's too."""
     entries = list(subscript) if isinstance(subscript, tuple) else [subscript]
@@ -136,11 +141,12 @@ class ndarray:
         """Of several writes to one element, the first wins."""
         (subscript, has_arrays), x = wrapped(subscript, self.shape), memory(self)
         machine.counts["launches"] += 1
+        value = memory(value) if isinstance(value, ndarray) else filled(operand(value))
         if not has_arrays:
-            x[subscript] = converted(operand(value), x.dtype)
+            x[subscript] = converted(value, x.dtype)
             return
         places = np.arange(x.size).reshape(x.shape)[subscript]
-        values = np.broadcast_to(converted(operand(value), x.dtype), places.shape)
+        values = np.broadcast_to(converted(value, x.dtype), places.shape)
         x.flat[places.ravel()[::-1]] = values.ravel()[::-1]
 
     def __len__(self):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from cupy_stand_in.arrays import converted, launched, memory, ndarray, operand
+from cupy_stand_in.arrays import converted, filled, launched, memory, ndarray, operand
 from cupy_stand_in.runtime import machine, thread
 
 FUNCTIONS = {}
@@ -21,7 +21,9 @@ def offered(function):
 @offered
 def array(obj, dtype=None, *, order="K"):
     source = obj._memory if isinstance(obj, ndarray) else np.asarray(obj)
-    machine.counts["uploads"] += bool(source.ndim) and not isinstance(obj, ndarray)
+    if not isinstance(obj, ndarray):
+        machine.counts["uploads"] += bool(source.ndim)
+        source = source if source.ndim else filled(source)
     return launched(converted(source, dtype or source.dtype.newbyteorder("=")))
 
 
