@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from pir.interpreter.cuda.device import Device
 from pir.interpreter.tape_limit import limit_for
 
 _OBJECT_BYTES = 128  # roughly what Python adds for each array and tuple
@@ -13,10 +13,10 @@ _OBJECT_BYTES = 128  # roughly what Python adds for each array and tuple
 class TapeMeter:
     """Counts the bytes on all the stacks of one run."""
 
-    __slots__ = ("available", "granted", "used")
+    __slots__ = ("device", "granted", "used")
 
-    def __init__(self, available: Callable[[], int] | None) -> None:
-        self.available = available
+    def __init__(self, device: Device | None) -> None:
+        self.device = device
         self.used = self.granted = 0
 
 
@@ -28,16 +28,18 @@ class ArrayStack:
         self.entries: list[tuple[tuple[Any, ...], int]] = []
 
     def push(self, *arrays: Any) -> None:
-        nbytes, meter = _OBJECT_BYTES, self._meter
+        nbytes, meter, device = _OBJECT_BYTES, self._meter, self._meter.device
         for array in arrays:
             # A view keeps all of its base alive, while a broadcast one takes next to nothing.
             base = array.base
             if base is not None and getattr(base, "nbytes", 0) > 2 * array.nbytes:
                 return self.push(*(x.copy() if x is array else x for x in arrays))
-            nbytes += _OBJECT_BYTES + min(array.nbytes, getattr(base, "nbytes", array.nbytes))
+            size = min(array.nbytes, getattr(base, "nbytes", array.nbytes))
+            nbytes += _OBJECT_BYTES + (device.allocated_bytes(array, size) if device else size)
         meter.used += nbytes
         if meter.used > meter.granted:
-            meter.granted = limit_for(meter.used, meter.used, meter.available)
+            available = device.available_bytes if device else None
+            meter.granted = limit_for(meter.used, meter.used, available)
         self.entries.append((arrays, nbytes))
 
     def pop(self) -> tuple[Any, ...]:

@@ -70,7 +70,7 @@ class PythonSource:
         }
         self._write(f"def run({self._listed(op.results[0] for op in inputs_of(block))}):")
         self._indent += 1
-        self._write(f"meter = TapeMeter({self._bind(device and device.available_bytes)})")
+        self._write(f"meter = TapeMeter({self._bind(device)})")
         self._block(block)
         self._write(f"return ({self._handed_over([op.operands[0] for op in outputs_of(block)])})")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pir.core.errors import Error
 
-_ALWAYS_GRANTED = 1 << 24  # not worth asking the system about
+_ALWAYS_GRANTED = 1 << 24  # on the host, not worth asking the system about
 _chosen: int | None = None
 #: Called when the limit changes, to drop memory that was granted under the old one.
 listeners: list[Callable[[], None]] = []
@@ -41,7 +41,7 @@ def limit_for(needed: int, held: int, available: Callable[[], int] | None = None
     """
     if _chosen is not None:
         limit = _chosen
-    elif needed <= _ALWAYS_GRANTED // 4:
+    elif available is None and needed <= _ALWAYS_GRANTED // 4:
         limit = _ALWAYS_GRANTED
     else:
         limit = ((available or _available_bytes)() + held) // 2

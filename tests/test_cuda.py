@@ -188,6 +188,7 @@ def test_the_stand_in_offers_only_what_cupy_does():
 
     assert not missing(cupy_stand_in.cupy, cupy) + missing(cupy_stand_in.ndarray, cupy.ndarray)
     assert not missing(cupy_stand_in.cupy.cuda, cupy.cuda)
+    assert not missing(cupy_stand_in.runtime.Pool, cupy.cuda.MemoryPool)
     assert not missing(cupy_stand_in.cupy.linalg, cupy.linalg)
 
 
@@ -363,13 +364,27 @@ def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_wait(ma
     assert (machine.counts["waits"], machine.counts["uploads"]) == (1 + 1, 0)
 
 
-def test_the_tape_may_take_half_of_the_devices_memory(machine):
-    f = slope(lambda x, n: pir.fori_loop(0, n, lambda i, y: (y * y,), (x,))[0])
-    jitted, megabyte = pir.jit(f, place=GPU), np.ones(1 << 17)
-    machine.free_bytes, machine.pooled_bytes = 4 << 20, 6 << 20
-    jitted(megabyte, 15)
-    with pytest.raises(MemoryError, match=r"outgrown its limit of 1[34],...,... bytes"):
-        jitted(megabyte, 17)
+def squarings(x, n):
+    return pir.fori_loop(0, n, lambda i, y: (y * y,), (x,))[0]
+
+
+@pytest.mark.parametrize(("memory", "pool_limit"), [(32, 0), (32, 64), (1024, 32), (1024, 8)])
+def test_the_tape_may_take_half_of_what_the_device_and_the_pool_allow(machine, memory, pool_limit):
+    machine.memory_bytes = memory << 20
+    machine.pool.set_limit(pool_limit << 20)
+    machine.pool.malloc(6 << 20)  # dropped at once, but the driver still counts it as used
+    jitted, allowed = pir.jit(slope(squarings), place=GPU), min(memory, pool_limit or memory) << 20
+    x = np.ones(allowed // 64 // 8)
+    jitted(x, 29)
+    with pytest.raises(MemoryError, match="outgrown its limit"):
+        jitted(x, 33)
+
+
+def test_a_small_array_on_the_tape_counts_as_the_512_bytes_that_it_takes(machine, monkeypatch):
+    monkeypatch.setattr("pir.interpreter.tape_limit._chosen", limit := 1 << 19)
+    with pytest.raises(MemoryError, match="outgrown its limit"):
+        pir.jit(slope(squarings), place=GPU)(np.ones(2), 5000)
+    assert limit / 2 < machine.pool.total_bytes() <= limit
 
 
 def test_random_numbers_take_few_launches(machine):
@@ -377,7 +392,7 @@ def test_random_numbers_take_few_launches(machine):
 
 
 def test_running_out_of_device_memory_names_checkpoints(machine):
-    machine.free_bytes = 1000
+    machine.memory_bytes = 4096
     with pytest.raises(MemoryError, match="checkpoints"):
         pir.jit(lambda x: x * x[:, None], place=GPU)(np.ones(99))
 

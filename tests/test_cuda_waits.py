@@ -315,7 +315,7 @@ def test_padding_does_not_fill_the_tape_of_a_long_loop(machine):
 
         return pir.while_loop(lambda n, t: n > 0, step, (limits[0], 3.5))[1]
 
-    machine.free_bytes = 2 << 20
+    machine.memory_bytes = 8 << 20
     arguments = np.arange(2.0**13), np.array([100, 0])
     on_cuda.assert_same_on_both(pir.grad(f), *arguments, place=GPU, rtol=1e-12)
 
@@ -478,7 +478,7 @@ def test_the_tape_takes_only_the_selected_rows_of_a_large_array(machine):
         step = lambda i, t: (t + pir.sin(x[x < t] + t).sum() / 99,)
         return pir.fori_loop(0, 200, step, (3.5,))[0]
 
-    machine.free_bytes = 2 << 20
+    machine.memory_bytes = 8 << 20
     on_cuda.assert_same_on_both(pir.grad(f), np.arange(2.0**17), place=GPU, rtol=1e-12)
 
 

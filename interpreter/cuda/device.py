@@ -20,6 +20,8 @@ from pir.interpreter.cuda.loading import import_cupy, require_device
 from pir.interpreter.cuda.prefetches import Prefetches, prefetches
 from pir.lowering.places import CUDAPlace, place_named
 
+_ALLOCATION_UNIT = 512  # bytes; CuPy's pool rounds every request up to a multiple
+
 
 def device_of(block: Block) -> Device | None:
     """The device that a kernel program runs on; None for the host."""
@@ -65,9 +67,15 @@ class Device:
         return bool(is_here and x.shape == kind.shape and x.dtype == kind.dtype)
 
     def available_bytes(self) -> int:
-        """CuPy's pool keeps memory that it has done with, which the driver counts as used."""
-        free, _ = self.current.mem_info
-        return int(free + self.xp.get_default_memory_pool().free_bytes())
+        """What CuPy's pool can still hand out. The driver counts the pool's free blocks as used."""
+        pool, (free, _) = self.xp.get_default_memory_pool(), self.current.mem_info
+        if limit := pool.get_limit():
+            free = min(free, limit - pool.total_bytes())
+        return int(max(free + pool.free_bytes(), 0))
+
+    def allocated_bytes(self, x: Array, nbytes: int) -> int:
+        """What it takes to hold `nbytes` where `x` lies."""
+        return nbytes + -nbytes % _ALLOCATION_UNIT if isinstance(x, self.xp.ndarray) else nbytes
 
     def hold(self, x: Array) -> Any:
         with self.current:

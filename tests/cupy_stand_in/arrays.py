@@ -20,12 +20,12 @@ def operand(x):
     return x if isinstance(x, int | float | np.generic) else memory(x)
 
 
-def launched(result):
-    """A kernel's result: a new row-major array, of rank 0 where NumPy has a scalar."""
+def launched(result, order="C"):
+    """A kernel's result: a new array, of rank 0 where NumPy has a scalar."""
     machine.counts["launches"] += 1
-    if np.asarray(result).nbytes > machine.free_bytes:
-        raise MemoryError("Out of memory allocating")
-    return ndarray(np.array(result, order="C"))
+    made = ndarray(np.array(result, order=order))
+    made._allocation = machine.pool.malloc(made.nbytes)
+    return made
 
 
 def converted(x, dtype):
@@ -122,7 +122,7 @@ class ndarray:
         return launched(memory(self).cumprod(axis, dtype))
 
     def copy(self, order="C"):
-        return ndarray(np.asarray(launched(self._memory)._memory, order=order))
+        return launched(self._memory, order)
 
     def astype(self, dtype, *, copy=True):
         if not copy and self.dtype == dtype:

@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
@@ -163,7 +162,7 @@ def searchsorted(a, v, side="left"):
 
 @offered
 def get_default_memory_pool():
-    return SimpleNamespace(free_bytes=lambda: machine.pooled_bytes)
+    return machine.pool
 
 
 @offered
