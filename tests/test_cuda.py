@@ -142,6 +142,7 @@ def test_casts_that_do_not_fit_give_what_native_code_gives(cupy, dtype):
     ("f", "x", "message"),
     [
         (lambda a: pir.linalg.solve(a, a), np.ones((2, 2)), "singular"),
+        (lambda a: pir.linalg.solve(a, a[..., :0]), np.ones((3, 2, 2)), "singular"),
         (lambda a: pir.linalg.cholesky(-a), np.ones((3, 2, 2)), "not positive definite"),
         (lambda n: 2**n, np.array([1, -1]), "negative integer powers"),
         (lambda n: pd_op.cross_entropy(pir.ones((2, 3)), n), np.array([1, -1]), "label"),
@@ -162,6 +163,16 @@ def test_a_batch_is_singular_by_its_own_pivots_and_not_by_those_of_its_transpose
     assert_array_equal(solve(a.mT), np.linalg.solve(a.mT, W))
     with pytest.raises(pir.Error, match="singular"):
         solve(a)
+
+
+@pytest.mark.parametrize(
+    ("a_batch", "b_batch"), [((), ()), ((3,), (3,)), ((), (3,)), ((3,), ()), ((0,), (1,))]
+)
+@pytest.mark.parametrize(("rows", "columns"), [(2, 0), (0, 2), (0, 0)])
+def test_an_empty_solve_and_its_gradient(cupy, a_batch, b_batch, rows, columns):
+    a, b = np.tile(np.eye(rows), (*a_batch, 1, 1)), np.ones((*b_batch, rows, columns))
+    for f in (pir.linalg.solve, slope(pir.linalg.solve)):
+        on_cuda.assert_same_on_both(f, a, b, place=GPU)
 
 
 def test_the_stand_in_is_strict(machine):

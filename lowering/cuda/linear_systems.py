@@ -15,6 +15,8 @@ def solve(xp: Namespace, a: Array, b: Array) -> Any:
     """CuPy does not broadcast a batch, and hands out the factors only of a single matrix."""
     import cupyx.lapack
 
+    if not b.shape[-1]:  # CuPy fails on no columns, and `a` must be checked all the same
+        return solve(xp, a, xp.zeros((*b.shape[:-1], 1), b.dtype))[..., :0].copy()
     batch, is_single = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.ndim == b.ndim == 2
     with cupyx.errstate(linalg="ignore"):
         if is_single and a.size and b.size and a.shape[0] == a.shape[1]:

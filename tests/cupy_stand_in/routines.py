@@ -210,6 +210,8 @@ def solve(a, b):
     require_square(a)
     if a.shape[:-1] != b.shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    if a.ndim > 2 and a.size and not b.size:  # the step between its pointers into `b` is zero
+        raise ZeroDivisionError("division by zero")
     is_singular = (np.linalg.slogdet(memory(a)).sign == 0).any()
     report(is_singular)
     return (
