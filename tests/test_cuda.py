@@ -188,6 +188,20 @@ def test_the_stand_in_is_strict(machine):
     assert float(cupy.asarray(np.float32(1e-40)) * 2) == 0 and machine.counts["waits"] == 3
 
 
+@pytest.mark.parametrize(
+    ("subscript", "message"),
+    [
+        (slice(2), r"could not be broadcast together with shapes \(3,\) \(2,\)"),
+        (slice(1), "Out shape is mismatched"),
+        ([0, 1], r"with shape \(3,\) and requested shape \(2,\)"),
+    ],
+)
+def test_the_stand_in_words_a_broadcast_error_as_cupy_does(cupy, subscript, message):
+    x = cupy.asarray(X)
+    with pytest.raises(ValueError, match=message):
+        x[subscript if isinstance(subscript, slice) else cupy.asarray(subscript)] = cupy.asarray(W)
+
+
 @pytest.mark.gpu
 def test_the_stand_in_offers_only_what_cupy_does():
     import cupy

@@ -1,10 +1,13 @@
 """`cupy.ndarray`. Its operators are added in `ufuncs.py`."""
 
+from itertools import dropwhile
 from types import SimpleNamespace
 
 import numpy as np
 
 from cupy_stand_in.runtime import Device, machine, thread
+
+_MISMATCH = "operands could not be broadcast together with"
 
 
 def memory(x):
@@ -42,6 +45,22 @@ def converted(x, dtype):
 def filled(number):
     """What `ndarray.fill` writes. It sets a zero of either sign by `memset`."""
     return np.zeros_like(number) if number == 0 else number
+
+
+def broadcast_shape(*arrays):
+    """As in a ufunc, with CuPy's wording of a mismatch."""
+    shapes = list(map(np.shape, arrays))
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{_MISMATCH} shapes {' '.join(map(str, shapes))}") from None
+
+
+def broadcast(x, shape):
+    try:
+        return np.broadcast_to(x, shape)
+    except ValueError:
+        raise ValueError(f"{_MISMATCH} shape {x.shape} and requested shape {shape}") from None
 
 
 def wrapped(subscript, shape):
@@ -142,11 +161,14 @@ class ndarray:
         (subscript, has_arrays), x = wrapped(subscript, self.shape), memory(self)
         machine.counts["launches"] += 1
         value = memory(value) if isinstance(value, ndarray) else filled(operand(value))
+        value = np.reshape(value, tuple(dropwhile(lambda size: size == 1, np.shape(value))))
         if not has_arrays:
+            if broadcast_shape(value, x[subscript]) != x[subscript].shape:
+                raise ValueError("Out shape is mismatched")
             x[subscript] = converted(value, x.dtype)
             return
         places = np.arange(x.size).reshape(x.shape)[subscript]
-        values = np.broadcast_to(converted(value, x.dtype), places.shape)
+        values = broadcast(converted(value, x.dtype), places.shape)
         x.flat[places.ravel()[::-1]] = values.ravel()[::-1]
 
     def __len__(self):

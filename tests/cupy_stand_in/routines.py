@@ -6,7 +6,16 @@ from functools import partial
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from cupy_stand_in.arrays import converted, filled, launched, memory, ndarray, operand
+from cupy_stand_in.arrays import (
+    broadcast,
+    broadcast_shape,
+    converted,
+    filled,
+    launched,
+    memory,
+    ndarray,
+    operand,
+)
 from cupy_stand_in.runtime import machine, thread
 
 FUNCTIONS = {}
@@ -72,12 +81,12 @@ def arange(start, *, dtype=None):
 
 @offered
 def broadcast_to(array, shape):
-    return array._view(np.broadcast_to(memory(array), shape))
+    return array._view(broadcast(memory(array), shape))
 
 
 @offered
 def broadcast_arrays(*args):
-    return tuple(broadcast_to(x, np.broadcast_shapes(*(x.shape for x in args))) for x in args)
+    return tuple(broadcast_to(x, broadcast_shape(*map(memory, args))) for x in args)
 
 
 @offered
