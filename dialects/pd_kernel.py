@@ -14,7 +14,7 @@ from pir.core.boundary import Boundary
 from pir.core.definition import OpDef
 from pir.core.errors import Error
 from pir.core.operation import Op, captured, ops_of
-from pir.core.registry import lookup
+from pir.core.registry import RETIRED, lookup
 from pir.core.types import DTYPE_NAMES, DTYPES_BY_NAME, DType, TensorType
 from pir.dialects.cf import RegionOp, StackCreate, StackOp, Yield
 
@@ -130,26 +130,15 @@ class Memcpy(OpDef):
         return values
 
 
-class Prefetch(OpDef):
-    """Have the next copy to the host bring its operands too, so that theirs needs no wait."""
-
-    has_effect = True
-
-    def infer(self, *values: TensorType) -> None:
-        return None
-
-
 memcpy = Memcpy("pd_kernel.memcpy")
-prefetch = Prefetch("pd_kernel.prefetch")
 phi_kernel = PhiKernel("pd_kernel.phi_kernel")
 jit_kernel = JitKernel("pd_kernel.jit_kernel")
+RETIRED.add("pd_kernel.prefetch")  # a hint to start a copy to the host early
 
 
 def is_structural(definition: OpDef) -> bool:
     """Whether the interpreter itself runs such an op."""
-    return isinstance(
-        definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy, Prefetch)
-    )
+    return isinstance(definition, (Boundary, RegionOp, Yield, StackCreate, StackOp, Memcpy))
 
 
 def is_device_kernel(op: Op) -> bool:

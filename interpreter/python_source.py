@@ -59,7 +59,6 @@ class PythonSource:
             pd_kernel.phi_kernel: self._kernel,
             pd_kernel.jit_kernel: self._native_kernel,
             pd_kernel.memcpy: self._copy,
-            pd_kernel.prefetch: self._prefetch,
             pd_op.while_: self._loop,
             pd_op.if_: self._branch,
             cf.stack_create: self._stack_create,
@@ -144,10 +143,6 @@ class PythonSource:
             return self._assign(op.results, op.operands)
         copy = self._device.to_host if op.attrs["to"] == CPUPlace.kind else self._device.to_device
         self._write(f"{self._listed(op.results)}= {self._bind(copy)}({self._listed(op.operands)})")
-
-    def _prefetch(self, op: Op) -> None:
-        if self._device is not None:
-            self._write(f"{self._bind(self._device.prefetch)}({self._listed(op.operands)})")
 
     def _truth(self, cond: SSAValue, op: Op) -> str:
         self._op = op

@@ -43,7 +43,7 @@ def spare_counts(program: Program) -> None:
     with building_kernels(native=True):
         if uncompact(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
             simplify(program, final=True)
-        if bound_sizes(program, is_in_loop, for_gpu=False):
+        if bound_sizes(program, is_in_loop):
             simplify(program, final=True)
 
 

@@ -11,8 +11,6 @@ from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.array_preparation import prepare_for_arrays
 from pir.lowering.cuda.groups import outline_cuda_kernels
-from pir.lowering.cuda.masks import lower_masks
-from pir.lowering.cuda.read_ahead import read_ahead
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
 from pir.lowering.native_preparation import prepare_for_native
@@ -55,8 +53,7 @@ def lower(
 
 def _preparation(place: Place, native: bool) -> list[_Stage]:
     if isinstance(place, CUDAPlace):
-        steps = lower_masks, prepare_for_arrays, read_ahead
-        stages: list[_Stage] = [(run.__name__, run) for run in steps]
+        stages: list[_Stage] = [("prepare_for_arrays", prepare_for_arrays)]
         outline = "outline_cuda_kernels", partial(outline_cuda_kernels, place=str(place))
         return [*stages, outline] if native and place.generate else stages
     runs = (prepare_for_native, outline_native_regions) if native else (prepare_for_arrays,)

@@ -1,4 +1,4 @@
-"""Random bodies for loops, made of all that should cost a CUDA place no wait of its own.
+"""Random bodies for loops, made of branches, masks, gathers and inner loops.
 
 Each is a function of the trip's number and two vectors of three, and keeps its result within 2.
 """

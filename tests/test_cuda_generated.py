@@ -11,7 +11,7 @@ import test_ops
 from building import build
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
 from on_cuda import counted, slope
-from test_cuda_waits import W, X, looped, nested_branches
+from programs import data_dependent_trips
 
 import pir
 from pir.core.registry import DEFINITIONS
@@ -22,6 +22,7 @@ from pir.lowering.pipeline import lower
 
 GPU = pir.CUDAPlace(0, generate=True)
 jit = partial(on_cuda.jit, place=GPU)
+X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
 RNG = np.random.default_rng(0)
 
 
@@ -124,9 +125,10 @@ def test_what_the_c_library_does_on_the_cpu(cupy, dtype):
         assert_array_max_ulp(found[finite], f(x[finite].astype(np.longdouble)).astype(dtype), 4)
 
 
-@pytest.mark.parametrize("f", [looped(nested_branches), slope(looped(nested_branches))])
-def test_a_loop_still_waits_once_a_trip(machine, f):
-    assert counted(machine, f, X, W, np.array([0, 5]), place=GPU)["waits"] == 6
+@pytest.mark.parametrize("f", [data_dependent_trips, slope(data_dependent_trips)])
+def test_fusion_adds_no_synchronisation_to_a_loop(machine, f):
+    fused, plain = (counted(machine, f, X, W, place=place) for place in (GPU, pir.CUDAPlace(0)))
+    assert fused["waits"] == plain["waits"] > 1 and fused["launches"] < plain["launches"]
 
 
 def test_a_group_does_not_keep_a_row_from_being_updated_in_place():

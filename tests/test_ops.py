@@ -47,7 +47,6 @@ STRUCTURAL = {
     "pd_kernel.check_index": "test_changing_shapes.py",
     "pd_kernel.check_size": "test_bounded_sizes.py",
     "pd_kernel.memcpy": "test_cuda.py",
-    "pd_kernel.prefetch": "test_cuda_waits.py",
     "pd_kernel.phi_kernel": "test_builder.py",
     **{
         f"pd_op.{name}": "test_distributed.py"

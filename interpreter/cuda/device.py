@@ -17,7 +17,6 @@ from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
 from pir.interpreter.cuda.checks import Checks, checks
 from pir.interpreter.cuda.loading import import_cupy, require_device
-from pir.interpreter.cuda.prefetches import Prefetches, prefetches
 from pir.lowering.places import CUDAPlace, place_named
 
 _ALLOCATION_UNIT = 512  # bytes; CuPy's pool rounds every request up to a multiple
@@ -49,7 +48,6 @@ class Device:
 
         def run_here(*arrays: Array) -> tuple[Array, ...]:
             checks.set(Checks(self.xp))
-            prefetches.set(Prefetches())
             with self.current:
                 results = run(*arrays)
                 if checks.get().open:
@@ -87,23 +85,18 @@ class Device:
     def _upload(self, x: Array) -> Any:
         return self.xp.asarray(x) if isinstance(x, self.xp.ndarray) else copy_to(self.xp, x)
 
-    def prefetch(self, *arrays: Array) -> None:
-        prefetches.get().wanted += self._on_device(arrays)
-
     def to_host(self, *arrays: Array) -> Sequence[Array]:
-        found = list(map(prefetches.get().copy_of, arrays))
-        return self._read(found) if self._on_device(found) else found
+        return self._read(arrays) if self._on_device(arrays) else arrays
 
     def _on_device(self, arrays: Iterable[Any]) -> list[Any]:
         return [x for x in arrays if isinstance(x, self.xp.ndarray)]
 
     def _read(self, arrays: Sequence[Any]) -> list[Array]:
-        """One transfer, and so one wait, for `arrays`, all open checks and all prefetches."""
-        wanted = [*chain(*checks.get().open), *prefetches.get().wanted, *arrays]
+        """One transfer, and so one wait, for `arrays` and all open checks."""
+        wanted = [*chain(*checks.get().open), *arrays]
         downloads = iter(self._download(self.to_device(*self._on_device(wanted))))
         copies = (next(downloads) if isinstance(x, self.xp.ndarray) else x for x in wanted)
         checks.get().judge(copies)
-        prefetches.get().receive(copies)
         return list(copies)
 
     def _download(self, arrays: Sequence[Any]) -> list[Array]:

@@ -41,8 +41,7 @@ def number_of(size: Size) -> Tensor:
 
 
 class Bounds(Padding):
-    def __init__(self, for_gpu: bool) -> None:
-        self.for_gpu = for_gpu
+    def __init__(self) -> None:
         self.numbering, self._intervals = Numbering(), Intervals()
 
     def size(self, count: Tensor) -> Size:

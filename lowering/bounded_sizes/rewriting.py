@@ -30,12 +30,10 @@ from pir.lowering.bounded_sizes.costs import work
 from pir.lowering.bounded_sizes.rules import bounded
 from pir.lowering.bounded_sizes.variables import Room, Variable, channels, deliver
 from pir.lowering.padding.padded import Padded
-from pir.transforms.allowances import FOR_GPU, FOR_NATIVE_CODE
+from pir.transforms.allowances import FOR_NATIVE_CODE
 from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
 from pir.transforms.uncompact.masks import selects_rows
 
-# All that a GPU gains is a wait, which is not worth running out of memory in a long loop.
-_FOR_GPU = FOR_GPU._replace(entries=FOR_NATIVE_CODE.entries)
 _MOST_TRIALS = 12
 _MOST_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
 
@@ -50,34 +48,33 @@ class _Plan:
     times_outgrown: Counter[tuple[int, int, int]] = field(default_factory=Counter)
 
 
-def bound_sizes(program: Program, gains: Callable[[Group], bool], *, for_gpu: bool) -> bool:
+def bound_sizes(program: Program, gains: Callable[[Group], bool]) -> bool:
     """Tells whether any group that `gains` could be padded. No gradient may be taken later."""
     numbers = {op: number for number, op in enumerate(program.walk())}
-    if not any(map(makes_size, numbers)):
+    if not any(map(_makes_size, numbers)):
         return False
-    groups = filter(gains, groups_of(program.block, makes_size))
+    groups = filter(gains, groups_of(program.block, _makes_size))
     plan = _Plan({numbers[group.sources[0]] for group in groups})
     for _ in range(_MOST_TRIALS):
-        if plan.groups and _Rewriter(program.clone(), plan, for_gpu).succeeds():
-            has_succeeded = _Rewriter(program, plan, for_gpu).succeeds()
+        if plan.groups and _Rewriter(program.clone(), plan).succeeds():
+            has_succeeded = _Rewriter(program, plan).succeeds()
             assert has_succeeded, "it did on a copy"
             return True
     return False
 
 
-def makes_size(op: Op) -> bool:
+def _makes_size(op: Op) -> bool:
     return selects_rows(op) or op.definition in (pd_op.iota, pd_op.full_with_tensor)
 
 
 class _Rewriter:
     """A failure leaves the program broken, and the plan better."""
 
-    def __init__(self, program: Program, plan: _Plan, for_gpu: bool) -> None:
-        self._plan, self._p = plan, Bounds(for_gpu)
-        self._allowance = _FOR_GPU if for_gpu else FOR_NATIVE_CODE
+    def __init__(self, program: Program, plan: _Plan) -> None:
+        self._plan, self._p = plan, Bounds()
         self._numbers = {op: number for number, op in enumerate(program.walk())}
         self._group_of: dict[Hashable, int] = {}
-        for group in groups_of(program.block, makes_size):
+        for group in groups_of(program.block, _makes_size):
             if (number := self._numbers[group.sources[0]]) in plan.groups:
                 members = *filter(is_dynamic, group.values), *group.ops
                 self._group_of |= dict.fromkeys(members, number)
@@ -143,7 +140,7 @@ class _Rewriter:
         self._replaced.append(op)
         for new_op in built:
             self._p.numbering.note(new_op)
-        spared = self._allowance.per_op - sum(map(work, built))
+        spared = FOR_NATIVE_CODE.per_op - sum(map(work, built))
         self._balances[self._group_of[op], loop_around(op)] += spared
 
     def _hand_on(self, op: Op) -> None:
@@ -182,7 +179,7 @@ class _Rewriter:
             growth = sum(tensor_type(x).nbytes for x in kept.values())
             for push in cf.pushes(stack) if kept else ():
                 held = [x for k, x in enumerate(push.operands[1:]) if k not in variables]
-                if not self._allowance.lets_grow(push, held, growth):
+                if not FOR_NATIVE_CODE.lets_grow(push, held, growth):
                     self._failed |= {variables[k].group for k in kept}
 
     def _learn_rooms(self) -> bool:

@@ -292,10 +292,8 @@ def _filled(family: FullWithTensor, op: Op, p: Bounds, *counts: Padded) -> Padde
 def _coordinates(family: Nonzero, op: Op, p: Bounds, x: Padded) -> Padded:
     mask = convert(flat_mask(p.masked(x, range(len(x.shape)), 0)), INT64)
     size, ranks, places = p.size(mask.sum()), pd_op.cumsum(mask), pd_op.iota(mask.size)
-    if p.for_gpu:  # where writes to one place race
-        found = pd_op.minimum(pd_op.searchsorted(ranks, places, "right"), mask.size - 1)
-    else:  # of those with as many before them, the last one is selected
-        found = pd_op.index_put(pd_op.zeros_like(places), ranks - mask, places)
+    # Of the places with as many before them, the last one is selected.
+    found = pd_op.index_put(pd_op.zeros_like(places), ranks - mask, places)
     found = pd_op.stack(unravel(with_capacity(found, 0, size.capacity), x.value), 1)
     return Padded(found, (size, len(x.shape)))
 

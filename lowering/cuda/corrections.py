@@ -16,10 +16,7 @@ from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.registry import lookup
 from pir.core.types import FLOAT16, FLOAT32, INT32, INT64, Array, DType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.subscript import from_front
-from pir.dialects.pd_op.windows import window_fits
 from pir.lowering.cuda import indexing, linear_systems
-from pir.lowering.padding.checks import check_index, check_size
 
 
 def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Any:
@@ -49,19 +46,6 @@ def _for_floats(definition: Any, xp: Namespace, x: Array, y: Array) -> Any:
 def _checking(definition: Any, xp: Namespace, *arrays: Array, **attrs: Any) -> Any:
     """The op's own kernel would wait for the outcome of its check."""
     return definition.scalar(xp, *xp.broadcast_arrays(*arrays), **attrs).copy()
-
-
-def _check_index(xp: Namespace, indices: Array, *bounds: Array, axis: int) -> Any:
-    if indices.size:
-        fits = window_fits(indices, *bounds).ravel()
-        first = indices.ravel()[(~fits).argmax(0)] if indices.ndim else indices
-        xp.require(fits, partial(check_index.error, axis=axis), None, first, *bounds)
-    return from_front(xp, indices, bounds[0])
-
-
-def _check_size(xp: Namespace, size: Array, other: Array, holds: Array, *, problem: str) -> Any:
-    xp.require(holds, partial(check_size.error, problem=problem), None, size, other)
-    return size.copy()
 
 
 def _fmod(xp: Namespace, x: Array, y: Array) -> Any:
@@ -137,8 +121,6 @@ CORRECTED: dict[OpDef, Rule] = {
     pd_op.solve: linear_systems.solve,
     pd_op.cholesky: linear_systems.cholesky,
     pd_op.threefry: _threefry,
-    check_index: _check_index,
-    check_size: _check_size,
     **_each(_checking, "check_count", "check_label", "exact", "narrow"),
     **_each(_by_formula, "pow", "reciprocal"),
     **_each(_for_floats, "floor_divide", "remainder"),

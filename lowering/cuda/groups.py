@@ -16,7 +16,6 @@ from pir.core.types import tensor_type
 from pir.core.value import handles
 from pir.dialects import cf, pd_kernel, pd_op
 from pir.dialects.pd_op.reduction import Reduction
-from pir.lowering.cuda.copies import insert_reads
 from pir.lowering.cuda.placement import Placement
 
 _OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
@@ -24,7 +23,6 @@ _OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
 
 def outline_cuda_kernels(program: Program, place: str) -> None:
     """A group waits until an op outside it needs it, so ops in between do not cut it short."""
-    insert_reads(program.block)
     placement = Placement(program.block)
     order = {op: position for position, op in enumerate(program.walk())}
     for block in [program.block, *(block for op in order for block in op.blocks)]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
@@ -18,7 +17,7 @@ from pir.lowering.cuda.indexing import bound_operands
 from pir.lowering.places import CPUPlace
 
 HOST = CPUPlace.kind
-MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
+_MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
 
 
 class Placement:
@@ -45,30 +44,21 @@ class Placement:
         """For each operand whose contents `op` reads, whether they must be on the host."""
         homes: dict[int, Hashable] = dict(_variables(op))
         homes |= {k: op.operands[k] for k in _scalar_indices(op)}
-        numbers, ignored = read_on_host(op), op.definition.shape_only(op)
-        for k, x in enumerate(op.operands if op.definition is not pd_kernel.memcpy else ()):
+        numbers, ignored = _read_on_host(op), op.definition.shape_only(op)
+        for k, x in enumerate(op.operands):
             if isinstance(x.type, TensorType) and k not in ignored:
                 is_host = self.is_on_host(homes[k]) if k in homes else self.runs_on_host(op)
                 yield k, is_host or k in numbers
 
 
-def read_on_host(op: Op) -> Collection[int]:
+def _read_on_host(op: Op) -> Collection[int]:
     """The operands that Python itself reads: conditions, sizes and the bounds of slices."""
     if cf.owner_of(op).definition is pd_op.while_ or op.definition is pd_op.if_:
         return (0,)
     takes_sizes = op.definition in (pd_op.iota, pd_op.full_with_tensor)
-    if op.definition.needs_host or takes_sizes or is_read(op):
+    if op.definition.needs_host or takes_sizes:
         return range(len(op.operands))
     return bound_operands(op)
-
-
-def host_readers(value: SSAValue) -> list[Op]:
-    uses = ((cast(Op, use.operation), use.index) for use in value.uses)
-    return [op for op, position in uses if position in read_on_host(op)]
-
-
-def is_read(op: Op) -> bool:
-    return op.definition is pd_kernel.memcpy and op.attrs["to"] == HOST
 
 
 def is_input(value: SSAValue) -> bool:
@@ -101,7 +91,7 @@ def _variables(op: Op) -> Iterable[tuple[int, Hashable]]:
 
 def _gives_host_data(op: Op) -> bool:
     definition = op.definition
-    return definition.needs_host or definition in (pd_kernel.memcpy, cf.has_elements, cf.stack_size)
+    return definition.needs_host or definition in (cf.has_elements, cf.stack_size)
 
 
 def _device_data(op: Op) -> Iterable[SSAValue]:
@@ -110,11 +100,11 @@ def _device_data(op: Op) -> Iterable[SSAValue]:
         return (x for x in tensors if definition is not pd_op.data or tensor_type(x).size != 1)
     if definition is pd_kernel.jit_kernel or not definition.is_built_in:
         return tensors
-    return (x for x in tensors if not 0 <= tensor_type(x).size <= MOST_ON_HOST)
+    return (x for x in tensors if not 0 <= tensor_type(x).size <= _MOST_ON_HOST)
 
 
 def _wanted_on_host(op: Op) -> Iterator[Hashable]:
-    yield from (op.operands[k] for k in (*read_on_host(op), *_scalar_indices(op)))
+    yield from (op.operands[k] for k in (*_read_on_host(op), *_scalar_indices(op)))
     yield from (variable for k, variable in _variables(op) if _is_counter(op.operands[k]))
     yield from op.results if _gives_host_data(op) else ()
 

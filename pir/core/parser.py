@@ -26,7 +26,7 @@ from pir.core.errors import Error
 from pir.core.location import derivative_location, describe, file_location
 from pir.core.operation import Op, suggest_name
 from pir.core.program import Program
-from pir.core.registry import lookup
+from pir.core.registry import RETIRED, lookup
 from pir.core.types import DTYPES_BY_NAME, DYNAMIC, Array, HandleType, TensorType, VectorType
 
 T = TypeVar("T")
@@ -75,7 +75,11 @@ class _Parser(BaseParser):
 
     def ops(self, block: Block) -> None:
         while self._current_token.kind in (Kind.PERCENT_IDENT, Kind.BARE_IDENT):
-            block.add_op(self.op())
+            if self.parse_optional_keyword_in(RETIRED):
+                self.listed("PAREN", self.operand)
+                self.stated_location()
+            else:
+                block.add_op(self.op())
 
     def op(self) -> Op:
         start, names = self.pos, []

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from pir.core.definition import OpDef
 
 DEFINITIONS: dict[str, OpDef] = {}
+#: Hints that older files may hold: ops with only operands, which change no result.
+#: The parser drops them.
+RETIRED: set[str] = set()
 
 
 def register(definition: OpDef) -> None:

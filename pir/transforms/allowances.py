@@ -45,6 +45,7 @@ class Allowance(NamedTuple):
 
 
 FOR_NATIVE_CODE = Allowance(per_op=1 << 14, entries=1 << 12)
+#: For `vmap` on CUDA, which would otherwise launch kernels for each batch element.
 FOR_GPU = Allowance(per_op=1 << 22, entries=1 << 6)
 
 

@@ -150,6 +150,12 @@ def nonzero(a):
 
 
 @offered
+def extract(condition, a):
+    assert a.shape == condition.shape
+    return a.ravel()[nonzero(condition.ravel())]
+
+
+@offered
 def argsort(a, axis=-1, kind=None):
     """A vector is sorted by its bits, which puts a NaN with a minus sign first."""
     assert kind in (None, "stable")
