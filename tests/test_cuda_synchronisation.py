@@ -188,7 +188,8 @@ def test_a_check_fails_only_if_it_is_reached(cupy, risk, message):
         pir.jit(f, place=GPU)(X, np.array([0, 4]))
 
 
-def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
+@pytest.mark.parametrize(("trips", "reads"), [(100, 1), (300, 2)])
+def test_checks_in_a_counted_loop_are_read_in_batches(machine, trips, reads):
     checked = lambda n: pd_op.exact(pd_op.check_count(n, n < 3, problem="too many"), n * 1.0)
 
     def f(x, labels):
@@ -196,9 +197,9 @@ def test_checks_in_a_counted_loop_are_read_once_at_the_end(machine):
             losses = pd_op.cross_entropy(y[labels], narrow(checked(labels + i % 2), "int8"))
             return (y + losses[:, None] / 9,)
 
-        return pir.fori_loop(0, 200, step, (x,))[0]
+        return pir.fori_loop(0, trips, step, (x,))[0]
 
-    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == 1
+    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == reads
 
 
 @pytest.mark.parametrize("trips", [3, 700])
@@ -208,6 +209,27 @@ def test_the_first_failure_is_reported_and_not_what_it_leads_to(cupy, trips):
 
     with pytest.raises(IndexError, match="index 9 is out of bounds for axis 0 with size 3"):
         pir.jit(f, place=GPU)(np.array([1, 1]), np.array([7, 0, 0]))
+
+
+def test_a_failed_check_comes_before_the_error_that_it_causes(cupy):
+    def f(x, rows):
+        y = x[rows]
+        return y[y > 0.5] + x[x > 0.2]
+
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        pir.jit(f, place=GPU)(X, np.array([0, 2, 4]))
+
+
+def test_a_bad_index_stops_a_loop_that_copies_nothing_to_the_host(cupy):
+    """CuPy's `nonzero` reads its count by itself, and wrapping would keep the loop going."""
+    follow = lambda links, i: links[i]
+
+    def f(links):
+        goes_on = lambda i: np.size(links[links >= i]) > 0
+        return pir.while_loop(goes_on, lambda i: (follow(links, i),), (links[0],))
+
+    with pytest.raises(IndexError, match=f"py:{follow.__code__.co_firstlineno}: .*index 3 is out"):
+        pir.jit(f, place=GPU)(np.array([1, 2, 3]))
 
 
 # Saved kernel programs.

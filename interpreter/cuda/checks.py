@@ -1,10 +1,13 @@
-"""Checks of device data that cost no wait: each is read with the next copy to the host."""
+"""Deferred checks of device data.
+
+Reading the outcome of a check at once would synchronise with the device. So a kernel only records
+the value to test, which comes to the host with the next copy, or at the end of the run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from itertools import islice
 from typing import Any, NamedTuple
 
 from pir.core.definition import Namespace
@@ -12,61 +15,46 @@ from pir.core.errors import Error
 from pir.core.operation import Op
 from pir.core.types import Array
 
-_MOST_OPEN = 1024  # a loop that never reads must not fill the device with them
+# A loop that copies nothing to the host must not fill the device, or run for ever on a bad index.
+_MOST_PENDING = 1024
 
 
-class Limits(NamedTuple):
-    """What a number that `op` meets must lie within, and the error, from it and its details."""
+class Check(NamedTuple):
+    """`op` fails with `error(value)` unless `low <= value <= high`."""
 
     op: Op
+    value: Array
     low: int
     high: int
-    error: Callable[..., Error]
+    error: Callable[[int], Error]
 
 
-class Checks:
-    """The numbers that are still to be judged, oldest first, each after the number of its limits.
+class PendingChecks:
+    def __init__(self, download: Callable[[Sequence[Array]], list[Array]]) -> None:
+        self._download = download
+        self._checks: list[Check] = []
 
-    Details for its error may follow one.
-    """
+    def add(self, check: Check) -> None:
+        self._checks.append(check)
+        if len(self._checks) == _MOST_PENDING:
+            self.flush()
 
-    def __init__(self, cupy: Namespace) -> None:
-        self._xp = cupy
-        self._limits: list[Limits] = []
-        self._numbering: dict[Hashable, int] = {}
-        self.open: list[tuple[Any, ...]] = []
+    def flush(self, *arrays: Array) -> list[Array]:
+        """Raises for the oldest check that fails. `arrays` come to the host in the same transfer.
 
-    def note(self, value: Array, limits: Limits, subject: Hashable, *details: Array) -> None:
-        key = limits.op, limits.low, limits.high, subject
-        if key not in self._numbering:
-            self._numbering[key] = len(self._limits)
-            self._limits.append(limits)
-        self.open.append((self._numbering[key], value, *details))
-        if len(self.open) == _MOST_OPEN:
-            self._keep_first_failure()
-
-    def _keep_first_failure(self) -> None:
-        """Which one that is only the device knows, so its number stays there too."""
-        xp, (first, *others) = self._xp, (entry[0] for entry in self.open)
-        columns = range(1, max(map(len, self.open)))  # a short entry repeats its last
-        values, *details = (xp.stack([x[min(k, len(x) - 1)] for x in self.open]) for k in columns)
-        numbers = xp.concatenate([xp.asarray(first).reshape(1), xp.asarray(others)])
-        low, high = xp.asarray([(x.low, x.high) for x in self._limits])[numbers].T
-        position = ((values < low) | (values > high)).argmax(0)
-        self.open = [tuple(column[position] for column in (numbers, values, *details))]
-
-    def judge(self, copies: Iterator[Array]) -> None:
-        """Takes one of `copies` for each item of each entry in `open`."""
-        lengths, self.open = list(map(len, self.open)), []
-        for length in lengths:
-            number, value, *details = map(int, islice(copies, length))
-            op, low, high, error = self._limits[number]
+        A failed check stays pending, so that every later flush reports it too.
+        """
+        count = len(self._checks)
+        copies = self._download([*(check.value for check in self._checks), *arrays])
+        for (op, _, low, high, error), value in zip(self._checks, map(int, copies[:count])):
             if not low <= value <= high:
-                raise error(value, *details).at(op, op.definition.semantics(op).name)
+                raise error(value).at(op, op.definition.semantics(op).name) from None
+        self._checks.clear()
+        return copies[count:]
 
 
 #: Those of the run in this thread.
-checks: ContextVar[Checks] = ContextVar("checks")
+pending_checks: ContextVar[PendingChecks] = ContextVar("pending_checks")
 
 
 class CheckingCupy:
@@ -78,18 +66,11 @@ class CheckingCupy:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cupy, name)
 
-    def require(
-        self, cond: Any, error: Callable[..., Error], subject: Hashable = None, *details: Array
-    ) -> None:
-        """`error` is given the `details`, which are single integers."""
-        count = len(details)
-        limits = Limits(self._op, True, True, lambda _, *numbers: error(*numbers[:count]))
-        checks.get().note(cond.all(), limits, subject, *(x.copy() for x in details))
+    def require(self, cond: Any, error: Callable[[], Error]) -> None:
+        pending_checks.get().add(Check(self._op, cond.all(), True, True, lambda _: error()))
 
     def require_within(
-        self, values: Array, low: int, high: int, error: Callable[[int], Error], subject: Hashable
+        self, values: Array, low: int, high: int, error: Callable[[int], Error]
     ) -> None:
-        """`subject` tells apart the checks of one op whose errors differ."""
-        limits = Limits(self._op, low, high, lambda value, *_: error(value))
         for extreme in (values.min(), values.max()) if values.ndim else (values.copy(),):
-            checks.get().note(extreme, limits, subject)
+            pending_checks.get().add(Check(self._op, extreme, low, high, error))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from pir.core.dlpack import copy_to
 from pir.core.errors import Error
 from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
-from pir.interpreter.cuda.checks import Checks, checks
+from pir.interpreter.cuda.checks import PendingChecks, pending_checks
 from pir.interpreter.cuda.loading import import_cupy, require_device
 from pir.lowering.places import CUDAPlace, place_named
 
@@ -44,14 +43,17 @@ class Device:
         self.current = self.xp.cuda.Device(number)
 
     def running(self, run: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
-        """`run` on this device. It waits at its end only if a check is still open."""
+        """`run` on this device. It synchronises at its end only if a check is still pending."""
 
         def run_here(*arrays: Array) -> tuple[Array, ...]:
-            checks.set(Checks(self.xp))
+            pending_checks.set(checks := PendingChecks(self._download))
             with self.current:
-                results = run(*arrays)
-                if checks.get().open:
-                    self._read([])
+                try:
+                    results = run(*arrays)
+                except Exception:
+                    checks.flush()  # a check that failed earlier may be the cause
+                    raise
+                checks.flush()
                 return results
 
         return lambda *arrays: copy_context().run(run_here, *arrays)
@@ -86,22 +88,19 @@ class Device:
         return self.xp.asarray(x) if isinstance(x, self.xp.ndarray) else copy_to(self.xp, x)
 
     def to_host(self, *arrays: Array) -> Sequence[Array]:
-        return self._read(arrays) if self._on_device(arrays) else arrays
+        is_needed = any(isinstance(x, self.xp.ndarray) for x in arrays)
+        return pending_checks.get().flush(*arrays) if is_needed else arrays
 
-    def _on_device(self, arrays: Iterable[Any]) -> list[Any]:
-        return [x for x in arrays if isinstance(x, self.xp.ndarray)]
+    def _download(self, arrays: Sequence[Array]) -> list[Array]:
+        """Those that are on the host already pass through."""
+        on_device = self.to_device(*(x for x in arrays if isinstance(x, self.xp.ndarray)))
+        copies = iter(self._transfer(on_device))
+        return [next(copies) if isinstance(x, self.xp.ndarray) else x for x in arrays]
 
-    def _read(self, arrays: Sequence[Any]) -> list[Array]:
-        """One transfer, and so one wait, for `arrays` and all open checks."""
-        wanted = [*chain(*checks.get().open), *arrays]
-        downloads = iter(self._download(self.to_device(*self._on_device(wanted))))
-        copies = (next(downloads) if isinstance(x, self.xp.ndarray) else x for x in wanted)
-        checks.get().judge(copies)
-        return list(copies)
-
-    def _download(self, arrays: Sequence[Any]) -> list[Array]:
-        if len(arrays) == 1:
-            return [arrays[0].get()]
+    def _transfer(self, arrays: Sequence[Any]) -> list[Array]:
+        """Several arrays are packed into one, so that they cost one synchronisation."""
+        if len(arrays) <= 1:
+            return [x.get() for x in arrays]
         packed = self.xp.concatenate([bytes_of(self.xp, x) for x in arrays]).get()
         parts = zip(np.split(packed, np.cumsum([x.nbytes for x in arrays[:-1]])), arrays)
         return [part.copy().view(x.dtype).reshape(x.shape) for part, x in parts]

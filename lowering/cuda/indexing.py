@@ -43,7 +43,7 @@ def _window(xp: Namespace, key: str, indices: Sequence[Array], shape: Shape) -> 
             start, error = window.start.astype(INT64), partial(window.error, axis, shape[axis])
             if not window.fits(0, shape[axis]):  # nor does it anywhere else
                 raise error()
-            xp.require(window.fits(start, shape[axis]), error, (axis, shape[axis]))
+            xp.require(window.fits(start, shape[axis]), error)
             parts, others = key.split(","), list(indices)
             del others["".join(parts[:k]).count(OPERAND)]
             parts[k] = ":"
@@ -78,7 +78,7 @@ def _checked(xp: Namespace, key: str, indices: Sequence[Any], shape: Shape) -> d
         error = partial(OutOfRangeError.of, axis=axis, size=shape[axis])
         if not shape[axis]:  # there is nothing to wrap round to
             raise error(int(array.ravel()[0]))
-        xp.require_within(array, -shape[axis], shape[axis] - 1, error, axis)
+        xp.require_within(array, -shape[axis], shape[axis] - 1, error)
     return arrays
 
 
