@@ -2,8 +2,8 @@
 
 python benchmarks/cuda.py [--shrink N] [programs ...]
 
-Arguments are on the device, every call is waited for, and results are held against NumPy's. The
-share of bandwidth counts each argument and result once, against a copy on the same device.
+Arguments are on the device, every call is synchronised, and results are checked against NumPy's.
+The share of bandwidth counts each argument and result once, against a copy on the same device.
 """
 
 import argparse
@@ -41,7 +41,7 @@ def column_products(m, loop, x, y):
 
 
 def kepler(m, loop, x, y):
-    """A small loop in each lane: Newton's method on Kepler's equation, until all have settled."""
+    """Newton's method on Kepler's equation for each element, until all have converged."""
     miss = lambda angle: angle - 0.9 * y * m.sin(angle) - 3 * x  # noqa: E731
 
     def step(angle):
@@ -55,10 +55,10 @@ MEMORY_BOUND = dict.fromkeys((saxpy, gated, row_distances, column_products), (81
 SHAPES = MEMORY_BOUND | {kepler: (256, 256)}
 
 
-def waited(function, wait):
+def synchronised(function, synchronise):
     def call(*arrays):
         result = function(*arrays)
-        wait()
+        synchronise()
         return result
 
     return call
@@ -66,7 +66,7 @@ def waited(function, wait):
 
 def runners(program):
     """By name: the function, and the ways to the device and back."""
-    on_cupy = partial(waited, wait=cupy.cuda.Device(0).synchronize)
+    on_cupy = partial(synchronised, synchronise=cupy.cuda.Device(0).synchronize)
     for name, generate in (("pir", False), ("pir generated", True)):
         place = pir.CUDAPlace(0, generate)
         jitted = pir.jit(lambda x, y: program(pir, pir.while_loop, x, y), place=place)
@@ -83,7 +83,12 @@ def torch_runners(program):
 
     eager, upload = partial(program, torch, python_loop), partial(torch.tensor, device="cuda")
     for name, function in (("torch", eager), ("torch.compile", torch.compile(eager))):
-        yield name, waited(function, torch.cuda.synchronize), upload, lambda x: x.cpu().numpy()
+        yield (
+            name,
+            synchronised(function, torch.cuda.synchronize),
+            upload,
+            lambda x: x.cpu().numpy(),
+        )
 
 
 def jax_runners(program):
@@ -101,7 +106,7 @@ def jax_runners(program):
 def copy_bandwidth(shape):
     """Bytes read and written in a second."""
     source = cupy.zeros(shape, "float32")
-    copy = waited(source.copy, cupy.cuda.Device(0).synchronize)
+    copy = synchronised(source.copy, cupy.cuda.Device(0).synchronize)
     return 2 * source.nbytes / median_seconds(copy)
 
 

@@ -48,7 +48,7 @@ class PhiKernel(OpDef):
     """A call of one array kernel, with the attributes of the op that it computes.
 
     `inplace` pairs results with the operands that they overwrite, and `buffers` pairs results with
-    the numbers of buffers that values take turns in.
+    the numbers of buffers that several values share.
     """
 
     has_effect = True  # those plans hold for the calls as they stand, so none is merged or moved

@@ -17,8 +17,8 @@ from pir.core.types import TensorType, tensor_type
 from pir.dialects import pd_op
 from pir.dialects.pd_kernel import phi_kernel
 from pir.interpreter import overwriting
-from pir.interpreter.cuda.checks import CheckingCupy
-from pir.lowering.kernels import find_kernel, has_own_out, is_corrected, runs_in_blocks
+from pir.interpreter.cuda.deferred_checks import CheckingCupy
+from pir.lowering.kernels import find_kernel, has_own_out, is_overridden, runs_in_blocks
 from pir.lowering.ownership import hands_on, is_call, is_fresh
 from pir.lowering.places import CPUPlace
 from pir.transforms.constants import is_constant
@@ -69,7 +69,7 @@ class KernelCalls:
             attrs["inplace"] = True
         xp = np if key.place == CPUPlace.kind else self._xp
         try:
-            kernel = find_kernel(key)(CheckingCupy(xp, op) if is_corrected(key) else xp, attrs)
+            kernel = find_kernel(key)(CheckingCupy(xp, op) if is_overridden(key) else xp, attrs)
         except Error as error:
             raise error.at(op, key.op) from None
         if (

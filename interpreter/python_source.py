@@ -18,7 +18,7 @@ from pir.dialects import cf, pd_kernel, pd_op
 from pir.interpreter import overwriting
 from pir.interpreter.array_stack import ArrayStack, TapeMeter
 from pir.interpreter.cuda.device import Device
-from pir.interpreter.cuda.generated import GeneratedKernel
+from pir.interpreter.cuda.generated_kernel import GeneratedKernel
 from pir.interpreter.kernel_calls import KernelCalls
 from pir.interpreter.native_kernel import NativeKernel
 from pir.lowering.liveness import Liveness

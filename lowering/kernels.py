@@ -15,7 +15,7 @@ from pir.core.errors import Error
 from pir.core.registry import lookup
 from pir.core.types import DTYPE_NAMES, as_dtype
 from pir.dialects.pd_kernel import KernelKey
-from pir.lowering.cuda.corrections import CORRECTED
+from pir.lowering.cuda.kernel_overrides import OVERRIDES
 from pir.lowering.places import CUDAPlace, Place, as_place
 
 # An op's own `kernel` serves every place and dtype. These take precedence over it.
@@ -42,11 +42,11 @@ def registry_version() -> tuple[Rule, ...]:
 
 def _specific(key: KernelKey) -> Rule | None:
     definition = lookup(key.op)
-    corrected = CORRECTED.get(definition) if key.kind == CUDAPlace.kind else None
-    return _SPECIFIC.get((definition, key.kind, key.dtype), corrected)
+    override = OVERRIDES.get(definition) if key.kind == CUDAPlace.kind else None
+    return _SPECIFIC.get((definition, key.kind, key.dtype), override)
 
 
-def is_corrected(key: KernelKey) -> bool:
+def is_overridden(key: KernelKey) -> bool:
     """Whether the kernel is one of pir's that make up for CuPy."""
     return _is_pirs_own(key) and _specific(key) is not None
 

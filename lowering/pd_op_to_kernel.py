@@ -13,7 +13,7 @@ from pir.core.passes import register_pass
 from pir.core.program import Program, as_program
 from pir.core.types import FLOAT32, TensorType
 from pir.dialects import pd_kernel
-from pir.lowering.cuda.copies import insert_copies
+from pir.lowering.cuda.copy_insertion import insert_copies
 from pir.lowering.cuda.placement import HOST, Placement
 from pir.lowering.kernels import find_kernel
 from pir.lowering.places import CUDAPlace, Place, as_place, place_named

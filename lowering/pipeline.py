@@ -10,7 +10,7 @@ from pir.core.passes import Observer, compiling
 from pir.core.program import Program
 from pir.core.types import Shape
 from pir.lowering.array_preparation import prepare_for_arrays
-from pir.lowering.cuda.groups import outline_cuda_kernels
+from pir.lowering.cuda.kernel_fusion import outline_cuda_kernels
 from pir.lowering.inplace import inplace
 from pir.lowering.memory import memory_optimize
 from pir.lowering.native_preparation import prepare_for_native

@@ -48,7 +48,9 @@ def machine(monkeypatch):
 
     for name, module in cupy_stand_in.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.setattr("pir.interpreter.cuda.generated.to_ptx", cupy_stand_in.modules.to_ptx)
+    monkeypatch.setattr(
+        "pir.interpreter.cuda.generated_kernel.to_ptx", cupy_stand_in.modules.to_ptx
+    )
     cupy_stand_in.machine.reset()
     _forget_compiled_functions()
     yield cupy_stand_in.machine

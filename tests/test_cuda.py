@@ -1,4 +1,4 @@
-"""A CUDA place: what goes where, what is waited for, feeds and results, and what can be missing."""
+"""A CUDA place: placement, where CuPy differs, feeds and results, and what can be missing."""
 
 import pickle
 import sys
@@ -185,7 +185,7 @@ def test_the_stand_in_is_strict(machine):
     with pytest.raises(NotImplementedError):
         cupy.maximum.reduce(x)
     assert float(x[cupy.asarray(4)]) == X[1] and float(cupy.asarray(1.0) // 0.1) == 10
-    assert float(cupy.asarray(np.float32(1e-40)) * 2) == 0 and machine.counts["waits"] == 3
+    assert float(cupy.asarray(np.float32(1e-40)) * 2) == 0 and machine.counts["syncs"] == 3
 
 
 @pytest.mark.parametrize(
@@ -285,7 +285,7 @@ def test_parameters_stay_on_the_device(machine):
     core = pir.compile(training_step(), GPU)
     for _ in range(3):
         core.run()
-    assert (machine.counts["uploads"], machine.counts["waits"]) == (2, 0)
+    assert (machine.counts["uploads"], machine.counts["syncs"]) == (2, 0)
     core.scope["w"] = X
     assert float(core.run()["total"]) == X.sum()
 
@@ -342,7 +342,7 @@ def test_an_array_that_is_closed_over_stays_on_the_device(machine):
         w *= 2
     machine.counts.clear()
     f(x)
-    assert (len(traces), machine.counts["waits"], machine.counts["uploads"]) == (1, 0, 0)
+    assert (len(traces), machine.counts["syncs"], machine.counts["uploads"]) == (1, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -378,7 +378,7 @@ def test_a_mask_that_is_closed_over_may_be_on_the_device(cupy):
     assert_array_equal(pir.jit(lambda x: x[mask], place=GPU)(X).get(), X[X > 0.5])
 
 
-def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_wait(machine):
+def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_sync(machine):
     import cupy
 
     layers = [cupy.asarray(W * k) for k in range(5)]
@@ -386,7 +386,7 @@ def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_wait(ma
     f(x := cupy.asarray(X))
     machine.counts.clear()
     assert_allclose(f(x).get(), 10 * X * W)
-    assert (machine.counts["waits"], machine.counts["uploads"]) == (1 + 1, 0)
+    assert (machine.counts["syncs"], machine.counts["uploads"]) == (1 + 1, 0)
 
 
 def squarings(x, n):
@@ -444,7 +444,7 @@ class Doubled(pir.OpDef):
 
 def test_users_ops_run_on_the_device_or_ask_for_the_host(machine, monkeypatch):
     counts = counted(machine, lambda x: Doubled(RunningMedian(Doubled(x))), X)
-    assert (counts["waits"], counts["uploads"]) == (1, 1)
+    assert (counts["syncs"], counts["uploads"]) == (1, 1)
     monkeypatch.setattr(RunningMedian, "needs_host", False)
     with pytest.raises(pir.Error, match=r"running_median: its kernel fails(.|\n)*needs_host"):
         pir.jit(RunningMedian, place=GPU)(X)
@@ -517,12 +517,12 @@ def test_a_place_that_is_given_overrules_those_of_inner_functions(machine):
 
 
 @pytest.mark.parametrize("order", [lambda f: slope(pir.vmap(f)), lambda f: pir.vmap(slope(f))])
-def test_a_mapped_loop_and_its_gradient_wait_once_a_trip_for_all_lanes(machine, order):
+def test_a_mapped_loop_and_its_gradient_sync_once_an_iteration_for_the_batch(machine, order):
     def f(x):
         step = lambda y: (pir.cond(y[0] > 3, lambda: y @ (np.eye(2) / 2), lambda: y / 2),)
         return pir.while_loop(lambda y: y[0] > 1, step, (x,))[0]
 
-    assert counted(machine, order(f), np.linspace(1, 7, 60).reshape(30, 2))["waits"] == 1 + 3
+    assert counted(machine, order(f), np.linspace(1, 7, 60).reshape(30, 2))["syncs"] == 1 + 3
 
 
 def test_control_flow_outside_jit_reads_a_condition_from_the_device(cupy):

@@ -16,8 +16,8 @@ from programs import data_dependent_trips
 import pir
 from pir.core.registry import DEFINITIONS
 from pir.dialects import pd_kernel, pd_op
-from pir.interpreter.cuda.generated import to_ptx
-from pir.lowering.cuda.region import generate
+from pir.interpreter.cuda.generated_kernel import to_ptx
+from pir.lowering.cuda.kernel_codegen import generate
 from pir.lowering.pipeline import lower
 
 GPU = pir.CUDAPlace(0, generate=True)
@@ -128,7 +128,7 @@ def test_what_the_c_library_does_on_the_cpu(cupy, dtype):
 @pytest.mark.parametrize("f", [data_dependent_trips, slope(data_dependent_trips)])
 def test_fusion_adds_no_synchronisation_to_a_loop(machine, f):
     fused, plain = (counted(machine, f, X, W, place=place) for place in (GPU, pir.CUDAPlace(0)))
-    assert fused["waits"] == plain["waits"] > 1 and fused["launches"] < plain["launches"]
+    assert fused["syncs"] == plain["syncs"] > 1 and fused["launches"] < plain["launches"]
 
 
 def test_a_group_does_not_keep_a_row_from_being_updated_in_place():

@@ -8,7 +8,7 @@ import on_cuda
 import pytest
 from on_cuda import counted, slope
 from programs import branch_in_loop, rows_updated, scanned
-from random_trips import random_body
+from random_loop_bodies import random_body
 
 import pir
 from pir.dialects import pd_op
@@ -20,16 +20,16 @@ FILES = Path(__file__).parent / "files"
 
 
 @pytest.mark.parametrize("f", [rows_updated, scanned, slope(rows_updated), slope(scanned)])
-def test_a_counted_loop_and_its_gradient_never_wait_or_upload(machine, f):
+def test_a_counted_loop_and_its_gradient_never_synchronise_or_upload(machine, f):
     counts = counted(machine, f, X, W)
-    assert counts["launches"] and not counts["waits"] and not counts["uploads"]
+    assert counts["launches"] and not counts["syncs"] and not counts["uploads"]
 
 
-def test_a_loop_that_is_timed_by_numbers_never_waits(machine):
+def test_a_loop_that_is_timed_by_numbers_never_synchronises(machine):
     def f(x, end, step):
         return pir.while_loop(lambda t, y: t < end, lambda t, y: (t + step, y * t), (1.0, x))[1]
 
-    assert not counted(machine, slope(f), X, 2.0, 0.1)["waits"]
+    assert not counted(machine, slope(f), X, 2.0, 0.1)["syncs"]
 
 
 # The bodies of loops, as functions of the iteration's number and two vectors.
@@ -75,7 +75,7 @@ def printing(i, y, w):
 
 
 def looped(body, checkpoints=None):
-    """As many trips as the last element of `limits` says, which only the device knows."""
+    """As many iterations as the last element of `limits` says, which only the device knows."""
 
     def f(x, w, limits):
         step = lambda left, i, y: (left - 1, i + 1, body(i, y, w))
@@ -88,12 +88,12 @@ def looped(body, checkpoints=None):
 @pytest.mark.parametrize("derive", [lambda f: f, slope], ids=["forward", "gradient"])
 def test_a_loop_reads_its_checks_together_with_its_condition(machine, body, derive):
     f = derive(looped(body))
-    none, some, more = (counted(machine, f, X, W, np.array([0, n]))["waits"] for n in (0, 4, 6))
+    none, some, more = (counted(machine, f, X, W, np.array([0, n]))["syncs"] for n in (0, 4, 6))
     assert (none, more - some) == (1, 2) and some <= 4 + 2
 
 
 def test_a_branch_on_device_data_reads_its_condition_once(machine):
-    assert counted(machine, branch_in_loop, X, W)["waits"] == 5
+    assert counted(machine, branch_in_loop, X, W)["syncs"] == 5
 
 
 @pytest.mark.parametrize("generate", [False, True])
@@ -103,7 +103,7 @@ def test_random_loops_and_their_gradients(cupy, seed, generate):
     on_cuda.assert_same_on_both(f, X, W, np.array([0, 3]), place=place, rtol=1e-12)
 
 
-def test_a_trip_that_fails_still_prints_what_comes_before(cupy, capsys):
+def test_an_iteration_that_fails_still_prints_what_comes_before(cupy, capsys):
     def step(n, y):
         pir.debug.print("at {}", n)
         return n + 1, pir.cond(y[n] > 0.5, lambda: y / 2, lambda: y + 1)
@@ -114,12 +114,12 @@ def test_a_trip_that_fails_still_prints_what_comes_before(cupy, capsys):
     assert capsys.readouterr().out == "at 2\nat 3\n"
 
 
-def test_a_print_that_is_passed_by_costs_no_wait(machine, capsys):
+def test_a_print_that_is_skipped_does_not_synchronise(machine, capsys):
     def step(i, y):
         pir.cond(i % 5 == 4, lambda: pir.debug.print("{}", y), lambda: None)
         return (y + 1,)
 
-    assert counted(machine, lambda x: pir.fori_loop(0, 10, step, (x,))[0], X)["waits"] == 2
+    assert counted(machine, lambda x: pir.fori_loop(0, 10, step, (x,))[0], X)["syncs"] == 2
     assert capsys.readouterr().out == "[4.7 4.3 4.9]\n[9.7 9.3 9.9]\n" * 3
 
 
@@ -139,16 +139,16 @@ def test_the_tape_takes_only_the_selected_rows_of_a_large_array(machine):
 
 
 @pytest.mark.parametrize("body", [masks_in_a_chain, sizes_in_a_chain])
-def test_lanes_with_masks_run_in_step(machine, body):
+def test_batch_elements_with_masks_run_in_step(machine, body):
     f = pir.vmap(looped(body), (0, None, 0))
     limits = np.array([[2], [4], [3]])
-    assert counted(machine, f, np.outer([1, 0.9, 0.8], X), W, limits)["waits"] == 1 + 4
+    assert counted(machine, f, np.outer([1, 0.9, 0.8], X), W, limits)["syncs"] == 1 + 4
 
 
 @pytest.mark.parametrize("seed", [100, 101, 105])
-def test_lanes_stay_in_step_through_the_gradients_of_their_masks(machine, seed):
+def test_batch_elements_stay_in_step_through_the_gradients_of_their_masks(machine, seed):
     f = pir.vmap(slope(looped(random_body(seed, has_rules=False))), (0, None, 0))
-    assert counted(machine, f, np.stack([X, W]), W, np.array([[4], [3]]))["waits"] <= 2 + 4
+    assert counted(machine, f, np.stack([X, W]), W, np.array([[4], [3]]))["syncs"] <= 2 + 4
 
 
 def test_a_check_for_nan_does_not_see_the_rows_that_a_mask_leaves_out(cupy):
@@ -188,8 +188,8 @@ def test_a_check_fails_only_if_it_is_reached(cupy, risk, message):
         pir.jit(f, place=GPU)(X, np.array([0, 4]))
 
 
-@pytest.mark.parametrize(("trips", "reads"), [(100, 1), (300, 2)])
-def test_checks_in_a_counted_loop_are_read_in_batches(machine, trips, reads):
+@pytest.mark.parametrize(("iterations", "reads"), [(100, 1), (300, 2)])
+def test_checks_in_a_counted_loop_are_read_in_batches(machine, iterations, reads):
     checked = lambda n: pd_op.exact(pd_op.check_count(n, n < 3, problem="too many"), n * 1.0)
 
     def f(x, labels):
@@ -197,15 +197,15 @@ def test_checks_in_a_counted_loop_are_read_in_batches(machine, trips, reads):
             losses = pd_op.cross_entropy(y[labels], narrow(checked(labels + i % 2), "int8"))
             return (y + losses[:, None] / 9,)
 
-        return pir.fori_loop(0, trips, step, (x,))[0]
+        return pir.fori_loop(0, iterations, step, (x,))[0]
 
-    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["waits"] == reads
+    assert counted(machine, f, np.eye(3), np.array([0, 1, 1]))["syncs"] == reads
 
 
-@pytest.mark.parametrize("trips", [3, 700])
-def test_the_first_failure_is_reported_and_not_what_it_leads_to(cupy, trips):
+@pytest.mark.parametrize("iterations", [3, 700])
+def test_the_first_failure_is_reported_and_not_what_it_leads_to(cupy, iterations):
     def f(x, rows):
-        return pir.fori_loop(0, trips, lambda i, k: (rows[x[k] + 8 * (i == 1)],), (x[0],))
+        return pir.fori_loop(0, iterations, lambda i, k: (rows[x[k] + 8 * (i == 1)],), (x[0],))
 
     with pytest.raises(IndexError, match="index 9 is out of bounds for axis 0 with size 3"):
         pir.jit(f, place=GPU)(np.array([1, 1]), np.array([7, 0, 0]))

@@ -6,7 +6,7 @@ import numpy as np
 import on_cuda
 import pytest
 from numpy.testing import assert_allclose
-from random_trips import random_body
+from random_loop_bodies import random_body
 
 import pir
 from pir.dialects import cf, pd_op

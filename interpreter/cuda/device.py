@@ -14,7 +14,7 @@ from pir.core.dlpack import copy_to
 from pir.core.errors import Error
 from pir.core.types import UINT8, Array, TensorType
 from pir.dialects import pd_kernel
-from pir.interpreter.cuda.checks import PendingChecks, pending_checks
+from pir.interpreter.cuda.deferred_checks import PendingChecks, pending_checks
 from pir.interpreter.cuda.loading import import_cupy, require_device
 from pir.lowering.places import CUDAPlace, place_named
 

@@ -19,7 +19,7 @@ from pir.dialects.pd_op.windows import Window
 
 
 def bound_operands(op: Op) -> Sequence[int]:
-    """Those of them that bound a slice, and so decide a size."""
+    """The index operands that bound a slice, and so decide a size."""
     if not (positions := index_operands(op)):
         return ()
     subscript = fill(op.attrs["key"], list(map(Pick, positions)))

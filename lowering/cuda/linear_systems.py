@@ -1,4 +1,4 @@
-"""`solve` and `cholesky`. CuPy either ignores a bad matrix or waits to hear of one."""
+"""`solve` and `cholesky`. CuPy either ignores a bad matrix or synchronises to report one."""
 
 from __future__ import annotations
 

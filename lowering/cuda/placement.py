@@ -1,4 +1,14 @@
-"""Which values of a program for a CUDA place stay on the host."""
+"""Device placement: which values of a program for a CUDA place stay on the host.
+
+Python runs the control flow, so it must read every condition and size, and reading one from the
+device is a synchronisation. This analysis keeps them on the host, with the counters and indices
+that they come from, unless they depend on device data. A counted loop then never synchronises.
+
+    %y = multiply(%x, %x)          %y = multiply:cuda0(%x, %x)
+    %j = add(%i, %one)        ->   %j = add:cpu(%i, %one)
+    %more = less_than(%j, %n)      %more = less_than:cpu(%j, %n)
+    yield(%more, %y, %j)           yield(%more, %y, %j)
+"""
 
 from __future__ import annotations
 
@@ -17,11 +27,11 @@ from pir.lowering.cuda.indexing import bound_operands
 from pir.lowering.places import CPUPlace
 
 HOST = CPUPlace.kind
-_MOST_ON_HOST = 4096  # elements; NumPy is done with these in less time than a launch takes
+_MOST_ON_HOST = 4096  # elements; a guess at what NumPy computes in the time of one launch
 
 
 class Placement:
-    """A value is on the host if a decision there needs it and it depends on no device data.
+    """A value is on the host if the host needs it and it depends on no device data.
 
     A feed of one element counts as host data. Parameters and all other feeds are device data.
     """
@@ -29,9 +39,9 @@ class Placement:
     def __init__(self, block: Block) -> None:
         ops = list(pd_kernel.interpreted_ops(block))
         computing = [op for op in ops if not _gives_host_data(op)]
-        graph = FlowGraph(flow for op in computing for flow in _ties(op))
-        bound = graph.downstream_of(x for op in computing for x in _device_data(op))
-        wanted = (x for op in ops for x in _wanted_on_host(op) if x not in bound)
+        graph = FlowGraph(flow for op in computing for flow in _constraints(op))
+        on_device = graph.downstream_of(x for op in computing for x in _device_data(op))
+        wanted = (x for op in ops for x in _wanted_on_host(op) if x not in on_device)
         self._on_host = graph.upstream_of(wanted)
 
     def is_on_host(self, value: Hashable) -> bool:
@@ -42,13 +52,14 @@ class Placement:
 
     def demands(self, op: Op) -> Iterator[tuple[int, bool]]:
         """For each operand whose contents `op` reads, whether they must be on the host."""
-        homes: dict[int, Hashable] = dict(_variables(op))
-        homes |= {k: op.operands[k] for k in _scalar_indices(op)}
-        numbers, ignored = _read_on_host(op), op.definition.shape_only(op)
+        # These go wherever the given value or stack slot is, not where `op` runs.
+        follows: dict[int, Hashable] = dict(_variables(op))
+        follows |= {k: op.operands[k] for k in _scalar_indices(op)}
+        host_reads, ignored = _read_on_host(op), op.definition.shape_only(op)
         for k, x in enumerate(op.operands):
             if isinstance(x.type, TensorType) and k not in ignored:
-                is_host = self.is_on_host(homes[k]) if k in homes else self.runs_on_host(op)
-                yield k, is_host or k in numbers
+                is_host = self.is_on_host(follows[k]) if k in follows else self.runs_on_host(op)
+                yield k, is_host or k in host_reads
 
 
 def _read_on_host(op: Op) -> Collection[int]:
@@ -67,8 +78,8 @@ def is_input(value: SSAValue) -> bool:
     return op is not None and isinstance(op.definition, Input)
 
 
-def _ties(op: Op) -> Iterator[Flow]:
-    """The flows of `op`, and more both ways between the values that must share a place."""
+def _constraints(op: Op) -> Iterator[Flow]:
+    """The data flow of `op`, with edges both ways between values that must share a place."""
     for sources, targets in op.definition.flows(op):
         yield sources, targets
         together = [*sources, *targets] if op.definition is cf.tuple_pop else targets

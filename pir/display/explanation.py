@@ -21,8 +21,8 @@ from pir.display.listing import Line, lines_of, place_of, shortened
 from pir.display.markup import Html, difference, element, folded, joined, listing, page, plain_code
 from pir.display.subject import Subject
 from pir.display.tables import Table
-from pir.interpreter.cuda.generated import to_ptx
-from pir.lowering.cuda.region import generate
+from pir.interpreter.cuda.generated_kernel import to_ptx
+from pir.lowering.cuda.kernel_codegen import generate
 from pir.lowering.places import Place
 
 _DIRECTIVE = r"(?m)^(\t\..*|\.LCPI.*|)\n"  # with the constants, which would come first

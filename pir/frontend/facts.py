@@ -14,7 +14,7 @@ from pir.core.dlpack import is_cupy_array, on_host
 from pir.core.types import Array
 from pir.frontend.generators import state_of
 from pir.frontend.source import Source
-from pir.interpreter.cuda.watching import Watched
+from pir.interpreter.cuda.array_snapshots import ArraySnapshots
 
 ABSENT = object()
 
@@ -26,7 +26,7 @@ class Facts:
         self._source = Source()
         self._bind, self._absent = self._source.bind, self._source.bind(ABSENT)
         self._tests: dict[tuple[Any, ...], str] = {}
-        self._on_gpu = Watched()
+        self._on_gpu = ArraySnapshots()
 
     def entry(self, mapping: Mapping[Any, Any], key: Any) -> Any:
         value, bind = mapping.get(key, ABSENT), self._bind

@@ -178,7 +178,7 @@ class ndarray:
         return (self[k] for k in range(len(self)))
 
     def get(self):
-        machine.counts["waits"] += 1
+        machine.counts["syncs"] += 1
         return np.array(self._memory, order="C")
 
     def __bool__(self):

@@ -10,18 +10,18 @@ import numpy as np
 
 from cupy_stand_in.arrays import memory
 from cupy_stand_in.runtime import machine
-from pir.interpreter.cuda import generated
+from pir.interpreter.cuda import generated_kernel
 from pir.interpreter.target import host
 
 PTXAS = shutil.which("ptxas")
 GUARD = np.full(4096, 0x7B, np.uint8)
 KERNEL = re.compile(r"define ptx_kernel void @(\w+)\((.*)\) nounwind")
 SPECIAL_REGISTER = re.compile(r"call +i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)")
-compile_to_ptx, sources = generated.to_ptx, {}
+compile_to_ptx, sources = generated_kernel.to_ptx, {}
 
 
 def to_ptx(llvm):
-    """For `generated.to_ptx`, to remember what each PTX came from."""
+    """For `generated_kernel.to_ptx`, to remember what each PTX came from."""
     sources[ptx := compile_to_ptx(llvm)] = llvm
     return ptx
 

@@ -145,7 +145,7 @@ def matmul(a, b, out=None):
 
 @offered
 def nonzero(a):
-    machine.counts["waits"] += 1
+    machine.counts["syncs"] += 1
     return tuple(map(launched, np.nonzero(memory(a))))
 
 
@@ -206,8 +206,8 @@ def require_square(a):
 
 
 def report(has_failed):
-    """Silent on a matrix that does not suit, unless told to wait and see."""
-    machine.counts["waits"] += thread.linalg == "raise"
+    """Silent on a matrix that does not suit, unless told to synchronise and check."""
+    machine.counts["syncs"] += thread.linalg == "raise"
     if has_failed and thread.linalg == "raise":
         raise np.linalg.LinAlgError("Error reported in cuSOLVER")
 

@@ -55,7 +55,7 @@ class Machine:
     def reset(self):
         self.has_driver, self.devices, self.memory_bytes = True, 2, 1 << 30
         self.pool = Pool()
-        #: "uploads" of rank 1 and up, "waits" for the device, and "launches".
+        #: "uploads" of rank 1 and up, "syncs" with the device, and "launches".
         self.counts = Counter()
 
     def device_count(self):
@@ -91,4 +91,4 @@ class Device:
         return machine.memory_bytes - machine.pool.total_bytes(), machine.memory_bytes
 
     def synchronize(self):
-        machine.counts["waits"] += 1
+        machine.counts["syncs"] += 1

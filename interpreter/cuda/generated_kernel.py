@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from pir.core.definition import Namespace
 from pir.core.operation import Op
 from pir.core.types import Array
-from pir.lowering.cuda.region import generate
+from pir.lowering.cuda.kernel_codegen import generate
 
 _BLOCK_THREADS = 256
 
@@ -57,5 +57,7 @@ class GeneratedKernel:
 
     def _dense(self, x: Array, position: int) -> Any:
         """CuPy passes an address, and looks at neither the type nor the strides."""
-        assert (x.shape, x.dtype) == self.code.arrays[position].data, "an array belies its type"
+        assert (x.shape, x.dtype) == self.code.arrays[position].data, (
+            "an array differs from its type"
+        )
         return self._xp.ascontiguousarray(x)

@@ -1,7 +1,12 @@
-"""A sweep spread over threads, none of which ever waits for another.
+"""Thread mapping: spreads a loop nest over a grid of threads that never synchronise.
 
-Each thread visits one element, or folds a few. What is left to fold then goes to another launch.
-So sums are accurate and repeatable, and a kernel means the same in whatever order its threads run.
+Each thread computes one element, or reduces a few. A further launch reduces the partial results.
+So sums are accurate and repeatable, in whatever order the threads run.
+
+    for i in range(8):                  thread (i, t) of 8 x 2:
+        for j in range(64):        ->       partial[i, t] = sum of x[i, t::2]
+            out[i] += x[i, j]           thread i of 8, in the next launch:
+                                            out[i] = sum of partial[i, :]
 """
 
 from __future__ import annotations
@@ -18,63 +23,63 @@ from pir.lowering.codegen.lanes import Lanes, Variable
 from pir.lowering.codegen.reductions import Folder, Partials
 from pir.lowering.codegen.sweeps import Statement, Sweep
 
-# A thread folds four chains of eight terms. One chain of 32 would be less accurate than NumPy.
+# A thread reduces four chains of eight terms. One chain of 32 would be less accurate than NumPy.
 _CHAINS, _MOST_TERMS = 4, 32
 
 
 class Grid:
-    def __init__(self, g: Emitter, sweep: Sweep) -> None:
-        self._g, self._sweep = g, sweep
-        sizes = sorted(sweep.sizes.items())
-        self._folded = {axis: size for axis, size in sizes if axis in sweep.reduced}
-        kept = {axis: size for axis, size in sizes if axis not in sweep.reduced}
-        self._terms = math.prod(self._folded.values())
-        #: The threads that share one result. They lie along one of the folded axes.
-        self._parts, self._axis = -(-self._terms // _MOST_TERMS), max(self._folded, default=-1)
-        parts = {self._axis: self._parts} if self._folded else {}
+    def __init__(self, g: Emitter, nest: Sweep) -> None:
+        self._g, self._nest = g, nest
+        sizes = sorted(nest.sizes.items())
+        self._reduced = {axis: size for axis, size in sizes if axis in nest.reduced}
+        kept = {axis: size for axis, size in sizes if axis not in nest.reduced}
+        self._terms = math.prod(self._reduced.values())
+        #: The threads that share one result. They lie along one of the reduced axes.
+        self._parts, self._axis = -(-self._terms // _MOST_TERMS), max(self._reduced, default=-1)
+        parts = {self._axis: self._parts} if self._reduced else {}
         # In the order of the axes, so that neighbouring threads read neighbouring elements.
         self._layout = dict(sorted((kept | parts).items()))
         self.threads = math.prod(self._layout.values())
-        self._folds = [statement for statement in sweep.statements if statement.fold]
+        self._reductions = [statement for statement in nest.statements if statement.fold]
         shape = tuple(self._layout.values())
-        unfinished = self._folds if self._parts > 1 else []
+        unfinished = self._reductions if self._parts > 1 else []
         self._partials = [g.scratch(shape, working_dtype(x.source.dtype)) for x in unfinished]
         totals = {statement.target.buffer for statement in unfinished}
-        self.buffers = [x for x in sweep.stored() if x not in totals]
+        self.buffers = [x for x in nest.stored() if x not in totals]
         self.buffers += [partial.buffer for partial in self._partials]
 
-    def rest(self) -> Sweep | None:
-        """What folds the partial results, if this leaves any."""
+    def next_stage(self) -> Sweep | None:
+        """The loop nest that reduces the partial results, if this leaves any."""
         if not self._partials:
             return None
         first, *others = (
-            Statement.of(target.view(partial.shape, self._in_sweep), partial, fold)
-            for (target, _, fold), partial in zip(self._folds, self._partials)
+            Statement.of(target.view(partial.shape, self._nest_index), partial, fold)
+            for (target, _, fold), partial in zip(self._reductions, self._partials)
         )
-        sweep = Sweep(self._g.arena, first)
+        nest = Sweep(self._g.arena, first)
         for statement in others:
-            sweep.add(statement)
-        return sweep
+            nest.add(statement)
+        return nest
 
-    def _in_sweep(self, places: Index) -> Index:
+    def _nest_index(self, places: Index) -> Index:
         positions = dict(zip(self._layout, places))
-        return [positions.get(axis, 0) for axis in range(len(self._sweep.shape))]
+        return [positions.get(axis, 0) for axis in range(len(self._nest.shape))]
 
     def emit(self, thread: Lanes) -> None:
         places = list(_unravelled(thread, self._layout).values())
-        index = self._in_sweep(places)
-        if not self._folds:
-            self._sweep.visit(index)
+        index = self._nest_index(places)
+        if not self._reductions:
+            self._nest.visit(index)
             return
-        totals = self._fold(index)
+        totals = self._reduce(index)
         for partial, total in zip(self._partials, totals):
             partial.store(places, total)
-        for statement, total in zip(self._folds, () if self._partials else totals):
+        for statement, total in zip(self._reductions, () if self._partials else totals):
             statement.target.store(index, total)
 
-    def _fold(self, index: Index) -> Partials:
-        fn, dtypes = self._g.fn, [working_dtype(each.source.dtype) for each in self._folds]
-        folder = Folder(fn, [each.fold for each in self._folds if each.fold], dtypes)
+    def _reduce(self, index: Index) -> Partials:
+        fn, dtypes = self._g.fn, [working_dtype(each.source.dtype) for each in self._reductions]
+        folder = Folder(fn, [each.fold for each in self._reductions if each.fold], dtypes)
         stride = _CHAINS * self._parts
 
         def total(
@@ -91,8 +96,8 @@ class Grid:
             return [each.get() for each in totals]
 
         def element(position: Position) -> Partials:
-            within = _unravelled(as_lanes(fn, position), self._folded)
-            return self._sweep.visit([within.get(k, place) for k, place in enumerate(index)])
+            within = _unravelled(as_lanes(fn, position), self._reduced)
+            return self._nest.visit([within.get(k, place) for k, place in enumerate(index)])
 
         def chain(first: Position) -> Partials:
             return total(first, self._terms, stride, element)

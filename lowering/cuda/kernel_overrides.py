@@ -1,6 +1,6 @@
 """Kernels for the ops on which CuPy does not give what NumPy does. docs/cuda.md lists them.
 
-Their `xp` is CuPy with `require` and `require_within`, which check without waiting for the device.
+Their `xp` is CuPy with `require` and `require_within`, which record deferred checks.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def _for_floats(definition: Any, xp: Namespace, x: Array, y: Array) -> Any:
 
 
 def _checking(definition: Any, xp: Namespace, *arrays: Array, **attrs: Any) -> Any:
-    """The op's own kernel would wait for the outcome of its check."""
+    """The op's own kernel would synchronise to read the outcome of its check."""
     return definition.scalar(xp, *xp.broadcast_arrays(*arrays), **attrs).copy()
 
 
@@ -107,7 +107,7 @@ def _each(kernel: Callable[..., Any], *names: str) -> dict[OpDef, Rule]:
     return {(op := lookup(f"pd_op.{name}")): partial(kernel, op) for name in names}
 
 
-CORRECTED: dict[OpDef, Rule] = {
+OVERRIDES: dict[OpDef, Rule] = {
     pd_op.cast: _cast,
     pd_op.clip: _clip,
     pd_op.fmod: _fmod,

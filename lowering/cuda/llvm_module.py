@@ -10,7 +10,7 @@ from pir.lowering.codegen.lanes import Lanes
 
 
 class Module(Function):
-    """Code for one thread, whose lanes are always one wide."""
+    """Code for one thread, so every value is a scalar."""
 
     def __init__(self, substitutes: Mapping[str, Callable[..., Lanes]]) -> None:
         super().__init__(vector_bytes=8, vector_registers=32)

@@ -1,4 +1,14 @@
-"""Copies between the host and a device."""
+"""Copy insertion: a `pd_kernel.memcpy` wherever an op needs an operand from the other place.
+
+`Placement` says where each value is and where each op wants it. Feeds and parameters may arrive on
+either place, so they always get a copy, which does nothing at run time if they are there already.
+
+    %x = data()                    %x = data()
+    %c = any(%x)                   %0 = memcpy(%x) {to = "cuda0"}
+    if(%c) {...}              ->   %c = any(%0)
+                                   %1 = memcpy(%c) {to = "cpu"}
+                                   if(%1) {...}
+"""
 
 from __future__ import annotations
 

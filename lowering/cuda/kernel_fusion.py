@@ -1,4 +1,16 @@
-"""Gathering the elementwise ops and reductions on a device into `pd_kernel.jit_kernel`s."""
+"""Kernel fusion: outlines a device's elementwise ops and reductions into `pd_kernel.jit_kernel`s.
+
+With CuPy's kernels each op is a launch, and writes its result to memory. A fused group takes fewer
+launches and keeps intermediates in registers. `kernel_codegen.py` generates its code.
+
+    %0 = multiply(%x, %w)          %2 = jit_kernel(%x, %w) {place = "cuda0"} {
+    %1 = exp(%0)              ->   ^bb0(%a, %b):
+    %2 = sum(%1)                     %0 = multiply(%a, %b)
+                                     %1 = exp(%0)
+                                     %s = sum(%1)
+                                     yield(%s)
+                                   }
+"""
 
 from __future__ import annotations
 
@@ -22,7 +34,7 @@ _OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
 
 
 def outline_cuda_kernels(program: Program, place: str) -> None:
-    """A group waits until an op outside it needs it, so ops in between do not cut it short."""
+    """A group stays open until an op outside it reads it, so unrelated ops do not split it."""
     placement = Placement(program.block)
     order = {op: position for position, op in enumerate(program.walk())}
     for block in [program.block, *(block for op in order for block in op.blocks)]:
@@ -30,18 +42,18 @@ def outline_cuda_kernels(program: Program, place: str) -> None:
         for op in ops_of(block):
             reads_group = any(x.owner in group for x in op.operands)
             if _is_fusable(op) and not placement.runs_on_host(op):
-                if reads_group or not is_free(op):
+                if reads_group or not is_rematerialised(op):
                     group[op] = None
             elif group and (reads_group or _ends_groups(op)):
                 _outline(list(group), op, place, order)
                 group = {}
     for op in reversed(list(pd_kernel.interpreted_ops(program.block))):
-        if is_free(op) and not op.results[0].first_use:
+        if is_rematerialised(op) and not op.results[0].first_use:
             erase(op)
 
 
 def _ends_groups(op: Op) -> bool:
-    """A group that read a buffer after its update would keep that from being in place."""
+    """Moving a read of a buffer past its update would keep that update from being in place."""
     return bool(op.regions) or op.definition.is_update or isinstance(op.definition, Output)
 
 
@@ -56,24 +68,24 @@ def _is_fusable(op: Op) -> bool:
     )
 
 
-def is_free(op: Op) -> bool:
-    """A view or a constant. Each group has its own copy, so that none is ever stored."""
+def is_rematerialised(op: Op) -> bool:
+    """A view or a constant. Each group recomputes it, so that it is never stored."""
     return (op.definition.is_view or op.definition is pd_op.full) and _is_fusable(op)
 
 
-def _free_sources(op: Op) -> Iterator[Op]:
-    return (source for x in op.operands if (source := producer(x)) and is_free(source))
+def _rematerialised_sources(op: Op) -> Iterator[Op]:
+    return (source for x in op.operands if (source := producer(x)) and is_rematerialised(source))
 
 
 def _outline(group: Sequence[Op], before: Op, place: str, order: Mapping[Op, int]) -> None:
     """The views of its results that other ops read stay outside the kernel."""
     inside = set(group)
     for op in reversed(group):
-        if is_free(op) and not inside.issuperset(users(op.results[0])):
+        if is_rematerialised(op) and not inside.issuperset(users(op.results[0])):
             inside.remove(op)
-    computing = [op for op in group if not is_free(op)]
+    computing = [op for op in group if not is_rematerialised(op)]
     outputs = [x for op in computing for x in op.results if not inside.issuperset(users(x))]
-    members = sorted(reachable(computing, _free_sources), key=order.__getitem__)
+    members = sorted(reachable(computing, _rematerialised_sources), key=order.__getitem__)
     made = {x for op in members for x in op.results}
     inputs = list(dict.fromkeys(x for op in members for x in op.operands if x not in made))
     kernel = _kernel(members, inputs, outputs, before, place)

@@ -1,6 +1,6 @@
 """Random bodies for loops, made of branches, masks, gathers and inner loops.
 
-Each is a function of the trip's number and two vectors of three, and keeps its result within 2.
+Each is a function of the iteration number and two vectors of three. Its result stays within 2.
 """
 
 import random

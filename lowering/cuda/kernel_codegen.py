@@ -1,6 +1,10 @@
-"""The body of a `pd_kernel.jit_kernel` on a device, as a sequence of launches.
+"""Code generation for a `pd_kernel.jit_kernel` on a device: LLVM IR and a sequence of launches.
 
-Ops give the same tensors and formulas as on the CPU, and these fuse into the same sweeps.
+The CPU's emitter fuses the ops into loop nests (`Sweep`s). Each nest becomes one GPU kernel, and a
+long reduction a few more. A value that two kernels share gets an array in device memory.
+
+    %0 = exp(%x) : tensor<999xf32>      launch of 32 threads: partial[t] = sum of exp(x[t::32])
+    %1 = sum(%0)                   ->   launch of 1 thread:   out = sum of partial
 """
 
 from __future__ import annotations
@@ -19,10 +23,10 @@ from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.schedule import Schedule
 from pir.lowering.codegen.sweeps import Statement, Sweep
 from pir.lowering.codegen.tensors import Memory, Tensor
-from pir.lowering.cuda.grid import Grid
-from pir.lowering.cuda.groups import is_free
-from pir.lowering.cuda.library import SUBSTITUTES
-from pir.lowering.cuda.module import Module
+from pir.lowering.cuda.kernel_fusion import is_rematerialised
+from pir.lowering.cuda.libm import SUBSTITUTES
+from pir.lowering.cuda.llvm_module import Module
+from pir.lowering.cuda.thread_mapping import Grid
 from pir.lowering.fusion import inlined_ops, is_small
 
 
@@ -41,9 +45,9 @@ class DeviceCode:
     arrays: list[TensorType]
 
 
-class _Sweeps(Schedule):
+class _LoopNests(Schedule):
     def emit(self) -> None:
-        """Nothing is emitted until all sweeps are known."""
+        """Nothing is emitted until all loop nests are known."""
 
     def gathered(self) -> list[Sweep]:
         return cast(list[Sweep], self._tasks.groups)
@@ -52,18 +56,20 @@ class _Sweeps(Schedule):
 class _DeviceEmitter(Emitter):
     """Every tensor that is stored, however small, is an array that some launch writes."""
 
-    schedule: _Sweeps
+    schedule: _LoopNests
 
     def __init__(self, module: Module) -> None:
-        super().__init__(module, lambda position: self.home(cast(Op, module.op).results[position]))
-        self.schedule = _Sweeps(module, self.arena)
+        super().__init__(
+            module, lambda position: self.memory_of(cast(Op, module.op).results[position])
+        )
+        self.schedule = _LoopNests(module, self.arena)
         self.arrays: dict[Buffer, TensorType] = {}
-        self._homes: dict[SSAValue, Memory] = {}
+        self._memories: dict[SSAValue, Memory] = {}
 
-    def home(self, value: SSAValue) -> Memory:
-        if value not in self._homes:
-            self._homes[value] = self.scratch(*tensor_type(value).data)
-        return self._homes[value]
+    def memory_of(self, value: SSAValue) -> Memory:
+        if value not in self._memories:
+            self._memories[value] = self.scratch(*tensor_type(value).data)
+        return self._memories[value]
 
     def scratch(self, shape: Shape, dtype: DType) -> Memory:
         buffer = Buffer(f"%{self.fn.name()}")
@@ -78,31 +84,31 @@ class _DeviceEmitter(Emitter):
 def generate(body: Block) -> DeviceCode:
     module, results = Module(SUBSTITUTES), terminator(body).operands
     g, inlined = _DeviceEmitter(module), inlined_ops(body)
-    tensors: dict[SSAValue, Tensor] = {arg: g.home(arg) for arg in body.args}
-    outputs = [g.scratch(*tensor_type(x).data) if x in tensors else g.home(x) for x in results]
+    tensors: dict[SSAValue, Tensor] = {arg: g.memory_of(arg) for arg in body.args}
+    outputs = [g.scratch(*tensor_type(x).data) if x in tensors else g.memory_of(x) for x in results]
     visible = set(g.arrays)
     for op in ops_of(body)[:-1]:
         module.op, (result,) = op, op.results
         assert op.definition.native is not None
         tensor = op.definition.native(g, result.type, *map(tensors.get, op.operands), **op.attrs)
-        if op not in inlined and not (is_free(op) and is_small(result)):
-            g.copy(g.home(result), tensor)
-            tensor = g.home(result)
+        if op not in inlined and not (is_rematerialised(op) and is_small(result)):
+            g.copy(g.memory_of(result), tensor)
+            tensor = g.memory_of(result)
         tensors[result] = tensor
     for value, output in zip(results, outputs):
         g.copy(output, tensors[value])
-    return _launched(module, g, visible)
+    return _device_code(module, g, visible)
 
 
-def _launched(module: Module, g: _DeviceEmitter, visible: set[Buffer]) -> DeviceCode:
-    sweeps = g.schedule.gathered()
-    users = Counter(buffer for sweep in sweeps for buffer in sweep.touched)
+def _device_code(module: Module, g: _DeviceEmitter, visible: set[Buffer]) -> DeviceCode:
+    nests = g.schedule.gathered()
+    users = Counter(buffer for nest in nests for buffer in nest.touched)
     grids = []
-    for sweep in sweeps:
-        sweep.close({x for x in sweep.touched if users[x] == 1 and x not in visible})
-        grids.append(Grid(g, sweep))
-        while rest := grids[-1].rest():
-            grids.append(Grid(g, rest))
+    for nest in nests:
+        nest.close({x for x in nest.touched if users[x] == 1 and x not in visible})
+        grids.append(Grid(g, nest))
+        while stage := grids[-1].next_stage():
+            grids.append(Grid(g, stage))
     numbers = {buffer: number for number, buffer in enumerate(g.arrays)}
     launches = []
     for grid in grids:

@@ -1,4 +1,7 @@
-"""What formulas ask of the C library for rare arguments, since a GPU has none."""
+"""`sin`, `cos` and `tan` of huge arguments, and `fmod`, in LLVM IR.
+
+Native code calls the C library for these, and a GPU has none.
+"""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ from pir.interpreter.cuda.device import bytes_of
 from pir.interpreter.cuda.loading import import_cupy
 
 
-class Watched:
-    """Keeps a copy of each array on its device. A look at all of one device takes one wait."""
+class ArraySnapshots:
+    """A copy of each array on its device. Comparing them takes one synchronisation a device."""
 
     def __init__(self) -> None:
         self._by_device: defaultdict[int, list[tuple[Any, Any]]] = defaultdict(list)
