@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
-from pir.autodiff.sizing import bounds, is_static, sizing_inputs
 from pir.core.builder import Builder, derived_from
 from pir.core.flows import reachable
 from pir.core.operation import Op, ancestors, block_of, contents_read, ops_of, producer, walk
@@ -87,10 +86,8 @@ class Tape:
         """The ops to repeat and the values to save, whichever costs less for each value.
 
         Prices are in bytes of tape. An integer scalar is free: saving `i` beats saving `xs[i]`.
-        A decision that varies is saved, so that a GPU need not be asked for it a second time.
         """
         at_hand = set(needed) | {x for op in walk(backward) for x in contents_read(op)}
-        decisions = {x for op in walk(forward) for x in _decisions(op)}
         prices: dict[SSAValue, float] = {}  # of what is computed again
         invariant: set[SSAValue] = set()
         repeatable: set[Op] = set()
@@ -105,9 +102,6 @@ class Tape:
             is_invariant = self.op.definition.is_loop and all(
                 x in invariant or block_of(x) is not forward for x in op.inputs
             )
-            is_fixed = not op.inputs or (is_invariant and self.op.parent is self.root)
-            if not (is_fixed or decisions.isdisjoint(op.results)):
-                continue
             saving = sum(map(_bytes, op.results))
             repeating = sum(price(x, op) for x in set(contents_read(op)))
             if repeating or not (is_invariant or op.definition.is_cheap):
@@ -141,15 +135,6 @@ class Tape:
             return True
         # It would go on the tape of an outer region, which pays unless only a part of it is read.
         return kind.is_static and kind.size <= tensor_type(reader.results[0]).size
-
-
-def _decisions(op: Op) -> Sequence[SSAValue]:
-    """The condition of `op`, or the numbers that give it a size."""
-    if op.regions:
-        return op.operands[:1]
-    has_dynamic = not all(map(is_static, (*op.inputs, *op.results)))
-    deciding = (*sizing_inputs(op), *bounds(op)) if has_dynamic else ()
-    return [x for x in deciding if tensor_type(x).size == 1]
 
 
 def _bytes(x: SSAValue) -> int:
