@@ -8,7 +8,7 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.shapes import normalise_axis
 from pir.dialects.pd_op.sizes import size_of
-from pir.formats.paddle.operands import sizes
+from pir.formats.paddle.operands import as_item, sizes
 from pir.formats.paddle.rules import rule
 from pir.formats.paddle.shape_rules import flatten
 from pir.formats.paddle.tails import Tail
@@ -46,7 +46,7 @@ def array_write_(array: Value | Tail, item: Value, position: Value) -> Tensor:
     if isinstance(array, Tail):
         array.write(at, item)
         return array
-    items = pd_op.unsqueeze(convert(item, array.dtype), 0)
+    items = pd_op.unsqueeze(as_item(item, array), 0)
     if not isinstance(at, Value):
         is_at_end = at == array.shape[0]
     else:

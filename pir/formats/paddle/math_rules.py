@@ -1,4 +1,4 @@
-"""Paddle's elementwise ops, reductions and products. Results are then cast as Paddle declares."""
+"""Paddle's elementwise ops, reductions and products. Most are then cast as Paddle declares."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pir.core.types import DType
+from pir.core.types import FLOAT32, INT32, INT64, DType
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.joining import along
@@ -17,17 +17,28 @@ from pir.formats.paddle.operands import integer, integers, is_exactly, number, n
 from pir.formats.paddle.rules import rule
 
 _ALIKE = """
-    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
-    ceil copysign cos cosh divide elu equal erf exp expm1 floor floor_divide gelu greater_equal
-    greater_than hardsigmoid hardswish isfinite isinf isnan leaky_relu lerp less_equal less_than
-    log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum multiply
-    nextafter not_equal reciprocal relu relu6 remainder rsqrt sigmoid sign silu sin sinh softplus
-    sqrt square subtract swish tan tanh trunc where
+    abs add atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil copysign divide elu equal
+    floor floor_divide gelu greater_equal greater_than hardsigmoid hardswish isfinite isinf isnan
+    leaky_relu lerp less_equal less_than logical_and logical_not logical_or logical_xor maximum
+    minimum multiply nextafter not_equal relu relu6 remainder sign silu softplus square subtract
+    swish trunc where
+"""
+_FLOAT_VALUED = """
+    acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal rsqrt
+    sigmoid sin sinh sqrt tan tanh
 """
 _RENAMED = {"elementwise_pow": "pow", "bmm": "matmul", "mv": "matmul"}
 
 for _name, _own in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
     rule(_name)(getattr(pd_op, _own))
+
+
+def _float_valued(op: Any) -> Callable[[Value], Tensor]:
+    return lambda x: op(x if x.dtype.kind == "f" else convert(x, FLOAT32))
+
+
+for _name in _FLOAT_VALUED.split():
+    rule(_name, misdeclared=True)(_float_valued(getattr(pd_op, _name)))
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "add_n": lambda terms: pd_op.add_n(terms),
@@ -112,6 +123,8 @@ def allclose(*operands: Value, equal_nan: bool) -> Tensor:
 
 @rule("round")
 def _round(x: Value, *, decimals: int = 0) -> Tensor:
+    if x.dtype.kind != "f":
+        return x
     return pd_op.rint(x * 10.0**decimals) / 10.0**decimals if decimals else pd_op.rint(x)
 
 
@@ -121,6 +134,9 @@ def scale(x: Value, factor: Value, *, bias: float, bias_after_scale: bool) -> Te
     if x.dtype.kind == "f" and not isinstance(times, Value):
         return pd_op.scale(x, times, bias, bias_after_scale)
     bias = bias if x.dtype.kind == "f" else int(bias)
+    if x.dtype.kind == "u":  # `1 - x` has a factor of -1, which wraps around
+        modulus = 1 << 8 * x.dtype.itemsize
+        times, bias = times if isinstance(times, Value) else times % modulus, bias % modulus
     x = x if bias_after_scale or not bias else x + bias
     x = x * times if isinstance(times, Value) or times != 1 else x
     return x + bias if bias_after_scale and bias else x
@@ -175,8 +191,10 @@ def _reduction(name: str) -> Callable[..., Tensor]:
     return reduce
 
 
-for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "logsumexp"):
+for _name in ("sum", "mean", "max", "min", "prod", "logsumexp"):
     rule(_name)(_reduction(_name))
+for _name in ("any", "all"):
+    rule(_name, misdeclared=True)(_reduction(_name))
 rule("amax")(_reduction("max"))
 rule("amin")(_reduction("min"))
 
@@ -187,7 +205,7 @@ def p_norm(x: Value, *, porder: float, axis: int, keepdim: bool, asvector: bool)
     if math.isinf(porder):
         return (pd_op.max if porder > 0 else pd_op.min)(abs(x), over, keepdim)
     if porder == 0:
-        return pd_op.sum(x != 0, over, keepdim)
+        return pd_op.sum(x != 0, over, keepdim, dtype=x.dtype)
     return pd_op.sum(abs(x) ** porder, over, keepdim) ** (1 / porder)
 
 
@@ -201,23 +219,28 @@ def dist(x: Value, y: Value, *, p: float) -> Tensor:
     return p_norm(x - y, porder=p, axis=0, keepdim=False, asvector=True)
 
 
-@rule(ignoring="out_int32")
-def searchsorted(table: Value, values: Value, *, right: bool) -> Tensor:
+@rule()
+def searchsorted(table: Value, values: Value, *, right: bool, out_int32: bool) -> Tensor:
+    dtype = INT32 if out_int32 else INT64
     if table.ndim == 1:
-        return pd_op.searchsorted(table, values, "right" if right else "left")
+        return convert(pd_op.searchsorted(table, values, "right" if right else "left"), dtype)
     table, values = table[..., None, :], values[..., None]
-    return (table <= values if right else table < values).sum(-1)
+    is_later = table > values if right else table >= values  # never for NaN, which goes last
+    return (~is_later).sum(-1, dtype=dtype)
 
 
 def _search(op: Any) -> Callable[..., Tensor]:
-    def search(x: Value, axis: Value, *, keepdims: bool, flatten: bool) -> Tensor:
-        return op(x, None if flatten or not x.ndim else integer(axis), keepdims=keepdims)
+    def search(
+        x: Value, axis: Value, *, keepdims: bool, flatten: bool, dtype: DType | None
+    ) -> Tensor:
+        found = op(x, None if flatten or not x.ndim else integer(axis), keepdims=keepdims)
+        return found if dtype is None else convert(found, dtype)
 
     return search
 
 
-rule("argmax", ignoring="dtype")(_search(pd_op.argmax))
-rule("argmin", ignoring="dtype")(_search(pd_op.argmin))
+rule("argmax")(_search(pd_op.argmax))
+rule("argmin")(_search(pd_op.argmin))
 
 
 @rule(exclusive=[False])
@@ -230,7 +253,7 @@ def cumsum(x: Value, axis: Value, *, flatten: bool, reverse: bool) -> Tensor:
 @rule(gives=2, ignoring="stable")
 def argsort(x: Value, *, axis: int, descending: bool) -> Any:
     if not x.ndim:
-        return x, pd_op.zeros_like(x)
+        return x, pd_op.zeros_like(x, INT64)
     order = pd_op.argsort(x, axis, descending=descending)
     return pd_op.take_along_axis(x, order, axis), order
 
@@ -238,7 +261,7 @@ def argsort(x: Value, *, axis: int, descending: bool) -> Any:
 @rule(gives=2, ignoring="sorted")
 def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
     if not x.ndim:
-        return x, pd_op.zeros_like(x)
+        return x, pd_op.zeros_like(x, INT64)
     first = along(normalise_axis(axis, x.ndim), slice(*sizes(k)))
     order = pd_op.argsort(x, axis, descending=largest)[first]
     return pd_op.take_along_axis(x, order, axis), order
@@ -249,11 +272,11 @@ def one_hot(x: Value, classes: Value) -> Tensor:
     return pd_op.unsqueeze(x, -1) == pd_op.arange(*sizes(classes))
 
 
-@rule(ignoring="out_dtype")
-def sequence_mask(lengths: Value, most: Value) -> Tensor:
+@rule()
+def sequence_mask(lengths: Value, most: Value, *, out_dtype: DType) -> Tensor:
     (count,) = sizes(most)
-    count = lengths.max() if is_exactly(count, -1) else count
-    return pd_op.arange(count) < pd_op.unsqueeze(lengths, -1)
+    count = convert(lengths.max(), INT64) if is_exactly(count, -1) else count
+    return convert(pd_op.arange(count) < pd_op.unsqueeze(lengths, -1), out_dtype)
 
 
 @rule(exclusive=[False])

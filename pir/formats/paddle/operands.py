@@ -89,5 +89,12 @@ def as_vector(scalars: list[Value], like: Value) -> Tensor:
     return pd_op.stack(scalars) if scalars else pd_op.full(0, 0, like.dtype)
 
 
+def as_item(x: Value, array: Value) -> Tensor:
+    """A list has the dtype that Paddle declares, which must not cut off a fraction."""
+    if x.dtype.kind == "f" and array.dtype.kind != "f":
+        raise Error(f"a list of {array.dtype} cannot hold a {x.type}")
+    return convert(x, array.dtype)
+
+
 def is_exactly(size: Size, special: int) -> bool:
     return not isinstance(size, Value) and size == special

@@ -39,6 +39,8 @@ class Rule:
     only: Mapping[str, Collection[Any]]
     #: The operand that the op overwrites with its result.
     writes: int | None = None
+    #: Whether Paddle may declare the operand's dtype for a result that has another.
+    misdeclared: bool = False
 
     @cached_property
     def attributes(self) -> set[str]:
@@ -50,13 +52,18 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(
-    *names: str, gives: int = 1, ignoring: str = "", writes: int | None = None, **only: Any
+    *names: str,
+    gives: int = 1,
+    ignoring: str = "",
+    writes: int | None = None,
+    misdeclared: bool = False,
+    **only: Any,
 ) -> Callable[[Function], Function]:
     """Decorate the translation of these ops, by default the one that it is named after."""
 
     def register(build: Function) -> Function:
         for name in names or [build.__name__]:
-            RULES[f"pd_op.{name}"] = Rule(build, gives, ignoring.split(), only, writes)
+            RULES[f"pd_op.{name}"] = Rule(build, gives, ignoring.split(), only, writes, misdeclared)
         return build
 
     return register

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.types import BOOL, DYNAMIC, DType, Shape
+from pir.core.types import BOOL, DYNAMIC, INT32, DType, Shape
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import convert
@@ -75,9 +75,14 @@ def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
     return pd_op.arange(*map(number, (start, stop, step)), dtype=dtype)
 
 
-@rule("shape64", "shape")
-def _shape(x: Value) -> Tensor:
+@rule()
+def shape64(x: Value) -> Tensor:
     return pd_op.shape64(x)
+
+
+@rule("shape")
+def _shape32(x: Value) -> Tensor:
+    return convert(pd_op.shape64(x), INT32)
 
 
 @rule()

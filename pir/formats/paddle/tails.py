@@ -11,9 +11,8 @@ from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.loops import count_up, counter_of
 from pir.dialects.pd_op.offsets import distance
-from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.sizes import Size, size_of, sizes_of
-from pir.formats.paddle.operands import entries
+from pir.formats.paddle.operands import as_item, entries
 
 
 class RandomAccess(Exception):
@@ -65,7 +64,7 @@ class Tail:
     def write(self, position: Size, item: Value) -> None:
         if self._from_end(position) != 0:
             raise RandomAccess(self)
-        self.items.append(convert(item, self.before.dtype))
+        self.items.append(as_item(item, self.before))
         self.added += 1
         cf.tuple_push(self.stack.inlet, self.items[-1:])
 

@@ -16,7 +16,7 @@ from pir.core.location import describe, file_location
 from pir.core.operation import add_results, erase
 from pir.core.program import Program
 from pir.core.transactions import prune
-from pir.core.types import FLOAT32, Array, TensorType
+from pir.core.types import FLOAT32, Array, DType, TensorType
 from pir.core.value import Value
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.promotion import convert
@@ -102,8 +102,14 @@ class Translation:
         attrs = {name: value for name, value in node.attrs.items() if name in found.attributes}
         built = found.build(*operands, **attrs)
         results = built if found.gives > 1 else [built]
+        if found.misdeclared:
+            return results
+        # Paddle infers types from declared ones, so a wrong dtype spreads to the ops that follow.
+        wrong = set[DType]().union(*map(self.variables.misdeclared, node.operands, operands))
         return [
-            convert(x, kind.dtype) if isinstance(x, Value) and kind else x
+            convert(x, kind.dtype)
+            if isinstance(x, Value) and kind and kind.dtype not in wrong
+            else x
             for x, kind in zip(results, node.results.values())
         ]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from pir.core.types import DType
+from pir.core.value import Value
 from pir.formats.paddle.document import Block, Node
 from pir.formats.paddle.rules import rule_for
 
@@ -23,12 +25,15 @@ class Variables:
         self._same: dict[int, int] = {}
         self._users: defaultdict[int, list[Node]] = defaultdict(list)
         self._declared: dict[int, Any] = {}
+        self._combined: dict[int, list[int]] = {}
         for node in block.walk():
             self._declared |= node.results
             for inner in node.blocks:
                 self._declared |= inner.args
             for operand in node.operands:
                 self._users[operand].append(node)
+            if node.name == "builtin.combine":
+                self._combined |= dict.fromkeys(node.results, node.operands)
             self._same.update(zip(node.results, map(self.of, _written(node))))
 
     def of(self, value: int) -> int:
@@ -36,6 +41,17 @@ class Variables:
 
     def is_read(self, value: int) -> bool:
         return bool(self._users[value])
+
+    def misdeclared(self, operand: int, built: Any) -> set[DType]:
+        """The dtypes that Paddle declares for this tensor or list, where `built` has others."""
+        pairs = zip(self._combined[operand], built) if operand in self._combined else []
+        return {
+            kind.dtype
+            for value, x in pairs or [(operand, built)]
+            if (kind := self._declared.get(value))
+            and isinstance(x, Value)
+            and x.dtype != kind.dtype
+        }
 
     def written_in(self, node: Node) -> list[int]:
         inside = (inner for block in node.blocks for inner in block.walk())
