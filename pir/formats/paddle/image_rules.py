@@ -13,7 +13,8 @@ from pir.dialects.pd_op.model_layers import along_channels
 from pir.dialects.pd_op.padding import SOURCES
 from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
 from pir.dialects.pd_op.sliding import Sliding, same_padding
-from pir.formats.paddle.operands import number_like, sizes
+from pir.formats.paddle.checks import require, require_within
+from pir.formats.paddle.operands import is_exactly, number_like, sizes
 from pir.formats.paddle.rules import rule
 
 FORMATS = ["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout"]
@@ -91,6 +92,9 @@ def _conv_transpose(
         more = [stride - 1 for stride in strides] if wanted else output_padding or [0] * len(cut)
         cut = [(before, after - n) for (before, after), n in zip(cut, more, strict=True)]
         out = conv(x, w, strides, cut, apart, groups)
+        for length, most, stride in zip(wanted, sizes_of(out)[2:], strides):
+            problem = "the output size does not match the input, filters and stride"
+            require_within(length, most - stride + 1, most, problem)
         return out[:, :, *map(slice, wanted)] if wanted else out
 
     return channels_first(data_format, x, layer)
@@ -169,6 +173,10 @@ def pad3d(x: Value, paddings: Value, *, mode: str, pad_value: float, data_format
     """A width may be known only at run time, and a negative one crops."""
     widths, fill = [(0, 0), *reversed(_pairs(sizes(paddings)))], x.dtype.type(pad_value)
     widths.insert(4 if data_format.endswith("C") else 1, (0, 0))
+    if mode == "reflect":
+        for pair, size in zip(widths, sizes_of(x), strict=True):
+            for width in (n for n in pair if not is_exactly(n, 0)):
+                require(width < size, "a reflected border must be narrower than its axis")
     is_plain = [all(type(n) is int and n >= 0 for n in pair) for pair in widths]
     plain = [pair if fits else (0, 0) for pair, fits in zip(widths, is_plain)]
     if any(map(any, plain)):

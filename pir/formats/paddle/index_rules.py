@@ -16,7 +16,8 @@ from pir.dialects.pd_op.offsets import distance
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
-from pir.dialects.pd_op.sizes import Size, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sizes import Size, expand_to, reshape_to, size_of, sizes_of
+from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import (
     as_vector,
     entries,
@@ -59,6 +60,8 @@ def _count(pieces: int) -> int:
 def split(x: Value, sections: Value, axis: Value) -> list[Tensor]:
     lengths, k = sizes(sections), normalise_axis(integer(axis), x.ndim)
     rest = size_of(x, k) - sum(length for length in lengths if not is_exactly(length, -1))
+    problem = "the sections of a split do not add up to the size of the axis"
+    require(rest >= 0 if any(is_exactly(length, -1) for length in lengths) else rest == 0, problem)
     return _pieces(x, [rest if is_exactly(length, -1) else length for length in lengths], k)
 
 
@@ -142,6 +145,8 @@ def index_select(x: Value, indices: Value, *, axis: int) -> Tensor:
 
 @rule()
 def gather_nd(x: Value, indices: Value) -> Tensor:
+    if indices.shape[-1] == 0:  # each subscript is empty, and selects all of `x`
+        return expand_to(x, [*sizes_of(indices)[:-1], *sizes_of(x)])
     return x[tuple(unbind(indices, axis=-1))]
 
 
@@ -154,7 +159,7 @@ def take_along_axis(x: Value, indices: Value, *, axis: int) -> Tensor:
 
 @rule()
 def index_sample(x: Value, indices: Value) -> Tensor:
-    return pd_op.take_along_axis(x, indices, 1)
+    return pd_op.take_along_axis(x, pd_op.check_label(indices, size_of(x, 1)), 1)
 
 
 @rule()
@@ -191,7 +196,10 @@ def put_along_axis(x: Value, indices: Value, values: Value, *, axis: int, reduce
 
 @rule()
 def crop(x: Value, shape: Value, offsets: Value) -> Tensor:
-    spans = zip(sizes(offsets), sizes(shape), strict=True)
+    spans = list(zip(sizes(offsets), sizes(shape), strict=True))
+    for (k, n), size in zip(spans, sizes_of(x), strict=True):
+        last = size if is_exactly(n, -1) else size - n
+        require_within(k, 0, last, "a crop reaches outside the tensor")
     return x[tuple(slice(k, None if is_exactly(n, -1) else k + n) for k, n in spans)]
 
 

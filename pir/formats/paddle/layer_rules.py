@@ -116,6 +116,7 @@ def dropout(x: Value, seed: Value | None, rate: Value, *, mode: str) -> Tensor:
 
 @rule(ignoring="sparse")
 def embedding(ids: Value, weight: Value, *, padding_idx: int) -> Tensor:
+    ids = pd_op.check_label(ids, sizes_of(weight)[0])  # or a negative one would count from the end
     return pd_op.embedding(ids, weight, padding_idx=None if padding_idx == -1 else padding_idx)
 
 

@@ -6,28 +6,29 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pir.core.types import FLOAT32, INT32, INT64, DType
+from pir.core.types import FLOAT32, FLOAT64, INT32, INT64, DType
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.joining import along
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axis
+from pir.dialects.pd_op.sizes import size_of
+from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import integer, integers, is_exactly, number, number_like, sizes
 from pir.formats.paddle.rules import rule
 
 _ALIKE = """
-    abs add atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil copysign divide elu equal
-    floor floor_divide gelu greater_equal greater_than hardsigmoid hardswish isfinite isinf isnan
-    leaky_relu lerp less_equal less_than logical_and logical_not logical_or logical_xor maximum
-    minimum multiply nextafter not_equal relu relu6 remainder sign silu softplus square subtract
-    swish trunc where
+    abs add atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil copysign divide elu floor gelu
+    greater_equal greater_than hardsigmoid hardswish isfinite isinf isnan leaky_relu lerp less_equal
+    less_than logical_and logical_not logical_or logical_xor maximum minimum multiply nextafter relu
+    relu6 sign silu square subtract swish trunc where
 """
 _FLOAT_VALUED = """
     acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal rsqrt
     sigmoid sin sinh sqrt tan tanh
 """
-_RENAMED = {"elementwise_pow": "pow", "bmm": "matmul", "mv": "matmul"}
+_RENAMED = {"bmm": "matmul", "mv": "matmul"}
 
 for _name, _own in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
     rule(_name)(getattr(pd_op, _own))
@@ -43,7 +44,7 @@ for _name in _FLOAT_VALUED.split():
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "add_n": lambda terms: pd_op.add_n(terms),
     "celu": lambda x, *, alpha: pd_op.where(x > 0, x, alpha * pd_op.expm1(x / alpha)),
-    "hardshrink": lambda x, *, threshold: pd_op.where(abs(x) <= threshold, 0, x),
+    "hardshrink": lambda x, *, threshold: pd_op.where(abs(x) < threshold, 0, x),
     "hardtanh": lambda x, *, t_min, t_max: pd_op.clip(x, t_min, t_max),
     "logsigmoid": lambda x: -pd_op.softplus(-x),
     "masked_fill": lambda x, mask, value: pd_op.where(mask, convert(value, x.dtype), x),
@@ -59,7 +60,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "stanh": lambda x, *, scale_a, scale_b: scale_b * pd_op.tanh(scale_a * x),
     "is_empty": lambda x: pd_op.numel(x) == 0,
     "mean_all": lambda x: x.mean(),
-    "cholesky": lambda x, *, upper: pd_op.cholesky(x).mT if upper else pd_op.cholesky(x),
+    "cholesky": lambda x, *, upper: pd_op.cholesky(x.mT).mT if upper else pd_op.cholesky(x),
     "inverse": lambda x: pd_op.solve(x, coordinates(x, -1) == coordinates(x, -2)),
     "dot": lambda x, y: (x * y).sum(-1),
     "numel": lambda x: pd_op.numel(x),
@@ -100,14 +101,59 @@ def mish(x: Value) -> Tensor:
 
 
 @rule()
+def softplus(x: Value, *, beta: float, threshold: float) -> Tensor:
+    if beta > 0:
+        return pd_op.softplus(x, beta=beta, threshold=threshold)
+    return pd_op.where(beta * x > threshold, x, pd_op.softplus(beta * x) / beta)
+
+
+@rule()
 def logit(x: Value, *, eps: float) -> Tensor:
-    x = pd_op.clip(x, eps, 1 - eps) if eps else x
+    x = pd_op.clip(x, eps, max(eps, 1 - eps)) if eps else x
     return pd_op.log(x / (1 - x))
 
 
 @rule(is_test=[True])
 def rrelu(x: Value, *, lower: float, upper: float) -> Tensor:
     return pd_op.leaky_relu(x, (lower + upper) / 2)
+
+
+@rule()
+def equal(x: Value, y: Value) -> Tensor:
+    """In Paddle 3.3, floats are equal if they are less than 1e-15 apart."""
+    if x.dtype.kind != "f":
+        return x == y
+    return (x == y) | (convert(abs(x - y), FLOAT64) < 1e-15)
+
+
+@rule()
+def not_equal(x: Value, y: Value) -> Tensor:
+    return ~equal(x, y) if x.dtype.kind == "f" else x != y
+
+
+@rule()
+def floor_divide(x: Value, y: Value) -> Tensor:
+    return x // _divisor(y)
+
+
+@rule()
+def remainder(x: Value, y: Value) -> Tensor:
+    return x % _divisor(y)
+
+
+def _divisor(y: Value) -> Value:
+    if y.dtype.kind != "f":
+        require((number(y) if y.size == 1 else y) != 0, "an integer is divided by zero")
+    return y
+
+
+@rule()
+def elementwise_pow(x: Value, y: Value) -> Tensor:
+    if x.dtype.kind != "i" or y.dtype.kind != "i":
+        return x**y
+    require((x != 0) | (y >= 0), "the integer 0 is raised to a negative power")
+    # A negative power is rounded towards zero, which leaves only those of 1 and -1.
+    return pd_op.where((y < 0) & (abs(x) != 1), 0, x ** pd_op.where(y < 0, y & 1, y))
 
 
 @rule()
@@ -149,7 +195,9 @@ def increment(x: Value, *, value: float) -> Tensor:
 
 @rule()
 def clip(x: Value, low: Value, high: Value) -> Tensor:
-    return pd_op.clip(x, number_like(low, x), number_like(high, x))
+    least, greatest = number_like(low, x), number_like(high, x)
+    require(least <= greatest, "the lower bound of a clip is above the upper one")
+    return pd_op.clip(x, least, greatest)
 
 
 @rule()
@@ -159,8 +207,9 @@ def matmul(x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Tenso
 
 @rule()
 def addmm(z: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Tensor:
-    """As in BLAS, a `beta` of 0 leaves out even a NaN in `z`."""
-    return beta * z + alpha * (x @ y) if beta else alpha * (x @ y)
+    """As in BLAS, a factor of 0 leaves its term out, even a NaN."""
+    term = alpha * (x @ y) if alpha else pd_op.zeros_like(x @ y)
+    return beta * z + term if beta else term
 
 
 @rule()
@@ -262,14 +311,17 @@ def argsort(x: Value, *, axis: int, descending: bool) -> Any:
 def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
     if not x.ndim:
         return x, pd_op.zeros_like(x, INT64)
-    first = along(normalise_axis(axis, x.ndim), slice(*sizes(k)))
+    (count,), axis = sizes(k), normalise_axis(axis, x.ndim)
+    require_within(count, 0, size_of(x, axis), "k is negative, or more than the size of the axis")
+    first = along(axis, slice(count))
     order = pd_op.argsort(x, axis, descending=largest)[first]
     return pd_op.take_along_axis(x, order, axis), order
 
 
 @rule()
 def one_hot(x: Value, classes: Value) -> Tensor:
-    return pd_op.unsqueeze(x, -1) == pd_op.arange(*sizes(classes))
+    (count,) = sizes(classes)
+    return pd_op.unsqueeze(pd_op.check_label(x, count), -1) == pd_op.arange(count)
 
 
 @rule()

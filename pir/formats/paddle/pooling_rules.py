@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sliding import as_paddings
 from pir.formats.paddle.image_rules import FORMATS, PADDINGS, channels_first, paddings_of
 from pir.formats.paddle.operands import integers, sizes
 from pir.formats.paddle.rules import rule
@@ -70,11 +72,14 @@ def lp_pool2d(
     data_format: str,
     norm_type: float,
 ) -> Tensor:
-    window = {"kernel_size": kernel_size, "strides": strides, "ceil_mode": ceil_mode}
-    padded = paddings_of(paddings, padding_algorithm, 2)
+    window: Any = {"kernel_size": kernel_size, "strides": strides, "ceil_mode": ceil_mode}
+    if norm_type == math.inf:  # the maximum of `x` itself, not of its magnitude
+        layout: Any = {"padding_algorithm": padding_algorithm, "data_format": data_format}
+        return _pool(x, **window, **layout, paddings=paddings, global_pooling=False, adaptive=False)
+    padded = as_paddings(paddings_of(paddings, padding_algorithm, 2), 2)
 
     def total(x: Value) -> Tensor:
-        return pd_op.reduce_windows(x, combine="sum", paddings=tuple(padded), **window)
+        return pd_op.reduce_windows(x, combine="sum", paddings=padded, **window)
 
     return channels_first(data_format, x**norm_type, total) ** (1 / norm_type)
 

@@ -91,15 +91,17 @@ def grid_sample(
         place = _in_pixels(grid[:, None, ..., -1 - k], length, padding_mode, align_corners)
         low = pd_op.rint(place) if mode == "nearest" else pd_op.floor(place)
         near = [(low, 1)] if mode == "nearest" else [(low, 1 + low - place), (low + 1, place - low)]
-        neighbours.append([_inside(convert(at, INT64), weight, length) for at, weight in near])
+        neighbours.append([(*_inside(convert(at, INT64), length), weight) for at, weight in near])
     terms = []
     for corner in product(*neighbours):
-        places, weights = zip(*corner)
+        places, are_inside, weights = zip(*corner)
         pixels = x[coordinates(x, 0), coordinates(x, 1), *places]
+        # A weight of 0 would not hide an infinite pixel at the border.
+        pixels = pd_op.where(reduce(pd_op.logical_and, are_inside), pixels, 0)
         terms.append(pixels * convert(reduce(pd_op.multiply, weights), x.dtype))
     return reduce(pd_op.add, terms)
 
 
-def _inside(place: Tensor, weight: Tensor, length: Size) -> tuple[Tensor, Tensor]:
+def _inside(place: Tensor, length: Size) -> tuple[Tensor, Tensor]:
     nearest = pd_op.clip(place, 0, length - 1)
-    return nearest, pd_op.where(nearest == place, weight, 0)
+    return nearest, nearest == place

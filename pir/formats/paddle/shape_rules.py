@@ -8,13 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.types import BOOL, DYNAMIC, INT32, DType, Shape
+from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT32, INT64, DType, Shape
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
 from pir.dialects.pd_op.promotion import convert
 from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
-from pir.dialects.pd_op.sizes import Size, expand_to, product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.sizes import (
+    Size,
+    expand_to,
+    product,
+    reshape_to,
+    settled,
+    size_of,
+    sizes_of,
+)
+from pir.formats.paddle.checks import require
 from pir.formats.paddle.operands import (
+    entries,
     integer,
     integers,
     is_exactly,
@@ -72,7 +82,15 @@ def full_batch_size_like(
 
 @rule()
 def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
-    return pd_op.arange(*map(number, (start, stop, step)), dtype=dtype)
+    """The bounds are converted to `dtype`, and the length is worked out in its precision."""
+    first, last, stride = (number(convert(x, dtype)) for x in (start, stop, step))
+    if dtype.kind != "f":
+        return pd_op.arange(first, last, stride, dtype=dtype)
+    low, high, by = (convert(x, dtype) for x in (first, last, stride))
+    count = pd_op.ceil((high - low) / by)
+    require(pd_op.isfinite(count), "a range needs finite bounds, and a step other than 0")
+    steps = pd_op.arange(settled(convert(pd_op.where(pd_op.isfinite(count), count, 0), INT64)))
+    return convert(steps * stride + first, dtype)
 
 
 @rule()
@@ -177,8 +195,13 @@ def triu(x: Value, *, diagonal: int) -> Tensor:
 
 @rule()
 def linspace(start: Value, stop: Value, count: Value, *, dtype: DType) -> Tensor:
-    (low, high), (n,) = map(number, (start, stop)), sizes(count)
-    return pd_op.arange(n) * (high - low) / pd_op.maximum(n - 1, 1) + low
+    """Each half counts from its own end, which decides how integers are rounded."""
+    low, high = (convert(convert(entries(x)[0], dtype), FLOAT64) for x in (start, stop))
+    (n,) = sizes(count)
+    require(n >= 0, "the number of points is negative")
+    k, step = pd_op.arange(n), (high - low) / pd_op.maximum(n - 1, 1)
+    is_early = (k < n // 2) | (k == 0)
+    return convert(pd_op.where(is_early, low + step * k, high - step * (n - 1 - k)), dtype)
 
 
 @rule(ignoring="dtype")
@@ -208,5 +231,6 @@ def repeat_interleave(x: Value, *, repeats: int, axis: int) -> Tensor:
 
 @rule(ignoring="output_size")
 def repeat_interleave_with_tensor_index(x: Value, repeats: Value, *, axis: int) -> Tensor:
+    require(repeats >= 0, "a number of repeats is negative")
     ends = pd_op.cumsum(expand_to(repeats, [size_of(x, axis)]), 0)
     return pd_op.take(x, pd_op.searchsorted(ends, pd_op.arange(ends[-1]), "right"), axis)

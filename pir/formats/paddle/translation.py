@@ -20,6 +20,7 @@ from pir.core.types import FLOAT32, Array, DType, TensorType
 from pir.core.value import Value
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.promotion import convert
+from pir.formats.paddle.checks import is_check
 from pir.formats.paddle.document import ABSENT, MALFORMED, Block, Node, explained
 from pir.formats.paddle.joins import as_condition, fitted, type_of_either
 from pir.formats.paddle.list_rules import empty_list
@@ -41,7 +42,8 @@ def translate(block: Block, weights: Mapping[str, Array], path: Path) -> Program
 
 def _tidy(program: Program) -> None:
     """Drop the constants and the shape arithmetic that became attributes."""
-    prune(list(program.walk()), [])
+    ops = list(program.walk())
+    prune(ops, [op.results[0] for op in ops if is_check(op)])
     for op in list(program.walk()):
         if op.definition is cf.stack_size and not op.results[0].first_use:
             erase(op)

@@ -1,0 +1,28 @@
+"""What Paddle's kernels refuse, where NumPy's semantics would clip, wrap around or give zero."""
+
+from __future__ import annotations
+
+from pir.core.operation import Op
+from pir.core.value import Tensor, Value
+from pir.dialects import pd_op
+from pir.dialects.pd_op.offsets import constant_of
+from pir.dialects.pd_op.sizes import Size
+
+
+def require(holds: Tensor, problem: str) -> None:
+    """Raise `problem` when a run gets here, unless every element of `holds` is true.
+
+    The check stands alone. Passing a size through it would hide that the size is static.
+    """
+    if not constant_of(holds):
+        is_tensor = isinstance(holds, Value) and holds.ndim
+        pd_op.check_count(0, holds.all() if is_tensor else holds, problem=problem)
+
+
+def require_within(size: Size, least: Size, greatest: Size, problem: str) -> None:
+    require(least <= size, problem)
+    require(size <= greatest, problem)
+
+
+def is_check(op: Op) -> bool:
+    return op.definition is pd_op.check_count
