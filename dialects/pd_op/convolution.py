@@ -83,6 +83,8 @@ class Conv(Convolution):
         sliding = Sliding(x.shape, w.shape[2:], **window)
         filters = w.reshape(groups, len(w) // groups, -1)
         out = xp.empty((len(x), len(w), *sliding.windows), x.dtype)
+        if not out.size:
+            return out
         # An image at a time, since its patches are many times its size.
         for result, image in zip(out, sliding.patches_of(xp, sliding.padded_array(xp, x, 0))):
             columns = image.reshape(groups, filters.shape[2], -1)

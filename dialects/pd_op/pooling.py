@@ -48,6 +48,11 @@ def _check(x: Tensor, rank: int, pooling_type: str) -> None:
         raise Error(f'the pooling type is "max" or "avg", not {pooling_type!r}')
 
 
+def _may_overhang(x: Tensor, window: dict[str, Any]) -> bool:
+    """Whether a window may be larger than an axis of `x`, as it may if that is dynamic."""
+    return any(size < taps for size, taps in zip(x.shape[2:], window["kernel_size"]))
+
+
 def _is_padded(window: dict[str, Any], widths: Shape | None = None) -> bool:
     """Whether windows may reach past an end of an axis; with `widths`, by that much."""
     if window["ceil_mode"] or window["paddings"] == "SAME":
@@ -60,10 +65,10 @@ def _counts(x: Tensor, pooled: Tensor, window: dict[str, Any], exclusive: bool) 
     paddings = repeat(None) if window["paddings"] == "SAME" else window["paddings"]
     each = zip(window["kernel_size"], window["strides"], paddings)
     for axis, (taps, stride, padding) in enumerate(each, 2):
-        if padding == (0, 0) and not window["ceil_mode"]:
-            yield taps
-            continue
         size = size_of(x, axis)
+        if padding == (0, 0) and not window["ceil_mode"]:
+            yield np.minimum(taps, size) if x.shape[axis] == DYNAMIC else min(taps, size)
+            continue
         before, _ = padding or same_padding(size, taps - 1, stride)
         start = coordinates(pooled, axis) * stride - before
         # Paddle counts as much padding after an axis as there is before it.
@@ -101,7 +106,8 @@ class ReduceWindows(SlidingOp):
     def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:
         seen = patches(x, fill=border_of(combine, x.dtype), **window)
         taps = tuple(range(2, x.ndim))
-        if combine == "max" and _is_padded(window):  # padding would tie with a real -inf
+        # Padding would tie with a real -inf.
+        if combine == "max" and (_is_padded(window) or _may_overhang(x, window)):
             is_real = patches(ones_like(x[:1, :1]), **window) > 0
             picked = reduction.max.picks(seen, taps) & is_real
             spread = reduction.max.share(grad, picked, taps, keepdims=False)
@@ -115,6 +121,7 @@ class Pool(SlidingLayer, Composite):
 
     With `ceil_mode`, the last window may run past the end. `strides` default to `kernel_size`.
     As in Paddle, that window counts even if it starts there; PyTorch would leave it out.
+    A window that is larger than its axis by less than a stride covers all of it.
     """
 
     lacks = ("dilations",)

@@ -50,7 +50,7 @@ class Axis(NamedTuple):
     @property
     def extent(self) -> int:
         """How much of the padded axis the windows cover."""
-        return (self.windows - 1) * self.stride + self.reach + 1
+        return (self.windows - 1) * self.stride + self.reach + 1 if self.windows else 0
 
     def inside(self, extent: int) -> int:
         """How many of the elements fall within the first `extent` of the padded axis."""
@@ -69,11 +69,12 @@ def _axis(size: int, taps: int, stride: int, dilation: int, padding: Any, ceil_m
         return axis
     before, after = same_padding(size, axis.reach, stride) if padding is None else padding
     room = before + size + after - axis.reach - 1
-    windows = (-(-room // stride) if ceil_mode else room // stride) + 1
-    axis = axis._replace(before=int(before), windows=int(windows))
-    if axis.windows < 1:
+    room += stride - 1 if ceil_mode else 0
+    # Paddle rounds towards zero, so a first window may run past the end by less than a stride.
+    windows = (room // stride if room >= 0 else -(-room // stride)) + 1
+    if windows < 0 or (room < 0 and not size):
         raise Error(f"a window of {axis.reach + 1} does not fit an axis of size {size}")
-    return axis
+    return axis._replace(before=int(before), windows=int(windows))
 
 
 class Sliding:

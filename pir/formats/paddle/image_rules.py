@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.errors import Error
 from pir.core.types import Shape
 from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
@@ -83,15 +82,19 @@ def _conv_transpose(
     def layer(x: Value) -> Tensor:
         cut, apart = paddings_of(paddings, padding_algorithm, x.ndim - 2), dilations
         if cut == "SAME":  # as for a convolution of `x` itself, which is Paddle's way
-            if -1 in x.shape[2:] and max(strides) > 1:
-                raise Error('"SAME" padding with a stride is supported only for static sizes')
-            each = zip(x.shape[2:], w.shape[2:], strides)
-            cut = [same_padding(n, taps - 1, stride) for n, taps, stride in each]
+            each = zip(sizes_of(x)[2:], w.shape[2:], strides)
+            # With a stride of 1 the size makes no difference, and the padding stays a constant.
+            cut = [same_padding(n if k > 1 else 1, taps - 1, k) for n, taps, k in each]
             apart = (1,) * len(cut)
+        late = cut if any(isinstance(before, Value) for before, _ in cut) else []
+        cut = [(0, 0)] * len(cut) if late else cut
         # A size is at most a stride beyond the least that it could be.
         more = [stride - 1 for stride in strides] if wanted else output_padding or [0] * len(cut)
         cut = [(before, after - n) for (before, after), n in zip(cut, more, strict=True)]
         out = conv(x, w, strides, cut, apart, groups)
+        if late:  # the op's paddings are attributes, so those that depend on a size are sliced off
+            ends = zip(late, sizes_of(out)[2:])
+            out = out[:, :, *(slice(before, n - after) for (before, after), n in ends)]
         for length, most, stride in zip(wanted, sizes_of(out)[2:], strides):
             problem = "the output size does not match the input, filters and stride"
             require_within(length, most - stride + 1, most, problem)
