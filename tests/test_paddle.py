@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.dialects import builtin, pd_op
-from pir.formats.paddle import pooling_rules
+from pir.formats.paddle import list_rules, math_rules, pooling_rules
 
 ARCHIVE = Path(__file__).parent / "paddle_models" / "models.zip"
 with ZipFile(ARCHIVE) as archive:
@@ -23,10 +23,13 @@ SHAPED_BY_DATA = {
     "chunks",
     "growing_loop",
     "indexing",
+    "limits",
     "list_with_a_start",
     "loose_variables",
     "masks_and_grids",
+    "ranges",
     "recurring_list",
+    "thresholds",
 }
 # More folders in the same layout, such as a larger corpus.
 CORPUS = sorted(Path(root).iterdir()) if (root := os.environ.get("PADDLE_PROGRAMS")) else []
@@ -72,7 +75,15 @@ def test_outputs_match_paddle(models, name):
 @pytest.mark.parametrize("native", [False, True], ids=["numpy", "native"])
 @pytest.mark.parametrize(
     "name",
-    ["appending_loop", "array_by_index", "list_with_a_start", "loose_variables", "upsampling"],
+    [
+        "appending_loop",
+        "array_by_index",
+        "large_windows",
+        "list_with_a_start",
+        "loose_variables",
+        "same_transposed",
+        "upsampling",
+    ],
 )
 def test_gradients_match_finite_differences(models, name, native):
     program, (feed, outputs) = pir.load(models / name / "model.json"), case(models / name)
@@ -87,6 +98,83 @@ def test_gradients_match_finite_differences(models, name, native):
         forward.run({**feed, "x": feed["x"] + s})["fetch_name_0"] for s in (step, -step)
     )
     assert_allclose((slope * step).sum(), ((above - below) * weights).sum() / 2, 1e-2)
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["numpy", "native"])
+def limits(models, request):
+    return pir.compile(pir.load(models / "limits" / "model.json"), native=request.param)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("class_too_high", "not less than the number of classes"),
+        ("class_negative", "a label is negative"),
+        ("sample_negative", "a label is negative"),
+        ("k_too_high", "more than the size of the axis"),
+        ("sections", "do not add up"),
+        ("crop", "reaches outside"),
+        ("repeats", "repeats is negative"),
+        ("points", "points is negative"),
+        ("clip", "above the upper one"),
+        ("quotient", "divided by zero"),
+        ("remainder", "divided by zero"),
+        ("reflection", "narrower than its axis"),
+        ("output_too_large", "output size does not match"),
+        ("output_too_small", "output size does not match"),
+    ],
+)
+def test_what_paddle_refuses_is_an_error(models, limits, name, message):
+    with np.load(models / "limits" / f"refused_{name}.npz") as arrays:
+        feed = dict(arrays)
+    with pytest.raises(pir.Error, match=message) as caught:
+        limits.run(feed)
+    assert "model.json:op:" in caught.value.where
+
+
+@pytest.mark.parametrize("bad", [-1, 9])
+def test_an_id_outside_the_vocabulary_is_an_index_error(models, bad):
+    core = pir.compile(pir.load(models / "decoder" / "model.json"), native=False)
+    with pytest.raises(IndexError):
+        core.run({"ids": np.array([[1, bad]])})
+
+
+def test_a_check_raises_only_if_it_is_reached():
+    def divide(i, is_taken):
+        zero = pd_op.full((), 0, "int64")
+        return pir.cond(is_taken, lambda: math_rules.floor_divide(i, zero), lambda: i)
+
+    divide = pir.jit(divide)
+    assert divide(np.int64(7), np.False_) == 7
+    with pytest.raises(pir.Error, match="divided by zero"):
+        divide(np.int64(7), np.True_)
+
+
+def test_a_list_of_integers_does_not_truncate_a_float():
+    def append(x):
+        return list_rules.array_write_(pd_op.full(0, 0, "int64"), x, pd_op.full((), 0, "int64"))
+
+    with pytest.raises(pir.Error, match="a list of int64 cannot hold"):
+        pir.trace(append, np.float32(0.5))
+
+
+def test_a_window_far_larger_than_its_input_is_an_error(models):
+    core = pir.compile(pir.load(models / "large_windows" / "model.json"), native=False)
+    feed, _ = case(models / "large_windows")
+    with pytest.raises(pir.Error, match="does not fit an axis of size 1"):
+        core.run({**feed, "x": feed["x"][:, :, :1]})
+
+
+def test_no_window_overhangs_an_empty_axis():
+    with pytest.raises(pir.Error, match="does not fit an axis of size 0"):
+        pir.trace(lambda x: pd_op.pool2d(x, 2, 3), np.zeros((1, 1, 0, 4)))
+
+
+@pytest.mark.parametrize("native", [False, True], ids=["numpy", "native"])
+def test_the_part_of_a_window_past_the_end_takes_no_gradient(native):
+    x = np.full((1, 1, 2, 2), -np.inf)
+    slope = pir.jit(pir.grad(lambda x: pd_op.pool2d(x, 3, 2).sum()), native=native)(x)
+    assert (slope == 0.25).all()
 
 
 def test_a_convolutional_network_is_fine_tuned_and_saved(model, tmp_path):

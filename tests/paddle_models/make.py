@@ -1,7 +1,8 @@
 """Saves small models with Paddle, with its outputs, into models.zip. Needs `paddlepaddle`.
 
 Each folder of the archive holds model.json, model.pdiparams and two cases, whose keys are
-`in:<feed>` and `out:<column>`. Usage: python make.py [FOLDER [NAME...]] writes loose folders.
+`in:<feed>` and `out:<column>`. A `refused_<name>.npz` holds feeds for which Paddle raises an error.
+Usage: python make.py [FOLDER [NAME...]] writes loose folders.
 """
 
 import shutil
@@ -15,11 +16,15 @@ import paddle.nn.functional as F
 from paddle import nn
 
 MODELS = {}
+REFUSED = {}
 SIZES = ({"b": 2, "t": 5, "h": 7, "w": 9}, {"b": 1, "t": 3, "h": 10, "w": 6})
 
 
 def model(function, layers=list, **feeds):
-    """A feed is a shape, with letters for dynamic sizes; `(shape, n)` holds integers below n."""
+    """A feed is a shape, with letters for dynamic sizes; `(shape, n)` holds integers below n.
+
+    An array is fed as it is.
+    """
     MODELS[function.__name__] = function, layers, feeds
 
 
@@ -520,6 +525,165 @@ def corners(layers, x):
 model(corners, x=[3, 3])
 
 
+def wrong_declared_dtypes(layers, i, j, x):
+    grown, some = paddle.exp(i), paddle.any(x.floor(), 1)
+    return [
+        *[getattr(paddle, name)(i) for name in ["exp", "expm1", "log", "log2", "log10", "log1p"]],
+        *[paddle.log(j), paddle.sqrt(j), paddle.exp(j) + x[0, 0], grown / 2, grown**0.5],
+        *[grown.sum(), grown.mean(), grown.astype("float32"), grown > 1.5],
+        *[paddle.exp(j).max(), some, paddle.all(i), some.reshape([-1, 1])],
+    ]
+
+
+model(wrong_declared_dtypes, i=np.int64([1, 5, 3, 2]), j=np.int32([7, 2]), x=["b", 3])
+
+
+def integer_arithmetic(layers, i, large, u):
+    return [
+        *[paddle.round(large), paddle.round(i, -1), paddle.scale(u, -1.0, 1.0)],
+        *[paddle.scale(u, 2.0, -3.0), paddle.pow(i[:, None], i[None, :5]), 2**i],
+    ]
+
+
+model(
+    integer_arithmetic,
+    i=np.int64([-3, -2, -1, 1, 2, 15]),
+    large=np.int64([2**53 + 1, -(2**53) - 1]),
+    u=np.uint8([0, 1, 200, 255]),
+)
+
+
+def thresholds(layers, x):
+    tiny, holed = x * 3e-16, paddle.log(x)
+    return [
+        *[F.hardshrink(x), F.hardshrink(x, 3.0), F.softshrink(x), F.thresholded_relu(x, 3.0)],
+        *[F.softplus(x, 1, 3), F.softplus(x, -1, 2), paddle.logit(x, 0.6), paddle.logit(x, 0.25)],
+        *[paddle.equal(tiny, tiny * 0), paddle.not_equal(tiny, tiny * 0)],
+        paddle.searchsorted(x[None], holed[None, :3]),
+        F.sequence_mask(x[3:-1] * 2.5),
+    ]
+
+
+model(thresholds, x=np.float32([-4, -3, -0.5, 0.25, 0.5, 1, 3, 4]))
+
+
+def asymmetric_matrices(layers, a, i):
+    return [
+        *[paddle.linalg.cholesky(a), paddle.linalg.cholesky(a, upper=True), a.inverse()],
+        *[paddle.linalg.solve(a, a.T), paddle.addmm(a, a, a.log(), alpha=0.0)],
+        paddle.gather_nd(a, i[:0].reshape([2, 0])),
+    ]
+
+
+model(asymmetric_matrices, a=np.float32([[4, 1, 0.5], [2, 5, 1.5], [-1, 0.2, 6]]), i=([2], 2))
+
+
+def ranges(layers, x):
+    bounds = [(0.1, 0.4, 0.1), (1, 1.3, 0.1), (0, 2.1, 0.3), (1, 0, -0.1), (2**24, 2**24 + 5, 1)]
+    return [
+        *[paddle.arange(*each, dtype) for each in bounds for dtype in ("float32", "float64")],
+        *[paddle.arange(x[0] * k, x[0] * 13, x[0], "float32") for k in range(4)],
+        *[paddle.arange(0, 5, 1.5, "int64"), paddle.linspace(x[1], x[2], 7, "int64")],
+        *[paddle.linspace(-7, 31, n, "int64") for n in (1, 2, 7, 50)],
+    ]
+
+
+model(ranges, x=np.float32([0.1, 0.5, 2.5]))
+
+
+def pooling_norms(layers, x):
+    return [
+        *[F.lp_pool2d(x, np.inf, 2), F.lp_pool2d(x, np.inf, 3, 2, 1), F.lp_pool1d(x[0], np.inf, 2)],
+        *[F.lp_pool2d(x, np.inf, 2, data_format="NHWC"), F.lp_pool2d(x, 2, 3, 2, "SAME")],
+    ]
+
+
+model(pooling_norms, x=IMAGE)
+
+
+def large_windows(layers, x, w):
+    """Each window is larger than the height of the first case, and the width of the second."""
+    return [
+        *[F.avg_pool2d(x, 8, 3), F.avg_pool2d(x, 8, 3, exclusive=False), F.max_pool2d(x, 8, 3)],
+        *[
+            F.avg_pool2d(x, 10, 3, 1),
+            F.avg_pool2d(x, 9, 3, ceil_mode=True),
+            F.lp_pool2d(x, 2, 8, 3),
+        ],
+        *[*F.max_pool2d(x, 8, 3, return_mask=True), F.max_pool3d(x[:, None], [5, 8, 8], 3)],
+        *[
+            F.conv2d(x, w, stride=3),
+            F.unfold(x, 8, 3),
+            F.max_pool2d(x, [8, 7], 1),
+            F.conv2d(x, w, stride=[1, 2]),
+        ],
+    ]
+
+
+model(large_windows, x=IMAGE, w=[2, 4, 8, 8])
+applied(
+    "same_transposed",
+    lambda: [
+        nn.Conv2DTranspose(4, 3, (3, 4), stride=2, padding="SAME"),
+        nn.Conv2DTranspose(4, 2, (4, 2), stride=(3, 1), padding="SAME", groups=2),
+        nn.Conv2DTranspose(4, 2, 3, stride=2, padding="SAME", output_padding=1, dilation=2),
+        nn.Conv2DTranspose(4, 2, 3, padding="SAME"),
+    ],
+    IMAGE,
+)
+
+
+def infinite_border(layers, x, grid):
+    return [F.grid_sample(x, grid, mode) for mode in ("nearest", "bilinear")]
+
+
+model(
+    infinite_border,
+    x=np.float32([[[[np.inf, 1], [2, 3]]]]),
+    grid=np.float32([[[[-4, -4], [-4, 1], [1, 1]]]]),
+)
+
+#: A number that the model below accepts, and one that it refuses.
+LIMITS = {
+    "class_too_high": (2, 3),
+    "class_negative": (0, -1),
+    "sample_negative": (0, -1),
+    "k_too_high": (4, 5),
+    "sections": (3, 2),
+    "crop": (2, 3),
+    "repeats": (0, -1),
+    "points": (2, -1),
+    "clip": (1, 2),
+    "quotient": (2, 0),
+    "remainder": (2, 0),
+    "reflection": (3, 4),
+    "output_too_large": (10, 11),
+    "output_too_small": (9, 8),
+}
+
+
+def limits(layers, x, k):
+    n, image = {name: k[at : at + 1] for at, name in enumerate(LIMITS)}, x[None, None]
+    size = paddle.concat([n["output_too_large"], n["output_too_small"]])
+    return [
+        *[F.one_hot(n["class_too_high"], 3), F.one_hot(n["class_negative"], 3)],
+        *[paddle.index_sample(x[:1], n["sample_negative"][None]), *x.topk(n["k_too_high"])],
+        *[*x.split([n["sections"][0], 1]), paddle.crop(x, [2, 2], n["crop"].tile([2]))],
+        x[:2].repeat_interleave(paddle.concat([n["repeats"], n["quotient"] + 2]), 0),
+        *[paddle.linspace(0, 1, n["points"]), x.clip(n["clip"].astype("float32"), 1.0)],
+        *[k // n["quotient"], k % n["remainder"]],
+        F.pad(image, [n["reflection"][0], 0, 0, 0], "reflect"),
+        F.conv2d_transpose(image, image[..., :3, :3], stride=2, output_size=size),
+    ]
+
+
+model(limits, x=[4, 4], k=np.int64([good for good, _ in LIMITS.values()]))
+REFUSED["limits"] = {
+    name: {"k": np.int64([pair[other == name] for other, pair in LIMITS.items()])}
+    for name in LIMITS
+}
+
+
 def classifier(layers, x):
     for layer in layers:
         x = layer(x)
@@ -548,6 +712,8 @@ class Net(nn.Layer):
 
 def save(name, folder):
     function, layers, feeds = MODELS[name]
+    given = {key: kind for key, kind in feeds.items() if isinstance(kind, np.ndarray)}
+    feeds = feeds | {key: list(array.shape) for key, array in given.items()}
     feeds = {key: kind if isinstance(kind, tuple) else (kind, None) for key, kind in feeds.items()}
     rng = np.random.default_rng(0)
     paddle.seed(0)
@@ -558,7 +724,9 @@ def save(name, folder):
             parameter.set_value(rng.uniform(0.2, 1.2, parameter.shape).astype("float32"))
     specs = [
         paddle.static.InputSpec(
-            [-1 if size in SIZES[0] else size for size in shape], "int64" if n else "float32", key
+            [-1 if size in SIZES[0] else size for size in shape],
+            given[key].dtype.name if key in given else "int64" if n else "float32",
+            key,
         )
         for key, (shape, n) in feeds.items()
     ]
@@ -571,12 +739,20 @@ def save(name, folder):
         for key, (shape, n) in feeds.items():
             shape = [sizes.get(size, size) for size in shape]
             arrays[key] = rng.integers(0, n, shape) if n else rng.standard_normal(shape, "float32")
+        arrays |= given
         outputs = paddle.utils.flatten(loaded(*map(paddle.to_tensor, arrays.values())))
         np.savez(
             folder / f"case{number}.npz",
             **{f"in:{key}": array for key, array in arrays.items()},
             **{f"out:{column}": output.numpy() for column, output in enumerate(outputs)},
         )
+    for reason, changed in REFUSED.get(name, {}).items():
+        try:
+            loaded(*map(paddle.to_tensor, (arrays | changed).values()))
+        except Exception:  # Paddle's errors have no narrower class in common
+            np.savez(folder / f"refused_{reason}.npz", **arrays | changed)
+        else:
+            raise AssertionError(f"Paddle accepts {reason}")
 
 
 if __name__ == "__main__":
