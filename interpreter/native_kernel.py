@@ -14,7 +14,6 @@ from pir.core.types import Array, tensor_type
 from pir.interpreter.runtime import link
 from pir.interpreter.target import host
 from pir.interpreter.workspace import Pool, Workspace
-from pir.lowering.codegen.native_code import WrongGuessError
 from pir.lowering.codegen.region import generate
 
 _MOST_KEPT_BY_MALLOC = 31 << 20
@@ -22,9 +21,8 @@ _NO_WORKSPACE = np.zeros(2, np.int64)
 
 
 class NativeKernel:
-    def __init__(self, op: Op, guesses: bool = True) -> None:
-        self._op = op
-        self.code = generate(op.blocks[0], host().vector_bytes, host().vector_registers, guesses)
+    def __init__(self, op: Op) -> None:
+        self.code = generate(op.blocks[0], host().vector_bytes, host().vector_registers)
         self._inputs = [tensor_type(x) for x in op.operands]
         outputs = [tensor_type(x) for x in op.results]
         self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
@@ -32,12 +30,10 @@ class NativeKernel:
         # Once it has seen a block this large freed, glibc keeps the results' memory between calls,
         # and does not hand it back to be faulted in again.
         np.empty(min(2 * sum(kind.nbytes for kind in outputs), _MOST_KEPT_BY_MALLOC), np.uint8)
-        #: Takes over for good once a guess has gone wrong.
-        self._careful: Callable[..., tuple[Array, ...] | None] | None = None
 
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
         """The fastest way in. It returns None unless the arrays are just as the code reads them."""
-        if self.code.needs_workspace or self.code.may_guess_wrong:
+        if self.code.needs_workspace:
             return self._call_with_workspace
         return partial(self._entry, partial(self._serve, None), _NO_WORKSPACE)
 
@@ -59,18 +55,10 @@ class NativeKernel:
         return call
 
     def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
-        if self._careful is not None:
-            return self._careful(*arrays)
         workspace = self._pool.take()
         serve = partial(self._serve, workspace)
         start = perf_counter() if workspace.calls_until_review == 1 else None
-        try:
-            results: tuple[Array, ...] | None = self._entry(serve, workspace.table, *arrays)
-        except WrongGuessError:
-            results, self._careful = None, NativeKernel(self._op, guesses=False).strict()
-        if self._careful is not None and results is None:
-            del workspace, serve  # its tape makes room for the next
-            return self._careful(*arrays)
+        results: tuple[Array, ...] | None = self._entry(serve, workspace.table, *arrays)
         if start is None:
             workspace.calls_until_review -= 1
         elif results is not None:

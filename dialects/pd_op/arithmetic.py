@@ -24,7 +24,6 @@ from pir.dialects.pd_op.shapes import shapes_agree
 class Add(Elementwise):
     """`x + y`."""
 
-    keeps_nan = True
     ufunc = np.add
     is_cheap = True
 
@@ -38,7 +37,6 @@ class Add(Elementwise):
 class Subtract(Elementwise):
     """`x - y`."""
 
-    keeps_nan = True
     ufunc = np.subtract
     is_cheap = True
     has_grad_op = False
@@ -57,7 +55,6 @@ class Subtract(Elementwise):
 class Multiply(Elementwise):
     """`x * y`."""
 
-    keeps_nan = True
     ufunc = np.multiply
     is_cheap = True
 
@@ -91,7 +88,6 @@ class AbsorbingMultiply(Multiply):
 class Divide(Elementwise):
     """`x / y`."""
 
-    keeps_nan = True
     ufunc = np.divide
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
@@ -104,7 +100,6 @@ class Divide(Elementwise):
 class Negative(Elementwise):
     """`-x`."""
 
-    keeps_nan = True
     ufunc = np.negative
     is_cheap = True
 
@@ -128,7 +123,6 @@ class Positive(Unary):
 class Square(Unary):
     """`x * x`."""
 
-    keeps_nan = True
     ufunc = np.square
     is_cheap = True
 
@@ -192,7 +186,6 @@ class Lerp(FloatFormula):
 class Extremum(Binary):
     """One of two operands. At a tie they share the gradient equally, and a NaN takes it all."""
 
-    keeps_nan = True
     is_cheap = True
 
     def shares(self, wins: Tensor, ties: Tensor, dtype: DType) -> Any:
@@ -221,7 +214,6 @@ class Minimum(Extremum):
 class AddN(Elementwise):
     """The sum of a list of tensors of one shape."""
 
-    keeps_nan = True
     is_cheap = True
     has_grad_op = False
 

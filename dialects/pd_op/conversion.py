@@ -15,7 +15,6 @@ from pir.dialects.pd_op.elementwise import Check, Elementwise
 class Cast(Elementwise):
     """`x` converted to `dtype`, as by NumPy's `astype`."""
 
-    keeps_nan = True
     is_cheap = True
 
     def __call__(self, x: Tensor, dtype: Any) -> Tensor:

@@ -84,7 +84,6 @@ class Cumulative(Sweep):
 class Cumsum(Cumulative):
     """The running sum along `axis`; with None, of `x` flattened. Integers are summed as int64."""
 
-    keeps_nan = True
     start = -0.0
 
     def step(self, m: Namespace, total: Operand, x: Operand) -> Operand:

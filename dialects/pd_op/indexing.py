@@ -72,7 +72,6 @@ class Slice(View):
 class Index(OpDef):
     """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
 
-    keeps_nan = True
     is_cheap = is_fusable = True
     fuses_operands = False
 
@@ -116,7 +115,7 @@ class Update(OpDef):
     Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
     """
 
-    keeps_nan = fills_any_layout = True
+    fills_any_layout = True
     write: Rule
     merge: Rule
     is_update = True

@@ -43,7 +43,7 @@ def _spans(parts: Sequence[Any], axis: int) -> list[slice]:
 class Concat(OpDef):
     """A list of tensors joined along `axis`; with None, flattened and joined."""
 
-    keeps_nan = fills_any_layout = True
+    fills_any_layout = True
     is_cheap = True
 
     def __call__(self, values: Any, axis: int | None = 0) -> Tensor:

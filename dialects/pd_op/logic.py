@@ -167,7 +167,6 @@ class SignBit(Unary):
 class Where(Elementwise):
     """`x` where `condition` holds and `y` elsewhere. Lanes left out get no gradient."""
 
-    keeps_nan = True
     is_cheap = True
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:

@@ -75,8 +75,6 @@ class Pad(OpDef):
     The op itself fills the border with a value; the other modes build `index` and `concat`.
     """
 
-    keeps_nan = True
-
     def __call__(
         self, x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Tensor = 0
     ) -> Tensor:

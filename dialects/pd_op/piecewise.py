@@ -15,7 +15,6 @@ from pir.dialects.pd_op.promotion import as_operand, common_dtype, limits
 class Abs(Unary):
     """`|x|`. Its slope at zero is zero."""
 
-    keeps_nan = True
     ufunc = np.absolute
     is_cheap = True
 

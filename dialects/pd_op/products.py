@@ -22,7 +22,7 @@ from pir.dialects.pd_op.shapes import broadcast_shapes, is_static, require_one_d
 class Matmul(OpDef):
     """`x @ y`: leading axes broadcast, and a vector is a row on the left, a column on the right."""
 
-    keeps_nan = fills_any_layout = True
+    fills_any_layout = True
     ufunc = np.matmul
     fuses_operands = False
 
@@ -71,7 +71,6 @@ def as_matrix(x: Tensor) -> Tensor:
 class AddProducts(OpDef):
     """`total + x[:count].T @ y[:count]`: the outer products of the first `count` rows, added."""
 
-    keeps_nan = True
     is_update = True
     fuses_operands = False
 

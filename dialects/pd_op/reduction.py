@@ -81,7 +81,6 @@ class Reduction(OverAxes):
 class Sum(Reduction):
     """The sum over `axis`. Integers and bools are summed as int64."""
 
-    keeps_nan = True
     combine = arithmetic.add
 
     def operand_dtype(self, dtype: DType) -> DType:
@@ -96,8 +95,6 @@ class Sum(Reduction):
 
 class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
-
-    keeps_nan = True
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)

@@ -20,7 +20,6 @@ from pir.dialects.pd_op.logic import isinf, where
 class Sqrt(Unary):
     """The square root."""
 
-    keeps_nan = True
     ufunc = np.sqrt
 
     def partials(self, out: Tensor) -> Any:

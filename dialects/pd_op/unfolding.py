@@ -20,8 +20,6 @@ from pir.dialects.pd_op.sliding import Sliding, SlidingOp
 class Patches(SlidingOp):
     """`[batch, channel, *kernel, *windows]`: what each window covers, with `fill` as padding."""
 
-    keeps_nan = True
-
     def infer(self, x: TensorType, *, fill: float = 0, **window: Any) -> TensorType:
         full.infer(shape=window["kernel_size"], value=fill, dtype=x.dtype)
         return x.with_shape(Sliding(x.shape, **window).patches_shape)
@@ -44,8 +42,6 @@ class Patches(SlidingOp):
 
 class AddPatches(SlidingOp):
     """The transpose of `patches`: each added where it lies in zeros of the shape of `like`."""
-
-    keeps_nan = True
 
     def infer(self, patches: TensorType, like: TensorType, **window: Any) -> TensorType:
         shape = Sliding(like.shape, **window).patches_shape

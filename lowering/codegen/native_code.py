@@ -31,15 +31,10 @@ class NativeCode:
     requests: list[tuple[Op, Callable[[int], Error | None]]]
     constants: list[Array]
     shareable: set[int]  # the work in each loop that threads may share
-    may_guess_wrong: bool
 
     @property
     def needs_workspace(self) -> bool:
         return bool(self.arena_bytes or any(self.entry_bytes) or self.shareable)
-
-
-class WrongGuessError(Error):
-    """A result is NaN, so code that took a `Guess` may have gone wrong."""
 
 
 def _read(fn: Function, name: str, kind: str, table: str, field: int) -> str:

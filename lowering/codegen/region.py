@@ -26,23 +26,19 @@ from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.homes import Homes
 from pir.lowering.codegen.lanes import Lanes
 from pir.lowering.codegen.matmul import pack_ahead
-from pir.lowering.codegen.native_code import NativeCode, WrongGuessError, given_arrays, place_arena
+from pir.lowering.codegen.native_code import NativeCode, given_arrays, place_arena
 from pir.lowering.codegen.stacks import Stack
 from pir.lowering.codegen.tensors import Memory, Registers, Tensor
 from pir.lowering.fusion import inlined_ops, is_small
-from pir.lowering.speculation import Guess, guess_for
 
 
-def generate(
-    body: Block, vector_bytes: int, vector_registers: int, guesses: bool = False
-) -> NativeCode:
-    guess = guess_for(body) if guesses else Guess()
-    return _Region(body, Function(vector_bytes, vector_registers), guess).emit()
+def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCode:
+    return _Region(body, Function(vector_bytes, vector_registers)).emit()
 
 
 class _Region:
-    def __init__(self, body: Block, fn: Function, guess: Guess) -> None:
-        self.body, self.fn, self.guess = body, fn, guess
+    def __init__(self, body: Block, fn: Function) -> None:
+        self.body, self.fn = body, fn
         self.g = Emitter(fn, lambda position: self.homes[cast(Op, fn.op).results[position]])
         self.inlined = inlined_ops(body)
         self.homes: Homes = Homes(self.g, body, self.inlined)
@@ -77,7 +73,6 @@ class _Region:
         self.block(self.body)
         for result, output in zip(results, outputs):
             self.g.copy(output, self.tensors[result])
-        self.check_guess([outputs[results.index(x)] for x in self.guess.witnesses])
         fn.settle()
         arena_bytes = place_arena(fn, self.g.arena)
         return NativeCode(
@@ -87,15 +82,7 @@ class _Region:
             requests=fn.requests,
             constants=self.g.constants,
             shareable=fn.shareable,
-            may_guess_wrong=bool(self.guess.witnesses),
         )
-
-    def check_guess(self, witnesses: Sequence[Tensor]) -> None:
-        flags = [self.g.scratch((), x.dtype) for x in witnesses]
-        for flag, x in zip(flags, witnesses):
-            self.g.reduce(flag, x, range(x.ndim), lambda m, a, b: m.maximum(a, b), 0)
-        for found in (flag.load(()) for flag in flags):
-            self.fn.raise_if((found != found).name, lambda number: WrongGuessError("met NaN"))
 
     def block(self, block: Block) -> None:
         ops = ops_of(block)[:-1]
@@ -119,7 +106,7 @@ class _Region:
                 self.homes.offer_entry(value, room)
 
     def ordinary(self, op: Op) -> None:
-        definition = pd_op.multiply if op in self.guess.products else op.definition
+        definition = op.definition
         assert definition.native is not None
         kind = op.results[0].type if len(op.results) == 1 else op.result_types
         operands = [self.tensors[x] for x in op.operands]

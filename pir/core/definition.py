@@ -92,8 +92,6 @@ class OpDef(OpSignature):
     is_update: ClassVar[bool] = False
     #: Each element of the result depends on the same element of each (broadcast) operand.
     is_elementwise: ClassVar[bool] = False
-    #: A NaN in an operand makes each element of the result NaN, or else leaves it as it would be.
-    keeps_nan: ClassVar[bool] = False
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     is_fusable: ClassVar[bool] = False
     #: `native` fills a `g.output()` of any strides, so that the result can lie as suits its users.
