@@ -169,7 +169,7 @@ class Scale(Composite):
 
 
 class Lerp(FloatFormula):
-    """`x + (y - x) * weight`, with the same three roundings on every back end."""
+    """`x + (y - x) * weight`."""
 
     is_cheap = True
 
@@ -177,7 +177,7 @@ class Lerp(FloatFormula):
         return [common_dtype(*operands, 1.0)] * 4
 
     def scalar(self, m: Namespace, x: Operand, y: Operand, weight: Operand) -> Operand:
-        return x + m.multiply(y - x, weight)
+        return x + (y - x) * weight
 
     def partials(self, x: Tensor, y: Tensor, weight: Tensor) -> Any:
         return 1 - weight, weight, y - x

@@ -1,4 +1,4 @@
-"""A scalar or a vector in a register, with NumPy's operators."""
+"""A scalar or a vector in a register, with NumPy's operators, each rounded as by NumPy."""
 
 from __future__ import annotations
 
@@ -164,9 +164,9 @@ class Lanes:
         odd: Lanes = (bits - went_outward.astype(INT32)) | is_inexact.astype(INT32)
         return odd.view(FLOAT32)
 
-    __add__, __radd__ = _arithmetic(f="fadd contract", i="add", u="add", b="or")
-    __sub__, __rsub__ = _arithmetic(f="fsub contract", i="sub", u="sub")
-    __mul__, __rmul__ = _arithmetic(f="fmul contract", i="mul", u="mul", b="and")
+    __add__, __radd__ = _arithmetic(f="fadd", i="add", u="add", b="or")
+    __sub__, __rsub__ = _arithmetic(f="fsub", i="sub", u="sub")
+    __mul__, __rmul__ = _arithmetic(f="fmul", i="mul", u="mul", b="and")
     __truediv__, __rtruediv__ = _arithmetic(f="fdiv")
     __and__, __rand__ = _arithmetic(i="and", u="and", b="and")
     __or__, __ror__ = _arithmetic(i="or", u="or", b="or")
@@ -227,6 +227,12 @@ def intrinsic(name: str, *operands: Operand) -> Lanes:
     full_name = f"llvm.{name}.{mangled(x.dtype, x.width)}"
     result = x.fn.call(x.type, full_name, *((each.type, each.name) for each in lanes))
     return Lanes(x.fn, result, x.dtype, x.width)
+
+
+def mul_add(x: Operand, y: Operand, z: Operand) -> Operand:
+    """`x * y + z`, with one rounding if they are floats and the processor can fuse them."""
+    x, y, z = unify(x, y, z)
+    return intrinsic("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
 
 
 def active_lanes(fn: Function) -> Lanes:

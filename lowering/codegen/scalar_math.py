@@ -139,12 +139,6 @@ def positive(x: Operand) -> Operand:
     return x
 
 
-def multiply(x: Operand, y: Operand) -> Operand:
-    """Unlike `x * y`, this is rounded by itself, and never fused with an addition."""
-    x, y = unify(x, y)
-    return x.like(f"fmul {x}, {y.name}") if x.dtype.kind == "f" else x * y
-
-
 def square(x: Operand) -> Operand:
     return x * x
 
@@ -204,7 +198,8 @@ def _integer_power(x: Lanes, y: Lanes) -> Lanes:
 absolute = fabs = abs
 pow = power
 fmod, truncated_divide = remainders.fmod, remainders.truncated_divide
-add, subtract, divide, negative = operator.add, operator.sub, operator.truediv, operator.neg
+add, subtract, negative = operator.add, operator.sub, operator.neg
+multiply, divide = operator.mul, operator.truediv
 
 
 # Logic.

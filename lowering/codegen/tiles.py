@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pir.core.types import DType
 from pir.lowering.codegen.function import Function
 from pir.lowering.codegen.index import LANE, Position
-from pir.lowering.codegen.lanes import Lanes, Variable
+from pir.lowering.codegen.lanes import Lanes, Variable, mul_add
 from pir.lowering.codegen.nests import lanes_for, loop
 from pir.lowering.codegen.subroutines import call_apart
 from pir.lowering.codegen.tensors import Memory, Tensor
@@ -88,7 +88,7 @@ def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) ->
             for row, totals in enumerate(way_sums):
                 factor = a.load([row, first + way]).astype(dtype).widened(lanes)
                 for total, other in zip(totals, factors):
-                    total.set(total.get() + factor * other)
+                    total.set(mul_add(factor, other, total.get()))
 
     with fn.lanes(1):
         loop(fn, 0, depth, step, ways, most_depth)

@@ -11,8 +11,8 @@ from pir.lowering.codegen.elementary.exponential import (
     exp_of_sum,
     one_minus_exp_of_negated,
 )
-from pir.lowering.codegen.elementary.floats import at_most, copysign, fabs, fma, mul_add, polynomial
-from pir.lowering.codegen.lanes import Operand, select
+from pir.lowering.codegen.elementary.floats import at_most, copysign, fabs, fma, polynomial
+from pir.lowering.codegen.lanes import Operand, mul_add, select
 
 _ERF_IS_ONE_FROM = {FLOAT32: 4, FLOAT64: 6}
 

@@ -14,12 +14,11 @@ from pir.lowering.codegen.elementary.floats import (
     fma,
     ldexp,
     mantissa_bits,
-    mul_add,
     nearest,
     polynomial,
     with_exponent,
 )
-from pir.lowering.codegen.lanes import Operand, select
+from pir.lowering.codegen.lanes import Operand, mul_add, select
 
 _LN2 = math.log(2)
 

@@ -10,15 +10,13 @@ import numpy as np
 
 from pir.core.types import INT32
 from pir.lowering.codegen.elementary import avx512
-from pir.lowering.codegen.lanes import Operand, intrinsic, select, unify
+from pir.lowering.codegen.lanes import Operand, intrinsic, mul_add, select, unify
 
 fabs = partial(intrinsic, "fabs")
 sqrt = partial(intrinsic, "sqrt")
 copysign = partial(intrinsic, "copysign")
 #: `x * y + z` with one rounding, where accuracy depends on that.
 fma = partial(intrinsic, "fma")
-#: `x * y + z`, fused if the processor can.
-mul_add = partial(intrinsic, "fmuladd")
 
 _BETWEEN_THREE_QUARTERS_AND_THREE_HALVES_OR_NAN = 0b1111  # how `vgetmant` normalises
 

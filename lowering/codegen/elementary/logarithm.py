@@ -11,11 +11,10 @@ from pir.lowering.codegen.elementary.floats import (
     fma,
     frexp,
     mantissa_bits,
-    mul_add,
     polynomial,
     sqrt,
 )
-from pir.lowering.codegen.lanes import Operand, select
+from pir.lowering.codegen.lanes import Operand, mul_add, select
 
 _LN2 = math.log(2)
 

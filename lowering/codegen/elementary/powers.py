@@ -12,12 +12,11 @@ from pir.lowering.codegen.elementary.floats import (
     exponent_bias,
     fabs,
     fma,
-    mul_add,
     sqrt,
 )
 from pir.lowering.codegen.elementary.logarithm import long_log
 from pir.lowering.codegen.elementary.rare_cases import rarely
-from pir.lowering.codegen.lanes import Operand, intrinsic, select
+from pir.lowering.codegen.lanes import Operand, intrinsic, mul_add, select
 
 #: Exponents that take at most four roundings as products, quotients and a square root.
 SHORT_EXPONENTS = frozenset(halves / 2 for halves in range(-6, 9))

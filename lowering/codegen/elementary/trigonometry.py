@@ -12,13 +12,12 @@ from pir.lowering.codegen.elementary.floats import (
     copysign,
     fabs,
     fma,
-    mul_add,
     nearest,
     polynomial,
     sqrt,
 )
 from pir.lowering.codegen.elementary.rare_cases import c_library, rarely
-from pir.lowering.codegen.lanes import Operand, select, unify
+from pir.lowering.codegen.lanes import Operand, mul_add, select, unify
 
 # Up to here, three pieces of pi / 2 leave `r` accurate. The C library takes over beyond.
 _LARGEST_ANGLE = {FLOAT32: 2.0**18, FLOAT64: 2.0**44}

@@ -122,8 +122,7 @@ def linspace(
     start, stop = map(floating, promote(start, stop))
     span = stop - start
     steps = pd_op.reshape(arange(num), (num, *[1] * span.ndim))
-    # With a fused multiply-add, a point that NumPy puts on a whole number could fall short of it.
-    values = pd_op.lerp(0, span / max(num - endpoint, 1), convert(steps, span.dtype)) + start
+    values = convert(steps, span.dtype) * (span / max(num - endpoint, 1)) + start
     if endpoint and num > 1:
         values = pd_op.where(steps == num - 1, stop, values)
     if dtype is not None and as_dtype(dtype).kind in "iu":
