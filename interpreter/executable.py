@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from types import TracebackType
 from typing import Any
 
@@ -14,20 +15,27 @@ from pir.core.boundary import inputs_of, outputs_of
 from pir.core.collector import collector_paused
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.operation import Op, ops_of
+from pir.core.printer import text_and_resources
 from pir.core.program import Program
 from pir.core.types import Array, tensor_type
 from pir.dialects import pd_kernel
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.python_source import PythonSource
 from pir.interpreter.tape_limit import OutOfMemoryError
+from pir.interpreter.workspace import Pool
 from pir.lowering.kernels import registry_version
+
+_BYTES_PER_OP = 2000  # of Python objects, roughly
 
 
 def fingerprint(program: Program, *, locations: bool) -> Hashable:
     """Programs with the same one compile to the same code."""
-    text = program.text(locations=locations).encode(errors="surrogatepass")
+    text, arrays = text_and_resources(program.block, locations=locations)
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"))
+    for array in arrays.values():  # the text has their sizes
+        digest.update(np.ascontiguousarray(array).data)
     users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
-    return hashlib.blake2b(text).digest(), users_ops, registry_version()
+    return digest.digest(), users_ops, registry_version()
 
 
 class Executable:
@@ -51,6 +59,20 @@ class Executable:
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
         """The fastest way in. It returns None unless it gets plain arrays of the inputs' types."""
         return self._run_if_taken if self.device else self._kernel or self._run_if_typed
+
+    @cached_property
+    def nbytes(self) -> int:
+        """An estimate of what its program, constants and code occupy. Workspaces do not count."""
+        ops, codes = list(self.program.walk()), [x.code for x in self._source.native.values()]
+        arrays = [x for op in ops for x in op.attrs.values() if isinstance(x, np.ndarray)]
+        arrays += [x for code in codes for x in code.constants]
+        constants = sum({id(x): x.nbytes for x in arrays}.values())
+        return constants + _BYTES_PER_OP * len(ops) + sum(len(code.llvm) for code in codes)
+
+    def free_workspaces(self) -> None:
+        """The next call allocates its arena and its tapes again."""
+        for kernel in self._source.native.values():
+            Pool.drop_idle_of(kernel.code)
 
     def _run_if_taken(self, *arrays: Any) -> tuple[Array, ...] | None:
         assert self.device is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from typing import ClassVar
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -88,12 +88,12 @@ class Workspace:
 class Pool:
     """The idle workspaces of one kernel. A call takes one, so threads never share."""
 
-    _all: ClassVar[WeakSet[Pool]] = WeakSet()
+    _all: ClassVar[WeakValueDictionary[int, Pool]] = WeakValueDictionary()  # by the id of its code
 
     def __init__(self, code: NativeCode) -> None:
         self._code = code
         self._idle: list[Workspace] = []
-        self._all.add(self)
+        self._all[id(code)] = self
 
     def take(self) -> Workspace:
         try:
@@ -107,9 +107,14 @@ class Pool:
 
     @classmethod
     def drop_idle(cls, larger_than: int = -1) -> None:
-        for pool in list(cls._all):
+        for pool in list(cls._all.values()):
             if any(workspace.nbytes > larger_than for workspace in tuple(pool._idle)):
                 pool._idle.clear()
+
+    @classmethod
+    def drop_idle_of(cls, code: NativeCode) -> None:
+        if pool := cls._all.get(id(code)):
+            pool._idle.clear()
 
 
 tape_limit.listeners.append(Pool.drop_idle)

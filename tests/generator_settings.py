@@ -1,11 +1,11 @@
 """Having the code generator take ways that small programs on this processor would not."""
 
-from collections import OrderedDict
 from contextlib import contextmanager
 from functools import cache
 from unittest.mock import patch
 
 from pir.interpreter import native_kernel, runtime
+from pir.interpreter.bounded import Bounded
 from pir.interpreter.target import Target, host
 from pir.lowering.codegen import function
 
@@ -24,7 +24,7 @@ def targets():
 def compiling_for(target):
     """Inside, `jit` does not reuse what was compiled outside, nor the other way round."""
     with (
-        patch("pir.frontend.jit._shared", OrderedDict()),
+        patch("pir.frontend.jit._shared", Bounded(32)),
         patch.object(native_kernel, "host", lambda: target),
         patch.object(runtime, "host", lambda: target),
     ):

@@ -266,3 +266,14 @@ def test_an_item_is_never_missing_while_another_thread_looks_it_up():
     assert cache.get(key) == "compiled"
     assert seen
     assert all(items == ["compiled"] for items in seen)
+
+
+def test_the_least_recently_used_items_make_room_in_bytes():
+    cache = Bounded(10, most_bytes=100)
+    for name in "abc":
+        cache.keep(name, name, 30)
+    cache.get("a")
+    cache.keep("d", "d", 50)
+    assert cache.items == ["a", "d"]
+    assert cache.keep("e", "e", 101) == "e"
+    assert cache.items == ["a", "d"]

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -163,3 +164,32 @@ def test_6_compiled_functions_that_are_dropped_are_freed(count):
     # llvmlite keeps 1.5 kB of each; a function that stayed would take many times that.
     compile_and_drop = lambda k: pir.jit(lambda x: x * k + np.full(5000, k))(1.0)
     assert growth(compile_and_drop, count, warming=64) < 2000 * count
+
+
+@in_child
+def test_6_large_constants_of_dropped_functions_do_not_pile_up():
+    assert pir.grad(pir.sin)(0.0) == 1
+    tracemalloc.start()
+    for k in range(12):
+        pir.grad(lambda w, k=k: pir.sum(pir.sin(w * np.linspace(0, k + 1, 1 << 20))))(1.0)
+    assert tracemalloc.get_traced_memory()[0] < 80 << 20  # without waiting for the collector
+    gc.collect()
+    assert tracemalloc.get_traced_memory()[0] < 33 << 20
+
+
+@in_child
+def test_6_a_dropped_function_leaves_its_code_for_the_next_but_not_its_tape():
+    x = np.ones(10_000)
+    assert pir.grad(pir.sin)(0.0) == 1
+    tracemalloc.start()
+    codes = []
+    for _ in range(2):
+        gradient = pir.grad(iterated)
+        gradient(x, 200)
+        codes.append(gradient._latest.executable)
+    assert codes[0] is codes[1]
+    gradient(x, 200)
+    assert tracemalloc.get_traced_memory()[0] > 200 * x.nbytes
+    del gradient
+    gc.collect()
+    assert tracemalloc.get_traced_memory()[0] < 20 * x.nbytes

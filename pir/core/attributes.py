@@ -9,7 +9,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -82,10 +82,17 @@ def exact_key(value: Any) -> Any:
     if isinstance(value, tuple):
         return (type(value), *map(exact_key, value))
     if isinstance(value, np.ndarray | np.generic):
-        return (type(value), value.shape, value.dtype, value.tobytes())
+        return (type(value), value.shape, value.dtype, _bytes_of(value))
     if isinstance(value, Labelled):
         return (Labelled, value, id(value.attached))
     return (type(value), value)
+
+
+def _bytes_of(array: Array | np.generic) -> bytes:
+    """A frozen array needs no copy."""
+    base = array.base
+    is_whole = isinstance(base, bytes) and len(base) == array.nbytes and array.flags.c_contiguous
+    return cast(bytes, base) if is_whole else array.tobytes()
 
 
 def cache_key(attrs: Mapping[str, Any]) -> tuple[tuple[str, Literal], ...]:

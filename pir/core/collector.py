@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work on whole programs."""
+"""When Python's cycle collector runs: not during work on whole programs, but after large ones."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_BYTES_PER_COLLECTION = 16 << 20
+
 _pausing: set[int] = set()  # the thread that is to start the collector again
+_uncollected_bytes = 0
 
 
 def _resume_after_fork() -> None:
@@ -36,3 +39,12 @@ def collector_paused() -> Iterator[None]:
         if was_enabled:
             gc.enable()
             _pausing.discard(threading.get_ident())
+
+
+def add_memory_pressure(nbytes: int) -> None:
+    """Programs are cycles, and Python collects by the count of objects, however large they are."""
+    global _uncollected_bytes
+    _uncollected_bytes += nbytes
+    if _uncollected_bytes > _BYTES_PER_COLLECTION and gc.isenabled():
+        _uncollected_bytes = 0
+        gc.collect()

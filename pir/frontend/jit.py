@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
@@ -10,6 +11,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from pir.core.builder import state
+from pir.core.collector import add_memory_pressure
 from pir.core.operands import as_array
 from pir.core.operation import has_loop
 from pir.core.program import Program
@@ -31,7 +33,7 @@ from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
-_shared = Bounded[Executable](32)
+_shared = Bounded[Executable](32, most_bytes=32 << 20)  # it outlives the functions
 _SMALL_BYTES = 1 << 20  # up to here, padding costs less than the trace that it spares later calls
 
 
@@ -40,7 +42,11 @@ def executable_for(program: Program, place: Place, native: bool) -> Executable:
     if not all(op.definition.is_built_in for op in program.walk()):  # its rules may have changed
         return Executable(lower(program, {}, place, native))
     key = fingerprint(program, locations=True), place, native
-    return _shared.get(key) or _shared.keep(key, Executable(lower(program, {}, place, native)))
+    if (executable := _shared.get(key)) is None:
+        executable = Executable(lower(program, {}, place, native))
+        _shared.keep(key, executable, executable.nbytes)
+        add_memory_pressure(executable.nbytes)
+    return executable
 
 
 @dataclass
@@ -53,6 +59,10 @@ class _Version:
     guard: Guard
     #: The short way in. A version without code of its own has none, so that its calls are counted.
     call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.executable, Executable):  # which may live on in the shared cache
+            weakref.finalize(self, self.executable.free_workspaces)
 
 
 class Staged(NamedTuple):
