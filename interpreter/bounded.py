@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-_RELUCTANCE_WHEN_FULL = 8
-
 Item = TypeVar("Item")
 
 
@@ -28,17 +26,9 @@ class Bounded(Generic[Item]):
         self._entries: dict[Hashable, _Entry[Item]] = {}
         self._uses = count()
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     @property
     def items(self) -> list[Item]:
         return [entry.item for entry in self._entries.copy().values()]
-
-    @property
-    def reluctance(self) -> int:
-        """Once all the room is taken a key must show more use, or keys would take turns."""
-        return _RELUCTANCE_WHEN_FULL if len(self) >= self._most else 1
 
     def get(self, key: Hashable) -> Item | None:
         if (entry := self._entries.get(key)) is None:

@@ -13,7 +13,7 @@ from pir.interpreter.buckets import Borrowed
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executable import Executable
 from pir.interpreter.scope import Scope
-from pir.interpreter.versions import Versions
+from pir.interpreter.versions import Policy, Versions
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
@@ -37,7 +37,7 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        self._versions, self._has_loop = Versions[_Version](), has_loop(self._source.block)
+        self._versions, self._has_loop = Versions[_Version](Policy()), has_loop(self._source.block)
         if not self._dynamic:
             self._versions.exact.keep((), self._build((), is_exact=True))
 
@@ -54,23 +54,21 @@ class _CompiledCore(InterpreterCore):
     def _build(self, shapes: _Shapes, is_exact: bool) -> _Version:
         if is_exact:
             return _Version(Executable(self._lowered(shapes)))
-        if not self._has_loop:
+        if not (self._has_loop and self._native):
             return _Version(self._for_any_shapes)
         borrowed = self._versions.borrow(self._source, dict(shapes), self._place, self._native)
-        return _Version(borrowed or self._for_any_shapes)
+        return _Version(borrowed or Executable(self._lowered(shapes)))
 
     def _program_for(self, arrays: Sequence[Array]) -> Program:
         kept = self._versions.exact.get(shapes := self._shapes(arrays))
         return self._lowered(shapes) if kept is None else kept.executable.program
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        def call(version: _Version) -> tuple[Array, ...]:
-            executable = version.executable
-            self._latest = executable.strict
-            return executable(self._placed(arrays, executable.device))
-
-        shapes = self._shapes(arrays)
-        return self._versions.run(shapes, partial(self._build, shapes), call)
+        shapes, versions = self._shapes(arrays), self._versions
+        version = versions.get(shapes) or versions.add(shapes, shapes, partial(self._build, shapes))
+        executable = version.executable
+        self._latest = executable.strict
+        return executable(self._placed(arrays, executable.device))
 
 
 def compile(

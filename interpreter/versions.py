@@ -1,11 +1,8 @@
-"""The compiled versions of one program or function, and which new signatures get one."""
+"""The compiled versions of one program or function, and which signatures get code of their own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from time import perf_counter
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 from pir.core.program import Program
@@ -13,10 +10,11 @@ from pir.core.types import Shape
 from pir.interpreter.bounded import Bounded
 from pir.interpreter.buckets import Borrowed, Buckets
 from pir.interpreter.executable import Executable
+from pir.lowering.buckets.steadiness import steady_parts
 from pir.lowering.places import CPUPlace, Place
 
-_MOST_VERSIONS, _AT_FIRST_SIGHT = 64, 8
-_MOST_BORROWERS = 1024
+_MOST_EXACT_SIZES, _MOST_VERSIONS = 32, 64
+_MOST_BORROWERS, _MOST_BORROWED_BYTES = 1024, 256 << 20
 
 
 class _Version(Protocol):
@@ -25,69 +23,61 @@ class _Version(Protocol):
 
 
 Version = TypeVar("Version", bound=_Version)
-Result = TypeVar("Result")
 
 
-@dataclass
-class _Borrower(Generic[Version]):
-    version: Version | None = None  # one that is too heavy to keep is built for each call
-    seconds: float = 0.0  # that its calls have taken
+class Policy:
+    """Which code a call gets. Exact code, buckets and array kernels may each round differently.
 
-
-class Versions(Generic[Version]):
-    """The first signatures get code of their own, and later ones have to earn it.
-
-    Until then they borrow the code of a bucket, or else run on array kernels.
+    So no answer ever changes: not with time or use, nor when a version is evicted or traced again,
+    nor when threads ask at once.
     """
 
     def __init__(self) -> None:
+        self._sizes: list[Hashable] = []
+        self._steady: list[frozenset[Hashable]] = []
+
+    def is_exact(self, sizes: Hashable) -> bool:
+        if len(self._sizes) < _MOST_EXACT_SIZES and sizes not in self._sizes:
+            self._sizes.append(sizes)
+        return sizes in self._sizes[:_MOST_EXACT_SIZES]
+
+    def steady(self, samples: Collection[Program]) -> frozenset[Hashable]:
+        """What buckets build in: that which the first `samples` had in common."""
+        if not self._steady:
+            self._steady.append(steady_parts(samples))
+        return self._steady[0]
+
+
+class Versions(Generic[Version]):
+    """The first sizes get exact code. Later ones borrow that of a bucket, or use array kernels."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._buckets = policy, Buckets()
+        # Apart, so that a stream of new sizes evicts no exact code.
         self.exact = Bounded[Version](_MOST_VERSIONS)
-        self._borrowers = Bounded[_Borrower[Version]](_MOST_BORROWERS)
-        self._compile_seconds = 0.0
+        self._others = Bounded[Version](_MOST_VERSIONS)
+        self._borrowers = Bounded[Version](_MOST_BORROWERS, _MOST_BORROWED_BYTES)
 
     @property
     def kept(self) -> list[Version]:
-        return [*self.exact.items, *(x.version for x in self._borrowers.items if x.version)]
+        return [*self.exact.items, *self._others.items, *self._borrowers.items]
 
-    def get(self, signature: Hashable) -> Version | None:
-        if (version := self.exact.get(signature)) is not None:
-            return version
-        borrower = self._borrowers.get(signature)
-        return borrower.version if borrower else None
+    def get(self, key: Hashable) -> Version | None:
+        return self.exact.get(key) or self._borrowers.get(key) or self._others.get(key)
 
-    def has_run(self, signature: Hashable) -> bool:
-        """Whether it has before, without code of its own."""
-        borrower = self._borrowers.get(signature)
-        return borrower is not None and borrower.seconds > 0
-
-    @cached_property
-    def _buckets(self) -> Buckets:
-        return Buckets([each.executable.program for each in self.exact.items])
+    def add(self, key: Hashable, sizes: Hashable, build: Callable[[bool], Version]) -> Version:
+        """Keep what `build(is_exact)` makes. Calls that look alike must have equal `sizes`."""
+        if self._policy.is_exact(sizes):
+            return self.exact.keep(key, build(True))
+        version = build(False)
+        if isinstance(version.executable, Borrowed):
+            return self._borrowers.keep(key, version, version.executable.nbytes)
+        return self._others.keep(key, version)
 
     def borrow(
         self, program: Program, shapes: Mapping[str, Shape], place: Place, native: bool
     ) -> Borrowed | None:
-        return self._buckets.borrow(program, shapes) if native and place == CPUPlace() else None
-
-    def run(
-        self,
-        signature: Hashable,
-        build: Callable[[bool], Version],
-        call: Callable[[Version], Result],
-    ) -> Result:
-        """`call` the version at hand, or else the one that `build(is_exact)` makes."""
-        if (version := self.exact.get(signature)) is not None:
-            return call(version)
-        borrower = self._borrowers.get(signature) or _Borrower[Version]()
-        start, price = perf_counter(), self._compile_seconds * self.exact.reluctance
-        if borrower.seconds > price or len(self.exact) < _AT_FIRST_SIGHT:
-            version = self.exact.keep(signature, build(True))
-            self._compile_seconds = perf_counter() - start
-            self._borrowers.drop(signature)
-            return call(version)
-        version = self._borrowers.keep(signature, borrower).version or build(False)
-        if isinstance(version.executable, Borrowed) and version.executable.is_light:
-            borrower.version, start = version, perf_counter()
-        result = call(version)
-        borrower.seconds += perf_counter() - start
-        return result
+        if not (native and place == CPUPlace()):
+            return None
+        samples = [each.executable.program for each in self.exact.items] or [program]
+        return self._buckets.borrow(program, shapes, self._policy.steady(samples))

@@ -1,12 +1,11 @@
 """Shapes that keep changing cost neither a compile for each call nor memory without bound."""
 
 import gc
-import itertools
 import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir import at
@@ -17,12 +16,11 @@ from pir.interpreter.bounded import Bounded
 
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
-    """The kernels that are compiled. By the clock, each takes as long as 3.5 calls."""
-    made, link, clock = [], native_kernel.link, itertools.count()
+    """The kernels that are compiled. Only the first three sizes get exact code."""
+    made, link = [], native_kernel.link
     monkeypatch.setattr(native_kernel, "link", lambda *args: made.append(0) or link(*args))
-    monkeypatch.setattr(versions, "perf_counter", lambda: next(clock) + 2.5 * len(made))
     monkeypatch.setattr(versions, "_MOST_VERSIONS", 5)
-    monkeypatch.setattr(versions, "_AT_FIRST_SIGHT", 3)
+    monkeypatch.setattr(versions, "_MOST_EXACT_SIZES", 3)
     monkeypatch.setattr(sys.modules["pir.frontend.jit"], "_shared", Bounded(0))
     return made
 
@@ -60,29 +58,24 @@ def filtered(x):
     return pir.scan(lambda y, x: (y := pir.sin(y) + x, y), 0.0, x)[1]
 
 
-def test_without_a_loop_a_shape_that_is_seen_once_is_not_compiled(counter_for):
-    assert counter_for(doubled_sum)(range(1, 31)) == 3
-
-
-def test_without_a_loop_small_shapes_that_come_back_share_code_and_are_not_traced_again(compiled):
+def test_without_a_loop_small_shapes_share_code_and_are_not_traced_again(compiled):
     traces = []
     f = pir.jit(lambda x: traces.append(0) or doubled_sum(x))
     for size in [200, 300, 400, *[*range(40, 60)] * 4]:
         assert f(np.ones(size)) == 2 * size
-    assert (len(compiled), len(traces)) == (3 + 1, 3 + 2 * 20)
+    assert (len(compiled), len(traces)) == (3 + 1, 3 + 20)
 
 
-def test_without_a_loop_large_shapes_are_not_padded_but_earn_their_code(counter_for):
+def test_without_a_loop_large_shapes_are_neither_padded_nor_compiled(counter_for):
     compiles = counter_for(doubled_sum)
     assert compiles([200, 300, 400]) == 3
-    assert compiles([200_000] * 4) == 0
-    assert compiles([200_000] * 9) == 1
+    assert compiles([200_000, 200_001] * 9) == 0
 
 
-def test_more_shapes_than_are_kept_do_not_evict_one_another_in_turn(counter_for):
+def test_later_shapes_do_not_evict_the_first(counter_for):
     compiles = counter_for(filtered)
-    assert compiles([200, 300, 400, *[*range(41, 55)] * 12]) == 5 + 1
-    assert compiles([54] * 30) == 1
+    assert compiles([200, 300, 400, *[*range(41, 55)] * 12]) == 3 + 1
+    assert compiles([54] * 30 + [200, 300, 400]) == 0
 
 
 def test_a_loop_is_compiled_once_for_each_power_of_two(counter_for):
@@ -91,11 +84,49 @@ def test_a_loop_is_compiled_once_for_each_power_of_two(counter_for):
     assert compiles(range(2, 129, 3)) == 4
 
 
-def test_a_shape_gets_its_own_code_once_it_has_run_as_long_as_a_compile(counter_for):
-    compiles = counter_for(filtered)
-    assert compiles([200, 300, 400, 40]) == 4
-    assert compiles([50] * 4) == 0
-    assert compiles([50] * 9) == 1
+def smoothed(x):
+    return repeated(lambda i, y: pir.tanh(y * 1.1 + y.mean()) / 3 + pir.sum(y * y))(x)
+
+
+@pytest.mark.parametrize("make", [pir.jit, as_core], ids=["jit", "core"])
+@pytest.mark.parametrize("function", [smoothed, lambda x: pir.exp(x) / pir.sum(x * x)])
+def test_repeating_a_call_gives_the_same_bits(make, function, compiled, monkeypatch):
+    monkeypatch.setattr(versions, "_MOST_BORROWERS", 2)
+    monkeypatch.setattr(buckets, "_MOST_BUCKETS", 1)
+    f, rng = make(function), np.random.default_rng(0)
+    arrays = [rng.random(size) for size in (20, 21, 22, 777, 100, 50, 140_000)]
+    first = [f(x) for x in arrays]
+    for x, expected in zip(arrays[::-1], first[::-1]):  # some have been evicted
+        assert_array_equal(f(x), expected)
+    compiled.clear()
+    for _ in range(2000):
+        assert_array_equal(f(arrays[3]), first[3])
+    assert len(compiled) <= 1  # its bucket
+
+
+def test_neither_a_new_trace_nor_a_new_static_object_changes_which_code_a_call_gets():
+    label = "before"
+    f = pir.jit(lambda x, step: label and step(x))
+
+    def codes(sizes):
+        calls = (f(np.ones(size), lambda x: smoothed(x)) for size in sizes)
+        return [str(f._latest.executable.program) for _ in calls]
+
+    first = codes([20, 21, 22, 777, 100])
+    label = "after"
+    assert codes([100, 777, 22, 21, 20]) == first[::-1]
+
+
+def test_a_loop_that_has_no_bucket_is_compiled_all_the_same(counter_for):
+    compiles = counter_for(lambda x: pir.cond(x[0] >= 0, lambda: filtered(x), lambda: x[x > 1]))
+    assert compiles([200, 300, 400]) == 3 * compiles([40]) > 0
+
+
+def test_a_fixed_integer_that_keeps_changing_does_not_compile_each_time(compiled):
+    f = pir.grad(lambda x, k: pir.sum(x) * k)
+    for k in range(2, 30):
+        assert_array_equal(f(np.ones(3), k), [k] * 3)
+    assert len(compiled) == 3 + 1
 
 
 def test_a_borrower_is_traced_once_and_does_not_go_stale():
@@ -110,6 +141,7 @@ def test_a_borrower_is_traced_once_and_does_not_go_stale():
 
 def test_borrowers_are_bounded_in_number_and_in_bytes(monkeypatch):
     monkeypatch.setattr(versions, "_MOST_BORROWERS", 4)
+    monkeypatch.setattr(versions, "_MOST_BORROWED_BYTES", 1 << 20)
     f = pir.jit(lambda x: filtered(x * np.arange(x.shape[0])))
 
     def borrowers_after(sizes):
@@ -119,22 +151,8 @@ def test_borrowers_are_bounded_in_number_and_in_bytes(monkeypatch):
         return [x.fit.shapes[0][0] for x in gc.get_objects() if type(x) is buckets.Borrowed]
 
     before = borrowers_after([])
-    kept = borrowers_after([*range(20, 30), 20_000, 20_001, 29])
-    assert sorted(kept) == sorted([*before, 28, 29])
-
-
-def test_programs_that_differ_by_more_than_sizes_are_not_compiled_each(compiled, monkeypatch):
-    monkeypatch.setattr(buckets, "_ON_TRUST", 2)
-    f = pir.jit(lambda x: sum(filtered(x)[k] for k in range(x.shape[0])))
-    for x in map(np.ones, range(2, 10)):
-        assert_allclose(f(x), filtered(x).sum())
-    assert len(compiled) == 3 + 2
-
-
-def test_buckets_that_prove_useful_let_more_be_compiled_at_first_sight(counter_for, monkeypatch):
-    monkeypatch.setattr(buckets, "_ON_TRUST", 1)
-    compiles = counter_for(filtered)
-    assert compiles([200, 300, 400, 10, 11, 20, 21, 40, 41]) == 3 + 3
+    kept = borrowers_after([*range(20, 30), 200_000, 200_001, 29])
+    assert sorted(kept) == sorted([*before, 26, 27, 28, 29])
 
 
 def along_time(layer):

@@ -106,3 +106,8 @@ class Arguments:
         """Calls with equal signatures trace to the same program."""
         types = ((k, x.shape, x.dtype, is_weak(self.leaves[k])) for k, x in self.arrays.items())
         return self.structure, *types, *map(static_key, self.static)
+
+    def sizes(self) -> Hashable:
+        """The shapes and the fixed numbers, which unlike objects are the same in a repeated call."""
+        numbers = (exact_key(x) for x in self.static if is_weak(x))
+        return *(x.shape for x in self.arrays.values()), *numbers

@@ -28,13 +28,13 @@ from pir.interpreter.bounded import Bounded
 from pir.interpreter.buckets import Borrowed
 from pir.interpreter.executable import Executable, fingerprint
 from pir.interpreter.feeds import as_feed
-from pir.interpreter.versions import Versions
+from pir.interpreter.versions import Policy, Versions
 from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
 _shared = Bounded[Executable](32, most_bytes=32 << 20)  # it outlives the functions
-_SMALL_BYTES = 1 << 20  # up to here, padding costs less than the trace that it spares later calls
+_SMALL_BYTES = 1 << 20  # up to here, padding costs less than native code gains without a loop
 
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
@@ -57,7 +57,7 @@ class _Version:
     results: Structure
     hidden: list[Array]
     guard: Guard
-    #: The short way in. A version without code of its own has none, so that its calls are counted.
+    #: The short way in. A version that borrows its code has none.
     call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
 
     def __post_init__(self) -> None:
@@ -80,6 +80,7 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
+        self._policy = Policy()
         self._forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,11 +94,14 @@ class Jitted:
                 elif (results := latest.call(args, kwargs)) is not MISS:
                     return results
             arguments = Arguments(args, kwargs, self._rule)
-            known = self._versions.get(signature := arguments.signature())
-            if known is not None and known is not latest and not known.guard.holds():
+            version = self._versions.get(signature := arguments.signature())
+            if version is not None and version is not latest and not version.guard.holds():
                 self._forget()
-            build, call = partial(self._compile, arguments), partial(self._call, arguments)
-            return self._versions.run(signature, build, call)
+                version = None
+            if version is None:
+                build = partial(self._compile, arguments)
+                version = self._versions.add(signature, arguments.sizes(), build)
+            return self._call(arguments, version)
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
@@ -127,7 +131,7 @@ class Jitted:
         return Staged(traced, feed, traced.place(self._place), self._native)
 
     def _forget(self) -> None:
-        self._versions = Versions[_Version]()
+        self._versions = Versions[_Version](self._policy)
         self._latest: _Version | None = None
 
     def _call(self, arguments: Arguments, version: _Version) -> Any:
@@ -145,14 +149,15 @@ class Jitted:
         traced, inputs = self._trace(arguments)
         guard = guard_for(inputs.surroundings, others)
         program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
+        native = self._native
         if not is_exact:
-            is_back = self._versions.has_run(arguments.signature())
             # Array kernels serve well enough without a loop, but can take a thousandfold with one.
-            pads = has_loop(program.block) or (is_back and largest_bytes(program) <= _SMALL_BYTES)
-            borrowed = self._versions.borrow(program, {}, place, self._native) if pads else None
-            stand_in = borrowed or executable_for(program, place, native=False)
-            return _Version(stand_in, traced.results, hidden, guard)
-        executable = executable_for(program, place, self._native)
+            loops = has_loop(program.block)
+            pads = loops or largest_bytes(program) <= _SMALL_BYTES
+            if pads and (borrowed := self._versions.borrow(program, {}, place, native)):
+                return _Version(borrowed, traced.results, hidden, guard)
+            native = native and loops
+        executable = executable_for(program, place, native)
         call = fast_call(arguments, hidden, executable, traced.results)
         return _Version(executable, traced.results, hidden, guard, call)
 
