@@ -5,9 +5,11 @@ import pickle
 import subprocess
 import sys
 import weakref
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from dataclasses import dataclass, field
-from functools import partial
+from decimal import Decimal
+from enum import IntEnum
+from functools import partial, reduce
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -51,6 +53,83 @@ def test_a_python_number_is_traced_and_weak():
 def test_static_arguments_are_told_apart_exactly():
     f = pir.jit(lambda x, k: x / k, static_argnums=1)
     assert [f(1.0, 0.0), f(1.0, -0.0), f(1.0, k=0.0)] == [np.inf, -np.inf, np.inf]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    item: object
+
+
+class Slotted:
+    __slots__ = ("item",)
+
+    def __init__(self, item):
+        self.item = item
+
+    def __eq__(self, other):
+        return isinstance(other, Slotted) and self.item == other.item
+
+    def __hash__(self):
+        return 0
+
+
+class Items(tuple):
+    pass
+
+
+Named, Level = namedtuple("Named", "item"), IntEnum("Level", ["LOW"])
+only = lambda items: next(iter(items))
+
+# How to put a number into a container, and how to get it out again.
+CONTAINERS = {
+    "bare": (lambda k: k, lambda c: c),
+    "tuple": (lambda k: ((k,),), lambda c: c[0][0]),
+    "tuple subclass": (lambda k: Items([Frozen(k)]), lambda c: c[0].item),
+    "named tuple": (Named, lambda c: c.item),
+    "frozenset": (lambda k: frozenset([k]), only),
+    "dict key": (lambda k: {k: "value"}, only),
+    "nested key": (lambda k: [OrderedDict({(k,): None})], lambda c: only(c[0])[0]),
+    "dataclass": (lambda k: Frozen((Frozen(frozenset([k])),)), lambda c: only(c.item[0].item)),
+    "slots": (Slotted, lambda c: c.item),
+    "dict in an object": (lambda k: Slotted({k: [k]}), lambda c: only(c.item)),
+    "deep": (
+        lambda k: reduce(lambda c, _: Frozen(c), range(9), k),
+        lambda c: reduce(lambda c, _: c.item, range(9), c),
+    ),
+}
+LOOKALIKES = [1, 1.0, True, np.float64(1), np.float32(1), Level.LOW, Decimal(1), Decimal("1.0")]
+LOOKALIKES += [0.0, -0.0, 0j, complex(0, -0.0), range(0), range(1, 1)]
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_static_values_that_are_only_equal_do_not_share_code(name):
+    wrap, unwrap = CONTAINERS[name]
+    texts, traces = list(map(repr, LOOKALIKES)), []
+
+    def position(container):
+        traces.append(1)
+        return texts.index(repr(unwrap(container)))
+
+    f = pir.jit(position, native=False, static_argnums=0)
+    for _ in range(2):
+        assert [f(wrap(k)) for k in LOOKALIKES] == list(range(len(LOOKALIKES)))
+    assert len(traces) == len(LOOKALIKES)
+
+
+def test_the_keys_of_a_traced_dict_keep_their_types(jit):
+    f = jit(lambda parts: {k: x * k for k, x in parts.items()})
+    for k in (2, 2.0, 2):
+        ((key, product),) = f({k: np.arange(3)}).items()
+        assert type(key) is type(k)
+        assert_array_equal(product, np.arange(3) * k, strict=True)
+
+
+def test_static_objects_that_hold_each_other_or_cache_their_text():
+    f, traces = counted(lambda x, ring, path: x * len(path.name))
+    ring = Slotted(None)
+    ring.item = [ring]
+    assert [f(1.0, ring, Path("a") / "bc") for _ in range(3)] == [2, 2, 2]
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("slots", [False, True])

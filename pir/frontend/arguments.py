@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
+import gc
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from numbers import Number
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,8 +20,7 @@ from pir.interpreter.feeds import as_feed
 # Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
 StaticRule = Callable[[int | str, Any], bool]
 
-_PLAIN = frozenset({bool, int, float, str})
-_DEEPEST_FIELDS = 4  # objects may hold each other
+_KEYED_WHOLE = frozenset({bool, int, float, str, bytes, type(None)})
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -50,24 +50,62 @@ def positions_among(count: int, numbers: Sequence[int], what: str) -> list[int]:
     return positions
 
 
-def static_key(leaf: Any, depth: int = _DEEPEST_FIELDS) -> Hashable:
-    """Objects that say they are equal must also hold the same, since `==` may skip a field."""
-    key: Hashable = exact_key(leaf)
-    try:
-        hash(key)
-    except TypeError:
+def static_key(leaf: Any) -> Hashable:
+    """Equal objects have equal keys only if all that they hold has the same types and bits too.
+
+    `==` takes 2 for 2.0 and 0.0 for -0.0 at any depth, and may skip a field.
+    """
+    if type(leaf) in _KEYED_WHOLE or type(leaf) is np.ndarray:
+        return cast(Hashable, exact_key(leaf))
+    if not _is_hashable(leaf):  # so it may change, which a guard notices
         return id(leaf)
-    kind: Any = type(leaf)
-    if kind in _PLAIN or kind.__eq__ is object.__eq__ or not depth:
-        return key
-    held = (id(x) if isinstance(x, np.ndarray) else static_key(x, depth - 1) for x in _fields(leaf))
-    return key, *held
+    key: list[Hashable] = []
+    pending, seen = [leaf], dict[int, int]()
+    while pending:  # not by recursion: objects may hold each other, or form a long chain
+        kind = type(part := pending.pop())
+        if kind in _KEYED_WHOLE or isinstance(part, np.number | np.bool | np.dtype):
+            key.append((kind, exact_key(part)))
+        elif kind.__eq__ is object.__eq__:
+            key.append(part if _is_hashable(part) else id(part))
+        elif id(part) in seen:
+            key.append(("as at", seen[id(part)]))
+        elif kind in (tuple, list, dict) or _is_hashable(part):
+            if kind is not tuple:
+                seen[id(part)] = len(key)
+            pending += (held := _held_by(part))
+            key.append((kind, len(held), _own_value(part)))
+        else:
+            key.append(id(part))
+    return tuple(key)
 
 
-def _fields(leaf: Any) -> list[Any]:
-    if dataclasses.is_dataclass(leaf):  # it may have slots
-        return [getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)]
-    return list(getattr(leaf, "__dict__", {}).values())
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _held_by(value: Any) -> list[Any]:
+    """Its items, slots and attributes, also those of a class that is written in C."""
+    if type(value) is dict:
+        return [*value, *value.values()]
+    if type(value).__dictoffset__:
+        getattr(value, "__dict__", None)  # Python makes it on demand, which changes the referents
+    return gc.get_referents(value)
+
+
+def _own_value(value: Any) -> Hashable:
+    """Its text shows what is no object of its own, as the digits of a `Decimal` or a `complex`."""
+    if type(value) in (tuple, list, dict):
+        return None
+    return value, repr(value) if isinstance(value, Number) or not gc.is_tracked(value) else None
+
+
+def _keys_in(structure: Structure) -> list[Any]:
+    inner = (key for child in structure.children if child.children for key in _keys_in(child))
+    return [*structure.keys, *inner]
 
 
 class Arguments:
@@ -105,7 +143,8 @@ class Arguments:
     def signature(self) -> Hashable:
         """Calls with equal signatures trace to the same program."""
         types = ((k, x.shape, x.dtype, is_weak(self.leaves[k])) for k, x in self.arrays.items())
-        return self.structure, *types, *map(static_key, self.static)
+        fixed = [*self.static, *_keys_in(self.structure)]
+        return self.structure, *types, *map(static_key, fixed)
 
     def sizes(self) -> Hashable:
         """The shapes and the fixed numbers, which unlike objects are the same in a repeated call."""

@@ -29,6 +29,9 @@ def fast_call(
     def refuse(test: str) -> None:
         source.lines.append(f" if {test}: return {miss}")
 
+    def differs(name: str, fixed: Any) -> str:
+        return f"{bind(static_key)}({name}) != {bind(static_key(fixed))}"
+
     def unpack(structure: Structure, name: str, is_typed: bool = False) -> None:
         if structure.kind is None:
             return leaves.append(name)
@@ -36,10 +39,11 @@ def fast_call(
             refuse(f"type({name}) is not {bind(structure.kind)}")
         if not structure.children:
             return refuse(name)
-        if structure.keys:
-            refuse(f"tuple({name}) != {bind(structure.keys)}")
-        else:
-            refuse(f"len({name}) != {len(structure.children)}")
+        refuse(f"len({name}) != {len(structure.children)}")
+        if keys := {f"a{next(numbers)}": key for key in structure.keys}:
+            source.lines.append(f" {', '.join(keys)}, = {name}")
+            for key_name, key in keys.items():
+                refuse(f"{key_name} is not {bind(key)} and {differs(key_name, key)}")
         names = [f"a{next(numbers)}" for _ in structure.children]
         source.lines.append(f" {', '.join(names)}, = {name}{'.values()' * bool(structure.keys)}")
         for child, child_name in zip(structure.children, names):
@@ -59,7 +63,7 @@ def fast_call(
     inputs = []
     for name, leaf, is_static in zip(leaves, arguments.leaves, arguments.is_static):
         if is_static:
-            refuse(f"{bind(static_key)}({name}) != {bind(static_key(leaf))}")
+            refuse(differs(name, leaf))
         elif type(leaf) is np.ndarray:
             inputs.append(name)
         else:
