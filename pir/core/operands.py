@@ -14,6 +14,9 @@ from pir.core.types import Array, as_dtype
 from pir.core.unknown_sizes import require_known
 from pir.core.value import Tensor, Value, is_weak
 
+_OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul", "array_ufunc", "array_function")
+_ARITHMETIC = [f"__{name}__" for name in _OPERATORS]
+
 
 def as_array(x: Any) -> Array:
     """An array of a supported dtype, from anything that NumPy reads as one."""
@@ -27,11 +30,32 @@ def as_array(x: Any) -> Array:
         array = np.asarray(x)
     except ValueError as error:
         raise Error(f"this {type(x).__name__} is not an array: {error}") from None
-    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to import
-        raise Error("a masked array would lose its mask", hint="pass array.filled(value)")
+    if array is not x:
+        _require_plain_meaning(x)
     if array.dtype.kind in "OUS":
         raise Error(f"expected an array or a number that fits 64 bits, not {x!r:.60}")
     return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def _require_plain_meaning(x: Any) -> None:
+    """Refuse a type with arithmetic of its own, which the plain array of its elements would lose.
+
+    `*` of a `numpy.matrix` is a matrix product, and pandas aligns by label and skips NaN.
+    """
+    kind = type(x)
+    if not hasattr(kind, "__array__") or isinstance(x, np.generic):
+        return
+    if hasattr(kind, "__dlpack__") and not isinstance(x, np.ndarray):  # another library's tensor
+        return
+    if all(getattr(kind, name, None) in (None, getattr(np.ndarray, name)) for name in _ARITHMETIC):
+        return
+    if hasattr(kind, "mask") and isinstance(x, np.ma.MaskedArray):  # np.ma is slow to import
+        hint = "pass array.filled(value), or np.asarray(array) to ignore the mask"
+        raise Error("a masked array would lose its mask", hint=hint)
+    raise Error(
+        f"the operators and methods of a {kind.__name__} do not mean what an array's do",
+        hint="if a plain array is meant, pass np.asarray(x), or x.to_numpy() for pandas",
+    )
 
 
 def as_tensor(x: Any) -> Tensor:

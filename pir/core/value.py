@@ -183,6 +183,7 @@ class Value:
     __neg__, __pos__ = _operator("negative"), _operator("assign")
     __abs__, __invert__ = _operator("abs"), _operator("bitwise_not")
     __hash__ = object.__hash__
+    __pandas_priority__ = 10_000  # pandas leaves `series * value` to this class, which refuses it
 
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
