@@ -45,6 +45,12 @@ def _is_plain_array(value: Any) -> bool:
     return type(value) in (np.ndarray, np.memmap) or is_cupy_array(value)
 
 
+def _may_have_dict(value: Any) -> bool:
+    """If it has none, asking for it would reach a `__getattr__`, which may answer anything."""
+    kind = type(value)
+    return bool(kind.__dictoffset__) or not hasattr(kind, "__getattr__")
+
+
 def _is_constant(value: Any) -> bool:
     return type(value) in _CONSTANTS or isinstance(value, np.number | np.bool)
 
@@ -169,7 +175,8 @@ class Surroundings:
         if package == "builtins":  # such as a bound method, a property or a view of a dict
             return self._watch_all(get_referents(value))
         self._library = None if is_users else package
-        own = getattr(value, "__dict__", None)  # first, since Python makes it on demand
+        # First, since Python makes it on demand.
+        own = getattr(value, "__dict__", None) if _may_have_dict(value) else None
         self._watch_all([kind, own, *self._facts.referents(value)])
 
     def _elements(self, value: Any) -> None:
@@ -253,7 +260,7 @@ class Surroundings:
         if isinstance(holder, type) or not (is_plain and self._authors.is_users(kind.__module__)):
             return self._watch(holder)
         facts.attribute(holder, "__class__")
-        own = facts.attribute(holder, "__dict__")
+        own = facts.attribute(holder, "__dict__") if _may_have_dict(holder) else ABSENT
         own = ABSENT if own is ABSENT else facts.entry(own, name)
         inherited = (facts.entry(vars(base), name) for base in kind.__mro__)
         found = next((member for member in inherited if member is not ABSENT), ABSENT)
