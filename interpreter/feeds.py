@@ -13,6 +13,7 @@ from pir.core.location import describe
 from pir.core.operands import as_array
 from pir.core.operation import Op
 from pir.core.types import Array, DType, TensorType, as_dtype, tensor_type
+from pir.core.weak_scalar import unwrapped
 from pir.interpreter.cuda.loading import import_cupy
 
 
@@ -46,7 +47,7 @@ def conform(given: Any, op: Op) -> Array:
     ):
         return given
     try:
-        array = _in_dtype(given, declared.dtype)
+        array = _in_dtype(unwrapped(given), declared.dtype)
         if not declared.accepts(TensorType(array.shape, array.dtype)):
             raise Error(f"shape {list(array.shape)} does not fit {declared}")
     except Error as error:

@@ -12,6 +12,7 @@ from pir.core.operands import as_tensor
 from pir.core.registry import lookup
 from pir.core.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from pir.core.value import Tensor, Value, is_weak
+from pir.core.weak_scalar import unwrapped
 
 # A dtype, or `int` or `float` for a Python number.
 Kind: TypeAlias = Any
@@ -27,7 +28,8 @@ def kind_of(x: Tensor) -> Kind:
         return x.dtype
     if isinstance(x, Value):
         return {"b": BOOL, "i": int, "f": float}[x.dtype.kind]
-    return BOOL if isinstance(x, bool) else type(x)
+    kind = type(unwrapped(x))
+    return BOOL if kind is bool else kind
 
 
 def common_dtype(*operands: Tensor) -> DType:

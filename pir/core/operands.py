@@ -43,7 +43,7 @@ def _require_plain_meaning(x: Any) -> None:
     `*` of a `numpy.matrix` is a matrix product, and pandas aligns by label and skips NaN.
     """
     kind = type(x)
-    if not hasattr(kind, "__array__") or isinstance(x, np.generic):
+    if not hasattr(kind, "__array__") or isinstance(x, np.generic) or is_weak(x):
         return
     if hasattr(kind, "__dlpack__") and not isinstance(x, np.ndarray):  # another library's tensor
         return

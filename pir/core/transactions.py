@@ -12,6 +12,7 @@ from pir.core.builder import state
 from pir.core.errors import Error
 from pir.core.operation import Op, erase
 from pir.core.tracebacks import reject_call, shorten
+from pir.core.weak_scalar import unwrapped
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,10 +47,12 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
     """Make a function that builds several ops leave none behind when it fails.
 
     The `__call__` of an op also lends its name to an error that names no op yet.
+    The function gets plain numbers for those of a loop that runs outside a trace.
     """
 
     @functools.wraps(build)
     def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
+        args, kwargs = unwrapped(args), cast(Any, {k: unwrapped(x) for k, x in kwargs.items()})
         try:
             with transaction():
                 try:

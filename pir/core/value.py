@@ -17,6 +17,7 @@ from pir.core.registry import DEFINITIONS, lookup
 from pir.core.tracebacks import public
 from pir.core.types import DYNAMIC, DType, Shape, TensorType
 from pir.core.unknown_sizes import for_user
+from pir.core.weak_scalar import WeakScalar
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
@@ -29,7 +30,7 @@ NUMPY_FUNCTIONS: dict[Any, Callable[[Any, Any], Any]] = {}
 
 def is_weak(x: Tensor) -> bool:
     """Whether `x` stands for a Python number, which adopts the dtype of the array it meets."""
-    return x.weak if isinstance(x, Value) else type(x) in (bool, int, float)
+    return x.weak if isinstance(x, Value) else type(x) in (bool, int, float, WeakScalar)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:

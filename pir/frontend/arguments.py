@@ -13,6 +13,7 @@ import numpy as np
 from pir.core.attributes import exact_key
 from pir.core.errors import Error
 from pir.core.value import is_weak
+from pir.core.weak_scalar import unwrapped
 from pir.frontend.callables import signature_of
 from pir.frontend.trees import Structure, flatten
 from pir.interpreter.feeds import as_feed
@@ -62,7 +63,7 @@ def static_key(leaf: Any) -> Hashable:
     key: list[Hashable] = []
     pending, seen = [leaf], dict[int, int]()
     while pending:  # not by recursion: objects may hold each other, or form a long chain
-        kind = type(part := pending.pop())
+        kind: Any = type(part := pending.pop())
         if kind in _KEYED_WHOLE or isinstance(part, np.number | np.bool | np.dtype):
             key.append((kind, exact_key(part)))
         elif kind.__eq__ is object.__eq__:
@@ -116,7 +117,7 @@ class Arguments:
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         for place, tree in given:
             leaves, structure = flatten(tree)
-            self.leaves += leaves
+            self.leaves += map(unwrapped, leaves)
             self.places += [place] * len(leaves)
             structures.append(structure)
         by_position = Structure(tuple, (), tuple(structures[: len(args)]))
@@ -147,6 +148,6 @@ class Arguments:
         return self.structure, *types, *map(static_key, fixed)
 
     def sizes(self) -> Hashable:
-        """The shapes and the fixed numbers, which unlike objects are the same in a repeated call."""
+        """The shapes and the fixed numbers. Objects are left out: each call may make new ones."""
         numbers = (exact_key(x) for x in self.static if is_weak(x))
         return *(x.shape for x in self.arrays.values()), *numbers

@@ -1,4 +1,4 @@
-"""Loops and branches. Outside a trace they are plain Python, so they can be debugged with print."""
+"""Loops and branches. Outside a trace they run at once, so they can be debugged with print."""
 
 from __future__ import annotations
 
@@ -13,15 +13,18 @@ from pir.core.errors import Error
 from pir.core.operation import add_results
 from pir.core.transactions import atomic, discard, transaction
 from pir.core.types import INT64, DType, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.value import Tensor, Value, is_weak
+from pir.core.weak_scalar import PYTHON_NUMBERS, WeakScalar, unwrapped
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.control_flow import Loop
 from pir.dialects.pd_op.promotion import common_dtype, convert
 from pir.dialects.pd_op.python_numbers import bound_of_counter
+from pir.frontend.arguments import is_numeric
 from pir.frontend.callables import require_takes
 from pir.frontend.tracing import as_value, as_weak_as
-from pir.frontend.trees import Structure, flatten
+from pir.frontend.trees import Structure, flatten, tree_map
 from pir.interpreter.cuda.loading import import_cupy
+from pir.interpreter.feeds import as_feed
 
 State = tuple[Any, ...]
 
@@ -50,6 +53,37 @@ def _holds(test: Any) -> bool:
     return bool(test.all())
 
 
+def as_if_traced(leaf: Any) -> Any:
+    """Outside a trace, what acts as a value would in one: `+=` on an array changes no other."""
+    if is_weak(leaf):
+        return WeakScalar(unwrapped(leaf))
+    return leaf if isinstance(leaf, np.generic) or not is_numeric(leaf) else as_feed(leaf).copy()
+
+
+def _promoted(before: Any, following: Any) -> Any:
+    """Outside a trace too, a Python number from the body takes the dtype of its loop variable."""
+    before, following = unwrapped(before), unwrapped(following)
+    if not is_weak(following):
+        return following
+    if is_weak(before):
+        return max(type(before), type(following), key=PYTHON_NUMBERS.index)(following)
+    is_typed = isinstance(getattr(before, "dtype", None), np.dtype)
+    if is_typed and common_dtype(before, following) == before.dtype:
+        return convert(following, before.dtype)
+    return following
+
+
+def _run_loop(test: Callable[..., Tensor], body: Callable[..., Any], state: State) -> State:
+    leaves, structure = flatten(state)
+
+    def current() -> State:
+        return cast(State, structure.build(map(as_if_traced, leaves)))
+
+    while _holds(test(*current())):
+        leaves = list(map(_promoted, leaves, _next_state(structure, body(*current()))))
+    return current()
+
+
 @atomic
 def while_loop(
     test: Callable[..., Tensor],
@@ -68,9 +102,7 @@ def while_loop(
         require_takes(function, what, len(state), "lambda x, y: ... for the state (x, y)")
     pd_op.while_.check_checkpoints(checkpoints)
     if not is_building():
-        while _holds(test(*state)):
-            state = structure.build(_next_state(structure, body(*state)))
-        return state
+        return _run_loop(test, body, state)
 
     # Each round settles the dtype of one more Python number, so this ends.
     starts = [as_value(leaf, "the loop's state") for leaf in leaves]
@@ -164,8 +196,10 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     """`yes() if test else no()`. Both must give the same shapes and dtypes, nested alike."""
     for function in (yes, no):
         require_takes(function, "a branch of cond", 0, "lambda: a, lambda: b")
-    if isinstance(test, bool) or not is_building():
-        return yes() if _holds(test) else no()
+    if not is_building():
+        return tree_map(as_if_traced, yes() if _holds(test) else no())
+    if isinstance(test, bool):
+        return yes() if test else no()
     branch = pd_op.if_(test)
     with Builder(branch.then_block):
         leaves, structure = flatten(yes())

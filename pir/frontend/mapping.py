@@ -20,7 +20,7 @@ from pir.core.value import Tensor, Value, is_weak
 from pir.dialects import pd_op
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.callables import Function, require_callable, require_takes
-from pir.frontend.control_flow import fori_loop
+from pir.frontend.control_flow import as_if_traced, fori_loop
 from pir.frontend.derivatives import compiled_outside_traces
 from pir.frontend.jit import jit
 from pir.frontend.tracing import as_value
@@ -103,6 +103,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
     require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
     leaves, structure = flatten(xs)
     arrays = _with_same_rows([as_value(leaf, "what scan maps over") for leaf in leaves], "scan")
+    arrays = arrays if is_building() else list(map(as_if_traced, arrays))
     trips: list[tuple[Tensor, Any]] = []
 
     def trip(i: Tensor, carry: Any) -> tuple[Any]:
