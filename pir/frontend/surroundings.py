@@ -260,7 +260,7 @@ class Surroundings:
         if isinstance(holder, type) or not (is_plain and self._authors.is_users(kind.__module__)):
             return self._watch(holder)
         facts.attribute(holder, "__class__")
-        own = facts.attribute(holder, "__dict__") if _may_have_dict(holder) else ABSENT
+        own: Any = facts.attribute(holder, "__dict__") if _may_have_dict(holder) else ABSENT
         own = ABSENT if own is ABSENT else facts.entry(own, name)
         inherited = (facts.entry(vars(base), name) for base in kind.__mro__)
         found = next((member for member in inherited if member is not ABSENT), ABSENT)
