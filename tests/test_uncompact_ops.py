@@ -45,7 +45,7 @@ def outcome(program, *arrays):
 
 def pad_all(program):
     with building_kernels():
-        bound_sizes(program, lambda group: True, for_gpu=False)
+        bound_sizes(program, lambda group: True)
 
 
 @pytest.mark.parametrize("make_static", [spare_counts, pad_all])
