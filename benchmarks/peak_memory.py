@@ -40,7 +40,7 @@ def training_peak(batch=2048, width=512):
 
     def loss(weights, x):
         for w, b in weights:
-            x = pir.tanh(x @ w + b)
+            x = pir.relu(x @ w + b)
         return pir.mean(x * x)
 
     def step(weights, x):

@@ -47,6 +47,7 @@ class Combine(OpDef):
 class Split(OpDef):
     """The values in a list."""
 
+    moves_elements = True
     has_grad_op = False
 
     def __call__(self, values: Value) -> tuple[Tensor, ...]:

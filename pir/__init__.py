@@ -6,7 +6,6 @@ from pir.core.builder import Builder
 from pir.core.definition import OpDef
 from pir.core.errors import Error
 from pir.core.expansion import Composite
-from pir.core.parser import parse
 from pir.core.pass_manager import PassManager
 from pir.core.passes import register_pass
 from pir.core.program import Program
@@ -16,6 +15,7 @@ from pir.core.value import Value
 from pir.dialects.pd_op.elementwise import Elementwise
 from pir.display import explain, graph, profile, show
 from pir.formats import *
+from pir.formats import parse
 from pir.frontend import random
 from pir.frontend.array_api import linalg
 from pir.frontend.array_api.creation import *

@@ -155,7 +155,7 @@ def test_sizes_past_32_bits_are_indexed_in_64():
 def test_a_product_that_must_round_is_not_fused_with_a_sum():
     (kernel,) = kernels_of(build(pd_op.lerp, [9], [9], [9]))
     ptx = to_ptx(generate(kernel.blocks[0]).llvm)
-    assert "mul.rn.f64" in ptx and "fma" not in ptx
+    assert "add.rn.f64" in ptx and "fma" not in ptx  # ptxas fuses no add that names its rounding
 
 
 def test_generated_kernels_can_be_explained_and_profiled(cupy):

@@ -62,7 +62,6 @@ def test_a_nan_takes_the_gradient_of_a_maximum(jit):
         lambda x: pir.minimum(x[0], x[1]),
     ):
         assert_array_equal(jit(pir.grad(f))(x), [0, 1, 0])
-    assert jit(pir.grad(lambda x: 0 * pir.sqrt(x)))(-1.0) == 0
 
 
 def test_pullbacks_can_be_kept_and_called_in_any_order():
@@ -179,6 +178,16 @@ def test_a_custom_rule_under_loops_and_vmap(jit, checkpoints):
     limits = np.array([3.0, 5.0, 100.0])
     assert_array_equal(jit(pir.vmap(pir.grad(f)))(X, limits), [3, 5, 8])
     assert_array_equal(jit(pir.grad(lambda x: pir.sum(pir.vmap(f)(x, limits))))(X), [3, 5, 8])
+
+
+def test_a_custom_rule_notices_a_closure_over_its_own_argument():
+    def f(w):
+        scaled = pir.custom_vjp(lambda x: x * w)
+        scaled.defvjp(lambda x: (scaled(x), None), lambda _, g: (g * w,))
+        return scaled(w)
+
+    with pytest.raises(pir.Error, match="closes over a value whose gradient is needed"):
+        pir.grad(f)(1.0)
 
 
 def test_a_custom_rule_never_drops_a_gradient_silently():

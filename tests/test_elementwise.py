@@ -95,6 +95,26 @@ def test_activations_at_extreme_inputs(jit, dtype):
         assert_array_equal(curvatures[:6], 0, f)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [1, 1000])
+def test_each_operator_is_rounded_as_by_numpy(jit, dtype, size):
+    def f(a, b, c):
+        return (
+            np.sqrt(a * a - a * (a + 0)),
+            a * b + c,
+            c - a * b,
+            np.square(a) - b * c,
+            a / b * c + a,
+        )
+
+    def in_a_loop(a, b, c):
+        return pir.fori_loop(0, 3, lambda i, y: (y * b - c,), (a,))
+
+    a, b, c = np.random.default_rng(0).uniform(1, 2, (3, size)).astype(dtype)
+    assert_array_equal(jit(f)(a, b, c), f(a, b, c))
+    assert_array_equal(jit(in_a_loop)(a, b, c)[0], ((a * b - c) * b - c) * b - c)
+
+
 def test_small_tails_keep_their_digits(jit):
     tails = jit(lambda x: (pd_op.gelu(x), pd_op.softplus(10 * x), derivative(np.expm1)(10 * x)))
     assert_allclose(tails(-10.0), [-7.619853024160526e-23, np.exp(-100), np.exp(-100)], 1e-13)

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from xdsl.ir import Block
 
 import pir
+from pir.dialects import cf
 
 
 def primitive(kernel):
@@ -116,3 +118,59 @@ def test_a_registered_kernel_is_checked_too():
     pir.register_kernel(op, dtypes=["float32"])(lambda xp, x: x[:1])
     with pytest.raises(pir.Error, match="does not return what `infer` promises"):
         pir.jit(lambda x: op(x))(np.zeros(3, "float32"))
+
+
+def test_out_stands_for_all_results_in_a_vjp(jit):
+    @pir.define_op("my.sin_cos")
+    class SinCos(pir.OpDef):
+        result_names = ("sin", "cos")
+
+        def infer(self, x):
+            return x, x
+
+        def kernel(self, xp, x):
+            return xp.sin(x), xp.cos(x)
+
+        def vjp(self, grad, out):
+            return grad[0] * out.cos - grad[1] * out.sin
+
+    f = lambda x: SinCos(x).sin + 2 * SinCos(x).cos
+    assert_allclose(jit(pir.grad(f))(0.3), np.cos(0.3) - 2 * np.sin(0.3))
+    pir.check_grads(f, (0.3,), order=2, modes=("forward", "reverse"))
+
+
+def test_a_vjp_that_names_an_unknown_value_is_an_error():
+    with pytest.raises(pir.Error, match="takes `result`, which is no operand or result"):
+
+        @pir.define_op("my.misspelt")
+        class Misspelt(pir.OpDef):
+            def infer(self, x):
+                return x
+
+            def vjp(self, grad, result):
+                return grad * result
+
+        pir.grad(Misspelt)(1.0)
+
+
+@pytest.mark.parametrize("is_operand", [False, True])
+def test_a_gradient_by_what_a_region_captures_is_an_error(is_operand):
+    @pir.define_op("my.scope")
+    class Scope(pir.OpDef):
+        region_count = 1
+
+        def infer(self, x):
+            return x
+
+        def vjp(self, grad):
+            return grad
+
+    def f(w):
+        x = w if is_operand else pir.ones(())
+        op = Scope.create([x], [x.type], {}, [Block()])
+        with pir.Builder(op.blocks[0]):
+            cf.yield_.create([w * w], (), {})
+        return pir.Value.of(op.results[0])
+
+    with pytest.raises(pir.Error, match="that the region of this op captures"):
+        pir.trace(pir.grad(f), 2.0)

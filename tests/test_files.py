@@ -24,7 +24,7 @@ WEIGHTS = np.arange(25).reshape(5, 5) / 25 - 0.5
 
 
 def recurrence():
-    """A loop with its backward pass. tests/files/version_1.pir holds this program."""
+    """A loop with its backward pass. tests/files/version_?.* hold this program."""
     program = pir.Program()
     with pir.Builder(program.block):
         x, n = pd_op.data("x", [-1, 5], "float64"), pd_op.data("n", [], "int64")
@@ -105,7 +105,7 @@ def test_a_scope_supplies_trained_parameters(path):
 @pytest.mark.parametrize(
     ("member", "old", "new", "message"),
     [
-        ("manifest.json", b'"version": 1', b'"version": 2', "format version 2 is newer"),
+        ("manifest.json", b'"version": 2', b'"version": 3', "format version 3 is newer"),
         (
             "manifest.json",
             b'tanh": 1',
@@ -147,8 +147,20 @@ def test_a_damaged_file_is_never_read_as_another_program(path):
             assert str(error).startswith(str(path))
 
 
-def test_a_file_of_version_1_opens():
-    check_recurrence(pir.compile(pir.load(FILES / "version_1.pir")).run(FEED))
+@pytest.mark.parametrize("name", ["version_1.pir", "version_1.mlir", "version_2.pir"])
+def test_a_file_of_each_version_opens(name):
+    check_recurrence(pir.compile(pir.load(FILES / name)).run(FEED))
+
+
+def test_a_gradient_of_version_1_still_leaves_elements_out(tmp_path):
+    """The gradient of `where(x > 0, softmax(log(x)[:, None] * [1, 2])[:, 0], 0).sum()`.
+
+    It has no masks, and keeps its meaning when it is saved again.
+    """
+    pir.save(old := pir.load(FILES / "version_1_masked.pir"), tmp_path / "again.pir")
+    for program in (old, pir.load(tmp_path / "again.pir")):
+        (slope,) = pir.compile(program).run({"x": np.array([1.0, 0.0, -1.0])}).values()
+        assert_allclose(slope, [-0.25, 0, 0])
 
 
 def test_the_ops_in_a_file_of_version_1_mean_what_they_meant():

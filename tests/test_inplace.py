@@ -164,7 +164,7 @@ def test_a_list_gives_up_only_its_first_element():
 
 def test_the_gradient_of_an_op_overwrites_the_incoming_one():
     function = lambda x: pd_op.exp_grad(x, -x)
-    assert chosen(function, [4]) == [("absorbing_multiply", (0, 0))]
+    assert chosen(function, [4]) == [("multiply", (0, 0))]
 
 
 class Relabel(OpDef):

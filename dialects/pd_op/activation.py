@@ -11,11 +11,10 @@ from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
 from pir.core.types import TensorType
 from pir.core.value import Tensor
-from pir.dialects.pd_op.arithmetic import absorbing_multiply
 from pir.dialects.pd_op.creation import full
 from pir.dialects.pd_op.elementwise import Elementwise, FloatFormula
 from pir.dialects.pd_op.logic import where
-from pir.dialects.pd_op.transcendental import erfc, exp, sigmoid
+from pir.dialects.pd_op.transcendental import erfc, exp, saturated, sigmoid, sigmoid_slope
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
@@ -25,7 +24,7 @@ class Relu(Elementwise):
     """`maximum(x, 0)`."""
 
     typed_like = np.square
-    is_cheap = True
+    is_cheap = selects = True
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.maximum(x, 0)
@@ -89,7 +88,7 @@ class Softplus(FloatFormula):
 class HardSigmoid(FloatFormula):
     """`clip(slope * x + offset, 0, 1)`."""
 
-    is_cheap = True
+    is_cheap = selects = True
 
     def scalar(
         self, m: Namespace, x: Operand, *, slope: float = 1 / 6, offset: float = 0.5
@@ -123,8 +122,8 @@ class Silu(FloatFormula):
         return _gated(m, x, m.expit(x))
 
     def partials(self, x: Tensor) -> Any:
-        gate = sigmoid(x)
-        return gate + absorbing_multiply(x, gate * (1 - gate))
+        x = saturated(x)
+        return sigmoid(x) + x * sigmoid_slope(x)
 
 
 class Gelu(FloatFormula):
@@ -137,13 +136,14 @@ class Gelu(FloatFormula):
         return _gated(m, x, 0.5 * m.erfc(x * -math.sqrt(0.5)))
 
     def partials(self, x: Tensor, *, approximate: bool) -> Any:
+        x = saturated(x)
         square = x * x
         if approximate:
-            gate = sigmoid(x * (_GELU_LINEAR + _GELU_CUBIC * square))
+            logit = x * (_GELU_LINEAR + _GELU_CUBIC * square)
             steepness = x * (_GELU_LINEAR + 3 * _GELU_CUBIC * square)
-            return gate + absorbing_multiply(steepness, gate * (1 - gate))
+            return sigmoid(logit) + steepness * sigmoid_slope(logit)
         density = exp(-0.5 * square) * (2 * math.pi) ** -0.5
-        return 0.5 * erfc(x * -math.sqrt(0.5)) + absorbing_multiply(x, density)
+        return 0.5 * erfc(x * -math.sqrt(0.5)) + x * density
 
 
 relu = Relu("pd_op.relu")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,18 @@ import numpy as np
 from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
 from pir.core.expansion import Composite
+from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.types import FLOAT64, Array, DType, Shape, TensorType, VectorType
-from pir.core.value import Tensor, Value
+from pir.core.value import Tensor, Value, handles
 from pir.dialects.pd_op.elementwise import Binary, Elementwise, FloatFormula, Unary, require_numbers
+from pir.dialects.pd_op.offsets import constant_of
 from pir.dialects.pd_op.promotion import common_dtype, promote
 from pir.dialects.pd_op.shapes import shapes_agree
+
+
+def _is_ordinary_constant(x: Value) -> bool:
+    return bool(number := constant_of(x)) and math.isfinite(number)
 
 
 class Add(Elementwise):
@@ -64,15 +69,19 @@ class Multiply(Elementwise):
     def partials(self, x: Tensor, y: Tensor) -> Any:
         return y, x
 
+    def needs_mask(self, op: Op) -> bool:
+        return not any(map(_is_ordinary_constant, handles(op.operands)))
+
 
 class AbsorbingMultiply(Multiply):
     """`x * y`, but zero wherever either is zero, even against NaN or infinity.
 
-    The chain rule multiplies with it, so that lanes which `where` left out stay out.
+    For formulas whose limit is zero there, such as `p * log(p)`.
     """
 
     ufunc = None  # type: ignore[assignment]
     typed_like = np.multiply
+    selects = True
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return m.where((x == 0) | (y == 0), 0, x * y)
@@ -83,6 +92,13 @@ class AbsorbingMultiply(Multiply):
         product = arrays[0] * arrays[1]
         total = product.sum() if product.ndim else product
         return product if total == total else self.scalar(xp, *arrays)  # they differ only at NaN
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        x, y = handles(op.operands)
+        return np.isfinite(x) | (y != 0), np.isfinite(y) | (x != 0)
+
+    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+        return multiply.vjp(grad, *values)
 
 
 class Divide(Elementwise):
@@ -95,6 +111,9 @@ class Divide(Elementwise):
 
     def partials(self, y: Tensor, out: Tensor) -> Any:
         return 1 / y, -out / y
+
+    def needs_mask(self, op: Op) -> bool:
+        return not _is_ordinary_constant(Value.of(op.operands[1]))
 
 
 class Negative(Elementwise):
@@ -165,7 +184,13 @@ class Scale(Composite):
         return add(x, bias) if bias and bias_after_scale else x
 
     def vjp(self, grad: Tensor, *, scale: float, **attrs: Any) -> Any:
-        return self(grad, scale) if math.isfinite(scale) else absorbing_multiply(grad, scale)
+        return self(grad, scale)
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [live]
+
+    def needs_mask(self, op: Op) -> bool:
+        return not math.isfinite(op.attrs["scale"])
 
 
 class Lerp(FloatFormula):
@@ -186,7 +211,7 @@ class Lerp(FloatFormula):
 class Extremum(Binary):
     """One of two operands. At a tie they share the gradient equally, and a NaN takes it all."""
 
-    is_cheap = True
+    is_cheap = selects = True
 
     def shares(self, wins: Tensor, ties: Tensor, dtype: DType) -> Any:
         share = wins.astype(dtype) + 0.5 * ties.astype(dtype)
@@ -232,7 +257,7 @@ class AddN(Elementwise):
             raise Error("its operands must have one shape", hint="to broadcast, use add")
 
     def scalar(self, m: Namespace, *values: Operand) -> Operand:
-        return functools.reduce(operator.add, values)
+        return functools.reduce(m.accumulate, values)
 
     def kernel(self, xp: Namespace, *arrays: Array, out: Tensor = None, **attrs: Any) -> Tensor:
         total, *terms = arrays
@@ -244,6 +269,9 @@ class AddN(Elementwise):
 
     def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
         return [grad for _ in values]
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
 
 
 add = Add("pd_op.add")

@@ -7,6 +7,7 @@ from typing import Any
 
 from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.types import DType, as_dtype
 from pir.core.value import Tensor
 from pir.dialects.pd_op.elementwise import Check, Elementwise
@@ -28,6 +29,9 @@ class Cast(Elementwise):
 
     def vjp(self, grad: Tensor, x: Tensor, *, dtype: DType) -> Any:
         return self(grad, x.dtype)
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
 
 
 class Narrow(Check, Cast):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.types import Array, DType, TensorType, as_dtype
-from pir.core.value import Tensor
+from pir.core.value import Tensor, Value
 from pir.dialects.pd_op import arithmetic
 from pir.dialects.pd_op.creation import full_like
 from pir.dialects.pd_op.gathering import with_axis
 from pir.dialects.pd_op.indexing import index_put
 from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.layout import Axes
+from pir.dialects.pd_op.layout import Axes, expand_as
 from pir.dialects.pd_op.promotion import convert, working_dtype
 from pir.dialects.pd_op.reduction import Reduction, restore_axes, sum
 from pir.dialects.pd_op.shapes import require_axes, require_one_dtype, shapes_agree
@@ -67,6 +69,13 @@ class Sweep(OpDef):
             g.each((*before, 1, *after), line, dtype if max(after, default=1) > 1 else None)
         return out
 
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        live = expand_as(live, Value.of(op.results[0]))
+        return [cumsum(live, op.attrs["axis"], reverse=not op.attrs["reverse"])] * len(op.inputs)
+
+    def needs_mask(self, op: Op) -> bool:
+        return self is not cumsum
+
 
 class Cumulative(Sweep):
     def __call__(
@@ -110,7 +119,7 @@ class Cumprod(Cumulative):
     def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Tensor:
         # Nothing is divided by `x`, which may be zero.
         onward = recurrence.backward(grad, x, axis, reverse)
-        return arithmetic.absorbing_multiply(onward, shifted(out, axis, reverse, 1))
+        return onward * shifted(out, axis, reverse, 1)
 
 
 class Recurrence(Sweep):
@@ -145,7 +154,7 @@ class Recurrence(Sweep):
 
     def vjp(self, grad: Tensor, a: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Any:
         onward = self.backward(grad, a, axis, reverse)
-        return arithmetic.absorbing_multiply(onward, shifted(out, axis, reverse, 0)), onward
+        return onward * shifted(out, axis, reverse, 0), onward
 
 
 class Prod(Reduction):
@@ -163,7 +172,7 @@ class Prod(Reduction):
         grad = restore_axes(grad, axis, keepdims)
         for k in axis:
             before, after = (shifted(cumprod(x, k, reverse=r), k, r, 1) for r in (False, True))
-            grad = arithmetic.absorbing_multiply(grad, before * after)
+            grad = grad * (before * after)
             x = self(x, k, keepdims=True)
         return grad
 

@@ -15,8 +15,9 @@ from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.signature import positional_names
 from pir.core.types import BOOL, FLOAT16, FLOAT32, Array, DType, TensorType
-from pir.core.value import Tensor
+from pir.core.value import Tensor, Value, handles
 from pir.dialects.pd_op.array_math import array_math
+from pir.dialects.pd_op.creation import zeros_like
 from pir.dialects.pd_op.promotion import as_operand, common_dtype, convert, kind_of, ufunc_dtypes
 from pir.dialects.pd_op.shapes import broadcast_shapes
 
@@ -29,7 +30,8 @@ class Elementwise(OpDef):
         Unless the op is a `ufunc`, this is the array kernel too.
     partials(..., **attrs)
         The derivative by each operand, or None. It names those of the operands, and `out`, that
-        it needs. A slope that is only ever 0 or 1 may be a bool tensor.
+        it needs. A slope that is only ever 0 or 1 may be a bool tensor. If the op `selects`, its
+        slopes are finite, and an operand is left out where its slope is 0.
     """
 
     scalar: Rule
@@ -87,9 +89,9 @@ class Elementwise(OpDef):
         return positional_names(inspect.signature(self.partials))
 
     @cached_property
-    def vjp_reads(self) -> tuple[str, ...]:
+    def vjp_parameters(self) -> tuple[str, ...]:
         if self.partials is None:
-            return super().vjp_reads
+            return super().vjp_parameters
         if len(self.operand_names) == 1:
             return self._partials_read
         # Each operand's shape is needed to undo its broadcast.
@@ -101,12 +103,33 @@ class Elementwise(OpDef):
 
     def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
         forward = dict(zip(self.vjp_reads, values))
-        grads = [chain(grad, slope) for slope in self.slopes(forward, attrs)]
+        grads = [self._chain(grad, slope) for slope in self.slopes(forward, attrs)]
         if len(self.operand_names) == 1:
             return grads
         reduce_as = lookup("pd_op.reduce_as")
         operands = (forward[name] for name in self.operand_names)
         return [None if g is None else reduce_as(g, x) for g, x in zip(grads, operands)]
+
+    def _chain(self, grad: Tensor, slope: Tensor | None) -> Tensor | None:
+        """`grad * slope`."""
+        where = lookup("pd_op.where")
+        if slope is None:
+            return None
+        if isinstance(slope, int | float) and slope in (1, 0, -1):
+            return grad if slope == 1 else -grad if slope else zeros_like(grad)
+        if getattr(slope, "dtype", None) is BOOL:
+            return where(slope, grad, 0)
+        return where(slope != 0, grad * slope, 0) if self.selects else grad * slope
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        forward = dict(zip((*self.operand_names, "out"), handles([*op.inputs, *op.results])))
+        return [convert(slope, BOOL) for slope in self.slopes(forward, op.attrs)]
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [live] * len(op.inputs)
+
+    def needs_mask(self, op: Op) -> bool:
+        return not self.selects and (self.partials is None or bool(self._partials_read))
 
 
 class Unary(Elementwise):
@@ -156,14 +179,3 @@ def require_numbers(attrs: Attrs) -> None:
     for name, value in attrs.items():
         if not isinstance(value, int | float):
             raise Error(f"`{name}` must be a Python number, not {value!r:.60}")
-
-
-def chain(grad: Tensor, slope: Tensor | None) -> Tensor | None:
-    """`grad * slope`, such that a lane whose gradient is zero stays zero whatever its slope."""
-    if slope is None:
-        return None
-    if isinstance(slope, int | float) and slope in (1, -1):
-        return grad if slope == 1 else -grad
-    if getattr(slope, "dtype", None) is BOOL:
-        return lookup("pd_op.where")(slope, grad, 0)
-    return lookup("pd_op.absorbing_multiply")(grad, slope)

@@ -44,6 +44,8 @@ def _picks_from_dynamic_axis(op: Op) -> bool:
 class Slice(View):
     """`x[key]` for a key of constants: integers, slices, None and `...`."""
 
+    selects = True
+
     def __call__(self, x: Tensor, subscript: Any) -> Tensor:
         return index(x, subscript)
 
@@ -66,13 +68,13 @@ class Slice(View):
         return Selection(key, shape, ()).locate(index)
 
     def vjp(self, grad: Tensor, x: Tensor, *, key: str) -> Tensor:
-        return index_add(zeros_like(x), entries(key), grad)
+        return index_add(zeros_like(x, grad.dtype), entries(key), grad)
 
 
 class Index(OpDef):
     """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
 
-    is_cheap = is_fusable = True
+    is_cheap = is_fusable = moves_elements = selects = True
     fuses_operands = False
 
     def __call__(self, x: Tensor, subscript: Any) -> Tensor:
@@ -106,7 +108,7 @@ class Index(OpDef):
         return x.view(result.shape, locate)
 
     def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
-        return index_add.update(zeros_like(x), fill(key, indices), grad)
+        return index_add.update(zeros_like(x, grad.dtype), fill(key, indices), grad)
 
 
 class Update(OpDef):
@@ -118,7 +120,7 @@ class Update(OpDef):
     fills_any_layout = True
     write: Rule
     merge: Rule
-    is_update = True
+    is_update = moves_elements = True
 
     def __call__(self, x: Tensor, subscript: Any, value: Tensor) -> Tensor:
         x, value = as_tensor(x), as_operand(value)
@@ -200,6 +202,8 @@ class Update(OpDef):
 class IndexPut(Update):
     """A copy of `x` after `x[subscript] = value`. Where an index repeats, the last one wins."""
 
+    selects = True
+
     def write(self, xp: Namespace, x: Array, subscript: Any, value: Array) -> None:
         x[subscript] = value
 
@@ -212,7 +216,8 @@ class IndexPut(Update):
         if any(i.ndim for i in indices):
             writer = positions(written)
             last_writer = self.update(full_like(grad, -1, INT64), subscript, writer)
-            written = where(index.select(last_writer, subscript) == writer, written, 0)
+            is_last = index.select(last_writer, subscript) == writer
+            written = where(is_last, written, convert(0, grad.dtype))
         value_grad = reduce_as(written, value)  # first, so that `grad` can be updated in place
         return self.update(grad, subscript, 0), value_grad
 

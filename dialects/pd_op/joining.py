@@ -44,7 +44,7 @@ class Concat(OpDef):
     """A list of tensors joined along `axis`; with None, flattened and joined."""
 
     fills_any_layout = True
-    is_cheap = True
+    is_cheap = moves_elements = True
 
     def __call__(self, values: Any, axis: int | None = 0) -> Tensor:
         parts = promote(*_items(values))
@@ -80,6 +80,7 @@ class Concat(OpDef):
 class SplitAs(OpDef):
     """`x` cut along `axis` into pieces with the shapes of `likes`: the inverse of `concat`."""
 
+    moves_elements = True
     has_grad_op = False
     too_short = "the pieces are longer than the axis"
 
@@ -111,7 +112,7 @@ class SplitAs(OpDef):
 class Stack(Composite):
     """A list of tensors of one shape, joined along a new axis."""
 
-    is_cheap = True
+    is_cheap = moves_elements = True
 
     def __call__(self, values: Any, axis: int = 0) -> Tensor:
         parts = promote(*_items(values))

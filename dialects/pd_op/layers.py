@@ -9,10 +9,11 @@ from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error, OutOfRangeError
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
+from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.transactions import array_function
 from pir.core.types import INT64, DType, Shape
-from pir.core.value import Tensor
+from pir.core.value import Tensor, Value
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, add
 from pir.dialects.pd_op.elementwise import Check
 from pir.dialects.pd_op.layout import check_sizes, unsqueeze
@@ -84,7 +85,13 @@ class CrossEntropy(Composite):
 
     def vjp(self, grad: Tensor, logits: Tensor, labels: Tensor, *, axis: int) -> Any:
         slope = softmax(logits, axis) - self._is_label(logits, labels, axis)
-        return absorbing_multiply(unsqueeze(grad, axis), slope), None
+        return unsqueeze(grad, axis) * slope, None
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return unsqueeze(live, op.attrs["axis"]), None
+
+    def needs_mask(self, op: Op) -> bool:
+        return True
 
 
 def _require_shape(labels: Tensor, shape: Shape, what: str) -> None:

@@ -28,7 +28,7 @@ class View(OpDef):
     """Declare `source(index, shape, **attrs)`: where in `x` an element of the result comes from."""
 
     source: Rule
-    is_view = is_cheap = is_fusable = True
+    is_view = is_cheap = is_fusable = moves_elements = True
 
     def native(self, g: Emitter, result: TensorType, x: Operand, **attrs: Any) -> Operand:
         return x.view(result.shape, lambda index: self.source(index, x.shape, **attrs))
@@ -162,6 +162,7 @@ class ShapedLike(OpDef):
     """
 
     static: Rule
+    moves_elements = True
     has_grad_op = False
 
     def __call__(self, x: Tensor, like: Tensor) -> Tensor:
@@ -217,7 +218,7 @@ class ReshapeAs(ShapedLike):
 class CheckSizes(OpDef):
     """`x` if its sizes along `axis` are those of `like`, and otherwise the error `problem`."""
 
-    is_view = True
+    is_view = moves_elements = True
     has_grad_op = False
 
     def __call__(self, x: Tensor, like: Tensor, axis: Any, problem: str) -> Tensor:

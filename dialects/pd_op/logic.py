@@ -9,6 +9,7 @@ import numpy as np
 
 from pir.core.definition import Namespace, Operand
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.registry import lookup
 from pir.core.types import BOOL, INT64, DType
 from pir.core.value import Tensor, Value
@@ -165,9 +166,9 @@ class SignBit(Unary):
 
 
 class Where(Elementwise):
-    """`x` where `condition` holds and `y` elsewhere. Lanes left out get no gradient."""
+    """`x` where `condition` holds and `y` elsewhere. What is left out gets no gradient."""
 
-    is_cheap = True
+    is_cheap = selects = True
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         return BOOL, *[common_dtype(*operands[1:])] * 3
@@ -178,6 +179,10 @@ class Where(Elementwise):
     def vjp(self, grad: Tensor, condition: Tensor, x: Tensor, y: Tensor) -> Any:
         reduce_as = lookup("pd_op.reduce_as")
         return None, reduce_as(self(condition, grad, 0), x), reduce_as(self(condition, 0, grad), y)
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        condition = Value.of(op.operands[0])
+        return None, condition, logical_not(condition)
 
 
 class CheckCount(Check):

@@ -3,41 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
-from pir.core.types import DYNAMIC
-from pir.core.value import Tensor
-from pir.dialects.pd_op.arithmetic import absorbing_multiply, add, multiply
-from pir.dialects.pd_op.conversion import stop_gradient
+from pir.core.operation import Op
+from pir.core.value import Tensor, Value
+from pir.dialects.pd_op.arithmetic import add, multiply
 from pir.dialects.pd_op.layout import Axes, squeeze
 from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import convert, floating, widened
-from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, peak, restore_axes, sum
+from pir.dialects.pd_op.reduction import OverAxesInFloats, mean, restore_axes, sum
 from pir.dialects.pd_op.shapes import normalise_axes
-from pir.dialects.pd_op.statistics import centred
-
-
-def _peak(x: Tensor, axis: Axes) -> Tensor:
-    """The greatest element of each line, as a constant: it cancels out of every result here."""
-    may_be_empty = any(x.shape[k] in (0, DYNAMIC) for k in axis)
-    return stop_gradient((peak if may_be_empty else max)(x, axis, keepdims=True))
+from pir.dialects.pd_op.statistics import centred, constant_peak
 
 
 def _lowered(x: Tensor, axis: Axes) -> Tensor:
     """`x` less its peak, so that `exp` cannot overflow."""
     wide = widened(x)
-    return wide - _peak(wide, axis)
+    return wide - constant_peak(wide, axis)
 
 
 def _log_total(lowered: Tensor, axis: Axes) -> Tensor:
     return np.log(sum(np.exp(lowered), axis, keepdims=True))
 
 
-class AlongLines(Composite):
+class WithinLines(Composite):
+    """Each element of the result depends on all of its line along `axis`."""
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [live.any(op.attrs["axis"], keepdims=True)]
+
+    def needs_mask(self, op: Op) -> bool:
+        return True
+
+
+class AlongLines(WithinLines):
     def __call__(self, x: Tensor, axis: Any = -1) -> Tensor:
         x = floating(as_tensor(x))
         return self.build(x, axis=sorted(normalise_axes(axis, x.ndim)))
@@ -50,9 +54,11 @@ class Softmax(AlongLines):
         weights = np.exp(_lowered(x, axis))
         return convert(weights * (1 / sum(weights, axis, keepdims=True)), x.dtype)
 
-    def vjp(self, grad: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
-        weighted = absorbing_multiply(grad, out)
-        return weighted - absorbing_multiply(sum(weighted, axis, keepdims=True), out)
+    def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
+        # The share of -inf stays zero whatever the others do, so no gradient by it matters. Finite
+        # ones stay in, or forward mode, which transposes this, would hide an infinite tangent.
+        weighted = where((x == -math.inf) & ~np.isfinite(grad), 0, grad) * out
+        return weighted - sum(weighted, axis, keepdims=True) * out
 
 
 class LogSoftmax(AlongLines):
@@ -63,7 +69,7 @@ class LogSoftmax(AlongLines):
         return convert(lowered - _log_total(lowered, axis), x.dtype)
 
     def vjp(self, grad: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
-        return grad - absorbing_multiply(sum(grad, axis, keepdims=True), np.exp(out))
+        return grad - sum(grad, axis, keepdims=True) * np.exp(out)
 
 
 class LogSumExp(OverAxesInFloats):
@@ -71,7 +77,7 @@ class LogSumExp(OverAxesInFloats):
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         wide = widened(x)
-        top = _peak(wide, axis)
+        top = constant_peak(wide, axis)
         shift = where(abs(top) < math.inf, top, 0)
         total = convert(_log_total(wide - shift, axis) + shift, x.dtype)
         return total if keepdims else squeeze(total, axis)
@@ -79,10 +85,10 @@ class LogSumExp(OverAxesInFloats):
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         # A masked element has no share, even on a line that holds nothing else.
         shares = where(x == -math.inf, 0, softmax(x, axis))
-        return absorbing_multiply(restore_axes(grad, axis, keepdims), shares)
+        return restore_axes(grad, axis, keepdims) * shares
 
 
-class LayerNorm(Composite):
+class LayerNorm(WithinLines):
     """`(x - mean) / sqrt(variance + epsilon)` over `axis`, then `* scale + bias` if given."""
 
     def __call__(
@@ -105,7 +111,7 @@ class LayerNorm(Composite):
         A line whose squares might overflow is first scaled down, exactly, by a power of two.
         """
         limits = np.finfo(x.dtype)
-        is_huge = _peak(abs(x), axis) > 2.0 ** (limits.maxexp * 3 // 8)
+        is_huge = constant_peak(abs(x), axis) > 2.0 ** (limits.maxexp * 3 // 8)
         shrink = where(is_huge, x.dtype.type(2.0 ** -(limits.maxexp * 5 // 8)), 1)
         deviations = centred(x * shrink, axis)
         variance = mean(deviations * deviations, axis, keepdims=True)

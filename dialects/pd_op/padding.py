@@ -75,6 +75,8 @@ class Pad(OpDef):
     The op itself fills the border with a value; the other modes build `index` and `concat`.
     """
 
+    moves_elements = True
+
     def __call__(
         self, x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Tensor = 0
     ) -> Tensor:
@@ -119,7 +121,8 @@ class Pad(OpDef):
         return out
 
     def vjp(self, grad: Tensor, *, widths: Widths) -> Any:
-        return index(grad, _interior(widths)), sum(index_put(grad, _interior(widths), 0))
+        interior = _interior(widths)
+        return index(grad, interior), sum(index_put(grad, interior, grad.dtype.type(0)))
 
 
 pad = Pad("pd_op.pad")

@@ -43,7 +43,7 @@ class CopySign(Binary):
 class Clip(Elementwise):
     """`minimum(maximum(x, min), max)`. Exactly on a bound, `x` gets all of the gradient."""
 
-    is_cheap = True
+    is_cheap = selects = True
 
     def __call__(self, x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
         x = as_operand(x)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.errors import Error
+from pir.core.operation import Op
 from pir.core.types import INT64, Array, TensorType
-from pir.core.value import Tensor
+from pir.core.value import Tensor, Value, handles
 from pir.dialects.pd_op.creation import full, positions
 from pir.dialects.pd_op.layout import reshape, squeeze, unsqueeze
 from pir.dialects.pd_op.logic import where
@@ -61,6 +63,13 @@ class Matmul(OpDef):
         if x.ndim > y.ndim == 2 and is_static(x, grad):  # one product sums over the batch as well
             x, grad = as_matrix(x), as_matrix(grad)
         return x_grad, reduce_as(x.mT @ grad, y)
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        """Whole rows of `x`, and whole columns of `y`."""
+        x, y = handles(op.operands)
+        live = unsqueeze(live, -1) if y.ndim == 1 else live
+        live = unsqueeze(live, -2) if x.ndim == 1 else live
+        return live.any(-1, keepdims=True), live.any(-2, keepdims=True)
 
 
 def as_matrix(x: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ from pir.core.value import Tensor, Value
 from pir.dialects.pd_op import arithmetic
 from pir.dialects.pd_op.creation import full
 from pir.dialects.pd_op.layout import Axes, ShapedLike, expand_as, reshape, unsqueeze
+from pir.dialects.pd_op.logic import where
 from pir.dialects.pd_op.promotion import convert, limits, widened
 from pir.dialects.pd_op.shapes import normalise_axes, require_axes, require_broadcasts_to
 
@@ -50,6 +51,12 @@ class OverAxes(OpDef):
         require_axes(axis, x.ndim)
         kept = ((k, size) for k, size in enumerate(x.shape) if keepdims or k not in axis)
         return x.with_shape(1 if k in axis else size for k, size in kept)
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [restore_axes(live, op.attrs["axis"], op.attrs["keepdims"])]
+
+    def needs_mask(self, op: Op) -> bool:
+        return True
 
 
 def restore_axes(reduced: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -92,9 +99,14 @@ class Sum(Reduction):
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         return expand_as(restore_axes(grad, axis, keepdims), x)
 
+    def needs_mask(self, op: Op) -> bool:
+        return False
+
 
 class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
+
+    selects = True
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)
@@ -111,9 +123,14 @@ class Extreme(Reduction):
         return (x == best) | (x != x)
 
     def share(self, grad: Tensor, picked: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-        picked = picked.astype(grad.dtype)
-        share = restore_axes(grad / sum(picked, axis, keepdims), axis, keepdims)
-        return arithmetic.absorbing_multiply(share, picked)
+        count = sum(picked, axis, keepdims, dtype=grad.dtype)
+        return where(picked, restore_axes(grad / count, axis, keepdims), 0)
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        return [self.picks(Value.of(op.operands[0]), **op.attrs)]
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
 
 
 class Max(Extreme):
@@ -222,6 +239,9 @@ class Mean(OverAxesInFloats):
         wide = widened(grad)
         share = convert(wide / convert(numel(x, axis), wide.dtype), x.dtype)
         return expand_as(restore_axes(share, axis, keepdims), x)
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
 
 
 class ReduceAs(ShapedLike):

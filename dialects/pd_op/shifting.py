@@ -20,6 +20,7 @@ from pir.dialects.pd_op.shapes import broadcast_shapes, normalise_axis, require_
 class Roll(OpDef):
     """`x` moved `shift` places along `axis`. What leaves at one end comes in at the other."""
 
+    moves_elements = True
     is_cheap = is_fusable = True
 
     def __call__(self, x: Tensor, shift: Any, axis: Any = None) -> Tensor:

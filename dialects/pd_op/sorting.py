@@ -131,6 +131,8 @@ class Ordering(OpDef):
 class Sort(Ordering):
     """`x` sorted along `axis`; with None, flattened and sorted."""
 
+    moves_elements = True
+
     def result(self, element: Operand, origin: Operand) -> Operand:
         return element
 
@@ -146,7 +148,7 @@ class Sort(Ordering):
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: int, descending: bool) -> Tensor:
         order = argsort(x, axis, descending=descending)
-        return index_add(zeros_like(x), along_lines(x, order, axis), grad)
+        return index_add(zeros_like(x, grad.dtype), along_lines(x, order, axis), grad)
 
 
 class Argsort(Ordering):

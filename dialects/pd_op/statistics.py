@@ -1,22 +1,78 @@
-"""The spread of values along axes."""
+"""The size and the spread of values along axes."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from pir.core.errors import Error
 from pir.core.expansion import Composite
 from pir.core.operands import as_tensor
+from pir.core.types import DYNAMIC
 from pir.core.value import Tensor
 from pir.dialects.pd_op.arithmetic import absorbing_multiply, maximum
+from pir.dialects.pd_op.conversion import stop_gradient
 from pir.dialects.pd_op.layout import Axes
+from pir.dialects.pd_op.logic import where
+from pir.dialects.pd_op.piecewise import sign
 from pir.dialects.pd_op.promotion import convert, floating, widened
-from pir.dialects.pd_op.reduction import mean, numel, restore_axes, sum
+from pir.dialects.pd_op.reduction import OverAxesInFloats, max, mean, numel, peak, restore_axes, sum
 from pir.dialects.pd_op.shapes import normalise_axes
-from pir.dialects.pd_op.transcendental import sqrt
+from pir.dialects.pd_op.transcendental import pow, sqrt
 
 
 def centred(x: Tensor, axis: Axes) -> Tensor:
     return x - mean(x, axis, keepdims=True)
+
+
+def constant_peak(x: Tensor, axis: Axes) -> Tensor:
+    """The greatest element of each line, with no gradient: for a result that it cancels out of."""
+    may_be_empty = any(x.shape[k] in (0, DYNAMIC) for k in axis)
+    return stop_gradient((peak if may_be_empty else max)(x, axis, keepdims=True))
+
+
+def _norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
+    if order == 2:
+        return sqrt(sum(x * x, axis, keepdims))
+    return pow(sum(pow(abs(x), order), axis, keepdims), 1 / order)
+
+
+def _norm_slope(x: Tensor, axis: Axes, order: float) -> Tensor:
+    """The gradient of a norm, which is zero at zero.
+
+    Scaling `x` does not change it. So the element that weighs most is scaled to 1, and no power
+    can overflow or vanish.
+    """
+    heaviest = constant_peak(abs(x), axis) if order > 0 else -constant_peak(-abs(x), axis)
+    x = x / where(heaviest == 0, 1, heaviest)
+    unit = absorbing_multiply(x, 1 / _norm(x, axis, True, order))
+    return unit if order == 2 else absorbing_multiply(sign(x), pow(abs(unit), order - 1))
+
+
+class Statistic(OverAxesInFloats):
+    """A reduction with one more attribute, which its `expand` checks."""
+
+    infer = Composite.infer
+
+
+class PNorm(Statistic):
+    """`sum(abs(x) ** order) ** (1 / order)` over `axis`. At zero, its gradient is zero."""
+
+    def __call__(  # type: ignore[override]
+        self, x: Tensor, axis: Any = None, keepdims: bool = False, *, order: float = 2
+    ) -> Tensor:
+        x = floating(as_tensor(x))
+        axes = sorted(normalise_axes(axis, x.ndim))
+        return self.build(x, axis=axes, keepdims=bool(keepdims), order=float(order))
+
+    def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, order: float) -> Tensor:
+        if not 0 < abs(order) < math.inf:
+            raise Error(f"`order` must be finite and not 0, not {order}", hint="see vector_norm")
+        return convert(_norm(widened(x), axis, keepdims, order), x.dtype)
+
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, order: float) -> Tensor:
+        slope = _norm_slope(widened(x), axis, order)
+        return convert(restore_axes(grad, axis, keepdims) * slope, x.dtype)
 
 
 def _degrees_of_freedom(x: Tensor, axis: Axes, correction: float) -> Tensor:
@@ -28,8 +84,8 @@ def _variance(x: Tensor, axis: Axes, keepdims: bool, correction: float) -> Tenso
     return sum(deviations * deviations, axis, keepdims) / _degrees_of_freedom(x, axis, correction)
 
 
-class Spread(Composite):
-    def __call__(
+class Spread(Statistic):
+    def __call__(  # type: ignore[override]
         self, x: Tensor, axis: Any = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
         x = floating(as_tensor(x))
@@ -46,7 +102,7 @@ class Var(Spread):
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Any:
         wide = widened(x)
         slope = centred(wide, axis) * (2 / _degrees_of_freedom(wide, axis, correction))
-        return convert(absorbing_multiply(restore_axes(grad, axis, keepdims), slope), x.dtype)
+        return convert(restore_axes(grad, axis, keepdims) * slope, x.dtype)
 
 
 class Std(Spread):
@@ -55,6 +111,13 @@ class Std(Spread):
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Tensor:
         return convert(sqrt(_variance(widened(x), axis, keepdims, correction)), x.dtype)
 
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Any:
+        wide = widened(x)
+        slope = centred(_norm_slope(centred(wide, axis), axis, 2), axis)
+        share = grad / sqrt(_degrees_of_freedom(wide, axis, correction))
+        return convert(restore_axes(share, axis, keepdims) * slope, x.dtype)
 
+
+p_norm = PNorm("pd_op.p_norm")
 var = Var("pd_op.var")
 std = Std("pd_op.std")

@@ -22,6 +22,8 @@ from pir.dialects.pd_op.sizes import size_of
 class ArrayExtend(OpDef):
     """The items of `array` and then those of `more`."""
 
+    moves_elements = True
+
     def __call__(self, array: Tensor, more: Tensor) -> Tensor:
         array, more = as_tensor(array), as_tensor(more)
         self.infer(*(TensorType(x.shape, x.dtype) for x in (array, more)))

@@ -17,6 +17,11 @@ from pir.dialects.pd_op.elementwise import Binary, Elementwise, FloatFormula, Un
 from pir.dialects.pd_op.logic import isinf, where
 
 
+def saturated(x: Tensor) -> Tensor:
+    """`x` within ±1000, for a slope that is flat out there. Then 0 never meets infinity."""
+    return where(abs(x) > 1000, 1000 * np.sign(x), x)
+
+
 class Sqrt(Unary):
     """The square root."""
 
@@ -42,8 +47,8 @@ class Hypot(Binary):
     ufunc = np.hypot
 
     def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
-        length = where(out == 0, 1, out)
-        return x / length, y / length
+        # Those zeros jump as soon as a side moves, which higher derivatives must see.
+        return [where(out == 0, absorbing_multiply(side, math.inf), side / out) for side in (x, y)]
 
 
 class Pow(Elementwise):
@@ -97,8 +102,20 @@ class Sigmoid(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.expit(x)
 
-    def partials(self, out: Tensor) -> Any:
-        return out * (1 - out)
+    def partials(self, x: Tensor, out: Tensor) -> Any:
+        # `out` is named so that saved text tells this gradient op from one that read only `out`.
+        return sigmoid_slope(x)
+
+
+class SigmoidSlope(FloatFormula):
+    """`sigmoid(x) * sigmoid(-x)`, the derivative of the sigmoid, accurate in both tails."""
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        small = m.exp(-m.abs(x))
+        return small / ((1 + small) * (1 + small))
+
+    def partials(self, x: Tensor, out: Tensor) -> Any:
+        return -out * np.tanh(0.5 * x)
 
 
 class Log(Unary):
@@ -154,7 +171,7 @@ class Erf(FloatFormula):
         return m.erf(x)
 
     def partials(self, x: Tensor) -> Any:
-        return 2 / math.sqrt(math.pi) * exp(-x * x)
+        return 2 / math.sqrt(math.pi) * exp(-np.square(saturated(x)))
 
 
 class Erfc(FloatFormula):
@@ -164,7 +181,7 @@ class Erfc(FloatFormula):
         return m.erfc(x)
 
     def partials(self, x: Tensor) -> Any:
-        return -2 / math.sqrt(math.pi) * exp(-x * x)
+        return -2 / math.sqrt(math.pi) * exp(-np.square(saturated(x)))
 
 
 sqrt = Sqrt("pd_op.sqrt")
@@ -175,6 +192,7 @@ exp = Exp("pd_op.exp")
 exp2 = Exp2("pd_op.exp2")
 expm1 = Expm1("pd_op.expm1")
 sigmoid = Sigmoid("pd_op.sigmoid")
+sigmoid_slope = SigmoidSlope("pd_op.sigmoid_slope")
 log = Log("pd_op.log")
 log2 = Log2("pd_op.log2")
 log10 = Log10("pd_op.log10")

@@ -8,7 +8,7 @@ import numpy as np
 
 from pir.core.value import Tensor
 from pir.dialects.pd_op.elementwise import Binary, Unary
-from pir.dialects.pd_op.transcendental import hypot, rsqrt
+from pir.dialects.pd_op.transcendental import hypot, rsqrt, sigmoid_slope
 
 
 class Sin(Unary):
@@ -98,8 +98,8 @@ class Tanh(Unary):
 
     ufunc = np.tanh
 
-    def partials(self, out: Tensor) -> Any:
-        return 1 - out * out
+    def partials(self, x: Tensor, out: Tensor) -> Any:
+        return 4 * sigmoid_slope(x + x)  # `out` is named for the same reason as in `sigmoid`
 
 
 class Asinh(Unary):

@@ -166,7 +166,8 @@ class Lanes:
 
     __add__, __radd__ = _arithmetic(f="fadd", i="add", u="add", b="or")
     __sub__, __rsub__ = _arithmetic(f="fsub", i="sub", u="sub")
-    __mul__, __rmul__ = _arithmetic(f="fmul", i="mul", u="mul", b="and")
+    # LLVM fuses a product with an addition only if both allow it, as `accumulate` does.
+    __mul__, __rmul__ = _arithmetic(f="fmul contract", i="mul", u="mul", b="and")
     __truediv__, __rtruediv__ = _arithmetic(f="fdiv")
     __and__, __rand__ = _arithmetic(i="and", u="and", b="and")
     __or__, __ror__ = _arithmetic(i="or", u="or", b="or")
@@ -233,6 +234,10 @@ def mul_add(x: Operand, y: Operand, z: Operand) -> Operand:
     """`x * y + z`, with one rounding if they are floats and the processor can fuse them."""
     x, y, z = unify(x, y, z)
     return intrinsic("fmuladd", x, y, z) if x.dtype.kind == "f" else x * y + z
+
+
+#: `x + y` as a step of a sum, which may fuse with the product that gave a term.
+accumulate, _ = _arithmetic(f="fadd contract", i="add", u="add", b="or")
 
 
 def active_lanes(fn: Function) -> Lanes:

@@ -13,6 +13,7 @@ import numpy as np
 
 from pir.core.errors import Error
 from pir.core.types import BOOL, FLOAT32, FLOAT64
+from pir.lowering.codegen import lanes
 from pir.lowering.codegen.elementary import (
     error_function,
     exponential,
@@ -25,7 +26,7 @@ from pir.lowering.codegen.elementary import (
 from pir.lowering.codegen.lanes import Lanes, Operand, Variable, any_lane, intrinsic, select, unify
 
 e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
-where = select
+where, accumulate = select, lanes.accumulate
 
 
 def __getattr__(name: str) -> NoReturn:
@@ -51,8 +52,7 @@ def _of_floats(function: Callable[..., Operand], of_numbers: Callable[..., Opera
     def apply(*operands: Operand) -> Operand:
         if not any(isinstance(x, Lanes) for x in operands):
             return float(of_numbers(*operands))
-        lanes = unify(*operands)
-        return function(*(x.astype(np.promote_types(x.dtype, FLOAT32)) for x in lanes))
+        return function(*(x.astype(np.promote_types(x.dtype, FLOAT32)) for x in unify(*operands)))
 
     return apply
 

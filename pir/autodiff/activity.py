@@ -22,7 +22,10 @@ class Activity:
         inputs: Iterable[SSAValue],
         outputs: Iterable[SSAValue],
         blocked: Collection[SSAValue] = (),
+        masked: Iterable[Hashable] = (),
     ) -> None:
+        """Nothing flows through `blocked`. The ops ahead of `ops` want the masks of `masked`."""
+
         def carries(node: Hashable) -> bool:
             if not isinstance(node, SSAValue):
                 return True
@@ -46,6 +49,9 @@ class Activity:
         start += collectives
         end += collectives
         self._active = graph.downstream_of(start) & graph.upstream_of(end)
+        needing = (k for k, (op, _, _) in enumerate(flows) if k in self._active and _needs_mask(op))
+        #: The values and slots whose masks of live elements some op upstream would apply.
+        self.masked = graph.downstream_of([*masked, *needing])
 
         #: For each op that a derivative passes through, the values by which it enters.
         self.sources: dict[Op, list[SSAValue]] = {}
@@ -72,6 +78,8 @@ class Activity:
     def pass_through(self, op: Op, source: SSAValue, between: SSAValue) -> None:
         """`op` now reads `between`, which a new op has made of `source`."""
         self._active.add(between)
+        if source in self.masked:
+            self.masked.add(between)
         self.sources[cast(Op, between.owner)] = [source]
         self.sources[op] = [between if x is source else x for x in self.sources[op]]
 
@@ -92,3 +100,9 @@ class Activity:
             )
         )
         return list(dict.fromkeys(x for x in read if x in self and block_of(x) not in blocks))
+
+
+def _needs_mask(op: Op) -> bool:
+    definition = op.definition
+    is_expanded = definition.vjp is None and definition.expand is not None
+    return is_expanded or definition.needs_mask(op)

@@ -9,6 +9,7 @@ from typing import Any
 from xdsl.ir import Block
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.sweep import backpropagate
 from pir.core.boundary import inputs_of
 from pir.core.builder import Builder, current_builder, is_building
@@ -17,7 +18,7 @@ from pir.core.collector import collector_paused
 from pir.core.errors import Error
 from pir.core.location import user_frame
 from pir.core.operation import block_of, ops_of, parent_of
-from pir.core.transactions import atomic
+from pir.core.transactions import atomic, prune, transaction
 from pir.core.types import TensorType
 from pir.core.value import Value, handles
 from pir.core.verifier import verify_ops
@@ -90,11 +91,14 @@ def append_backward(
         inputs = _program_inputs(block) if wrt is None else listed
 
         activity = Activity(ops, [x.ssa for x in inputs], [loss.ssa], blocked)
-        seeds = [(loss, pd_op.ones_like(loss))] if loss.ssa in activity else []
-        grads = backpropagate(ops, seeds, activity)
-        reached = [x for op in ops for x in op.results if x in grads and x in activity]
-        asked = [x.ssa for x in listed if x.ssa not in blocked]
-        return Gradients({Value.of(x): grads.total(x) for x in (*reached, *asked)})
+        with transaction() as built:
+            seeds = [(loss, Cotangent(pd_op.ones_like(loss)))] if loss.ssa in activity else []
+            grads = backpropagate(ops, seeds, activity)
+            reached = [x for op in ops for x in op.results if x in grads and x in activity]
+            asked = [x.ssa for x in listed if x.ssa not in blocked]
+            gradients = {Value.of(x): grads.rounded(x) for x in (*reached, *asked)}
+        prune(built, [x.ssa for x in gradients.values()])
+        return Gradients(gradients)
 
 
 def _program_inputs(block: Block) -> list[Value]:

@@ -29,6 +29,7 @@ from pir.dialects.pd_op.layout import (
     Unsqueeze,
 )
 from pir.dialects.pd_op.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.normalisation import WithinLines
 from pir.dialects.pd_op.padding import Pad
 from pir.dialects.pd_op.pooling import ReduceWindows
 from pir.dialects.pd_op.products import Matmul
@@ -81,7 +82,7 @@ def _broadcast(family: Elementwise | OnSquareMatrices, op: Op, operands: Lanes, 
 
 
 @batched.register(AddN | Concat | SplitAs | Stack | Roll | Squeeze | Unsqueeze | CheckSizes)
-@batched.register(OverAxes | ArgExtreme | Ordering | Sweep)
+@batched.register(OverAxes | WithinLines | ArgExtreme | Ordering | Sweep)
 def _one_axis_further(family: OpDef, op: Op, operands: Lanes, lanes_of: Value) -> Any:
     attrs = op.attrs
     if (axis := attrs.get("axis")) is not None:

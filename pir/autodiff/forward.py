@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.recording import Recording
 from pir.autodiff.shadows import Shadows
 from pir.autodiff.structured import add_variables, also_yield, extend_results
@@ -76,8 +77,8 @@ class _Forward:
         with transaction() as built:
             stand_ins = [pd_op.zeros_like(x) for x in results]
             with Recording(stand_ins) as transposed:
-                grads = backpropagate([op], list(zip(results, stand_ins)), self.activity)
-                seeds = [(grads.total(x), self.tangent(x)) for x in sources]
+                grads = backpropagate([op], zip(results, map(Cotangent, stand_ins)), self.activity)
+                seeds = [(grads.total(x), Cotangent(self.tangent(x))) for x in sources]
             _require_linear(op, ops := transposed.ops)
             tangents = transposed.pull_back(seeds)
             _read_shapes_from_zeros(built, {x for each in ops for x in each.results})

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Self, cast
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.sweep import backpropagate
 from pir.core.builder import current_builder, state
 from pir.core.copying import Copier
 from pir.core.operation import Op
+from pir.core.transactions import prune, transaction
 from pir.core.value import Value
 
 
@@ -43,8 +45,8 @@ class Recording:
             op = cast(Op | None, op.prev_op)
         return ops[::-1]
 
-    def pull_back(self, seeds: Sequence[tuple[Value, Value]]) -> list[Value]:
-        """The gradients of the inputs, given pairs of an output and its gradient."""
+    def pull_back(self, seeds: Sequence[tuple[Value, Cotangent]]) -> list[Value]:
+        """The gradients of the inputs, given pairs of an output and its cotangent."""
         ops = self.ops
         if state.builders != self._builders or current_builder().block is not self.block:
             # In a loop, or in another recording, this may run many times; a tape is popped once.
@@ -53,5 +55,8 @@ class Recording:
                 copier.copy(ops)
             return again.pull_back([(copier[output], seed) for output, seed in seeds])
         activity = Activity(ops, [x.ssa for x in self.inputs], [x.ssa for x, _ in seeds])
-        grads = backpropagate(ops, seeds, activity)
-        return [grads.total(x.ssa) for x in self.inputs]
+        with transaction() as built:
+            grads = backpropagate(ops, seeds, activity)
+            gradients = [grads.rounded(x.ssa) for x in self.inputs]
+        prune(built, [x.ssa for x in gradients])
+        return gradients

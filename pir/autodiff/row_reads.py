@@ -14,6 +14,8 @@ from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.carrying import handed_from, is_large
+from pir.autodiff.cotangents import Cotangent
+from pir.autodiff.live_elements import spread
 from pir.core.builder import current_builder
 from pir.core.operation import Op, ancestors, block_of, producer, walk
 from pir.core.types import tensor_type
@@ -60,11 +62,17 @@ def _skips_much(chain: Sequence[Op]) -> bool:
     )
 
 
-def scattered(chain: Sequence[Op], grad: Value) -> Tensor:
-    """The gradient of what `chain` starts from. The same ops on positions tell where it goes."""
+def scattered(chain: Sequence[Op], incoming: Cotangent, with_mask: bool) -> Cotangent:
+    """The cotangent of what `chain` starts from. The same ops on positions tell where it goes."""
     base = Value.of(chain[0].operands[0])
     with current_builder().outermost() if base.type.is_static else nullcontext():
         positions = pd_op.positions(pd_op.zeros_like(base))
     for op in chain:
         positions = op.definition.rebuild([positions, *handles(op.operands[1:])], op.attrs)
-    return pd_op.index_add.update(pd_op.zeros_like(base), unravel(positions, base), grad)
+    subscript = unravel(positions, base)
+
+    def scatter(part: Value) -> Tensor:
+        return pd_op.index_add.update(pd_op.zeros_like(base, part.dtype), subscript, part)
+
+    grad, live = incoming
+    return Cotangent(scatter(grad), scatter(spread(live, grad)) if with_mask else None)

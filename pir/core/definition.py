@@ -17,7 +17,7 @@ from pir.core.builder import current_builder, is_building, state
 from pir.core.errors import Error
 from pir.core.location import user_location
 from pir.core.operands import as_tensor
-from pir.core.operation import Op, contents_read
+from pir.core.operation import Op, contents_read, read_in_regions
 from pir.core.registry import lookup, register
 from pir.core.signature import OpSignature
 from pir.core.transactions import atomic
@@ -54,7 +54,7 @@ class OpDef(OpSignature):
         The same results from simpler ops.
     vjp(grad, ..., **attrs)
         A gradient, or None, for each operand. After `grad` it names those of the operands, and
-        `out`, that it needs.
+        `out`, that it needs. With several results, `grad` and `out` are tuples.
     native(g, result_type, *operands, **attrs)
         The result in generated code, written with the emitter `g`.
     """
@@ -92,6 +92,10 @@ class OpDef(OpSignature):
     is_update: ClassVar[bool] = False
     #: Each element of the result depends on the same element of each (broadcast) operand.
     is_elementwise: ClassVar[bool] = False
+    #: Each element of a result is a sum of elements of the operands, so `vjp` works on masks too.
+    moves_elements: ClassVar[bool] = False
+    #: Leaves elements of its operands out: those that it does not move, or else `picked` says.
+    selects: ClassVar[bool] = False
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     is_fusable: ClassVar[bool] = False
     #: `native` fills a `g.output()` of any strides, so that the result can lie as suits its users.
@@ -271,7 +275,22 @@ class OpDef(OpSignature):
 
     def flows(self, op: Op) -> Iterable[Flow]:
         """Which results depend on the contents of which inputs."""
-        return [(contents_read(op), op.results)]
+        return [([*contents_read(op), *read_in_regions(op)], op.results)]
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        """For each operand of an op that `selects`, the elements that it takes; None for all."""
+        return [None] * len(op.inputs)
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        """For each operand, the elements that the `live` ones of the result depend on.
+
+        `live` is a mask of the result's rank, and masks broadcast. None stands for all elements.
+        """
+        return [None] * len(op.inputs)
+
+    def needs_mask(self, op: Op) -> bool:
+        """Whether a slope may be NaN or infinite at elements that are not `live_operands`."""
+        return False
 
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
         """The kernel as a function of arrays alone."""

@@ -24,6 +24,14 @@ def by_name(names: Sequence[str], values: Sequence[Any]) -> dict[str, Sequence[A
     return dealt
 
 
+def forward_values(
+    forward: OpDef, operands: Sequence[Tensor], results: Sequence[Tensor]
+) -> dict[str, Sequence[Tensor]]:
+    """What a `vjp` may read, by name."""
+    named = {name: [x] for name, x in zip(forward.result_names, results)}
+    return by_name(forward.operand_names, operands) | named
+
+
 def apply_vjp(
     forward: OpDef,
     values: dict[str, Sequence[Tensor]],
@@ -33,7 +41,12 @@ def apply_vjp(
 ) -> list[Tensor]:
     """Call the rule with the forward values that it names, for the operands at `wrt`."""
     assert forward.vjp is not None
-    named = [x for name in forward.vjp_reads for x in values[name]]
+    named: list[Tensor] = []
+    for name in forward.vjp_parameters:
+        if name in values:
+            named += values[name]
+        else:  # `out`, of an op whose results have other names
+            named.append(forward.pack([values[result][0] for result in forward.result_names]))
     results = unpack(forward.vjp(grads[0] if len(grads) == 1 else tuple(grads), *named, **attrs))
     for position in wrt:
         if position >= len(results) or results[position] is None:

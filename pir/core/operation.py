@@ -169,6 +169,11 @@ def captured(op: Op) -> list[SSAValue]:
     return [x for x in outer_values(inside) if x not in args]
 
 
+def read_in_regions(op: Op) -> list[SSAValue]:
+    """The inputs of the ops inside `op`, wherever they are defined."""
+    return [x for block in op.blocks for inner in walk(block) for x in inner.inputs]
+
+
 def comes_before(first: Op, second: Op) -> bool:
     """Order within one block, in constant time unless the ranks have gone stale."""
     is_known = first is second or first.rank < second.rank or first.rank > second.rank

@@ -262,10 +262,3 @@ def parse_unverified(text: str, filename: str, resource: Resource | None = None)
             error, position = cause if isinstance(cause, Error) else Error(str(cause)), parser.pos
         error.where = describe(parser.location(position))
         raise error from None
-
-
-def parse(text: str, filename: str = "<text>") -> Program:
-    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
-    program = parse_unverified(text, filename)
-    program.verify()
-    return program

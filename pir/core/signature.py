@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pir.core.errors import Error
 
@@ -17,6 +17,7 @@ class OpSignature:
     """The part of `OpDef` that knows operands and attributes by name."""
 
     name: str
+    result_names: ClassVar[tuple[str, ...]]
     infer: Callable[..., Any]
     expand: Callable[..., Any] | None
     vjp: Callable[..., Any] | None
@@ -39,10 +40,22 @@ class OpSignature:
         return positional_names(self.signature)
 
     @functools.cached_property
-    def vjp_reads(self) -> tuple[str, ...]:
-        """The forward values that the gradient needs, by name."""
+    def vjp_parameters(self) -> tuple[str, ...]:
+        """The names that `vjp` takes after `grad`."""
         assert self.vjp is not None
         return positional_names(inspect.signature(self.vjp))[1:]
+
+    @functools.cached_property
+    def vjp_reads(self) -> tuple[str, ...]:
+        """The operands and results that the gradient needs. `out` stands for all the results."""
+        known = (*self.operand_names, *self.result_names)
+        if unknown := [name for name in self.vjp_parameters if name not in (*known, "out")]:
+            raise Error(
+                f"the gradient of {self.name} takes `{unknown[0]}`, which is no operand or result",
+                hint=f"it may name {', '.join(dict.fromkeys((*known, 'out')))}",
+            )
+        groups = ([name] if name in known else self.result_names for name in self.vjp_parameters)
+        return tuple(dict.fromkeys(name for group in groups for name in group))
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 """Programs in files."""
 
-from pir.formats.files import load, save
+from pir.formats.files import load, parse, save
 
-__all__ = ["load", "save"]
+__all__ = ["load", "parse", "save"]

@@ -13,18 +13,17 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from pir.core.attributes import Literal, freeze
 from pir.core.errors import Error
 from pir.core.parser import parse_unverified
 from pir.core.printer import text_and_resources
 from pir.core.program import Program
 from pir.core.types import Array, TensorType
+from pir.formats import migrations
 from pir.formats.disk import MOST_TEXT_BYTES, file_error, require_short_text
 
-VERSION = 1
+VERSION = 2
 _MANIFEST, _TEXT = "manifest.json", "program.mlir"
 _MOST_EXPANSION = 16  # of deflated members, once they pass the limit for text
-_UPGRADE = "upgrade pir to open it"
 # What zipfile, json and NumPy raise over bytes that are not what they should be.
 DAMAGE = (
     zipfile.BadZipFile,
@@ -96,19 +95,23 @@ class _Reader:
         return member.read(size).decode("utf-8-sig")
 
     def program(self) -> Program:
-        versions = self.op_versions(json.loads(self.text(_MANIFEST)))
+        version, op_versions = self.versions(json.loads(self.text(_MANIFEST)))
         program = parse_unverified(self.text(_TEXT), f"{self.path}/{_TEXT}", self.array)
-        _migrate(program, versions)
+        migrations.migrate_attributes(program, op_versions)
+        migrations.expand_old_grad_ops(program)
         program.verify()
+        if version < 2:
+            migrations.keep_absorbing_zeros(program)
         return program
 
-    def op_versions(self, manifest: Any) -> Mapping[str, Any]:
+    def versions(self, manifest: Any) -> tuple[int, Mapping[str, Any]]:
+        """That of the format, and those of the ops."""
         match manifest:
             case {"format": "pir", "version": int(version)} if version > VERSION:
                 problem = f"format version {version} is newer than this pir's {VERSION}"
-                raise file_error(self.path, problem, hint=_UPGRADE)
-            case {"format": "pir", "version": 1, "ops": dict(versions)}:
-                return versions
+                raise file_error(self.path, problem, hint=migrations.UPGRADE)
+            case {"format": "pir", "version": int(version), "ops": dict(ops)} if version > 0:
+                return version, ops
         raise file_error(self.path, f"{_MANIFEST} is not that of a pir file")
 
     def array(self, name: str, declared: TensorType) -> Array:
@@ -122,19 +125,3 @@ class _Reader:
         if size != declared.nbytes:
             raise Error(f"{name}.npy has {size} bytes of data, not {declared.nbytes}")
         return np.ndarray(shape, declared.dtype if dtype.isnative else dtype, member.read(size))
-
-
-def _migrate(program: Program, versions: Mapping[str, Any]) -> None:
-    for op in program.walk():
-        stored, current = versions.get(op.name), op.definition.version
-        if type(stored) is not int or stored < 1:
-            raise Error(f"{_MANIFEST} gives no version for this op").at(op)
-        if stored > current:
-            problem = f"version {stored} of this op is newer than this pir's {current}"
-            raise Error(problem, hint=_UPGRADE).at(op)
-        try:
-            for version in range(stored, current):
-                attrs = op.definition.migrate(op.attrs, version)
-                op.attributes = {name: Literal(freeze(value)) for name, value in attrs.items()}
-        except Error as error:
-            raise error.at(op) from None

@@ -14,10 +14,11 @@ from pir.core.attributes import Literal, freeze
 from pir.core.dlpack import on_host
 from pir.core.errors import Error
 from pir.core.operands import as_array
-from pir.core.parser import parse
+from pir.core.parser import parse_unverified
 from pir.core.program import Program, as_program
 from pir.core.types import TensorType
 from pir.formats.disk import file_error, read_limited, reading, replacing, require_short_text
+from pir.formats.migrations import expand_old_grad_ops
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -46,6 +47,14 @@ def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
 
         return archive.read(file, str(path))
     return parse(text, str(path))
+
+
+def parse(text: str, filename: str = "<text>") -> Program:
+    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
+    program = parse_unverified(text, filename)
+    expand_old_grad_ops(program)
+    program.verify()
+    return program
 
 
 def _text(file: BinaryIO, path: Path) -> str:

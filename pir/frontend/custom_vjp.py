@@ -83,6 +83,9 @@ class _Call:
         self._fixed = _Traced([stop_gradient(args[k]) for k in self._nondiff])
         leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in self._nondiff])
         inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
+        # Copies, so that the function's use of an argument differs from a use of the same value
+        # that it closes over.
+        inputs = [as_weak_as(pd_op.assign(x), x) if x.type.is_float else x for x in inputs]
         self.values, self._count = [*inputs, *self._fixed.values], len(inputs)
 
     def arguments(self, values: Sequence[Value]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.recording import Recording
 from pir.core.errors import Error
 from pir.core.transactions import atomic
@@ -98,7 +99,7 @@ def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool
             f"the function must return one float, not a {loss.type}",
             hint="sum its result, or use pir.vjp or pir.jacobian",
         )
-    grads = structure.build(recording.pull_back([(loss, pd_op.ones_like(loss))]))
+    grads = structure.build(recording.pull_back([(loss, Cotangent(pd_op.ones_like(loss)))]))
     return ((loss, aux) if has_aux else loss), per_argnums(grads, argnums)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pir.autodiff.batching import batch
+from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.forward import push_forward
 from pir.autodiff.recording import Recording
 from pir.core.boundary import Boundary, inputs_of, outputs_of
@@ -67,7 +68,8 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     @atomic
     def pullback(gradient: Any) -> Any:
         seeds = zip(outputs, matching(outputs, results, gradient, "the pullback's argument"))
-        return structure.build(recording.pull_back([pair for pair in seeds if pair[1] is not None]))
+        given = [(output, Cotangent(seed)) for output, seed in seeds if seed is not None]
+        return structure.build(recording.pull_back(given))
 
     result = results.build(outputs)
     return (result, pullback, aux) if has_aux else (result, pullback)
@@ -126,8 +128,13 @@ def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Fun
                 raise Error(f"a Jacobian needs floats of static shape, not a {output.type}")
             size = output.size
             diagonal = pd_op.positions(pd_op.full((size, size), 0)) % (size + 1) == 0
-            basis = diagonal.astype(output.dtype).reshape(size, *output.shape)
-            stacked = batch(lambda seed: recording.pull_back([(output, seed[0])]), [basis])
+
+            def row(picked: Sequence[Value]) -> list[Value]:
+                """A row leaves the other elements of `output` out, as a subscript would."""
+                seed = Cotangent(picked[0].astype(output.dtype), picked[0])
+                return recording.pull_back([(output, seed)])
+
+            stacked = batch(row, [diagonal.reshape(size, *output.shape)])
             blocks = (x.reshape((*output.shape, *x.shape[1:])) for x in stacked)
             return per_argnums(structure.build(blocks), argnums)
 

@@ -92,6 +92,7 @@ ROWS = [
     formula("erf", special.erf),
     formula("erfc", special.erfc),
     formula("sigmoid", special.expit),
+    formula("sigmoid_slope", lambda x: special.expit(x) * special.expit(-x)),
     formula("silu", lambda x: x * special.expit(x)),
     formula("swish", lambda x: x * special.expit(x)),
     formula("gelu", gelu, approximate=True),

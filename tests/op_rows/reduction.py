@@ -66,6 +66,12 @@ ROWS = [
     ),
     Row("var", np.var, [*NONEMPTY, Case(LARGE, axis=0, correction=1)], (*FLOATS, "int32")),
     Row("std", np.std, [Case(SMALL), Case(LARGE, axis=1, correction=1, keepdims=True)], FLOATS),
+    Row(
+        "p_norm",
+        lambda x, order=2, **axes: np.linalg.vector_norm(x, ord=order, **axes),
+        [Case(SMALL), Case(LARGE, axis=1, keepdims=True), Case(SMALL, axis=0, order=3)],
+        FLOATS,
+    ),
     Row("mean", np.mean, NONEMPTY),
     Row("max", np.max, NONEMPTY),
     Row("min", np.min, NONEMPTY),

@@ -255,12 +255,15 @@ def p_norm(x: Value, *, porder: float, axis: int, keepdim: bool, asvector: bool)
         return (pd_op.max if porder > 0 else pd_op.min)(abs(x), over, keepdim)
     if porder == 0:
         return pd_op.sum(x != 0, over, keepdim, dtype=x.dtype)
-    return pd_op.sum(abs(x) ** porder, over, keepdim) ** (1 / porder)
+    if porder == 1:
+        return pd_op.sum(abs(x), over, keepdim)
+    return pd_op.p_norm(x, over, keepdim, order=porder)
 
 
 @rule()
 def frobenius_norm(x: Value, axes: Value, *, keep_dim: bool, reduce_all: bool) -> Tensor:
-    return pd_op.sqrt(_reduction("sum")(x * x, axes, keepdim=keep_dim, reduce_all=reduce_all))
+    listed = integers(axes)
+    return pd_op.p_norm(x, listed if listed and x.ndim and not reduce_all else None, keep_dim)
 
 
 @rule()

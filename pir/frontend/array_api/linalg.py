@@ -15,7 +15,7 @@ from pir.core.types import BOOL
 from pir.core.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op.linear_systems import LinAlgError
-from pir.dialects.pd_op.promotion import convert, floating, widened
+from pir.dialects.pd_op.promotion import floating
 from pir.dialects.pd_op.ranges import coordinates
 from pir.dialects.pd_op.shapes import normalise_axes
 from pir.frontend.array_api import products
@@ -78,9 +78,7 @@ def vector_norm(
         return (pd_op.max if ord > 0 else pd_op.min)(abs(x), axis, keepdims)
     if ord in (0, 1):
         return pd_op.sum(abs(x) if ord else pd_op.cast(x, BOOL), axis, keepdims, dtype=x.dtype)
-    wide = widened(x)
-    total = pd_op.sum(wide * wide if ord == 2 else pd_op.pow(abs(wide), ord), axis, keepdims)
-    return convert(pd_op.sqrt(total) if ord == 2 else pd_op.pow(total, 1 / ord), x.dtype)
+    return pd_op.p_norm(x, axis, keepdims, order=ord)
 
 
 @array_function
