@@ -17,12 +17,12 @@ notebook: $(VENV)/has-notebook
 FIRST ?= 0
 COUNT ?= 20000
 fuzz: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -m thorough tests/test_processes.py
-	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m fuzzing $(FIRST) $(COUNT)
+	$(BIN)/python -m pytest -q -m thorough tests/project/test_signals_threads_and_leaks.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzzing $(FIRST) $(COUNT)
 
 # Files of every kind, damaged at random.
 mutate: $(VENV)/has-test
-	$(BIN)/python tests/mutation.py $(FIRST) $(COUNT)
+	$(BIN)/python -m tests.fuzzing.file_mutation $(FIRST) $(COUNT)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A long run: `python -m fuzzing FIRST COUNT`. Each failure is shrunk and printed."""
+"""A long run: `python -m tests.fuzzing FIRST COUNT`. Each failure is shrunk and printed."""
 
 import argparse
 import gc
@@ -11,9 +11,9 @@ from collections import Counter
 
 import scipy.special  # noqa: F401  # like the warm-up, it saves each child the time
 
-from fuzzing.author import Author
-from fuzzing.judge import judge
-from fuzzing.recipes import Recipe, Step, draw, shrink
+from tests.fuzzing.oracle import judge
+from tests.fuzzing.program_generator import Author
+from tests.fuzzing.recipes import Recipe, Step, draw, shrink
 
 _MOST_SECONDS = 120  # of processor time, for one program
 # Judged once, so that no child has to load LLVM or to compile the runtime.
@@ -53,7 +53,7 @@ def explain(recipe, kind):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m fuzzing", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzzing", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--no-shrinking", action="store_true")

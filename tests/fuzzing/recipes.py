@@ -5,8 +5,8 @@ import random
 from itertools import islice
 from typing import NamedTuple
 
-from fuzzing.formulas import FORMULAS
-from fuzzing.structures import STRUCTURES
+from tests.fuzzing.op_steps import FORMULAS
+from tests.fuzzing.region_steps import STRUCTURES
 
 MOST_DEPTH = 3
 # Generated code treats each of these differently: in registers, in vectors with a tail, and in

@@ -1,0 +1,5 @@
+"""The tests, in folders that mirror the source.
+
+`project/` tests the docs, examples and promises, `fuzzing/` holds the fuzzers, and `support/` all
+that test modules share, since none may import another.
+"""

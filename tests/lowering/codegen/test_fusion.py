@@ -1,0 +1,103 @@
+"""Generated loops, fused, tiled and shared between threads, give what array kernels give."""
+
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pir
+from tests.fuzzing.oracle import Reference, outcome
+from tests.fuzzing.program_generator import Author
+from tests.fuzzing.recipes import Recipe, Step
+from tests.support.codegen_options import in_chapters_of
+
+SHAPES = [
+    (3, 5),
+    (17, 19),
+    (64, 64),
+    (130, 3),
+    (3, 700),
+    (257, 33),
+    (900, 5, 3),
+    (90, 6, 6),
+    (6, 40, 24),
+    (2, 3, 50, 16),
+]
+
+
+# The fuzzer's steps that change how loops can be shared.
+STEPS = "arithmetic smooth centred rolled transposed flipped sliced joined updated reshaped matmul"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_programs_and_their_gradients(seed):
+    names = random.Random(seed).choices(STEPS.split(), k=6)
+    steps = tuple(Step(name, number) for number, name in enumerate(names, 2))
+    if seed % 4 == 0:
+        steps = Step("counted_loop", 1, steps[:2]), *steps[2:]
+    author = Author(Recipe(seed, SHAPES[seed % len(SHAPES)], "float64", steps, derivatives=1))
+    with in_chapters_of(10) if seed % 3 == 0 else nullcontext():
+        found = outcome(pir.compile(author.program), author.arrays)
+    reference = Reference(author.program, author.arrays)
+    reference.check(found)
+    assert not reference.blunted
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        (1, 70, 130),
+        (130, 70, 1),
+        (5, 600, 33),
+        (7, 1030, 300),
+        (200, 30, 70),
+        (131, 3, 3),
+        (90, 300, 270),
+        (40, 1, 40),
+    ],
+)
+def test_matrix_products_in_each_layout(m, k, n, dtype):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
+
+    def products(a, b, at, bt):
+        in_loop = pir.fori_loop(
+            0, 2, lambda i, total: (total + (a + i) @ bt.T + at.T @ (b - i),), (a @ b,)
+        )
+        return at.T @ b, a @ bt.T, pir.stack([a, -a]) @ pir.stack([bt, bt]).mT, in_loop
+
+    args = a, b, a.T.copy(), b.T.copy()
+    pir.tree_map(assert_array_equal, pir.jit(products)(*args), products(*args))
+
+
+@pytest.mark.parametrize("rows", [50_000, 1 << 21])
+def test_long_sums_are_as_accurate_as_numpys(rows):
+    x = np.full((rows, 2), 0.1, "float32")
+    for total in pir.jit(lambda x: (x.sum() / 2, x.sum(0), x[:, 0] @ (x[:, 1] * 0 + 1)))(x):
+        assert_allclose(total, x[:, 0].sum(dtype="float64"), rtol=2 * np.finfo("float32").eps)
+
+
+def test_a_weight_used_many_times_gets_every_term():
+    def f(w, x):
+        for k in range(40):
+            x = pir.sin(x * w + k)
+        return x.sum()
+
+    pir.check_grads(f, tuple(np.linspace(0.2, 0.9, 40).reshape(2, 20)))
+
+
+def test_packed_products_that_share_blocks_with_other_work():
+    def factorise(v, w, h):
+        def step(i, w, h):
+            h = h * (w.T @ v) / (w.T @ w @ h)
+            return w * (v @ h.T) / (w @ (h @ h.T)), h
+
+        return pir.fori_loop(0, 2, step, (w, h))
+
+    rng = np.random.default_rng(0)
+    args = [rng.random(shape, "float32") for shape in [(210, 170), (210, 7), (7, 170)]]
+    close = lambda a, b: assert_allclose(a, b, rtol=1e-5)
+    pir.tree_map(close, pir.jit(factorise)(*args), factorise(*args))
