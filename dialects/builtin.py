@@ -7,14 +7,16 @@ from typing import Any
 
 from xdsl.ir import Attribute
 
-from pir.core.boundary import Input, Output
-from pir.core.definition import Attrs, Flow, OpDef, unpack
-from pir.core.dlpack import on_host
-from pir.core.errors import Error
-from pir.core.operands import as_array
+from pir.core.building.operands import as_array
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Attrs, OpDef, unpack
+from pir.core.definition.inputs_outputs import Input, Output
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import Array, TensorType, VectorType
 from pir.core.operation import Op
-from pir.core.types import Array, TensorType, VectorType
-from pir.core.value import Tensor, Value
+from pir.core.support.dlpack import on_host
+from pir.core.support.graphs import Flow
 
 
 class Parameter(Input):
@@ -47,8 +49,7 @@ class Combine(OpDef):
 class Split(OpDef):
     """The values in a list."""
 
-    moves_elements = True
-    has_grad_op = False
+    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS}
 
     def __call__(self, values: Value) -> tuple[Tensor, ...]:
         return tuple(unpack(self.build(values)))

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple, cast
 
 from xdsl.ir import Attribute, Block, SSAValue
 
-from pir.core.builder import MAX_NESTING, current_builder
-from pir.core.definition import Attrs, Flow, OpDef, unpack
-from pir.core.errors import Error
-from pir.core.location import describe
-from pir.core.operands import as_tensor
+from pir.core.building.builder import current_builder
+from pir.core.building.operands import as_tensor
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.definition import Attrs, OpDef, unpack
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import describe
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, INT64, HandleType, TensorType
+from pir.core.ir.xdsl_adapter import MAX_NESTING
 from pir.core.operation import Op, ancestors, parent_of, producer, users
-from pir.core.types import BOOL, INT64, HandleType, TensorType
-from pir.core.value import Tensor, Value, handles
+from pir.core.support.graphs import Flow
 
 STACK, INLET, OUTLET = (HandleType(f"cf.{name}") for name in ("stack", "inlet", "outlet"))
 
@@ -51,7 +54,7 @@ class RegionOp(OpDef):
 class Yield(OpDef):
     """End a region with its values: for a loop body, the next condition and then the state."""
 
-    is_terminator = True
+    traits = {Trait.TERMINATOR}
 
     def __call__(self, values: Sequence[Tensor] = ()) -> None:
         following = current_builder().next_op
@@ -210,7 +213,7 @@ def owner_of(op: Op) -> Op:
     """The loop, branch or stack that `op` passes values to or from. For any other, `op` itself."""
     if isinstance(op.definition, StackOp):
         return stack_of(op)
-    return next(ancestors(op)) if op.definition.is_terminator else op
+    return next(ancestors(op)) if op.has(Trait.TERMINATOR) else op
 
 
 def pushes(stack: Op) -> list[Op]:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.attributes import Literal
-from pir.core.boundary import Boundary
 from pir.core.definition import OpDef
-from pir.core.errors import Error
+from pir.core.definition.inputs_outputs import Boundary
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.attributes import Literal
+from pir.core.ir.registry import RETIRED, lookup
+from pir.core.ir.types import DTYPES, DTYPES_BY_NAME, DType, TensorType
 from pir.core.operation import Op, captured, ops_of
-from pir.core.registry import RETIRED, lookup
-from pir.core.types import DTYPE_NAMES, DTYPES_BY_NAME, DType, TensorType
 from pir.dialects.cf import RegionOp, StackCreate, StackOp, Yield
 
 
@@ -32,7 +32,7 @@ class KernelKey(NamedTuple):
         return self.place.rstrip(string.digits)
 
     def __str__(self) -> str:
-        return f"{self.op}:{self.place}:{DTYPE_NAMES[self.dtype]}"
+        return f"{self.op}:{self.place}:{DTYPES[self.dtype].name}"
 
     @classmethod
     def parse(cls, text: str) -> KernelKey:

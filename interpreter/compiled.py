@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
+from pir.core.ir.types import Array, Shape
 from pir.core.operation import has_loop
 from pir.core.program import Program
-from pir.core.types import Array, Shape
-from pir.interpreter.buckets import Borrowed
+from pir.interpreter.cache.buckets import Borrowed
+from pir.interpreter.cache.versions import Policy, Versions
 from pir.interpreter.core import InterpreterCore
-from pir.interpreter.executable import Executable
+from pir.interpreter.executor.executable import Executable
 from pir.interpreter.scope import Scope
-from pir.interpreter.versions import Policy, Versions
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-from pir.core.boundary import inputs_of, outputs_of
-from pir.core.dlpack import on_host
-from pir.core.errors import Error
-from pir.core.operands import as_array
+from pir.core.building.operands import as_array
+from pir.core.definition.inputs_outputs import inputs_of, outputs_of
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import public, shorten
+from pir.core.ir.types import Array
 from pir.core.operation import Op, move_before
 from pir.core.program import Program, as_program
-from pir.core.tracebacks import public, shorten
-from pir.core.types import Array
+from pir.core.support.dlpack import on_host
 from pir.dialects import builtin, pd_op
 from pir.interpreter.cuda.device import Device
-from pir.interpreter.executable import Executable
-from pir.interpreter.feeds import check_names, conform
+from pir.interpreter.executor.executable import Executable
+from pir.interpreter.executor.feeds import check_names, conform
 from pir.interpreter.scope import Scope
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.displayed import Displayed
-from pir.core.dlpack import on_host
-from pir.core.types import Array, TensorType, as_dtype
-from pir.interpreter.feeds import as_feed
+from pir.core.ir.types import Array, TensorType, as_dtype
+from pir.core.support.dlpack import on_host
+from pir.core.support.rich_display import Displayed
+from pir.interpreter.executor.feeds import as_feed
 
 _MOST_SHOWN = 6
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load

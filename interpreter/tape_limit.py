@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
 
 _ALWAYS_GRANTED = 1 << 24  # on the host, not worth asking the system about
 _chosen: int | None = None

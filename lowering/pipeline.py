@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from pir.core.errors import Error
-from pir.core.passes import Observer, compiling
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Shape
 from pir.core.program import Program
-from pir.core.types import Shape
-from pir.lowering.array_preparation import prepare_for_arrays
+from pir.core.rewrite.passes import Observer, compiling
 from pir.lowering.cuda.kernel_fusion import outline_cuda_kernels
-from pir.lowering.inplace import inplace
-from pir.lowering.memory import memory_optimize
-from pir.lowering.native_preparation import prepare_for_native
-from pir.lowering.native_regions import outline_native_regions
-from pir.lowering.pd_op_to_kernel import select_kernels
+from pir.lowering.kernels.selection import select_kernels
+from pir.lowering.memory.buffer_reuse import memory_optimize
+from pir.lowering.memory.inplace import inplace
+from pir.lowering.passes.array_preparation import prepare_for_arrays
+from pir.lowering.passes.native_preparation import prepare_for_native
+from pir.lowering.passes.region_outlining import outline_native_regions
 from pir.lowering.places import CPUPlace, CUDAPlace, Place
 from pir.transforms import simplifications
 from pir.transforms.specialise import specialise

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 from pir.autodiff.recording import Recording
-from pir.core.boundary import Input
-from pir.core.builder import Builder, state
+from pir.core.building.builder import Builder, state
+from pir.core.building.transactions import atomic
+from pir.core.building.value import Value
+from pir.core.definition.inputs_outputs import Input
+from pir.core.diagnostics.tracebacks import publish
 from pir.core.operation import outer_values, producer
-from pir.core.pass_manager import PassManager
 from pir.core.program import Program
-from pir.core.tracebacks import publish
-from pir.core.transactions import atomic
-from pir.core.value import Value
+from pir.core.rewrite.pass_manager import PassManager
 from pir.dialects.debug import print_ as print
 from pir.dialects.debug.finiteness import NotFiniteError
 from pir.display.intermediates import intermediates
-from pir.frontend.callables import require_callable
-from pir.frontend.derivatives import compiled_outside_traces
-from pir.frontend.trees import flatten
+from pir.frontend.capture.callables import require_callable
+from pir.frontend.capture.trees import flatten
+from pir.frontend.transformations.derivatives import compiled_outside_traces
 from pir.transforms.finite_checks import Checker
 
 __all__ = ["NotFiniteError", "intermediates", "print", "stop_at_nan"]

@@ -6,12 +6,12 @@ A collective raises an error unless all ranks give it the same `tag`.
 
 from __future__ import annotations
 
-from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.transactions import atomic
-from pir.core.value import Tensor
+from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import atomic
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
-from pir.dialects.pd_op.ranks import world
+from pir.mpi import world
 
 __all__ = ["all_gather", "all_reduce", "broadcast", "rank", "size"]
 

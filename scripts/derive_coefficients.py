@@ -1,6 +1,6 @@
 """Derives the polynomials and constants of the elementary functions in generated code.
 
-    python scripts/derive_coefficients.py > lowering/codegen/elementary/coefficients.py
+    python scripts/derive_coefficients.py > lowering/codegen/math/coefficients.py
 
 Each polynomial is the minimax fit, by Remez's exchange on a grid, that least disturbs the relative
 error of the function that uses it.
@@ -183,7 +183,7 @@ def main():
     print(
         '"""Written by scripts/derive_coefficients.py. Polynomials start at the constant term."""'
     )
-    print("\nfrom pir.core.types import FLOAT32, FLOAT64\n\n# fmt: off")
+    print("\nfrom pir.core.ir.types import FLOAT32, FLOAT64\n\n# fmt: off")
     for name, fit in FITS.items():
         rows, errors = zip(*map(minimax, [fit] * 2, fit.intervals * 2, fit.terms))
         bits = " and ".join(f"{float(-mp.log(error, 2)):.1f}" for error in errors)

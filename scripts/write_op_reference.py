@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import pir
-from pir.core.derivative import GradOp
-from pir.core.registry import DEFINITIONS
+from pir.core.definition.grad_op import GradOp
+from pir.core.ir.registry import DEFINITIONS
 from pir.dialects import pd_op
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"

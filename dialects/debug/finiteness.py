@@ -9,9 +9,9 @@ import numpy as np
 from xdsl.ir import Operation
 
 from pir.core.definition import Emitter, Operand
-from pir.core.errors import Error
-from pir.core.location import differentiated_op, source_line
-from pir.core.types import BOOL, INT64, Array, TensorType
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import differentiated_op, source_line
+from pir.core.ir.types import BOOL, INT64, Array, TensorType
 from pir.dialects.debug.probes import Probe
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
-from pir.core.errors import Error
-from pir.core.types import INT64
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64
 
 CALLS, TOTAL, PEAK, STARTED = range(4)
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.types import Array, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.building.operands import as_tensor
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array, TensorType
 from pir.dialects.debug.probes import Probe
 
 _is_muted = ContextVar("is_muted", default=False)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.attributes import Labelled
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
-from pir.core.types import Array, TensorType
+from pir.core.ir.attributes import Labelled
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import Array, TensorType
 
 
 class Probe(OpDef):
@@ -19,7 +20,8 @@ class Probe(OpDef):
     look: Callable[..., None]
 
     has_effect = needs_host = True
-    differentiable = fuses_operands = False
+    traits = {Trait.REREADS_OPERANDS}
+    differentiable = False
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
         self.look(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)

@@ -1,54 +1,19 @@
 """Tensor ops, with Paddle's names and NumPy's semantics. A file holds one family."""
 
+from importlib import import_module
 from keyword import iskeyword
+from pkgutil import walk_packages
 from typing import Any
 
-from pir.core.registry import DEFINITIONS
-from pir.dialects.pd_op import (
-    activation,
-    arithmetic,
-    collectives,
-    contraction,
-    control_flow,
-    conversion,
-    convolution,
-    creation,
-    cumulative,
-    custom,
-    fused,
-    indexing,
-    interpolation,
-    io,
-    joining,
-    layers,
-    layout,
-    linear_systems,
-    logic,
-    masks,
-    model_layers,
-    normalisation,
-    padding,
-    piecewise,
-    pooling,
-    products,
-    python_numbers,
-    random,
-    recurrent,
-    reduction,
-    rounding,
-    searching,
-    shifting,
-    sorting,
-    statistics,
-    tensor_arrays,
-    transcendental,
-    trigonometry,
-)
-from pir.dialects.pd_op.control_flow import if_, while_
-from pir.dialects.pd_op.creation import full_like, ones_like, zeros_like
-from pir.dialects.pd_op.gathering import flip, take, take_along_axis, tril, triu
-from pir.dialects.pd_op.layers import fc
-from pir.dialects.pd_op.ranges import arange
+from pir.core.ir.registry import DEFINITIONS
+from pir.dialects.pd_op.control.control_flow import if_, while_
+from pir.dialects.pd_op.indexing.gathering import flip, take, take_along_axis, tril, triu
+from pir.dialects.pd_op.nn.layers import fc
+from pir.dialects.pd_op.shape.creation import full_like, ones_like, zeros_like
+from pir.dialects.pd_op.shape.ranges import arange
+
+for _family in walk_packages(__path__, f"{__name__}."):
+    import_module(_family.name)  # which declares its ops
 
 __all__ = [
     "arange", "fc", "flip", "full_like", "if_", "ones_like", "take", "take_along_axis", "tril",

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.builder import is_building, state
+from pir.core.building.builder import is_building, state
+from pir.core.building.value import Tensor
 from pir.core.definition import Attrs, Namespace, OpDef
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, Array, TensorType, working_dtype
 from pir.core.operation import Op
-from pir.core.types import BOOL, Array, TensorType
-from pir.core.value import Tensor
-from pir.dialects.pd_op.promotion import working_dtype
-from pir.dialects.pd_op.ranks import world
-from pir.dialects.pd_op.shapes import sizes_agree
+from pir.dialects.pd_op.support.shape_rules import sizes_agree
+from pir.mpi import world
 
 
 class Collective(OpDef):
@@ -27,8 +27,7 @@ class Collective(OpDef):
     """
 
     has_effect = True
-    is_collective = True
-    has_grad_op = False
+    traits = {Trait.COLLECTIVE, Trait.INLINE_GRADIENT}
     needs_host = True
     exchange: Any
 

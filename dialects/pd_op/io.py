@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.boundary import Input, Output
-from pir.core.types import DType, Shape, TensorType, as_dtype, as_ints
-from pir.core.value import Tensor
+from pir.core.building.value import Tensor
+from pir.core.definition.inputs_outputs import Input, Output
+from pir.core.ir.types import DType, Shape, TensorType, as_dtype, as_ints
 
 
 class Data(Input):

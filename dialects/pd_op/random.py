@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.value import Tensor
 from pir.core.definition import Namespace, Operand
-from pir.core.errors import Error
-from pir.core.expansion import Composite
-from pir.core.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, as_dtype, as_ints
-from pir.core.value import Tensor
-from pir.dialects.pd_op.creation import full, positions
-from pir.dialects.pd_op.elementwise import Elementwise
-from pir.dialects.pd_op.logic import bitwise_left_shift, bitwise_right_shift
-from pir.dialects.pd_op.promotion import common_dtype, convert
-from pir.dialects.pd_op.transcendental import log, sqrt
-from pir.dialects.pd_op.trigonometry import cos
+from pir.core.definition.composite import Composite
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, as_dtype, as_ints
+from pir.dialects.pd_op.elementwise.base import Elementwise
+from pir.dialects.pd_op.elementwise.logic import bitwise_left_shift, bitwise_right_shift
+from pir.dialects.pd_op.elementwise.transcendental import log, sqrt
+from pir.dialects.pd_op.elementwise.trigonometry import cos
+from pir.dialects.pd_op.shape.creation import full, positions
+from pir.dialects.pd_op.support.promotion import common_dtype, convert
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA

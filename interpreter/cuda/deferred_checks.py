@@ -11,9 +11,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pir.core.definition import Namespace
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array
 from pir.core.operation import Op
-from pir.core.types import Array
 
 # A loop that copies nothing to the host must not fill the device, or run for ever on a bad index.
 _MOST_PENDING = 1024

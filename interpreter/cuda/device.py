@@ -10,9 +10,9 @@ import numpy as np
 from xdsl.ir import Block
 
 from pir.core.definition import Namespace
-from pir.core.dlpack import copy_to
-from pir.core.errors import Error
-from pir.core.types import UINT8, Array, TensorType
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import UINT8, Array, TensorType
+from pir.core.support.dlpack import copy_to
 from pir.dialects import pd_kernel
 from pir.interpreter.cuda.deferred_checks import PendingChecks, pending_checks
 from pir.interpreter.cuda.loading import import_cupy, require_device

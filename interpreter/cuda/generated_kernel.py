@@ -8,8 +8,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from pir.core.definition import Namespace
+from pir.core.ir.types import Array
 from pir.core.operation import Op
-from pir.core.types import Array
 from pir.lowering.cuda.kernel_codegen import generate
 
 _BLOCK_THREADS = 256

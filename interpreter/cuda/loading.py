@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 
 from pir.core.definition import Namespace
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
 
 _INSTALL = 'pip install "cupy-cuda12x[ctk]" for CUDA 12, or "cupy-cuda13x[ctk]" for CUDA 13'
 _NO_DEVICE = 100  # cudaErrorNoDevice

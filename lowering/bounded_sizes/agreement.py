@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import zip_longest
 
-from pir.core.errors import Error
-from pir.core.types import INT64
-from pir.core.value import Tensor
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.promotion import convert
-from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_of
+from pir.dialects.pd_op.shape.joining import along
+from pir.dialects.pd_op.support.promotion import convert
+from pir.lowering.bounded_sizes.bounds import Bounds, LruCache, is_same, number_of
 from pir.lowering.padding.checks import check_size
 from pir.lowering.padding.padded import Padded, Size, Sizes, with_capacity
 
@@ -36,12 +36,12 @@ def require_broadcast(size: Size, wanted: Size, problem: str = _UNFIT) -> None:
 
 
 def _is_part(size: Size, whole: Size) -> bool:
-    return type(size) is type(whole) is Bounded and size.origins <= whole.origins
+    return type(size) is type(whole) is LruCache and size.origins <= whole.origins
 
 
 def common(p: Bounds, sizes: Sequence[Size]) -> Size:
     """Of sizes that must be equal, the one that is best known."""
-    return min(sizes, key=lambda size: (isinstance(size, Bounded), p.capacity(size)))
+    return min(sizes, key=lambda size: (isinstance(size, LruCache), p.capacity(size)))
 
 
 def broadcast(p: Bounds, *shapes: Sizes, problem: str = _UNFIT) -> Sizes:
@@ -68,7 +68,7 @@ def stretched(p: Bounds, x: Padded, shape: Sizes, problem: str = _UNFIT) -> Padd
         if size != 1:
             require_broadcast(size, wanted, problem)
             first, value = value, with_capacity(value, axis, p.capacity(wanted))
-            if isinstance(size, Bounded) and not is_same(size, wanted):
+            if isinstance(size, LruCache) and not is_same(size, wanted):
                 value = pd_op.where(size.count == 1, first[along(axis, slice(1))], value)
             sizes[axis] = wanted
     return Padded(value, tuple(sizes))

@@ -9,22 +9,22 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from pir.core.errors import Error
-from pir.core.types import INT64
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.sizes import product, settled
-from pir.dialects.pd_op.subscript import from_front
+from pir.dialects.pd_op.indexing.subscript import from_front
+from pir.dialects.pd_op.shape.dynamic_shapes import product, settled
+from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.bounded_sizes.intervals import Interval, Intervals
 from pir.lowering.padding.padded import Padding, Size, Span
-from pir.transforms.numbering import Numbering
+from pir.transforms.value_numbering import Numbering
 
 _MOST_CAPACITY = 1 << 31
 
 
 @dataclass(frozen=True)
-class Bounded:
+class LruCache:
     count: Value = field(compare=False)
     #: At least 1, so that there is always an element to read.
     capacity: int
@@ -33,11 +33,11 @@ class Bounded:
 
 
 def is_same(a: Size, b: Size) -> bool:
-    return bool(a.origins == b.origins if type(a) is type(b) is Bounded else a == b)
+    return bool(a.origins == b.origins if type(a) is type(b) is LruCache else a == b)
 
 
 def number_of(size: Size) -> Tensor:
-    return size.count if isinstance(size, Bounded) else size
+    return size.count if isinstance(size, LruCache) else size
 
 
 class Bounds(Padding):
@@ -50,12 +50,12 @@ class Bounds(Padding):
             return count
         if (capacity := max(self.interval(count).high, 1)) >= _MOST_CAPACITY:
             raise Error("this size has no bound")
-        return Bounded(count, capacity, frozenset([self.numbering.original(count.ssa)]))
+        return LruCache(count, capacity, frozenset([self.numbering.original(count.ssa)]))
 
-    def received(self, count: Value, capacity: int, origins: frozenset[SSAValue]) -> Bounded:
+    def received(self, count: Value, capacity: int, origins: frozenset[SSAValue]) -> LruCache:
         """A size that has come round a loop, out of a branch or off a stack."""
         self._intervals.known[count.ssa] = Interval(0, capacity)
-        return Bounded(count, capacity, origins or frozenset([count.ssa]))
+        return LruCache(count, capacity, origins or frozenset([count.ssa]))
 
     def interval(self, x: Tensor) -> Interval:
         return self._intervals.of(x.ssa) if isinstance(x, Value) else Interval(x, x)
@@ -67,13 +67,13 @@ class Bounds(Padding):
         return x if self.interval(x).high <= self.interval(high).low else pd_op.minimum(x, high)
 
     def changes(self, *sizes: Size) -> bool:
-        return any(isinstance(size, Bounded) for size in sizes)
+        return any(isinstance(size, LruCache) for size in sizes)
 
     def moves(self, offset: int) -> bool:
         return False
 
     def capacity(self, size: Size) -> int:
-        return size.capacity if isinstance(size, Bounded) else int(size)
+        return size.capacity if isinstance(size, LruCache) else int(size)
 
     def lift(self, number: Size) -> Value:
         lifted: Value = convert(number_of(number), INT64)
@@ -84,7 +84,7 @@ class Bounds(Padding):
 
     def offset(self, sizes: Sequence[Size]) -> Tensor:
         fixed = sum(size for size in sizes if isinstance(size, int))
-        counts = [size.count for size in sizes if isinstance(size, Bounded)]
+        counts = [size.count for size in sizes if isinstance(size, LruCache)]
         return reduce(pd_op.add, [*counts, fixed] if fixed or not counts else counts)
 
     def span(self, entry: slice, size: Size) -> Span | slice:

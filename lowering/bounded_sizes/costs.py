@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import tensor_type
 from pir.core.operation import Op
-from pir.core.types import tensor_type
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Index, Update, selection_of
-from pir.transforms.allowances import DEAR, SCATTERED, work_of
+from pir.dialects.pd_op.indexing.read_write import Index, Update, selection_of
 from pir.transforms.constants import is_constant
+from pir.transforms.cost_model import EXPENSIVE, SCATTERED, work_of
 
 
 def work(op: Op) -> int:
@@ -18,7 +19,9 @@ def work(op: Op) -> int:
         return 0
     if isinstance(family, Index | Update):
         selection = selection_of(op)
-        by_index = SCATTERED if family.is_update else DEAR  # reads go a vector at a time
+        by_index = (
+            SCATTERED if family.has(Trait.UPDATE) else EXPENSIVE
+        )  # reads go a vector at a time
         return math.prod(selection.shape) * (by_index if selection.array_shape else 1)
     *operands, result = map(tensor_type, (*op.operands, op.results[0]))
     return work_of(family, operands, result, max(x.size for x in (*operands, result)))

@@ -12,17 +12,18 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from pir.core.definition import OpDef
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, DType, tensor_type
 from pir.core.operation import Op, defining_op, terminator
-from pir.core.types import BOOL, DType, tensor_type
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.elementwise import Check
-from pir.dialects.pd_op.indexing import Index
-from pir.dialects.pd_op.loops import counter_of
-from pir.dialects.pd_op.promotion import limits
-from pir.dialects.pd_op.reduction import Extreme
-from pir.dialects.pd_op.searching import ArgExtreme
-from pir.dialects.pd_op.shifting import Roll
-from pir.dialects.pd_op.sorting import Sort
+from pir.dialects.pd_op.control.loops import counter_of
+from pir.dialects.pd_op.elementwise.base import Check
+from pir.dialects.pd_op.indexing.read_write import Index
+from pir.dialects.pd_op.reduction.reductions import Extreme
+from pir.dialects.pd_op.reduction.searching import ArgExtreme
+from pir.dialects.pd_op.reduction.sorting import Sort
+from pir.dialects.pd_op.shape.shifting import Roll
+from pir.dialects.pd_op.support.promotion import limits
 from pir.transforms.constants import splat_of
 
 _MOST_DEPTH = 64
@@ -99,7 +100,7 @@ def _computed(op: Op, operand: Callable[[int], Interval]) -> Interval | None:
     if not all(tensor_type(x).is_static for x in op.operands):
         return None
     size = tensor_type(op.operands[0]).size if op.operands else 0
-    if family.is_view or isinstance(family, Index | Extreme | Sort | Roll | Check):
+    if family.has(Trait.VIEW) or isinstance(family, Index | Extreme | Sort | Roll | Check):
         return operand(0)
     if family in (pd_op.positions, pd_op.searchsorted):
         return Interval(0, size - (family is pd_op.positions))

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
-from pir.core.boundary import Output
-from pir.core.builder import Builder, derived_from
-from pir.core.errors import Error
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.transactions import transaction
+from pir.core.building.value import Value
+from pir.core.definition.inputs_outputs import Output
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, tensor_type
 from pir.core.operation import (
     Op,
-    ends_trip,
+    ends_iteration,
     erase,
     loop_around,
     replace_uses,
     terminator,
 )
 from pir.core.program import Program
-from pir.core.transactions import transaction
-from pir.core.types import DYNAMIC, tensor_type
-from pir.core.value import Value
 from pir.dialects import cf, pd_op
 from pir.lowering.bounded_sizes.agreement import resized
 from pir.lowering.bounded_sizes.bounds import Bounds
@@ -30,9 +30,9 @@ from pir.lowering.bounded_sizes.costs import work
 from pir.lowering.bounded_sizes.rules import bounded
 from pir.lowering.bounded_sizes.variables import Room, Variable, channels, deliver
 from pir.lowering.padding.padded import Padded
-from pir.transforms.allowances import FOR_NATIVE_CODE
-from pir.transforms.uncompact.groups import Group, groups_of, hands_on, is_dynamic
-from pir.transforms.uncompact.masks import selects_rows
+from pir.transforms.cost_model import FOR_NATIVE_CODE
+from pir.transforms.mask_predication.groups import Group, groups_of, hands_on, is_dynamic
+from pir.transforms.mask_predication.masks import selects_rows
 
 _MOST_TRIALS = 12
 _MOST_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
@@ -145,7 +145,7 @@ class _Rewriter:
 
     def _hand_on(self, op: Op) -> None:
         kind, owner = op.definition, cf.owner_of(op)
-        if (op.regions or ends_trip(op)) and op.operands[0] in self._group_of:
+        if (op.regions or ends_iteration(op)) and op.operands[0] in self._group_of:
             self._failed.add(self._group_of[op.operands[0]])  # a condition with padding
         lead = int(owner.definition is not pd_op.if_)  # the condition or the inlet
         for position, variable in self._variables[owner].items():

@@ -9,18 +9,28 @@ import math
 from collections.abc import Sequence
 from functools import singledispatch
 
+from pir.core.building.value import Value, handles
 from pir.core.definition import OpDef
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import DYNAMIC, INT64, TensorType
 from pir.core.operation import Op
-from pir.core.types import DYNAMIC, INT64, TensorType
-from pir.core.value import Value, handles
 from pir.dialects import pd_op
-from pir.dialects.pd_op.convolution import Conv
-from pir.dialects.pd_op.creation import Positions
-from pir.dialects.pd_op.cumulative import Sweep
-from pir.dialects.pd_op.indexing import Index, Slice, Update
-from pir.dialects.pd_op.joining import Concat, SplitAs
-from pir.dialects.pd_op.layout import (
+from pir.dialects.pd_op.indexing.masks import Nonzero
+from pir.dialects.pd_op.indexing.read_write import Index, Slice, Update
+from pir.dialects.pd_op.linalg.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.linalg.products import Matmul
+from pir.dialects.pd_op.nn.convolution import Conv
+from pir.dialects.pd_op.nn.pooling import ReduceWindows
+from pir.dialects.pd_op.nn.unfolding import AddPatches, Patches
+from pir.dialects.pd_op.reduction.cumulative import Sweep
+from pir.dialects.pd_op.reduction.reductions import Extreme, Numel, ReduceAs, Reduction
+from pir.dialects.pd_op.reduction.searching import ArgExtreme, SearchSorted
+from pir.dialects.pd_op.reduction.sorting import Ordering
+from pir.dialects.pd_op.shape.creation import Positions
+from pir.dialects.pd_op.shape.dynamic_shapes import FullWithTensor, as_sizes, unravel
+from pir.dialects.pd_op.shape.joining import Concat, SplitAs
+from pir.dialects.pd_op.shape.layout import (
     CheckSizes,
     ExpandAs,
     Reshape,
@@ -29,19 +39,10 @@ from pir.dialects.pd_op.layout import (
     Transpose,
     Unsqueeze,
 )
-from pir.dialects.pd_op.linear_systems import OnSquareMatrices
-from pir.dialects.pd_op.masks import Nonzero
-from pir.dialects.pd_op.padding import Pad
-from pir.dialects.pd_op.pooling import ReduceWindows
-from pir.dialects.pd_op.products import Matmul
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.ranges import Iota
-from pir.dialects.pd_op.reduction import Extreme, Numel, ReduceAs, Reduction
-from pir.dialects.pd_op.searching import ArgExtreme, SearchSorted
-from pir.dialects.pd_op.shifting import Roll
-from pir.dialects.pd_op.sizes import FullWithTensor, as_sizes, unravel
-from pir.dialects.pd_op.sorting import Ordering
-from pir.dialects.pd_op.unfolding import AddPatches, Patches
+from pir.dialects.pd_op.shape.padding import Pad
+from pir.dialects.pd_op.shape.ranges import Iota
+from pir.dialects.pd_op.shape.shifting import Roll
+from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.bounded_sizes.agreement import (
     broadcast,
     common,
@@ -50,27 +51,31 @@ from pir.lowering.bounded_sizes.agreement import (
     require_broadcast,
     stretched,
 )
-from pir.lowering.bounded_sizes.bounds import Bounded, Bounds, is_same, number_of
+from pir.lowering.bounded_sizes.bounds import Bounds, LruCache, is_same, number_of
 from pir.lowering.padding.checks import UNFIT_INDICES
 from pir.lowering.padding.padded import Padded, Size, Sizes, Span, with_capacity
 from pir.lowering.padding.rules import Site, padded
 from pir.lowering.padding.subscripts import Subscript, between
-from pir.transforms.idling import idle_operands
-from pir.transforms.uncompact.masks import flat_mask
+from pir.transforms.mask_predication.masks import flat_mask
+from pir.transforms.safe_operands import safe_operands
 
 
 @singledispatch
 def bounded(family: OpDef, op: Op, p: Bounds, *operands: Padded) -> Padded | list[Padded]:
     """The results of `op` in static shapes. Raises `Error` if it cannot have them."""
-    idle = idle_operands(op)
-    if idle is None or family.has_effect or not (family.is_built_in and family.is_elementwise):
+    idle = safe_operands(op)
+    if (
+        idle is None
+        or family.has_effect
+        or not (family.is_built_in and family.has(Trait.ELEMENTWISE))
+    ):
         raise Error("it needs just the real elements")
     if family is pd_op.add_n:
         operands = _alike(p, operands)
     shape = broadcast(p, *(x.shape for x in operands))
     values = [stretched(p, x, shape).value for x in operands]
     # A huge or tiny number may take `sin` or `%` a long time.
-    is_slow = not (idle or family.is_cheap)
+    is_slow = not (idle or family.has(Trait.CHEAP))
     for k, x in enumerate(operands):
         if k in idle or (is_slow and p.changes(*x.shape)):
             fill = convert(idle[k](), x.value.dtype) if idle else 1
@@ -163,7 +168,7 @@ def _unbroadcast(family: ReduceAs, op: Op, p: Bounds, x: Padded, like: Padded) -
         whole = with_capacity(value, axis, p.capacity(wanted))
         if not is_same(sizes[axis], wanted):
             require_broadcast(wanted, sizes[axis])
-            if (is_counted := isinstance(wanted, Bounded)) or wanted == 1:
+            if (is_counted := isinstance(wanted, LruCache)) or wanted == 1:
                 terms = p.masked(Padded(value, tuple(sizes)), [axis], 0)
                 total = pd_op.sum(terms, axis, True, dtype=value.dtype)
                 whole = pd_op.where(number_of(wanted) == 1, total, whole) if is_counted else total
@@ -185,7 +190,7 @@ def _reshape(family: Reshape | ReshapeAs, op: Op, p: Bounds, x: Padded, *like: P
 
 
 def _quotient(p: Bounds, sizes: Sizes, divisor: int, problem: str) -> Size:
-    counted = [size for size in sizes if isinstance(size, Bounded)]
+    counted = [size for size in sizes if isinstance(size, LruCache)]
     factor, rest = divmod(math.prod(size for size in sizes if isinstance(size, int)), divisor)
     if rest:
         require((total := p.count(sizes)) % divisor == 0, total, divisor, problem)
@@ -300,7 +305,7 @@ def _coordinates(family: Nonzero, op: Op, p: Bounds, x: Padded) -> Padded:
 
 @bounded.register
 def _subscript(family: Slice | Index | Update, op: Op, p: Bounds, *operands: Padded) -> Padded:
-    x, indices = operands[0], operands[1 + family.is_update :]
+    x, indices = operands[0], operands[1 + family.has(Trait.UPDATE) :]
     among = broadcast(p, *(each.shape for each in indices), problem=UNFIT_INDICES)
     alike = [stretched(p, each, among, UNFIT_INDICES) for each in indices]
     subscript = Subscript(p, x, op.attrs["key"], alike)

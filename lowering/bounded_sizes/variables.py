@@ -8,11 +8,11 @@ from typing import NamedTuple, cast
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from pir.core.builder import Builder, derived_from
-from pir.core.errors import Error
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, INT64, Shape, TensorType, tensor_type
 from pir.core.operation import Op, add_results, set_operand
-from pir.core.types import DYNAMIC, INT64, Shape, TensorType, tensor_type
-from pir.core.value import Value
 from pir.dialects import cf
 from pir.lowering.bounded_sizes.bounds import Bounds
 from pir.lowering.padding.padded import Padded, Size, with_capacity

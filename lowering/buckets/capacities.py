@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, as_dtype
 from pir.core.program import Program
-from pir.core.types import DYNAMIC, INT64, Array, Shape, TensorType, as_dtype
-from pir.core.value import Tensor, Value
+from pir.core.support.integer_math import next_power_of_two, rounded_up
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.subscript import from_front
+from pir.dialects.pd_op.indexing.subscript import from_front
+from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.buckets.steadiness import Offset
-from pir.lowering.counting import next_power_of_two, rounded_up
 from pir.lowering.padding.padded import Padding, Span
 
 _LEAST_CAPACITY = 16

@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from pir.core.boundary import Input, Output, inputs_of, outputs_of
-from pir.core.builder import Builder, derived_from
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import Value, handles
 from pir.core.definition import unpack
-from pir.core.errors import Error
+from pir.core.definition.inputs_outputs import Input, Output, inputs_of, outputs_of
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, tensor_type
+from pir.core.ir.xdsl_adapter import set_type
 from pir.core.operation import Op, defined_by, replace
-from pir.core.passes import compiling
 from pir.core.program import Program
-from pir.core.types import DYNAMIC, Array, Shape, TensorType, tensor_type
-from pir.core.value import Value, handles
+from pir.core.rewrite.passes import compiling
 from pir.dialects import cf, pd_op
 from pir.lowering.buckets.capacities import Capacities
 from pir.lowering.buckets.steadiness import constant_key, offsets_of
-from pir.lowering.native_preparation import spare_counts
 from pir.lowering.padding.padded import Padded
 from pir.lowering.padding.rules import Site, padded
+from pir.lowering.passes.native_preparation import spare_counts
 from pir.transforms import simplify
 from pir.transforms.constants import is_constant, splat_of
 from pir.transforms.specialise import specialise
@@ -77,7 +78,7 @@ def _rewrite(site: Site, p: Capacities, moves: bool) -> Any:
     if is_dynamic and (op.regions or isinstance(definition, cf.StackOp | cf.Yield)):
         raise Error("a value with padding might flow into one whose size depends on data")
     for x in defined_by(op) if changes else ():
-        x._type = tensor_type(x).with_shape(p.capacities(tensor_type(x).shape))
+        set_type(x, tensor_type(x).with_shape(p.capacities(tensor_type(x).shape)))
     if isinstance(definition, Input):  # the value of a parameter is no part of the program
         return p.feed(f"{op.name}.{op.attrs['name']}", tensor_type(op.results[0]))
     if is_constant(definition) and (changes or constant_key(op) not in p.steady):

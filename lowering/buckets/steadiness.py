@@ -7,12 +7,12 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op
 from pir.core.program import Program
-from pir.core.types import TensorType, tensor_type
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Index, Slice, Update
-from pir.dialects.pd_op.subscript import entries
+from pir.dialects.pd_op.indexing.read_write import Index, Slice, Update
+from pir.dialects.pd_op.indexing.subscript import entries
 from pir.transforms.constants import is_constant
 
 

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
-from pir.core.errors import Error
-from pir.core.types import INT64, Array, DType, Shape, TensorType
-from pir.dialects.pd_op.promotion import working_dtype
-from pir.lowering.codegen import host, nests, scalar_math
-from pir.lowering.codegen.accesses import NO_MEMORY, Access, Index, dot
-from pir.lowering.codegen.arena import Arena
-from pir.lowering.codegen.convolution import convolve
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.index import Affine, Position, as_lanes
-from pir.lowering.codegen.lanes import Lanes, Variable, select
-from pir.lowering.codegen.matmul import matmul
-from pir.lowering.codegen.products import Panels
-from pir.lowering.codegen.reductions import Fold, Folder
-from pir.lowering.codegen.schedule import Schedule
-from pir.lowering.codegen.sorting import sort_line
-from pir.lowering.codegen.stencils import reduce_windows
-from pir.lowering.codegen.sweeps import Statement
-from pir.lowering.codegen.tensors import (
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64, Array, DType, Shape, TensorType, working_dtype
+from pir.lowering.codegen import host
+from pir.lowering.codegen.kernels.convolution import convolve
+from pir.lowering.codegen.kernels.matmul import matmul
+from pir.lowering.codegen.kernels.matmul_task import Panels
+from pir.lowering.codegen.kernels.sorting import sort_line
+from pir.lowering.codegen.kernels.stencils import reduce_windows
+from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Variable, Vector, select
+from pir.lowering.codegen.math import scalar_math
+from pir.lowering.codegen.schedule.loop_nests import Statement
+from pir.lowering.codegen.schedule.reductions import Fold, Folder
+from pir.lowering.codegen.schedule.scheduler import Schedule
+from pir.lowering.codegen.tensors import loops
+from pir.lowering.codegen.tensors.accesses import NO_MEMORY, Access, Index, dot
+from pir.lowering.codegen.tensors.arena import Arena
+from pir.lowering.codegen.tensors.roll import rolled
+from pir.lowering.codegen.tensors.tensor import (
+    MOST_IN_REGISTERS,
     Formula,
     Memory,
     Tensor,
@@ -31,8 +34,6 @@ from pir.lowering.codegen.tensors import (
     on_stack,
     row_major,
 )
-from pir.lowering.codegen.wrapping import rolled
-from pir.lowering.fusion import MOST_IN_REGISTERS
 
 _MOST_UNROLLED_TERMS = 64  # of a reduction whose result lives in registers
 
@@ -95,7 +96,7 @@ class Emitter:
         out: Memory,
         x: Tensor,
         axes: Sequence[int],
-        combine: Callable[..., Lanes],
+        combine: Callable[..., Vector],
         identity: Any,
     ) -> None:
         """Store in `out` the elements of `x`, folded over `axes` by a scalar formula."""
@@ -107,8 +108,8 @@ class Emitter:
         if x.size > out.size and (is_awaited(x) or not is_few):
             return self.schedule.add_statement(Statement.of(out.broadcast_to(x.shape), x, fold))
 
-        def total(index: Index) -> Lanes:
-            terms = ([x.load(place).astype(dtype)] for place in nests.unrolled(index, sizes))
+        def total(index: Index) -> Vector:
+            terms = ([x.load(place).astype(dtype)] for place in loops.unrolled(index, sizes))
             return Folder(self.fn, [fold], [dtype]).all_of(terms)[0]
 
         reads = x.accesses if x.size == out.size else _anywhere_in(x)
@@ -117,13 +118,13 @@ class Emitter:
     # Formulas.
 
     def formula(
-        self, result: TensorType, element: Callable[[Index], Lanes], *reads: Tensor
+        self, result: TensorType, element: Callable[[Index], Vector], *reads: Tensor
     ) -> Tensor:
         """`element` may load any elements of the tensors that it `reads`, and of no others."""
         return Formula(self.fn, result.shape, result.dtype, element, _anywhere_in(*reads))
 
     def splat(self, result: TensorType, value: Any) -> Tensor:
-        element = Lanes.constant(self.fn, value, result.dtype)
+        element = Vector.constant(self.fn, value, result.dtype)
         return Formula(self.fn, result.shape, result.dtype, lambda index: element, ())
 
     def unset(self, result: TensorType) -> Tensor:
@@ -133,22 +134,22 @@ class Emitter:
         fn, kind = self.fn, TensorType(values.shape, values.dtype)
         if values.size <= MOST_IN_REGISTERS:
             return self.formula(
-                kind, lambda i: Lanes.constant(fn, values.item(*cast(Shape, i)), values.dtype)
+                kind, lambda i: Vector.constant(fn, values.item(*cast(Shape, i)), values.dtype)
             )
         return self.shared(values.copy())  # the copy is aligned
 
     def positions(self, result: TensorType) -> Tensor:
         fn, strides = self.fn, row_major(result.shape)
         reads = [Access(NO_MEMORY, strides)]
-        return Formula(fn, result.shape, INT64, lambda i: as_lanes(fn, dot(i, strides)), reads)
+        return Formula(fn, result.shape, INT64, lambda i: as_vector(fn, dot(i, strides)), reads)
 
     def map(self, result: TensorType, scalar: Callable[..., Any], *operands: Tensor) -> Tensor:
         """A scalar formula over broadcast operands. As in NumPy, float16 computes as float32."""
         tensors = [x.broadcast_to(result.shape) for x in operands]
 
-        def element(index: Index) -> Lanes:
+        def element(index: Index) -> Vector:
             lanes = [x.load(index).astype(working_dtype(x.dtype)) for x in tensors]
-            computed: Lanes = scalar(scalar_math, *lanes)
+            computed: Vector = scalar(scalar_math, *lanes)
             return computed.astype(result.dtype)
 
         reads = (access for x in tensors for access in x.accesses)
@@ -162,19 +163,19 @@ class Emitter:
 
     def each(self, shape: Shape, body: Callable[[Index], None], dtype: DType | None = None) -> None:
         """Visit every index in order: with a `dtype`, a vector of that many lanes at a time."""
-        nests.each(self.fn, shape, body, 1 if dtype is None else nests.lanes_for(self.fn, dtype))
+        loops.each(self.fn, shape, body, 1 if dtype is None else loops.lanes_for(self.fn, dtype))
 
     def loop(self, start: Position, stop: Position, body: Callable[[Position], None]) -> None:
-        nests.loop(self.fn, start, stop, body)
+        loops.loop(self.fn, start, stop, body)
 
     def variable(self, value: Any, dtype: DType) -> Variable:
-        return Variable(Lanes.constant(self.fn, value, dtype).widened(self.fn.width))
+        return Variable(Vector.constant(self.fn, value, dtype).widened(self.fn.width))
 
-    def lanes(self, position: Position) -> Lanes:
+    def lanes(self, position: Position) -> Vector:
         """A position along an axis as a number to compute with."""
-        return as_lanes(self.fn, position)
+        return as_vector(self.fn, position)
 
-    def position(self, lanes: Lanes) -> Position:
+    def position(self, lanes: Vector) -> Position:
         """A number as a position along an axis, which the caller knows to be in range."""
         return Affine.of(lanes)
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.types import INT64, Array, TensorType
-from pir.lowering.codegen.arena import Buffer
-from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.loads import address
-from pir.lowering.codegen.tensors import Memory, Tensor, on_stack
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64, Array, TensorType
+from pir.lowering.codegen.llvm.vector import Vector
+from pir.lowering.codegen.tensors.arena import Buffer
+from pir.lowering.codegen.tensors.loads import address
+from pir.lowering.codegen.tensors.tensor import Memory, Tensor, on_stack
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
@@ -40,8 +40,8 @@ def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> 
     fn.request(serve, _address_of(table).name)
 
 
-def _address_of(x: Memory) -> Lanes:
-    return Lanes(
+def _address_of(x: Memory) -> Vector:
+    return Vector(
         x.fn, x.fn.emit(f"ptrtoint ptr {address(x.fn, x.buffer, 0, x.dtype)} to i64"), INT64
     )
 
@@ -58,12 +58,12 @@ def shared(g: Emitter, array: Array) -> Memory:
     return Memory(g.fn, array.shape, array.dtype, Buffer(pointer))
 
 
-def clock(g: Emitter) -> Lanes:
+def clock(g: Emitter) -> Vector:
     """Nanoseconds on the monotonic clock, once all the work so far is done."""
     g.fn.settle()
     found = on_stack(g.fn, (2,), INT64)
     g.fn.call(
         "i32", "clock_gettime", ("i32", str(time.CLOCK_MONOTONIC)), ("ptr", found.buffer.pointer)
     )
-    nanoseconds: Lanes = found.load([0]) * 10**9 + found.load([1])
+    nanoseconds: Vector = found.load([0]) * 10**9 + found.load([1])
     return nanoseconds

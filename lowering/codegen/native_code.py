@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array, TensorType
 from pir.core.operation import Op
-from pir.core.types import Array, TensorType
-from pir.lowering.codegen.arena import ALIGNMENT, Arena, Buffer
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.tensors import Memory
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.tensors.arena import ALIGNMENT, Arena, Buffer
+from pir.lowering.codegen.tensors.tensor import Memory
 
 _MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
 # The workspace is a table of int64: these two fields, then each stack's address and capacity.

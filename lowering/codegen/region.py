@@ -9,7 +9,9 @@ from typing import Any, cast
 from xdsl.ir import Block, SSAValue
 
 from pir.core.definition import unpack
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.interfaces import IfLike, LoopLike
+from pir.core.ir.types import BOOL, tensor_type
 from pir.core.operation import (
     Op,
     ancestors,
@@ -19,17 +21,16 @@ from pir.core.operation import (
     users,
     walk,
 )
-from pir.core.types import BOOL, tensor_type
 from pir.dialects import cf, pd_op
+from pir.lowering.codegen.buffer_assignment import BufferAssignment
 from pir.lowering.codegen.emitter import Emitter, is_awaited
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.homes import Homes
-from pir.lowering.codegen.lanes import Lanes
-from pir.lowering.codegen.matmul import pack_ahead
+from pir.lowering.codegen.kernels.matmul import pack_ahead
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.native_code import NativeCode, given_arrays, place_arena
+from pir.lowering.codegen.schedule.fusion import inlined_ops, is_small
 from pir.lowering.codegen.stacks import Stack
-from pir.lowering.codegen.tensors import Memory, Registers, Tensor
-from pir.lowering.fusion import inlined_ops, is_small
+from pir.lowering.codegen.tensors.tensor import Memory, Registers, Tensor
 
 
 def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCode:
@@ -41,13 +42,13 @@ class _Region:
         self.body, self.fn = body, fn
         self.g = Emitter(fn, lambda position: self.homes[cast(Op, fn.op).results[position]])
         self.inlined = inlined_ops(body)
-        self.homes: Homes = Homes(self.g, body, self.inlined)
+        self.homes: BufferAssignment = BufferAssignment(self.g, body, self.inlined)
         self.reserved: dict[Op, list[Memory]] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
         self.stacks: dict[Op, Stack] = {}
         self.rules = {
-            pd_op.while_: self.loop,
-            pd_op.if_: self.branch,
+            LoopLike: self.loop,
+            IfLike: self.branch,
             cf.stack_create: self.stack_create,
             cf.tuple_push: self.push,
             cf.tuple_pop: self.pop,
@@ -92,7 +93,7 @@ class _Region:
         for op in ops:
             self.fn.op = op
             self.fn.may_end_chapter()
-            self.rules.get(op.definition, self.ordinary)(op)
+            self.rules.get(op.kind, self.ordinary)(op)
             for result in (x for x in op.results if self.homes.is_temporary(x)):
                 dying[self.homes.liveness.last_reader(result) or op].append(result)
             for value in dying.pop(op, ()):
@@ -155,17 +156,15 @@ class _Region:
                     pack_ahead(self.g, a, b, position, self.tensors[x])
 
     def loop(self, op: Op) -> None:
-        (body,) = op.blocks
-        cond, *starts = op.operands
-        again, *nexts = terminator(body).operands
+        loop = LoopLike(op)
 
         def trip() -> str:
-            for arg in body.args:
+            for arg in loop.body.args:
                 self.define(arg, self.homes[arg])
-            self.block(body)
-            return self.move_and_test(nexts, again, op)
+            self.block(loop.body)
+            return self.move_and_test(loop.nexts, loop.next_condition, op)
 
-        packed, enter = dict(self.g.packed), self.move_and_test(starts, cond, op)
+        packed, enter = dict(self.g.packed), self.move_and_test(loop.starts, loop.condition, op)
         self.pack_invariants(op)
         self.fn.repeat(enter, trip)
         self.g.packed = packed
@@ -178,7 +177,7 @@ class _Region:
             self.move(terminator(block).operands, op.results)
 
         yes, no = op.blocks
-        self.fn.branch(self.truth(op.operands[0], op), lambda: side(yes), lambda: side(no))
+        self.fn.branch(self.truth(IfLike(op).condition, op), lambda: side(yes), lambda: side(no))
         for result in op.results:
             self.define(result, self.homes[result])
 
@@ -203,7 +202,7 @@ class _Region:
 
     def stack_size(self, op: Op) -> None:
         size, kind = self.stacks[cf.stack_of(op)].size.get(), tensor_type(op.results[0])
-        answer: Lanes = size > 0 if kind.dtype == BOOL else size
+        answer: Vector = size > 0 if kind.dtype == BOOL else size
         self.define(op.results[0], self.g.formula(kind, lambda index: answer))
 
 

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pir.core.errors import Error
-from pir.core.types import INT64, TensorType
-from pir.lowering.codegen.arena import ALIGNMENT, Buffer
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.lanes import Lanes, Variable
-from pir.lowering.codegen.layouts import laid_out
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64, TensorType
+from pir.core.support.integer_math import rounded_up
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Variable, Vector
 from pir.lowering.codegen.native_code import stack_fields
-from pir.lowering.codegen.tensors import Memory
-from pir.lowering.counting import rounded_up
+from pir.lowering.codegen.tensors.arena import ALIGNMENT, Buffer
+from pir.lowering.codegen.tensors.layouts import laid_out
+from pir.lowering.codegen.tensors.tensor import Memory
 
 
-def read_workspace(fn: Function, field: int) -> Lanes:
+def read_workspace(fn: Function, field: int) -> Vector:
     pointer = fn.emit(f"getelementptr i64, ptr %workspace, i64 {field}")
-    return Lanes(fn, fn.emit(f"load i64, ptr {pointer}"), INT64)
+    return Vector(fn, fn.emit(f"load i64, ptr {pointer}"), INT64)
 
 
 class Stack:
@@ -31,13 +31,13 @@ class Stack:
             self._offsets.append(rounded_up(self.entry_bytes, alignment))
             self.entry_bytes, widest = self._offsets[-1] + kind.nbytes, max(widest, alignment)
         self.entry_bytes = rounded_up(self.entry_bytes, widest)
-        self.size = Variable(Lanes.constant(fn, 0, INT64))
+        self.size = Variable(Vector.constant(fn, 0, INT64))
         if self.entry_bytes:
             self._address, self._capacity = (
                 Variable(read_workspace(fn, k)) for k in stack_fields(number)
             )
 
-    def _entry(self, position: Lanes) -> list[Memory]:
+    def _entry(self, position: Vector) -> list[Memory]:
         fn, pointers = self._fn, ["null"] * len(self._types)
         if self.entry_bytes:
             base = fn.emit(f"inttoptr {self._address.get()} to ptr")

@@ -16,11 +16,12 @@ from collections.abc import Collection
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.builder import Builder, derived_from
-from pir.core.copying import Copier
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import Value
+from pir.core.cloning import Cloner
+from pir.core.ir.interfaces import IfLike
 from pir.core.operation import Op, ancestors, block_of, producer
-from pir.core.value import Value
-from pir.dialects import pd_kernel, pd_op
+from pir.dialects import pd_kernel
 from pir.lowering.cuda.placement import HOST, Placement, is_input
 from pir.transforms.constants import is_constant
 
@@ -28,7 +29,7 @@ from pir.transforms.constants import is_constant
 def insert_copies(block: Block, placement: Placement, device: str) -> None:
     copies: dict[tuple[SSAValue, bool, Block | None], SSAValue] = {}
     ops = list(pd_kernel.interpreted_ops(block))
-    branches = (op for op in ops if op.definition is pd_op.if_)
+    branches = (op for op in ops if op.implements(IfLike))
     host_branches = {op for op in branches if placement.is_on_host(op.operands[0])}
     for op, demands in [(op, list(placement.demands(op))) for op in ops]:
         for position, on_host in demands:
@@ -58,6 +59,6 @@ def _copy(value: SSAValue, to: str, anchor: Op) -> SSAValue:
     source = producer(value)
     if to != HOST and source is not None and is_constant(source.definition):
         with Builder.before(anchor):
-            return Copier().copy([source])[0].results[0]
+            return Cloner().copy([source])[0].results[0]
     with Builder.before(anchor), derived_from(anchor):
         return pd_kernel.memcpy.create([Value.of(value)], [value.type], {"to": to}).results[0]

@@ -8,14 +8,14 @@ from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from pir.core.definition import Namespace, Rule
-from pir.core.errors import OutOfRangeError
+from pir.core.diagnostics.errors import OutOfRangeError
+from pir.core.ir.types import INT32, INT64, Array, Shape, TensorType
 from pir.core.operation import Op
-from pir.core.types import INT32, INT64, Array, Shape, TensorType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import index_operands
-from pir.dialects.pd_op.selection import Pick, Selection
-from pir.dialects.pd_op.subscript import OPERAND, fill, with_axes
-from pir.dialects.pd_op.windows import Window
+from pir.dialects.pd_op.indexing.read_write import index_operands
+from pir.dialects.pd_op.indexing.selection import Pick, Selection
+from pir.dialects.pd_op.indexing.subscript import OPERAND, fill, with_axes
+from pir.dialects.pd_op.indexing.windows import Window
 
 
 def bound_operands(op: Op) -> Sequence[int]:

@@ -16,18 +16,18 @@ from typing import NamedTuple, cast
 
 from xdsl.ir import Block, SSAValue
 
+from pir.core.ir.types import DType, Shape, TensorType, tensor_type
 from pir.core.operation import Op, ops_of, terminator
-from pir.core.types import DType, Shape, TensorType, tensor_type
-from pir.lowering.codegen.arena import Buffer
 from pir.lowering.codegen.emitter import Emitter
-from pir.lowering.codegen.schedule import Schedule
-from pir.lowering.codegen.sweeps import Statement, Sweep
-from pir.lowering.codegen.tensors import Memory, Tensor
+from pir.lowering.codegen.schedule.fusion import inlined_ops, is_small
+from pir.lowering.codegen.schedule.loop_nests import Statement, Sweep
+from pir.lowering.codegen.schedule.scheduler import Schedule
+from pir.lowering.codegen.tensors.arena import Buffer
+from pir.lowering.codegen.tensors.tensor import Memory, Tensor
 from pir.lowering.cuda.kernel_fusion import is_rematerialised
 from pir.lowering.cuda.libm import SUBSTITUTES
 from pir.lowering.cuda.llvm_module import Module
 from pir.lowering.cuda.thread_mapping import Grid
-from pir.lowering.fusion import inlined_ops, is_small
 
 
 class Launch(NamedTuple):

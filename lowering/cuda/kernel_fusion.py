@@ -18,16 +18,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.boundary import Output
-from pir.core.builder import Builder, derived_from
-from pir.core.copying import Copier
-from pir.core.flows import reachable
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import handles
+from pir.core.cloning import Cloner
+from pir.core.definition.inputs_outputs import Output
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, erase, move_before, ops_of, producer, replace_uses, users
 from pir.core.program import Program
-from pir.core.types import tensor_type
-from pir.core.value import handles
+from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_kernel, pd_op
-from pir.dialects.pd_op.reduction import Reduction
+from pir.dialects.pd_op.reduction.reductions import Reduction
 from pir.lowering.cuda.placement import Placement
 
 _OTHER_FORMULAS = pd_op.full, pd_op.positions, pd_op.roll
@@ -54,12 +55,12 @@ def outline_cuda_kernels(program: Program, place: str) -> None:
 
 def _ends_groups(op: Op) -> bool:
     """Moving a read of a buffer past its update would keep that update from being in place."""
-    return bool(op.regions) or op.definition.is_update or isinstance(op.definition, Output)
+    return bool(op.regions) or op.has(Trait.UPDATE) or isinstance(op.definition, Output)
 
 
 def _is_fusable(op: Op) -> bool:
     definition = op.definition
-    is_formula = definition.is_elementwise or definition.is_view
+    is_formula = definition.has(Trait.ELEMENTWISE, Trait.VIEW)
     return (
         (is_formula or isinstance(definition, Reduction) or definition in _OTHER_FORMULAS)
         and definition.native is not None
@@ -70,7 +71,7 @@ def _is_fusable(op: Op) -> bool:
 
 def is_rematerialised(op: Op) -> bool:
     """A view or a constant. Each group recomputes it, so that it is never stored."""
-    return (op.definition.is_view or op.definition is pd_op.full) and _is_fusable(op)
+    return (op.has(Trait.VIEW) or op.definition is pd_op.full) and _is_fusable(op)
 
 
 def _rematerialised_sources(op: Op) -> Iterator[Op]:
@@ -102,10 +103,10 @@ def _kernel(
     ops: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SSAValue], before: Op, on: str
 ) -> Op:
     body, types = Block(arg_types=[x.type for x in inputs]), [x.type for x in outputs]
-    copier = Copier(zip(inputs, handles(body.args)))
+    cloner = Cloner(zip(inputs, handles(body.args)))
     with Builder.before(before), derived_from(ops[-1]):
         kernel = pd_kernel.jit_kernel.create(handles(inputs), types, {"place": on}, [body])
         with Builder(body):
-            copier.copy(ops)
-            cf.yield_([copier[x] for x in outputs])
+            cloner.copy(ops)
+            cf.yield_([cloner[x] for x in outputs])
     return kernel

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace, OpDef, Rule
-from pir.core.registry import lookup
-from pir.core.types import FLOAT16, FLOAT32, INT32, INT64, Array, DType
+from pir.core.ir.registry import lookup
+from pir.core.ir.types import INT32, INT64, Array, DType, working_dtype
 from pir.dialects import pd_op
 from pir.lowering.cuda import indexing, linear_systems
 
@@ -23,13 +23,13 @@ def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Any:
     """A GPU saturates a float that does not fit. This gives what NumPy gives on x86-64."""
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
-    wide, x = INT64 if dtype == INT64 else INT32, _working(x)
+    wide, x = INT32 if np.can_cast(dtype, INT32) else INT64, _working(x)
     lowest = np.iinfo(wide).min
     return xp.where(xp.abs(x) < -float(lowest), x.astype(wide), lowest).astype(dtype, copy=False)
 
 
 def _working(x: Array) -> Array:
-    return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+    return x.astype(working_dtype(x.dtype), copy=False)
 
 
 def _by_formula(definition: Any, xp: Namespace, *arrays: Array) -> Any:

@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from pir.core.types import FLOAT64, INT64
-from pir.lowering.codegen import scalar_math as m
-from pir.lowering.codegen.elementary.floats import bits_of, fma
-from pir.lowering.codegen.lanes import Lanes, Operand, Variable
+from pir.core.ir.types import FLOAT64, INT64
+from pir.lowering.codegen.llvm.vector import Operand, Variable, Vector
+from pir.lowering.codegen.math import scalar_math as m
+from pir.lowering.codegen.math.floats import bits_of, fma
 
 _PLACES = 1216
 #: `floor(2 / pi * 2**_PLACES)`
@@ -26,7 +26,7 @@ _TWO_OVER_PI = int(
 _HALF_PI_REST = 6.123233995736766e-17  # what `math.pi / 2` lacks
 
 
-def _quarter_turns(size: Lanes) -> tuple[Operand, Operand]:
+def _quarter_turns(size: Vector) -> tuple[Operand, Operand]:
     """`n` and `r` with `size = n pi / 2 + r` modulo `2 pi`, by Payne and Hanek's method.
 
     `size` is an integer times a power of two, and only 192 bits of `2 / pi` matter to the product:
@@ -44,7 +44,7 @@ def _quarter_turns(size: Lanes) -> tuple[Operand, Operand]:
 
     def word(lowest: int) -> Operand:
         shifted = fn.emit(f"lshr i256 {turns}, {lowest}")
-        return Lanes(fn, fn.emit(f"trunc i256 {shifted} to i64"), INT64)
+        return Vector(fn, fn.emit(f"trunc i256 {shifted} to i64"), INT64)
 
     top = word(128)
     n = (top + 2**61) >> 62
@@ -57,7 +57,7 @@ def _quarter_turns(size: Lanes) -> tuple[Operand, Operand]:
     return n, fma(high, math.pi / 2, high * _HALF_PI_REST + low * (math.pi / 2)) * 2.0**-62
 
 
-def _circular(name: str, x: Lanes) -> Operand:
+def _circular(name: str, x: Vector) -> Operand:
     fn, (n, r) = x.fn, _quarter_turns(m.abs(x))
     n, r = m.where(x < 0, -n, n) + int(name == "cos"), m.where(x < 0, -r, r)
     # `r` is too small to get here again, but the formulas do not know that.
@@ -71,7 +71,7 @@ def _circular(name: str, x: Lanes) -> Operand:
     return m.where(m.isfinite(x), found, math.nan)
 
 
-def _fmod(x: Lanes, y: Lanes) -> Operand:
+def _fmod(x: Vector, y: Vector) -> Operand:
     """Long division in base 2, where every step is exact."""
     fn, is_defined = x.fn, m.isfinite(x) & (m.abs(y) > 0)
     rest, step = Variable(m.abs(x)), Variable(m.abs(y))
@@ -91,11 +91,11 @@ def _fmod(x: Lanes, y: Lanes) -> Operand:
     return m.where(is_defined, m.copysign(rest.get(), x), math.nan)
 
 
-def _call(name: str, formula: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+def _call(name: str, formula: Callable[..., Vector], *operands: Vector) -> Vector:
     """Each function is compiled once, for float64, and out of line."""
     fn, wide = operands[0].fn, [x.astype(FLOAT64) for x in operands]
     if name not in fn.globals:
-        parameters = [Lanes(fn, f"%{fn.name()}", FLOAT64) for _ in operands]
+        parameters = [Vector(fn, f"%{fn.name()}", FLOAT64) for _ in operands]
         body = fn.text_of(lambda: f"ret {formula(*parameters)}")
         head = f"define internal double @rare_{name}({', '.join(map(str, parameters))})"
         fn.globals[name] = f"{head} noinline cold nounwind {{\n{body}\n}}"
@@ -103,7 +103,7 @@ def _call(name: str, formula: Callable[..., Lanes], *operands: Lanes) -> Lanes:
     return found.astype(operands[0].dtype)
 
 
-SUBSTITUTES: dict[str, Callable[..., Lanes]] = {
+SUBSTITUTES: dict[str, Callable[..., Vector]] = {
     "fmod": partial(_call, "fmod", _fmod),
     **{name: partial(_call, name, partial(_circular, name)) for name in ("sin", "cos", "tan")},
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition import Namespace
-from pir.core.types import Array
+from pir.core.ir.types import Array
 from pir.dialects import pd_op
 
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pir.core.types import INT32, INT64
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.lanes import Lanes
+from pir.core.ir.types import INT32, INT64
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Vector
 
 
 class Module(Function):
     """Code for one thread, so every value is a scalar."""
 
-    def __init__(self, substitutes: Mapping[str, Callable[..., Lanes]]) -> None:
+    def __init__(self, substitutes: Mapping[str, Callable[..., Vector]]) -> None:
         super().__init__(vector_bytes=8, vector_registers=32)
         self.substitutes = substitutes
 
     def text(self) -> str:
         return "\n".join(self.globals.values())
 
-    def kernel(self, pointers: Sequence[str], threads: int, body: Callable[[Lanes], None]) -> str:
+    def kernel(self, pointers: Sequence[str], threads: int, body: Callable[[Vector], None]) -> str:
         """Define a kernel that runs `body(thread)` in its first `threads`, and give its name."""
 
         def guarded() -> str:
@@ -34,9 +34,9 @@ class Module(Function):
         self.globals[name] = f"{head} {{\n{self.text_of(guarded)}\n}}"
         return name
 
-    def _special_register(self, name: str) -> Lanes:
+    def _special_register(self, name: str) -> Vector:
         read = self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x")
-        return Lanes(self, read, INT32).astype(INT64)
+        return Vector(self, read, INT32).astype(INT64)
 
     def burn(self, work: int) -> None:
         """A kernel is short, and Python sees Ctrl-C between two launches."""

@@ -16,13 +16,13 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.boundary import Input
-from pir.core.definition import Flow
-from pir.core.flows import FlowGraph
+from pir.core.definition.inputs_outputs import Input
+from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, producer
-from pir.core.types import TensorType, tensor_type
+from pir.core.support.graphs import Flow, FlowGraph
 from pir.dialects import cf, pd_kernel, pd_op
-from pir.dialects.pd_op.indexing import index_operands
+from pir.dialects.pd_op.indexing.read_write import index_operands
 from pir.lowering.cuda.indexing import bound_operands
 from pir.lowering.places import CPUPlace
 
@@ -64,7 +64,7 @@ class Placement:
 
 def _read_on_host(op: Op) -> Collection[int]:
     """The operands that Python itself reads: conditions, sizes and the bounds of slices."""
-    if cf.owner_of(op).definition is pd_op.while_ or op.definition is pd_op.if_:
+    if cf.owner_of(op).implements(LoopLike) or op.implements(IfLike):
         return (0,)
     takes_sizes = op.definition in (pd_op.iota, pd_op.full_with_tensor)
     if op.definition.needs_host or takes_sizes:
@@ -94,9 +94,8 @@ def _variables(op: Op) -> Iterable[tuple[int, Hashable]]:
     """The operands that become loop variables, results of a branch or entries of a stack."""
     if op.definition is cf.tuple_push:
         return ((k, cf.Slot(cf.stack_of(op), k - 1)) for k in range(1, len(op.operands)))
-    if op.definition in (pd_op.while_, cf.yield_):
-        owner = cf.owner_of(op)
-        return enumerate(owner.results, start=owner.definition is pd_op.while_)
+    if (owner := cf.owner_of(op)).implements(RegionBranch) and op in RegionBranch.of(owner).senders:
+        return RegionBranch.of(owner).sent_by(op)
     return ()
 
 

@@ -14,14 +14,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
-from pir.dialects.pd_op.promotion import working_dtype
-from pir.lowering.codegen import nests
-from pir.lowering.codegen.accesses import Index
+from pir.core.ir.types import working_dtype
 from pir.lowering.codegen.emitter import Emitter
-from pir.lowering.codegen.index import Affine, Position, as_lanes
-from pir.lowering.codegen.lanes import Lanes, Variable
-from pir.lowering.codegen.reductions import Folder, Partials
-from pir.lowering.codegen.sweeps import Statement, Sweep
+from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
+from pir.lowering.codegen.llvm.vector import Variable, Vector
+from pir.lowering.codegen.schedule.loop_nests import Statement, Sweep
+from pir.lowering.codegen.schedule.reductions import Folder, Partials
+from pir.lowering.codegen.tensors import loops
+from pir.lowering.codegen.tensors.accesses import Index
 
 # A thread reduces four chains of eight terms. One chain of 32 would be less accurate than NumPy.
 _CHAINS, _MOST_TERMS = 4, 32
@@ -65,7 +65,7 @@ class Grid:
         positions = dict(zip(self._layout, places))
         return [positions.get(axis, 0) for axis in range(len(self._nest.shape))]
 
-    def emit(self, thread: Lanes) -> None:
+    def emit(self, thread: Vector) -> None:
         places = list(_unravelled(thread, self._layout).values())
         index = self._nest_index(places)
         if not self._reductions:
@@ -92,11 +92,11 @@ class Grid:
                 for each, new in zip(totals, folder.combine([x.get() for x in totals], terms)):
                     each.set(new)
 
-            nests.loop(fn, first, stop, add, step)
+            loops.loop(fn, first, stop, add, step)
             return [each.get() for each in totals]
 
         def element(position: Position) -> Partials:
-            within = _unravelled(as_lanes(fn, position), self._reduced)
+            within = _unravelled(as_vector(fn, position), self._reduced)
             return self._nest.visit([within.get(k, place) for k, place in enumerate(index)])
 
         def chain(first: Position) -> Partials:
@@ -105,7 +105,7 @@ class Grid:
         return total(index[self._axis], min(stride, self._terms), self._parts, chain)
 
 
-def _unravelled(number: Lanes, sizes: Mapping[int, int]) -> dict[int, Position]:
+def _unravelled(number: Vector, sizes: Mapping[int, int]) -> dict[int, Position]:
     """The row-major position of an element, by axis. A GPU divides 32 bits much faster than 64."""
     number = number.astype("int32" if math.prod(sizes.values()) < 2**31 else "int64")
     positions: dict[int, Position] = {}

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
-from pir.core.errors import Error, OutOfRangeError
+from pir.core.diagnostics.errors import Error, OutOfRangeError
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, INT64, Array, TensorType
 from pir.core.operation import Op
-from pir.core.types import BOOL, INT64, Array, TensorType
-from pir.core.value import Tensor
-from pir.dialects.pd_op.subscript import from_front
-from pir.dialects.pd_op.windows import Window, window_fits
-from pir.transforms.idling import Idle, idle_for
+from pir.dialects.pd_op.indexing.subscript import from_front
+from pir.dialects.pd_op.indexing.windows import Window, window_fits
+from pir.transforms.safe_operands import Idle, idle_for
 
 UNFIT_INDICES = "the sizes of its index arrays do not broadcast"
 _SCALAR = TensorType((), INT64)
@@ -35,7 +36,7 @@ class CheckIndex(OpDef):
     With no window, both are 0.
     """
 
-    fuses_operands = False
+    traits = {Trait.REREADS_OPERANDS}
 
     def infer(self, indices: TensorType, *bounds: TensorType, axis: int) -> TensorType:
         if indices.dtype != INT64 or bounds != (_SCALAR,) * 3:

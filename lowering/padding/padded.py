@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from pir.core.types import DYNAMIC, Shape
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import DYNAMIC, Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
+from pir.dialects.pd_op.shape.joining import along
 
 #: An int, or what a `Padding` has for a size that only the running program knows.
 Size: TypeAlias = Any

@@ -8,30 +8,31 @@ from functools import singledispatch
 from inspect import signature
 from typing import Any, NamedTuple
 
+from pir.core.building.value import Value, handles
 from pir.core.definition import OpDef
-from pir.core.operation import Op, ends_trip
-from pir.core.types import INT64
-from pir.core.value import Value, handles
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import INT64
+from pir.core.operation import Op, ends_iteration
 from pir.dialects import pd_op
 from pir.dialects.cf import StackOp, Yield
-from pir.dialects.pd_op.control_flow import Conditional
-from pir.dialects.pd_op.convolution import Conv
-from pir.dialects.pd_op.creation import Positions, Scratch
-from pir.dialects.pd_op.cumulative import Sweep
-from pir.dialects.pd_op.indexing import Index, Slice, Update
-from pir.dialects.pd_op.joining import Concat
-from pir.dialects.pd_op.layout import Expand, Reshape, Squeeze, Transpose, Unsqueeze
-from pir.dialects.pd_op.linear_systems import OnSquareMatrices
-from pir.dialects.pd_op.padding import Pad
-from pir.dialects.pd_op.pooling import ReduceWindows, border_of
-from pir.dialects.pd_op.products import Matmul
-from pir.dialects.pd_op.promotion import limits
-from pir.dialects.pd_op.reduction import Reduction
-from pir.dialects.pd_op.searching import SearchSorted
-from pir.dialects.pd_op.shifting import Roll
-from pir.dialects.pd_op.sliding import Sliding
-from pir.dialects.pd_op.sorting import Ordering
-from pir.dialects.pd_op.unfolding import AddPatches, Patches
+from pir.dialects.pd_op.control.control_flow import Conditional
+from pir.dialects.pd_op.indexing.read_write import Index, Slice, Update
+from pir.dialects.pd_op.linalg.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.linalg.products import Matmul
+from pir.dialects.pd_op.nn.convolution import Conv
+from pir.dialects.pd_op.nn.pooling import ReduceWindows, border_of
+from pir.dialects.pd_op.nn.sliding_windows import Sliding
+from pir.dialects.pd_op.nn.unfolding import AddPatches, Patches
+from pir.dialects.pd_op.reduction.cumulative import Sweep
+from pir.dialects.pd_op.reduction.reductions import Reduction
+from pir.dialects.pd_op.reduction.searching import SearchSorted
+from pir.dialects.pd_op.reduction.sorting import Ordering
+from pir.dialects.pd_op.shape.creation import Positions, Scratch
+from pir.dialects.pd_op.shape.joining import Concat
+from pir.dialects.pd_op.shape.layout import Expand, Reshape, Squeeze, Transpose, Unsqueeze
+from pir.dialects.pd_op.shape.padding import Pad
+from pir.dialects.pd_op.shape.shifting import Roll
+from pir.dialects.pd_op.support.promotion import limits
 from pir.lowering.padding.checks import CheckIndex
 from pir.lowering.padding.padded import Padded, Padding, Sizes, Span
 from pir.lowering.padding.subscripts import Subscript, between
@@ -53,7 +54,7 @@ class Site(NamedTuple):
 @singledispatch
 def padded(family: OpDef, site: Site, p: Padding) -> Any:
     """New results, or the op if it stays, or None if no rule fits."""
-    if family.has_effect or not family.is_elementwise:
+    if family.has_effect or not family.has(Trait.ELEMENTWISE):
         return None
     if family.can_raise(site.op) or not family.is_built_in:
         return site.given(*map(p.repeating, site.operands))
@@ -68,7 +69,7 @@ def _unaffected(family: Transpose | Squeeze | Unsqueeze | StackOp, site: Site, p
 @padded.register
 def _condition(family: Conditional | Yield, site: Site, p: Padding) -> Any:
     """The elements of a condition must agree."""
-    has_condition = isinstance(family, Conditional) or ends_trip(site.op)
+    has_condition = isinstance(family, Conditional) or ends_iteration(site.op)
     return site.given(p.repeating(site.operands[0])) if has_condition else site.given()
 
 

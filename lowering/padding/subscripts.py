@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from pir.core.errors import Error
-from pir.core.types import DYNAMIC, INT64, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, INT64, TensorType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Update
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.selection import Run, Selection
-from pir.dialects.pd_op.subscript import fill, with_axes
-from pir.dialects.pd_op.windows import Window
+from pir.dialects.pd_op.indexing.read_write import Update
+from pir.dialects.pd_op.indexing.selection import Run, Selection
+from pir.dialects.pd_op.indexing.subscript import fill, with_axes
+from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.padding.checks import check_index
 from pir.lowering.padding.padded import Padded, Padding, Size, Span, as_declared, with_capacity
 

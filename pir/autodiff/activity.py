@@ -7,9 +7,11 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from pir.core.flows import FlowGraph
+from pir.autodiff.packing import Packing
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, ancestors, block_of, walk
-from pir.core.types import TensorType, tensor_type
+from pir.core.support.graphs import FlowGraph
 from pir.dialects import cf
 
 
@@ -23,8 +25,9 @@ class Activity:
         outputs: Iterable[SSAValue],
         blocked: Collection[SSAValue] = (),
         masked: Iterable[Hashable] = (),
+        is_forward: bool = False,
     ) -> None:
-        """Nothing flows through `blocked`. The ops ahead of `ops` want the masks of `masked`."""
+        """Nothing flows through `blocked`. Ops outside `ops` want the masks of `masked`."""
 
         def carries(node: Hashable) -> bool:
             if not isinstance(node, SSAValue):
@@ -44,14 +47,16 @@ class Activity:
         collectives = {
             number: op
             for number, (op, _, _) in enumerate(flows)
-            if op.definition.is_collective and tensor_type(op.results[0]).is_float
+            if op.has(Trait.COLLECTIVE) and tensor_type(op.results[0]).is_float
         }
         start += collectives
         end += collectives
         self._active = graph.downstream_of(start) & graph.upstream_of(end)
         needing = (k for k, (op, _, _) in enumerate(flows) if k in self._active and _needs_mask(op))
-        #: The values and slots whose masks of live elements some op upstream would apply.
-        self.masked = graph.downstream_of([*masked, *needing])
+        #: The values and slots whose masks of live elements the derivative would go on to apply.
+        self.masked = (graph.upstream_of if is_forward else graph.downstream_of)(
+            [*masked, *needing]
+        )
 
         #: For each op that a derivative passes through, the values by which it enters.
         self.sources: dict[Op, list[SSAValue]] = {}
@@ -75,6 +80,11 @@ class Activity:
     def __contains__(self, value: SSAValue) -> bool:
         return value in self._active
 
+    def packing(self, groups: Sequence[Sequence[SSAValue]]) -> Packing:
+        """For one derivative of each group, such as the argument and result of a loop variable."""
+        types = [tensor_type(group[0]) for group in groups]
+        return Packing(types, [not self.masked.isdisjoint(group) for group in groups])
+
     def pass_through(self, op: Op, source: SSAValue, between: SSAValue) -> None:
         """`op` now reads `between`, which a new op has made of `source`."""
         self._active.add(between)
@@ -96,7 +106,7 @@ class Activity:
             value
             for inner in inside[1:]
             for value in (
-                inner.operands if inner.definition.is_terminator else self.sources.get(inner, ())
+                inner.operands if inner.has(Trait.TERMINATOR) else self.sources.get(inner, ())
             )
         )
         return list(dict.fromkeys(x for x in read if x in self and block_of(x) not in blocks))

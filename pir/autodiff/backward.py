@@ -10,17 +10,17 @@ from xdsl.ir import Block
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.cotangents import Cotangent
-from pir.autodiff.sweep import backpropagate
-from pir.core.boundary import inputs_of
-from pir.core.builder import Builder, current_builder, is_building
-from pir.core.cells import open_for_cell
-from pir.core.collector import collector_paused
-from pir.core.errors import Error
-from pir.core.location import user_frame
+from pir.autodiff.reverse_mode import backpropagate
+from pir.core.building.builder import Builder, current_builder, is_building
+from pir.core.building.notebook_cells import open_for_cell
+from pir.core.building.transactions import atomic, prune, transaction
+from pir.core.building.value import Value, handles
+from pir.core.definition.inputs_outputs import inputs_of
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import user_frame
+from pir.core.ir.types import TensorType
 from pir.core.operation import block_of, ops_of, parent_of
-from pir.core.transactions import atomic, prune, transaction
-from pir.core.types import TensorType
-from pir.core.value import Value, handles
+from pir.core.support.gc_pause import gc_paused
 from pir.core.verifier import verify_ops
 from pir.dialects import pd_op
 
@@ -57,7 +57,7 @@ def _require_float(value: Value, what: str) -> None:
 
 
 @atomic
-@collector_paused()
+@gc_paused()
 def append_backward(
     loss: Value, wrt: Iterable[Value] | None = None, no_grad: Iterable[Value] = ()
 ) -> Gradients:

@@ -11,24 +11,26 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.autodiff.carrying import carried_from, is_large, only_written
-from pir.autodiff.structured import (
-    add_trip_counter,
+from pir.analysis.carried_buffers import carried_from, is_large, only_written
+from pir.core.building.builder import Builder, current_builder
+from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import transaction
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.cloning import Cloner
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import INT64, TensorType
+from pir.core.operation import Op, ops_of, outer_values, producer, replace, terminator
+from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.control.loops import repeat
+from pir.transforms.loop_utils import (
+    add_iteration_counter,
     add_variable,
     also_yield,
     extend_results,
     uses_outer_stack,
 )
-from pir.core.builder import Builder, current_builder
-from pir.core.copying import Copier
-from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.operation import Op, ops_of, outer_values, producer, replace, terminator
-from pir.core.transactions import transaction
-from pir.core.types import INT64, TensorType
-from pir.core.value import Tensor, Value, handles
-from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.loops import repeat
 
 _COUNT = TensorType((), INT64)
 
@@ -54,7 +56,7 @@ def undo_from_checkpoints(
         problem = "a loop with checkpoints repeats trips, so it cannot use an outer stack"
         raise Error(problem).at(loop)
     unread = only_written(loop)
-    _, trips = add_trip_counter(loop)
+    _, trips = add_iteration_counter(loop)
     step = _trips_per_step(loop, trips, unread)
     types = [_COUNT, *(x.type for x in handles(loop.results))]
     stack, inlet, outlet = cf.stack_create(tape=True)
@@ -63,10 +65,10 @@ def undo_from_checkpoints(
 
     def one_trip(state: Sequence[Value]) -> Replay:
         (body,) = loop.blocks
-        copier = Copier(zip(body.args, state))
-        ops = copier.copy(ops_of(body)[:-1])
-        after = [copier[x] for x in terminator(body).operands[1:]]
-        replays.append(Replay(ops, state, after, copier.values))
+        cloner = Cloner(zip(body.args, state))
+        ops = cloner.copy(ops_of(body)[:-1])
+        after = [cloner[x] for x in terminator(body).operands[1:]]
+        replays.append(Replay(ops, state, after, cloner.values))
         return replays[-1]
 
     def advance(stop: Tensor, time: Value, *state: Value) -> list[Value]:
@@ -107,7 +109,7 @@ def undo_from_checkpoints(
 def _skip_updates(unread: Sequence[SSAValue]) -> None:
     """Their index checks would keep them, and so put their buffers in each checkpoint."""
     for op in map(producer, unread):
-        if op and op.parent and op.definition.is_update:
+        if op and op.parent and op.has(Trait.UPDATE):
             replace(op, op.operands[:1])
 
 
@@ -144,13 +146,13 @@ def _plus_elements(block: Block, total: Value) -> Value:
     """`total` and the number of elements that the ops of `block` compute."""
     fixed, dynamic = 0, []
     for op in ops_of(block):
-        if op.definition.is_loop:
+        if op.implements(LoopLike):
             total = _count_elements(op, total)
         elif op.regions:
             for position, inner in enumerate(op.blocks):
                 also_yield(op, position, [_plus_elements(inner, total)])
             (total,) = extend_results(op, [_COUNT])
-        elif not (op.definition.is_update or op.definition.is_view):
+        elif not op.has(Trait.UPDATE, Trait.VIEW):
             made = [x for x in handles(op.results) if isinstance(x.type, TensorType)]
             fixed += sum(x.size for x in made if x.type.is_static)
             dynamic += [x for x in made if not x.type.is_static]

@@ -9,16 +9,19 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from pir.autodiff.live_elements import Mask, constant_mask, union
-from pir.core.builder import derived_from, state
-from pir.core.operands import as_tensor
-from pir.core.types import TensorType
-from pir.core.value import Tensor, Value
+from pir.core.building.builder import derived_from, state
+from pir.core.building.operands import as_tensor
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import TensorType, working_dtype
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert, widened, working_dtype
+from pir.dialects.pd_op.support.promotion import convert, widened
 
 
 class Cotangent(NamedTuple):
-    """A gradient, and the elements at which the program uses the value. The others are zero."""
+    """A gradient, and the elements at which the program uses the value. The others are zero.
+
+    In forward mode it is a tangent, and the elements that depend on an input.
+    """
 
     grad: Value
     live: Mask = None
@@ -74,3 +77,6 @@ class Cotangents:
             return constant_mask(False)
         self._masks[value] = [union(self._masks[value])]
         return self._masks[value][0]
+
+    def get(self, value: SSAValue, with_mask: bool) -> Cotangent:
+        return Cotangent(self.total(value), self.live(value) if with_mask else None)

@@ -8,6 +8,7 @@ infinite, but the derivative is -0.5. Only a mask tells the two apart:
     %x_grad = where(%positive, sqrt_grad(%root, %g), 0)
 
 Selections start a mask, other ops pass it on, and those whose slopes may not be finite apply it.
+Forward mode transposes the same rules, so there a mask tells a constant from a tangent of zero.
 """
 
 from __future__ import annotations
@@ -18,19 +19,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pir.core.derivative import apply_vjp, forward_values
-from pir.core.errors import Error
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.definition.grad_op import apply_vjp, forward_values
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, DYNAMIC, Array
 from pir.core.operation import Op
-from pir.core.types import BOOL, DYNAMIC, Array
-from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.indexing.subscript import entries
+from pir.dialects.pd_op.support.promotion import convert
 
 #: Bools of rank 0, or of the rank of their value, that broadcast to it. None is true everywhere.
 Mask: TypeAlias = Value | None
 
-# Deep enough to see that the slices of a stencil cover their array, and no more than is quick.
-_MOST_DEPTH, _MOST_ELEMENTS = 5, 1 << 24
+# Enough to see that the slices of a stencil cover their array, and no more than is quick.
+_MOST_DEPTH, _MOST_ELEMENTS = 4, 1 << 27
+_KEEP_CONSTANTS = pd_op.index, pd_op.sum, pd_op.reduce_as, pd_op.cast
 
 
 def constant_mask(is_live: bool) -> Value:
@@ -42,6 +45,10 @@ def spread(mask: Mask, like: Value) -> Value:
     """`mask` in the whole shape of `like`."""
     whole: Value = pd_op.expand_as(constant_mask(True) if mask is None else mask, like)
     return whole
+
+
+def cut(grad: Value, live: Mask) -> Value:
+    return grad if live is None else pd_op.where(live, grad, 0)
 
 
 def union(masks: Sequence[Mask]) -> Mask:
@@ -59,12 +66,12 @@ def union(masks: Sequence[Mask]) -> Mask:
 def operand_masks(op: Op, masks: Sequence[Mask], wrt: Sequence[int]) -> list[Mask]:
     """The masks of the operands at `wrt`, given those of the results."""
     definition, inputs, live = op.definition, handles(op.inputs), masks[0]
-    if definition.is_collective:  # another rank may use what this one leaves out
+    if definition.has(Trait.COLLECTIVE):  # another rank may use what this one leaves out
         return [None] * len(wrt)
     is_uniform = all(mask is live for mask in masks) and (live is None or not live.ndim)
-    if is_uniform and not definition.selects:
+    if is_uniform and not definition.has(Trait.SELECTS):
         return [live] * len(wrt)
-    if definition.moves_elements:
+    if definition.has(Trait.MOVES_ELEMENTS):
         whole = list(map(spread, masks, handles(op.results)))
         forward = forward_values(definition, inputs, handles(op.results))
         moved = apply_vjp(definition, forward, whole, op.attrs, wrt)
@@ -74,7 +81,7 @@ def operand_masks(op: Op, masks: Sequence[Mask], wrt: Sequence[int]) -> list[Mas
     reached: Sequence[Tensor | None] = [live] * len(inputs)
     if live is not None and live.ndim:
         reached = definition.live_operands(op, live)
-    picked = definition.picked(op) if definition.selects else [None] * len(inputs)
+    picked = definition.picked(op) if definition.has(Trait.SELECTS) else [None] * len(inputs)
     found = (_intersection(reached[k], picked[k]) for k in wrt)
     return [_unbroadcast(mask, inputs[k], len(inputs) > 1) for k, mask in zip(wrt, found)]
 
@@ -102,25 +109,37 @@ def _unbroadcast(mask: Tensor | None, x: Value, may_broadcast: bool) -> Mask:
 
 
 def _simplified(mask: Value) -> Mask:
-    known = _known(mask, _MOST_DEPTH)
-    return None if known is not None and known.all() else mask
+    """None if constants show that `mask` is true everywhere."""
+    if _is_true(mask):
+        return None
+    may_cover = mask.op and mask.op.definition in (pd_op.add_n, pd_op.logical_or, pd_op.index_add)
+    if not (may_cover and mask.type.is_static and mask.size <= _MOST_ELEMENTS):
+        return mask
+    _mark(mask, covered := np.zeros(mask.shape, BOOL), _MOST_DEPTH)
+    return None if covered.all() else mask
 
 
-def _known(x: Value, depth: int) -> Array | None:
-    """The contents of `x` if constants give them. Of a union, what its constant terms give."""
-    op = x.op
-    if op is None or not x.type.is_static or x.size > _MOST_ELEMENTS:
-        return None
-    definition = op.definition
-    if definition.kernel is None or definition.has_effect or (op.inputs and not depth):
-        return None
-    if not (definition.moves_elements or definition.is_cheap) or x.type.is_float:
-        return None
-    arrays = [_known(operand, depth - 1) for operand in handles(op.inputs)]
-    known = [array for array in arrays if array is not None]
-    if known and definition in (pd_op.add_n, pd_op.logical_or) and x.dtype == BOOL:
-        return np.broadcast_to(functools.reduce(np.logical_or, known), x.shape)
-    try:
-        return definition.kernel(np, *known, **op.attrs) if len(known) == len(arrays) else None
-    except (Error, IndexError):
-        return None  # it may never run, so it fails only when it does
+def _is_true(mask: Value) -> bool:
+    while (op := mask.op) and (op.has(Trait.VIEW) or op.definition in _KEEP_CONSTANTS):
+        mask = Value.of(op.operands[0])
+    return op is not None and op.definition is pd_op.full and bool(op.attrs["value"])
+
+
+def _mark(mask: Value, covered: Array, depth: int) -> None:
+    """Set the elements of `covered` at which constant subscripts show `mask` to be true."""
+    op = mask.op
+    if _is_true(mask):
+        covered[...] = True
+    if op is None or not depth or mask.shape != covered.shape:
+        return
+    if op.definition in (pd_op.add_n, pd_op.logical_or):
+        for term in handles(op.inputs):
+            _mark(term, covered, depth - 1)
+    elif op.has(Trait.UPDATE) and len(op.operands) == 2:
+        (whole, part), key = handles(op.operands), entries(op.attrs["key"])
+        window = covered[key if Ellipsis in key else (*key, ...)]  # a view, even of one element
+        if op.definition is pd_op.index_add:
+            _mark(part, window, depth - 1)
+        elif _is_true(whole):
+            before, covered[...] = window.copy(), True
+            window[...] = before

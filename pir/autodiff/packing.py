@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import IntEnum
+from typing import TypeVar
 
-from pir.autodiff.cotangents import Cotangent, gradient_type
+from xdsl.ir import SSAValue
+
+from pir.autodiff.cotangents import Cotangent, Cotangents, gradient_type
 from pir.autodiff.live_elements import constant_mask, spread
-from pir.core.types import BOOL, TensorType
-from pir.core.value import Value
+from pir.core.building.transactions import transaction
+from pir.core.building.value import Value
+from pir.core.ir.types import BOOL, TensorType
+
+T = TypeVar("T")
 
 
 class MaskForm(IntEnum):
@@ -24,12 +31,42 @@ class MaskForm(IntEnum):
         return cls.NONE if live is None else cls.WHOLE if live.ndim else cls.SCALAR
 
 
-class Packing:
-    """The gradient of each of `primals`, then the masks of those that have one."""
+class _TooNarrow(Exception):
+    """The body of a loop gives masks for which the loop has no variables."""
 
-    def __init__(self, primals: Sequence[TensorType], forms: Iterable[MaskForm] = ()) -> None:
-        self._primals = primals
-        self.forms = list(forms) or [MaskForm.NONE] * len(primals)
+
+class Packing:
+    """The gradient of each of `primals`, then the masks of those that have one.
+
+    `masked` says which of them may need a mask. At first there is room for none.
+    """
+
+    def __init__(self, primals: Sequence[TensorType], masked: Sequence[bool]) -> None:
+        self._primals, self._masked = primals, masked
+        self.forms = [MaskForm.NONE] * len(primals)
+
+    def read(self, grads: Cotangents, values: Iterable[SSAValue]) -> list[Cotangent]:
+        return list(map(grads.get, values, self._masked))
+
+    def widen_fully(self) -> None:
+        self.forms = [MaskForm.WHOLE if masked else MaskForm.NONE for masked in self._masked]
+
+    def build_loop(self, starts: Sequence[Cotangent], build: Callable[[], T]) -> T:
+        """Call `build`, whose loop body ends in `pack_next`, until the masks of that body fit.
+
+        The first attempt has room for the masks of `starts`, and the third for any.
+        """
+        self.widen(starts)
+        for _ in range(2):
+            with suppress(_TooNarrow), transaction():
+                return build()
+        self.widen_fully()
+        return build()
+
+    def pack_next(self, cotangents: Sequence[Cotangent]) -> list[Value]:
+        if self.widen(cotangents):
+            raise _TooNarrow
+        return self.pack(cotangents)
 
     def widen(self, cotangents: Sequence[Cotangent]) -> bool:
         """Make room for the masks of `cotangents`, and say whether there was none."""

@@ -7,12 +7,12 @@ from typing import Self, cast
 
 from pir.autodiff.activity import Activity
 from pir.autodiff.cotangents import Cotangent
-from pir.autodiff.sweep import backpropagate
-from pir.core.builder import current_builder, state
-from pir.core.copying import Copier
+from pir.autodiff.reverse_mode import backpropagate
+from pir.core.building.builder import current_builder, state
+from pir.core.building.transactions import prune, transaction
+from pir.core.building.value import Value
+from pir.core.cloning import Cloner
 from pir.core.operation import Op
-from pir.core.transactions import prune, transaction
-from pir.core.value import Value
 
 
 class Recording:
@@ -50,10 +50,10 @@ class Recording:
         ops = self.ops
         if state.builders != self._builders or current_builder().block is not self.block:
             # In a loop, or in another recording, this may run many times; a tape is popped once.
-            copier = Copier()
+            cloner = Cloner()
             with Recording(self.inputs) as again:
-                copier.copy(ops)
-            return again.pull_back([(copier[output], seed) for output, seed in seeds])
+                cloner.copy(ops)
+            return again.pull_back([(cloner[output], seed) for output, seed in seeds])
         activity = Activity(ops, [x.ssa for x in self.inputs], [x.ssa for x, _ in seeds])
         with transaction() as built:
             grads = backpropagate(ops, seeds, activity)

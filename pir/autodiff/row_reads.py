@@ -12,22 +12,24 @@ from typing import cast
 
 from xdsl.ir import Block, SSAValue
 
+from pir.analysis.carried_buffers import handed_from, is_large
 from pir.autodiff.activity import Activity
-from pir.autodiff.carrying import handed_from, is_large
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.live_elements import spread
-from pir.core.builder import current_builder
+from pir.core.building.builder import current_builder
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, ancestors, block_of, producer, walk
-from pir.core.types import tensor_type
-from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
-from pir.dialects.pd_op.sizes import unravel
+from pir.dialects.pd_op.shape.dynamic_shapes import unravel
 
 _SCATTER_COST = 8  # of adding an element by its coordinates, in elements of a dense sum
 
 
 def _loops_around(op: Op) -> list[Op]:
-    return [holder for holder in ancestors(op) if holder.definition.is_loop]
+    return [holder for holder in ancestors(op) if holder.implements(LoopLike)]
 
 
 def _is_in(x: SSAValue, loop: Op) -> bool:
@@ -43,7 +45,7 @@ def read_through_views(ops: Sequence[Op], activity: Activity) -> dict[Op, list[O
             continue
         chain = [read]
         while (op := producer(base := chain[0].operands[0])) and _is_in(base, loops[0]):
-            is_view = op.definition.is_view or op.definition is pd_op.index
+            is_view = op.has(Trait.VIEW) or op.definition is pd_op.index
             if not (is_view and op in inside and op in activity.sources):
                 break
             chain.insert(0, op)

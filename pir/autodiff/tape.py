@@ -9,11 +9,13 @@ from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.builder import Builder, derived_from
-from pir.core.flows import reachable
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, ancestors, block_of, contents_read, ops_of, producer, walk
-from pir.core.types import TensorType, tensor_type
-from pir.core.value import Tensor, Value, handles
+from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
 
 _LEAST_WEIGHED_BYTES = 1 << 15  # a smaller value stays in the cache, so saving it costs little
@@ -43,7 +45,7 @@ class Tape:
         with Builder.before(self.op):
             return cf.stack_size(stack)
 
-    def has_trips(self) -> Tensor:
+    def has_iterations(self) -> Tensor:
         """Whether this run of the forward loop has a trip left to undo."""
         if self.op.parent is self.root:
             return cf.has_elements(self.handles.stack)
@@ -64,7 +66,7 @@ class Tape:
         available: dict[SSAValue, Value] = {}
         start = Builder(backward)
         start.set_insertion_point_to_start(backward)
-        if saved or dynamic or self.op.definition.is_loop:
+        if saved or dynamic or self.op.implements(LoopLike):
             inlet, outlet = self.handles.inlet, self.handles.outlet
             with Builder(forward):
                 cf.tuple_push(inlet, [*handles(saved), *map(pd_op.zeros_like, handles(dynamic))])
@@ -99,12 +101,12 @@ class Tape:
         for op in ops_of(forward):
             if op.definition.has_effect or op.regions or not _repeats_exactly(op):
                 continue
-            is_invariant = self.op.definition.is_loop and all(
+            is_invariant = self.op.implements(LoopLike) and all(
                 x in invariant or block_of(x) is not forward for x in op.inputs
             )
             saving = sum(map(_bytes, op.results))
             repeating = sum(price(x, op) for x in set(contents_read(op)))
-            if repeating or not (is_invariant or op.definition.is_cheap):
+            if repeating or not (is_invariant or op.has(Trait.CHEAP)):
                 repeating += _work(op)
             if not repeating or repeating < saving:
                 repeatable.add(op)
@@ -145,11 +147,11 @@ def _bytes(x: SSAValue) -> int:
 def _work(op: Op) -> float:
     """What it costs to run `op`, as the bytes that go to memory and back in that time."""
     definition, nbytes = op.definition, max(map(_bytes, (*op.results, *op.inputs)))
-    if definition.is_view:
+    if definition.has(Trait.VIEW):
         return 0
-    if not (definition.is_cheap or definition.is_elementwise) or nbytes < _LEAST_WEIGHED_BYTES:
+    if not definition.has(Trait.CHEAP, Trait.ELEMENTWISE) or nbytes < _LEAST_WEIGHED_BYTES:
         return math.inf
-    return nbytes * (_CHEAP_SHARE if definition.is_cheap else _DEAR_SHARE)
+    return nbytes * (_CHEAP_SHARE if definition.has(Trait.CHEAP) else _DEAR_SHARE)
 
 
 def _repeats_exactly(op: Op) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pir.cli import commands
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
 
 _COMMANDS = (commands.show, commands.opt, commands.run, commands.convert)
 

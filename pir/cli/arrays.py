@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.types import Array
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array
 from pir.formats.archive import DAMAGE, require_fair_sizes
 from pir.formats.disk import file_error, reading, replacing
 

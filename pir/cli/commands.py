@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pir.cli.arrays import check_output, read_feeds, write_results
-from pir.core.dlpack import on_host
-from pir.core.errors import Error
-from pir.core.pass_manager import PassManager
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import TensorType
 from pir.core.program import Program
-from pir.core.types import TensorType
+from pir.core.rewrite.pass_manager import PassManager
+from pir.core.support.dlpack import on_host
 from pir.dialects.pd_kernel import is_lowered
 from pir.display import profile
 from pir.display.showing import for_stdout

@@ -3,40 +3,32 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues
+from xdsl.ir import Attribute, Block, BlockArgument, OpResult, SSAValue, SSAValues
 
-from pir.core.attributes import Literal
-from pir.core.location import describe
-from pir.core.types import VectorType, format_types
+from pir.core.diagnostics.location import describe
+from pir.core.ir.attributes import Literal
+from pir.core.ir.interfaces import LoopLike, RegionBranch
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import format_types
+from pir.core.ir.xdsl_adapter import BaseOp, set_name
+from pir.core.ir.xdsl_adapter import ops_of as ops_of
+from pir.core.ir.xdsl_adapter import set_operand as set_operand
+from pir.core.ir.xdsl_adapter import suggest_name as suggest_name
+from pir.core.text.printer import format_op
 
 if TYPE_CHECKING:
     from pir.core.definition import OpDef
 
 
-_MANY_OPERANDS = 64
-
-
-class _OperandsAfterEdits:
-    """Makes an op's tuple of operands anew when it is read after `set_operand` has dropped it."""
-
-    def __get__(self, op: Op, owner: type) -> SSAValues:
-        operands = op._operands = SSAValues(op._edited)
-        return operands
-
-
-class Op(Operation):
+class Op(BaseOp):
     """An op in a program. What it means is in its `definition`."""
 
     definition: ClassVar[OpDef]
     # Grows along a block, so that order is a comparison. See `comes_before`.
     rank: float = math.nan
-
-    _edited: Any = ()
-    _operands = cast(SSAValues, _OperandsAfterEdits())
 
     __hash__ = object.__hash__
     __format__ = object.__format__
@@ -47,35 +39,29 @@ class Op(Operation):
         return {name: cast(Literal, value).data for name, value in self.attributes.items()}
 
     @property
-    def inputs(self) -> Sequence[SSAValue]:
-        """The operands, with a list made by `builtin.combine` replaced by its items."""
-        operands = self._operands
-        if len(operands) == 1 and isinstance(operands[0].type, VectorType):
-            return cast(Op, operands[0].owner)._operands
-        return operands
-
-    @property
     def blocks(self) -> list[Block]:
         return [region.block for region in self.regions] if self.regions else []
 
-    def __str__(self) -> str:
-        from pir.core.printer import format_op
+    def has(self, *traits: Trait) -> bool:
+        """Whether its definition has any of `traits`."""
+        return not self.definition.traits.isdisjoint(traits)
 
+    def implements(self, interface: type[RegionBranch]) -> bool:
+        own = self.definition.interface
+        return own is not None and issubclass(own, interface)
+
+    @property
+    def kind(self) -> OpDef | type[RegionBranch]:
+        """The key of its rule in a pass: its interface if it has one, and else its definition."""
+        return self.definition.interface or self.definition
+
+    def __str__(self) -> str:
         return format_op(self)
 
     def __repr__(self) -> str:
         takes, gives = format_types(self.operand_types), format_types(self.result_types)
         inside = f", holding {count_ops([self]) - 1} ops" if self.regions else ""
         return f"<{self.name}: ({takes}) -> ({gives}) at {describe(self.location)}{inside}>"
-
-
-def ops_of(block: Block) -> list[Op]:
-    """The block's ops, as a list that stays valid while the block is rewritten."""
-    ops, op = [], cast(Any, block.first_op)
-    while op is not None:  # much quicker than xDSL's iterator
-        ops.append(op)
-        op = op._next_op
-    return ops
 
 
 def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
@@ -89,7 +75,7 @@ def walk(ops: Block | Sequence[Op]) -> Iterator[Op]:
 
 
 def has_loop(block: Block) -> bool:
-    return any(op.definition.is_loop for op in walk(block))
+    return any(op.implements(LoopLike) for op in walk(block))
 
 
 def count_ops(ops: Block | Sequence[Op]) -> int:
@@ -123,16 +109,16 @@ def ancestors(op: Op) -> Iterator[Op]:
 
 def loop_around(op: Op) -> Op | None:
     """The innermost one."""
-    return next((outer for outer in ancestors(op) if outer.definition.is_loop), None)
+    return next((outer for outer in ancestors(op) if outer.implements(LoopLike)), None)
 
 
 def loop_depth(op: Op) -> int:
-    return sum(outer.definition.is_loop for outer in ancestors(op))
+    return sum(outer.implements(LoopLike) for outer in ancestors(op))
 
 
-def ends_trip(op: Op) -> bool:
+def ends_iteration(op: Op) -> bool:
     """Whether `op` is the terminator of a loop, and so yields a condition first."""
-    return op.definition.is_terminator and next(ancestors(op)).definition.is_loop
+    return op.has(Trait.TERMINATOR) and next(ancestors(op)).implements(LoopLike)
 
 
 def block_of(value: SSAValue) -> Block | None:
@@ -196,27 +182,8 @@ def move_before(op: Op, anchor: Op) -> None:
     op.rank = math.nan
 
 
-def suggest_name(value: SSAValue, name: str | None) -> None:
-    """Have `value` print as `%name`, if MLIR allows that name."""
-    if name and re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
-        value._name = name  # xDSL's setter would turn `w_0` and `w_1` both into `w`
-
-
 def pass_on_name(old: SSAValue, new: SSAValue) -> None:
-    new._name = new._name or old._name
-
-
-def set_operand(op: Op, position: int, value: SSAValue) -> None:
-    """xDSL copies all the operands to set one, which takes quadratic time on an op with many."""
-    if len(op._operand_uses) < _MANY_OPERANDS:
-        op.operands[position] = value
-        return
-    if "_operands" in vars(op):
-        op._edited = list(vars(op).pop("_operands"))
-    use = op._operand_uses[position]
-    op._edited[position].remove_use(use)
-    value.add_use(use)
-    op._edited[position] = value
+    set_name(new, new.name_hint or old.name_hint)
 
 
 def replace_uses(old: SSAValue, new: SSAValue) -> None:

@@ -8,14 +8,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from pir.core.collector import collector_paused
-from pir.core.displayed import Displayed
-from pir.core.errors import Error
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import public
+from pir.core.ir.types import Array
 from pir.core.operation import Op, clone, erase, ops_of, suggest_name, walk
-from pir.core.printer import format_program, text_and_resources
-from pir.core.tracebacks import public
-from pir.core.types import Array
-from pir.core.value import Value
+from pir.core.support.gc_pause import gc_paused
+from pir.core.support.rich_display import Displayed
+from pir.core.text.parser import parse_unverified
+from pir.core.text.printer import format_program, text_and_resources
 from pir.core.verifier import verify_ops
 
 
@@ -59,7 +60,7 @@ class Program(Displayed):
         """Raise `pir.Error` at the first op that breaks a rule of the IR."""
         verify_ops(ops_of(self.block))
 
-    @collector_paused()
+    @gc_paused()
     def clone(self) -> Program:
         copies: dict[SSAValue, SSAValue] = {}
         module = ModuleOp([clone(op, copies) for op in ops_of(self.block)])
@@ -104,6 +105,4 @@ def as_program(program: object) -> Program:
 
 
 def _unpickled(text: str, arrays: dict[str, Array]) -> Program:
-    from pir.core.parser import parse_unverified  # which imports this module
-
-    return parse_unverified(text, "<pickle>", lambda name, kind: arrays[name])
+    return Program(parse_unverified(text, "<pickle>", lambda name, kind: arrays[name]))

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from pir.core.collector import collector_paused
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
 from pir.core.operation import Op, ops_of
+from pir.core.support.gc_pause import gc_paused
 
 
-@collector_paused()
+@gc_paused()
 def verify_ops(ops: Sequence[Op]) -> None:
     """Verify the top level of a program, or as much of it as has been built."""
     _verify(ops, (), set())
@@ -45,11 +46,11 @@ def _verify_structure(op: Op, visible: set[SSAValue]) -> None:
                 f"operand {position} is not defined on every path to this op",
                 hint="an op can use the values above it, in its own block or one around that",
             )
-    if op.definition.is_terminator and op.next_op is not None:
+    if op.has(Trait.TERMINATOR) and op.next_op is not None:
         raise Error("it must be the last op of its block")
     if len(op.regions) != op.definition.region_count:
         raise Error(f"it takes {op.definition.region_count} regions, not {len(op.regions)}")
     for block in op.blocks:
         last = block.last_op
-        if not (isinstance(last, Op) and last.definition.is_terminator):
+        if not (isinstance(last, Op) and last.has(Trait.TERMINATOR)):
             raise Error("a region does not end in cf.yield", hint="finish it with cf.yield_([...])")

@@ -11,10 +11,13 @@ from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.boundary import Boundary
 from pir.core.definition import OpDef
-from pir.core.displayed import Displayed, html_of
-from pir.core.errors import Error
+from pir.core.definition.inputs_outputs import Boundary
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import public
+from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType
 from pir.core.operation import (
     Op,
     defining_op,
@@ -25,8 +28,7 @@ from pir.core.operation import (
     walk,
 )
 from pir.core.program import Program
-from pir.core.tracebacks import public
-from pir.core.types import TensorType
+from pir.core.support.rich_display import Displayed, html_of
 from pir.dialects import builtin, cf, pd_kernel, pd_op
 from pir.display.listing import clipped, code_at, is_backward, place_of, printable
 from pir.display.markup import Html, element, page
@@ -106,7 +108,7 @@ def _groups(block: Block, detail: str) -> Iterator[list[Op]]:
 
     def key(op: Op) -> Hashable:
         moves_tuples = op.definition in (cf.tuple_push, cf.tuple_pop)
-        if detail == "op" or op.regions or op.definition.is_terminator or moves_tuples:
+        if detail == "op" or op.regions or op.has(Trait.TERMINATOR) or moves_tuples:
             return op
         return is_backward(op), detail == "line" and place_of(op.location)
 
@@ -196,9 +198,9 @@ def _edges(op: Op) -> Iterator[tuple[Op, Op, str]]:
             yield source, op, "value"
         elif _is_drawn(source):
             yield from ((x, op, "value") for x in _ends(source) or [source])
-    if op.definition.is_loop:
+    if op.implements(LoopLike):
         yield from ((end, op, "again") for end in _ends(op))
-    elif op.definition is pd_op.if_:
+    elif op.implements(IfLike):
         yield from (
             (op, first, "enter")
             for block in op.blocks
@@ -211,7 +213,7 @@ def _edges(op: Op) -> Iterator[tuple[Op, Op, str]]:
 def _ends(op: Op) -> list[Op]:
     """A region that is still being built has no end yet."""
     lasts = (terminator(block) for block in op.blocks if block.last_op)
-    return [last for last in lasts if last.definition.is_terminator]
+    return [last for last in lasts if last.has(Trait.TERMINATOR)]
 
 
 class Graph(Displayed):
@@ -281,5 +283,5 @@ def graph(subject: Any, /, *args: Any, detail: str | None = None, **kwargs: Any)
         raise Error(f'detail must be "op", "line" or "block", not {detail!r}')
     program = Subject.of(subject, args, kwargs).program
     drawn = list(filter(_is_drawn, program.walk()))
-    coarse = "block" if any(op.definition in (pd_op.while_, pd_op.if_) for op in drawn) else "line"
+    coarse = "block" if any(op.implements(RegionBranch) for op in drawn) else "line"
     return Graph(program, detail or ("op" if len(drawn) <= _MOST_SINGLE_OPS else coarse))

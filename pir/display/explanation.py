@@ -9,12 +9,13 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from pir.core.displayed import Displayed, html_of
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import public
+from pir.core.ir.xdsl_adapter import set_name
 from pir.core.operation import Op, count_ops, defined_by
-from pir.core.printer import printed_names
 from pir.core.program import Program
-from pir.core.tracebacks import public
+from pir.core.support.rich_display import Displayed, html_of
+from pir.core.text.printer import printed_names
 from pir.dialects import pd_kernel
 from pir.display.differences import hunks, marked_lines
 from pir.display.listing import Line, lines_of, place_of, shortened
@@ -87,13 +88,13 @@ class NativeRegion:
 
     @cached_property
     def _generated(self) -> str:
-        from pir.interpreter.native_kernel import NativeKernel  # LLVM is slow to import
+        from pir.interpreter.native.kernel import NativeKernel  # LLVM is slow to import
 
         return NativeKernel(self.op).code.llvm
 
     @cached_property
     def llvm(self) -> str:
-        from pir.interpreter.target import host
+        from pir.interpreter.native.target import host
 
         if pd_kernel.is_device_kernel(self.op):
             return generate(self.op.blocks[0]).llvm
@@ -101,7 +102,7 @@ class NativeRegion:
 
     @cached_property
     def assembly(self) -> str:
-        from pir.interpreter.target import host
+        from pir.interpreter.native.target import host
 
         if pd_kernel.is_device_kernel(self.op):
             return to_ptx(self.llvm)
@@ -202,14 +203,15 @@ def explain(
     program, stages = found.program.clone(), list[Stage]()
     names = printed_names(program.block)
     for value, name in names.items():
-        value._name = name[1:]
+        set_name(value, name[1:])
     taken, numbers = set(names.values()), count()
 
     def record(name: str, program: Program) -> None:
         """Values keep their names from stage to stage, so that a diff shows only what changed."""
         for op in program.walk():
             for value in defined_by(op):
-                value._name = value._name or next(str(k) for k in numbers if f"%{k}" not in taken)
+                unused = (str(k) for k in numbers if f"%{k}" not in taken)
+                set_name(value, value.name_hint or next(unused))
         stages.append(Stage(name, lines_of(program), stages[-1] if stages else None))
 
     record("program", program)

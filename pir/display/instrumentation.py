@@ -8,17 +8,19 @@ from typing import cast
 
 from xdsl.ir import Block
 
-from pir.core.attributes import Labelled
-from pir.core.boundary import Boundary
-from pir.core.builder import Builder, derived_from
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import handles
+from pir.core.definition.inputs_outputs import Boundary
+from pir.core.ir.attributes import Labelled
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import Array
 from pir.core.operation import Op, ancestors
 from pir.core.program import Program
-from pir.core.types import Array
-from pir.core.value import handles
 from pir.dialects import cf, debug, pd_kernel
 from pir.dialects.debug.meters import CALLS, PEAK, STARTED, TOTAL, Meter, now
 from pir.interpreter.cuda.device import device_of
-from pir.lowering.pd_op_to_kernel import select_kernel
+from pir.lowering.kernels.selection import select_kernel
 
 _MOST_SPANS = 100_000  # kept for a trace; the counts go on
 
@@ -85,7 +87,7 @@ class Instruments:
         return int(self._entries[op.parent].cells[CALLS])
 
     def trips(self, op: Op) -> int | None:
-        return int(self._entries[op.blocks[0]].cells[CALLS]) if op.definition.is_loop else None
+        return int(self._entries[op.blocks[0]].cells[CALLS]) if op.implements(LoopLike) else None
 
     def nanoseconds(self, op: Op) -> int | None:
         if op in self._timers:
@@ -116,7 +118,7 @@ class Instruments:
                 debug.watch(listener=Labelled("start", timer.start))
             with Builder.after(op):
                 debug.watch(listener=Labelled("stop", timer.stop))
-        elif op.definition.is_loop:
+        elif op.implements(LoopLike):
             self._loops[op] = Meter("loop")
             with Builder.before(op):
                 debug.start(meter=self._loops[op])
@@ -138,4 +140,4 @@ class Instruments:
 
 
 def _does_work(op: Op) -> bool:
-    return not (op.definition.is_terminator or isinstance(op.definition, Boundary))
+    return not (op.has(Trait.TERMINATOR) or isinstance(op.definition, Boundary))

@@ -9,15 +9,15 @@ from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.attributes import Labelled
-from pir.core.builder import Builder
-from pir.core.errors import Error
+from pir.core.building.builder import Builder
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import public
+from pir.core.ir.attributes import Labelled
+from pir.core.ir.types import Array, TensorType
 from pir.core.operation import block_of, parent_of, producer
-from pir.core.passes import compiling
-from pir.core.printer import printed_names
-from pir.core.tracebacks import public
-from pir.core.types import Array, TensorType
-from pir.core.value import Value
+from pir.core.rewrite.passes import compiling
+from pir.core.text.printer import printed_names
 from pir.dialects import debug
 from pir.dialects.debug.printing import muted
 from pir.display.subject import Subject

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 
-from pir.core.location import describe, differentiated_op, source_line, source_of
+from pir.core.diagnostics.location import describe, differentiated_op, source_line, source_of
 from pir.core.operation import Op
-from pir.core.printer import Printer
 from pir.core.program import Program
+from pir.core.text.printer import Printer
 
 _MOST_COLUMNS = 1000
 

@@ -8,7 +8,7 @@ from functools import cache
 from html import escape
 from pathlib import Path
 
-from pir.core.location import describe, differentiated_op
+from pir.core.diagnostics.location import describe, differentiated_op
 from pir.display.listing import Line, code_at, place_of, printable, with_sources
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pir.core.displayed import MOST_LINES, Displayed, html_of, text_of
-from pir.core.location import differentiated_op
+from pir.core.diagnostics.location import differentiated_op
+from pir.core.diagnostics.tracebacks import public
 from pir.core.operation import Op
-from pir.core.passes import compiling
-from pir.core.tracebacks import public
+from pir.core.rewrite.passes import compiling
+from pir.core.support.rich_display import MOST_LINES, Displayed, html_of, text_of
 from pir.dialects import cf, pd_kernel
 from pir.dialects.debug.printing import muted
 from pir.display.instrumentation import Instruments, native_region_of
@@ -24,8 +24,8 @@ from pir.display.subject import Subject
 from pir.display.tables import Table, format_seconds
 from pir.formats.disk import replacing
 from pir.interpreter import Scope
-from pir.lowering.memory_report import format_bytes
-from pir.lowering.native_regions import obstacle
+from pir.lowering.memory.report import format_bytes
+from pir.lowering.passes.region_outlining import obstacle
 from pir.lowering.places import CPUPlace, Place
 
 

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
-from pir.core.displayed import html_of, text_of
+from pir.core.ir.types import TensorType
 from pir.core.operation import Op, defining_op
-from pir.core.pass_manager import PassReport
-from pir.core.printer import printed_names
 from pir.core.program import Program
-from pir.core.types import TensorType
+from pir.core.rewrite.pass_manager import PassReport
+from pir.core.support.rich_display import html_of, text_of
+from pir.core.text.printer import printed_names
 from pir.display.listing import clipped, code_at, lines_of, place_of, shortened
 from pir.display.markup import Html, element, listing, page
 from pir.display.tables import Table, format_seconds
 from pir.interpreter import Scope
-from pir.lowering.memory_report import MemoryReport, format_bytes
+from pir.lowering.memory.report import MemoryReport, format_bytes
 
 _LINES_PER_ROW = 10  # of a limit: a table's row takes more of a reader than a line of IR
 _MOST_COLUMNS = 200  # of a list of tenants

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 
-from pir.core.displayed import MOST_LINES, html_of, text_of
-from pir.core.errors import Error
-from pir.core.location import ipython
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import ipython
 from pir.core.program import Program
+from pir.core.support.rich_display import MOST_LINES, html_of, text_of
 from pir.display.explanation import Explanation, Stage
 from pir.display.listing import code_at, lines_of, place_of, shortened, with_sources
 

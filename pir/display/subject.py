@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array
 from pir.core.operation import Op
-from pir.core.passes import Observer
 from pir.core.program import Program
-from pir.core.types import Array
+from pir.core.rewrite.passes import Observer
 from pir.dialects import pd_kernel
 from pir.frontend.jit import Jitted, jit
 from pir.interpreter import InterpreterCore, Scope
-from pir.interpreter.feeds import check_names, conform
+from pir.interpreter.executor.feeds import check_names, conform
 from pir.lowering.pipeline import lower
 from pir.lowering.places import CPUPlace, Place, as_place
 

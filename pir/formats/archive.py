@@ -13,11 +13,11 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from pir.core.errors import Error
-from pir.core.parser import parse_unverified
-from pir.core.printer import text_and_resources
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import Array, TensorType
 from pir.core.program import Program
-from pir.core.types import Array, TensorType
+from pir.core.text.parser import parse_unverified
+from pir.core.text.printer import text_and_resources
 from pir.formats import migrations
 from pir.formats.disk import MOST_TEXT_BYTES, file_error, require_short_text
 
@@ -96,7 +96,7 @@ class _Reader:
 
     def program(self) -> Program:
         version, op_versions = self.versions(json.loads(self.text(_MANIFEST)))
-        program = parse_unverified(self.text(_TEXT), f"{self.path}/{_TEXT}", self.array)
+        program = Program(parse_unverified(self.text(_TEXT), f"{self.path}/{_TEXT}", self.array))
         migrations.migrate_attributes(program, op_versions)
         migrations.expand_old_grad_ops(program)
         program.verify()

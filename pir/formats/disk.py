@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from pir.core.errors import Error
+from pir.core.diagnostics.errors import Error
 
 MOST_TEXT_BYTES = 1 << 30
 _CHUNK = 1 << 24

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from pir.core.attributes import Literal, freeze
-from pir.core.dlpack import on_host
-from pir.core.errors import Error
-from pir.core.operands import as_array
-from pir.core.parser import parse_unverified
+from pir.core.building.operands import as_array
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.attributes import Literal, freeze
+from pir.core.ir.types import TensorType
 from pir.core.program import Program, as_program
-from pir.core.types import TensorType
+from pir.core.support.dlpack import on_host
+from pir.core.text.parser import parse_unverified
 from pir.formats.disk import file_error, read_limited, reading, replacing, require_short_text
 from pir.formats.migrations import expand_old_grad_ops
 
@@ -51,7 +51,7 @@ def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
 
 def parse(text: str, filename: str = "<text>") -> Program:
     """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
-    program = parse_unverified(text, filename)
+    program = Program(parse_unverified(text, filename))
     expand_old_grad_ops(program)
     program.verify()
     return program

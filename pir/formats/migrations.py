@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pir.core.attributes import Literal, freeze
-from pir.core.builder import Builder, derived_from, fresh_state
+from pir.core.building.builder import Builder, derived_from, fresh_state
+from pir.core.building.transactions import discard, transaction
+from pir.core.building.value import Tensor, Value, handles
 from pir.core.definition import Attrs, OpDef
-from pir.core.derivative import GradOp
-from pir.core.errors import Error
-from pir.core.expansion import expand
+from pir.core.definition.composite import expand
+from pir.core.definition.grad_op import GradOp
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.attributes import Literal, freeze
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType
 from pir.core.operation import Op, replace
 from pir.core.program import Program
-from pir.core.transactions import discard, transaction
-from pir.core.types import TensorType
-from pir.core.value import Tensor, Value, handles
 from pir.dialects import pd_op
 
 UPGRADE = "upgrade pir to open it"
@@ -83,7 +84,7 @@ def keep_absorbing_zeros(program: Program) -> None:
         definition = op.definition
         if not isinstance(definition, GradOp):
             continue
-        if definition.forward.is_elementwise or definition.forward in _ABSORBING:
+        if definition.forward.has(Trait.ELEMENTWISE) or definition.forward in _ABSORBING:
             with fresh_state(), Builder.before(op), derived_from(op):
                 _expand_absorbing(op)
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pir.core.definition import OpDef
-from pir.core.errors import Error
-from pir.core.expansion import Composite
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.core.definition.composite import Composite
+from pir.core.diagnostics.errors import Error
+from pir.dialects.pd_op.elementwise.base import Elementwise
 
 
 def define_op(name: str) -> Callable[[Any], OpDef]:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.types import Array
-from pir.frontend.arguments import Arguments, static_key
-from pir.frontend.source import Source
-from pir.frontend.trees import Structure
-from pir.interpreter.executable import Executable
-from pir.interpreter.feeds import as_feed
+from pir.core.ir.types import Array
+from pir.frontend.capture.arguments import Arguments, static_key
+from pir.frontend.capture.trees import Structure
+from pir.frontend.guards.generated_source import Source
+from pir.interpreter.executor.executable import Executable
+from pir.interpreter.executor.feeds import as_feed
 
 MISS = object()
 

@@ -10,30 +10,30 @@ from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
 
-from pir.core.builder import state
-from pir.core.collector import add_memory_pressure
-from pir.core.operands import as_array
+from pir.core.building.builder import state
+from pir.core.building.operands import as_array
+from pir.core.diagnostics.tracebacks import shorten
+from pir.core.ir.types import Array, as_ints
 from pir.core.operation import has_loop
 from pir.core.program import Program
-from pir.core.tracebacks import shorten
-from pir.core.types import Array, as_ints
-from pir.frontend.arguments import Arguments, StaticRule, static_at
-from pir.frontend.callables import require_callable
+from pir.core.support.gc_pause import add_memory_pressure
+from pir.frontend.capture.arguments import Arguments, StaticRule, static_at
+from pir.frontend.capture.callables import require_callable
+from pir.frontend.capture.tracing import HiddenInputs, Traced, trace_call
+from pir.frontend.capture.trees import Structure
 from pir.frontend.fast_call import MISS, fast_call
-from pir.frontend.guard import Guard, guard_for
-from pir.frontend.surroundings import Surroundings
-from pir.frontend.tracing import HiddenInputs, Traced, trace_call
-from pir.frontend.trees import Structure
-from pir.interpreter.bounded import Bounded
-from pir.interpreter.buckets import Borrowed
-from pir.interpreter.executable import Executable, fingerprint
-from pir.interpreter.feeds import as_feed
-from pir.interpreter.versions import Policy, Versions
+from pir.frontend.guards.captured_state import CapturedState
+from pir.frontend.guards.guard import Guard, guard_for
+from pir.interpreter.cache.buckets import Borrowed
+from pir.interpreter.cache.lru_cache import LruCache
+from pir.interpreter.cache.versions import Policy, Versions
+from pir.interpreter.executor.executable import Executable, fingerprint
+from pir.interpreter.executor.feeds import as_feed
 from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
-_shared = Bounded[Executable](32, most_bytes=32 << 20)  # it outlives the functions
+_shared = LruCache[Executable](32, most_bytes=32 << 20)  # it outlives the functions
 _SMALL_BYTES = 1 << 20  # up to here, padding costs less than native code gains without a loop
 
 
@@ -141,7 +141,7 @@ class Jitted:
         return version.results.build(version.executable(arrays))
 
     def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
-        inputs = HiddenInputs(Surroundings(self._function, *arguments.fixed))
+        inputs = HiddenInputs(CapturedState(self._function, *arguments.fixed))
         return trace_call(self._function, arguments, inputs, self._place), inputs
 
     def _compile(self, arguments: Arguments, is_exact: bool) -> _Version:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
 from pir.core.definition import OpDef
-from pir.core.errors import Error
-from pir.core.tracebacks import publish
-from pir.core.transactions import array_function
-from pir.core.types import FLOAT64
-from pir.core.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import publish
+from pir.core.ir.types import FLOAT64
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import as_operand, convert
+from pir.dialects.pd_op.support.promotion import as_operand, convert
 
 __all__ = ["normal", "uniform"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from pir.core.passes import register_pass
 from pir.core.program import Program
+from pir.core.rewrite.passes import register_pass
 from pir.transforms import finite_checks, fusions
 from pir.transforms.canonicalize import canonicalize
 from pir.transforms.cse import cse

@@ -9,18 +9,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pir.core.builder import derived_from
+from pir.core.building.builder import derived_from
+from pir.core.building.value import Tensor, Value, handles
 from pir.core.definition import OpDef
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import Shape
 from pir.core.operation import Op, erase, move_before, ops_of, replace_uses, terminator
-from pir.core.passes import register_pass
-from pir.core.pattern import rewrite
 from pir.core.program import Program
-from pir.core.rewriting import PatternSet
-from pir.core.terms import Rest, Var, op
-from pir.core.types import Shape
-from pir.core.value import Tensor, Value, handles
+from pir.core.rewrite.greedy_driver import PatternSet
+from pir.core.rewrite.passes import register_pass
+from pir.core.rewrite.pattern import rewrite
+from pir.core.rewrite.terms import Rest, Var, op
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing import Update
+from pir.dialects.pd_op.indexing.read_write import Update
 from pir.transforms.constants import Splat, fold_constants, splat_of
 
 X, Y, OPERANDS = Var("x"), Var("y"), Rest("operands")
@@ -30,7 +31,7 @@ STATIC = X.where(lambda x: x.type.is_static, "have a static shape")
 def _takes_scalars(definition: OpDef) -> bool:
     """Given a scalar, NumPy's `power` and `clip` take shortcuts that differ at -inf or -0.0."""
     is_exempt = definition.has_effect or definition in (pd_op.add_n, pd_op.pow, pd_op.clip)
-    return definition.is_elementwise and not is_exempt
+    return definition.has(Trait.ELEMENTWISE) and not is_exempt
 
 
 def _has_large_splat(operands: Sequence[Value]) -> bool:

@@ -8,17 +8,18 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from pir.core import terms
-from pir.core.attributes import exact_key
+from pir.core.building.value import Value, handles
 from pir.core.definition import OpDef, unpack
+from pir.core.ir.attributes import exact_key
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import Array, TensorType, tensor_type
 from pir.core.operation import Op, producer
-from pir.core.passes import register_pass
-from pir.core.pattern import rewrite
 from pir.core.program import Program
-from pir.core.rewriting import PatternSet
-from pir.core.terms import Bindings, Misses, Rest, Var
-from pir.core.types import Array, TensorType, tensor_type
-from pir.core.value import Value, handles
+from pir.core.rewrite import terms
+from pir.core.rewrite.greedy_driver import PatternSet
+from pir.core.rewrite.passes import register_pass
+from pir.core.rewrite.pattern import rewrite
+from pir.core.rewrite.terms import Bindings, Misses, Rest, Var
 from pir.dialects import pd_op
 
 _MOST_FOLDED_ELEMENTS = 256  # larger constants would bloat the program
@@ -90,9 +91,9 @@ def _folded(op: Op) -> Sequence[Value] | None:
         return None
     splats = [splat_of(x) for x in op.inputs]
     is_splat = all(splat is not None for splat in splats)
-    if is_splat and definition.is_view and not definition.can_raise(op):
+    if is_splat and definition.has(Trait.VIEW) and not definition.can_raise(op):
         return [_constant(splats[0], types[0])]
-    if is_splat and definition.is_elementwise and types[0].size:
+    if is_splat and definition.has(Trait.ELEMENTWISE) and types[0].size:
         # Two elements keep NumPy from the shortcuts that it takes for a scalar.
         samples = (
             np.full(2, splat) if x.size > 1 else splat

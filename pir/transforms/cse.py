@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterable
 
 from xdsl.ir import Block, SSAValue
 
+from pir.core.ir.traits import Trait
 from pir.core.operation import Op, ops_of, replace, replace_uses
-from pir.core.passes import register_pass
 from pir.core.program import Program
+from pir.core.rewrite.passes import register_pass
 from pir.dialects import cf
 
 
@@ -20,7 +21,7 @@ def cse(program: Program) -> int:
 
 def expression_of(op: Op, operands: Iterable[SSAValue]) -> Hashable:
     """Equal for two ops that give the same results. None if no other op can stand for this one."""
-    if op.regions or op.definition.has_effect or op.definition.is_terminator:
+    if op.regions or op.definition.has_effect or op.has(Trait.TERMINATOR):
         return None
     return op.definition, *map(id, operands), frozenset(op.attributes.items())
 

@@ -8,11 +8,14 @@ from typing import TypeVar, cast
 
 from xdsl.ir import BlockArgument, OpResult, SSAValue, SSAValues
 
-from pir.core.flows import reachable
+from pir.core.ir.interfaces import LoopLike, RegionBranch
+from pir.core.ir.traits import Trait
+from pir.core.ir.xdsl_adapter import set_arguments
 from pir.core.operation import Op, erase, parent_of, terminator
-from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.dialects import cf, pd_op
+from pir.core.rewrite.passes import register_pass
+from pir.core.support.graphs import reachable
+from pir.dialects import cf
 
 Numbered = TypeVar("Numbered", OpResult, BlockArgument)
 
@@ -23,7 +26,7 @@ def dce(program: Program) -> int:
     ops = list(program.walk())
     roots: list[Hashable] = [op for op in ops if _is_observable(op)]
     live = reachable(roots, _needs)
-    dead = [op for op in ops if op not in live and not op.definition.is_terminator]
+    dead = [op for op in ops if op not in live and not op.has(Trait.TERMINATOR)]
     for op in reversed(dead):
         erase(op)
     return len(dead) + sum(_narrow(op, live) for op in ops if op in live)
@@ -39,27 +42,24 @@ def _needs(node: Hashable) -> Iterator[Hashable]:
     if isinstance(node, Op):
         if parent := parent_of(node.parent):
             yield parent
-        if node.definition in (pd_op.while_, pd_op.if_, cf.tuple_push):
+        if node.implements(RegionBranch):
+            yield from RegionBranch.of(node).conditions
+        elif node.definition is cf.tuple_push:
             yield node.operands[0]
         else:
-            yield from node.operands
-            yield from map(terminator, node.blocks)
-        if node.definition is pd_op.while_:
-            yield terminator(node.blocks[0]).operands[0]
-        elif node.definition is cf.stack_create:
+            yield from (*node.operands, *map(terminator, node.blocks))
+        if node.definition is cf.stack_create:
             yield from cf.pushes(node) + cf.pops(node)
     elif isinstance(node, cf.Slot):
         yield from (push.operands[node.position + 1] for push in cf.pushes(node.stack))
     elif isinstance(node, BlockArgument):
-        if (owner := cast(Op, parent_of(node.block))).definition.is_loop:
+        if (owner := cast(Op, parent_of(node.block))).implements(LoopLike):
             yield owner.results[node.index]
     elif isinstance(node, OpResult):
         op, position = cast(Op, node.op), node.index
         yield op
-        if op.definition is pd_op.while_:
-            yield from (op.operands[position + 1], terminator(op.blocks[0]).operands[position + 1])
-        elif op.definition is pd_op.if_:
-            yield from (terminator(block).operands[position] for block in op.blocks)
+        if op.implements(RegionBranch):
+            yield from RegionBranch.of(op).sources(position)
         elif op.definition is cf.tuple_pop:
             yield cf.Slot(cf.stack_of(op), position)
 
@@ -69,7 +69,7 @@ def _narrow(op: Op, live: set[Hashable]) -> int:
     if op.definition in (cf.tuple_push, cf.tuple_pop):
         count = len(op.results) + len(op.operands) - 1
         keep = [cf.Slot(cf.stack_of(op), position) in live for position in range(count)]
-    elif op.definition in (pd_op.while_, pd_op.if_):
+    elif op.implements(RegionBranch):
         keep = [result in live for result in op.results]
     else:
         return 0
@@ -81,11 +81,11 @@ def _narrow(op: Op, live: set[Hashable]) -> int:
         lead = len(values) - len(keep)
         return [*values[:lead], *compress(values[lead:], keep)]
 
-    if op.definition in (cf.tuple_push, pd_op.while_):
+    if op.kind in (cf.tuple_push, LoopLike):
         op.operands = kept(op.operands)
     for block in op.blocks:
         terminator(block).operands = kept(terminator(block).operands)
-        block._args = _renumbered(compress(block.args, keep))
+        set_arguments(block, _renumbered(compress(block.args, keep)))
     op.results = SSAValues(_renumbered(compress(op.results, keep)))
     return keep.count(False)
 

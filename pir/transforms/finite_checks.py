@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from pir.autodiff.structured import add_trip_counter
-from pir.core.boundary import Input
-from pir.core.builder import Builder, derived_from
-from pir.core.errors import Error
-from pir.core.location import describe, differentiated_op
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.transactions import set_operands
+from pir.core.building.value import Value, handles
+from pir.core.definition.inputs_outputs import Input
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import describe, differentiated_op
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType
 from pir.core.operation import Op, add_results, contents_read, ops_of, parent_of
-from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.core.transactions import set_operands
-from pir.core.types import TensorType
-from pir.core.value import Value, handles
+from pir.core.rewrite.passes import register_pass
 from pir.dialects import builtin, cf, debug, pd_kernel
+from pir.transforms.loop_utils import add_iteration_counter
 
 
 @register_pass
@@ -38,7 +40,7 @@ class Checker:
 
     def check_ops(self, ops: Sequence[Op], around: Sequence[tuple[Value, str]] = ()) -> None:
         for op in ops:
-            if op.definition.is_loop:
+            if op.implements(LoopLike):
                 self._trips[op] = self._count(op)
                 self.check_ops(ops_of(op.blocks[0]), [*around, self._trips[op]])
             elif op.regions:
@@ -74,7 +76,7 @@ class Checker:
                     op=name,
                     loops=[loop for _, loop in around],
                     infinities=self._infinities and not makes_infinities,
-                    elementwise=source is not None and source.definition.is_elementwise,
+                    elementwise=source is not None and source.has(Trait.ELEMENTWISE),
                 )
 
     def _count(self, loop: Op) -> tuple[Value, str]:
@@ -86,7 +88,7 @@ class Checker:
             set_operands(push, [*push.operands, trip.ssa])
             return Value.of(add_results(pop, [trip.type])[0]), words
         with derived_from(loop):
-            trip, _ = add_trip_counter(loop)
+            trip, _ = add_iteration_counter(loop)
         kind = "backward loop" if differentiated_op(loop.location) else "loop"
         return trip, f"the {kind} at {where}"
 
@@ -104,7 +106,7 @@ def _computes(op: Op) -> bool:
     """Constants are as the user wrote them, and views, stacks and lists only pass values on."""
     definition = op.definition
     holds_values = definition is builtin.split or isinstance(definition, cf.StackOp)
-    return bool(op.operands) and not (definition.is_view or holds_values)
+    return bool(op.operands) and not (definition.has(Trait.VIEW) or holds_values)
 
 
 def _is_infinite(attribute: Any) -> bool:

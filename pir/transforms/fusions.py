@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import OpDef
+from pir.core.ir.types import Shape
 from pir.core.operation import Op
-from pir.core.passes import register_pass
-from pir.core.pattern import Decline, rewrite
 from pir.core.program import Program
-from pir.core.rewriting import PatternSet
-from pir.core.terms import Var, op
-from pir.core.types import Shape
-from pir.core.value import Tensor, Value
+from pir.core.rewrite.greedy_driver import PatternSet
+from pir.core.rewrite.passes import register_pass
+from pir.core.rewrite.pattern import Decline, rewrite
+from pir.core.rewrite.terms import Var, op
 from pir.dialects import builtin, pd_op
-from pir.dialects.pd_op.fused import ACTIVATIONS, CHANNELS_FIRST, is_bias
+from pir.dialects.pd_op.nn.fused import ACTIVATIONS, CHANNELS_FIRST, is_bias
 
 _FED = Var().where(
     lambda x: x.op is None or x.op.definition is not builtin.parameter, "not be a parameter"

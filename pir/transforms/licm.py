@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, block_of, move_before, ops_of
-from pir.core.passes import register_pass
 from pir.core.program import Program
-from pir.core.types import TensorType, tensor_type
+from pir.core.rewrite.passes import register_pass
 from pir.dialects import pd_kernel
 from pir.transforms.constants import splat_of
 
@@ -19,7 +21,7 @@ def licm(program: Program) -> int:
     for op in reversed(list(program.walk())):  # inner regions first
         for block in op.blocks if op.definition is not pd_kernel.jit_kernel else ():
             for inner in ops_of(block):
-                is_worth_it = op.definition.is_loop or not inner.operands
+                is_worth_it = op.implements(LoopLike) or not inner.operands
                 if (
                     is_worth_it
                     and may_run_anyway(inner)
@@ -32,14 +34,14 @@ def licm(program: Program) -> int:
 
 
 def _surely_runs(op: Op) -> bool:
-    return op.definition.is_loop and bool(splat_of(op.operands[0]))
+    return op.implements(LoopLike) and bool(splat_of(op.operands[0]))
 
 
 def _is_large(op: Op) -> bool:
     """Whether it allocates so much, and so much more than it reads, that this may fail."""
     allowed = max([_SAFE_TO_ALLOCATE, *(tensor_type(x).nbytes for x in op.operands)])
     sizes = (kind.nbytes for kind in op.result_types if isinstance(kind, TensorType))
-    return not op.definition.is_view and sum(sizes) > allowed
+    return not op.has(Trait.VIEW) and sum(sizes) > allowed
 
 
 def may_run_anyway(op: Op) -> bool:
@@ -48,7 +50,7 @@ def may_run_anyway(op: Op) -> bool:
     if (
         op.regions
         or definition.has_effect
-        or definition.is_terminator
+        or definition.has(Trait.TERMINATOR)
         or not definition.is_built_in
     ):
         return False

@@ -9,15 +9,17 @@ from weakref import WeakKeyDictionary
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.boundary import Input, Output, inputs_of, outputs_of
-from pir.core.builder import Builder, derived_from, fresh_state
+from pir.core.building.builder import Builder, derived_from, fresh_state
+from pir.core.building.transactions import discard, transaction
+from pir.core.building.value import Value, handles
 from pir.core.definition import OpDef, unpack
-from pir.core.errors import Error
+from pir.core.definition.inputs_outputs import Input, Output, inputs_of, outputs_of
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.interfaces import IfLike, LoopLike
+from pir.core.ir.types import Shape, TensorType
+from pir.core.ir.xdsl_adapter import set_type
 from pir.core.operation import Op, ops_of, pass_on_name, terminator
 from pir.core.program import Program
-from pir.core.transactions import discard, transaction
-from pir.core.types import Shape, TensorType
-from pir.core.value import Value, handles
 from pir.dialects import builtin, cf, pd_kernel, pd_op
 
 
@@ -53,8 +55,8 @@ class _Rebuilder:
         self.carried: dict[Op, list[TensorType]] = {}
         self.rules = {
             pd_op.data: self.data,
-            pd_op.while_: self.loop,
-            pd_op.if_: self.branch,
+            LoopLike: self.loop,
+            IfLike: self.branch,
             cf.tuple_pop: self.pop,
             pd_kernel.phi_kernel: self.lowered,
             pd_kernel.jit_kernel: self.lowered,
@@ -67,7 +69,7 @@ class _Rebuilder:
             operands = [self.new[x] for x in op.inputs]
             try:
                 with derived_from(op):
-                    results = self.rules.get(op.definition, self.ordinary)(op, operands)
+                    results = self.rules.get(op.kind, self.ordinary)(op, operands)
             except Error as error:
                 raise (error if op.regions else error.at(op)) from None
             self.define(op.results, results)
@@ -126,7 +128,7 @@ class _Rebuilder:
             with Builder(block):
                 own[:] = [_settled(x, y.type) for x, y in zip(own, other)]
         for result, found in zip(branch.op.results, _widened([x.type for x in yes], no)):
-            result._type = found  # nothing uses it yet
+            set_type(result, found)  # nothing uses it yet
         for old, new, yielded in zip(op.blocks, branch.op.blocks, (yes, no)):
             self.finish(old, new, yielded)
         return branch.results

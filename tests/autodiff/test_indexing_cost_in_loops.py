@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
 from pir.core.operation import ancestors
 from pir.dialects import pd_op
-from pir.interpreter.array_stack import ArrayStack
+from pir.interpreter.executor.array_stack import ArrayStack
 
 ROWS = 100
 X = np.random.default_rng(0).normal(size=(ROWS, 3))
@@ -32,10 +34,10 @@ def whole_arrays_per_trip(f, x, depth=1, size=ROWS):
         op
         for op in pir.compile(pir.trace(f, x), native=False).kernel_program().walk()
         if op.name == "pd_kernel.phi_kernel"
-        and sum(holder.definition.is_loop for holder in ancestors(op)) >= depth
+        and sum(holder.implements(LoopLike) for holder in ancestors(op)) >= depth
         and pir.Value.of(op.results[0]).size >= size
-        and not (kind := op.definition.semantics(op)).is_view
-        and not (kind.is_update and "inplace" in op.attrs)
+        and not (kind := op.definition.semantics(op)).has(Trait.VIEW)
+        and not (kind.has(Trait.UPDATE) and "inplace" in op.attrs)
     ]
 
 

@@ -35,6 +35,12 @@ def test_the_slope_of_a_norm_at_zero_is_zero(jit, order):
     assert_array_equal(jit(pir.grad(lambda x: pir.linalg.norm(x, order)))(np.zeros(2)), 0)
 
 
+@pytest.mark.parametrize("order", [0.5, 1.01])
+def test_the_slope_of_a_norm_at_an_element_far_below_the_rest(jit, order):
+    slopes = jit(pir.grad(lambda x: pir.linalg.norm(x, order)))(np.float32([1e-30, 1e20]))
+    assert_allclose(slopes, [1e-50 ** (order - 1), 1], rtol=1e-5)
+
+
 def test_slopes_keep_their_digits_in_the_tails(jit):
     x = np.array([-300.0, -40.0, -1e-9, 0.0, 2.0, 30.0, 300.0])
     bell = special.expit(x) * special.expit(-x)
@@ -73,6 +79,12 @@ def add_up(term, *state, **options):
 )
 def test_a_float16_gradient_adds_up_in_float32(jit, f):
     assert_array_equal(jit(pir.grad(f))(np.ones(1, HALF)), np.array([4096], HALF), strict=True)
+
+
+def test_a_float16_tangent_adds_up_in_float32(jit):
+    f = lambda w: pir.fori_loop(0, 5000, lambda i, s: (s + w,), (HALF(0),))[0]
+    tangent = jit(lambda w: pir.jvp(f, (w,), (HALF(1),))[1])(HALF(0))
+    assert_array_equal(tangent, HALF(5000), strict=True)
 
 
 def test_a_float16_gradient_survives_a_large_intermediate(jit):

@@ -87,6 +87,9 @@ USES = {
     "branch": lambda y: pir.cond(y[0] > 0, lambda: y[0] * y[3], lambda: y.sum()),
     "loop": rounds,
     "checkpoints": lambda y: rounds(y, checkpoints=2),
+    "checkpoints around a loop": lambda y: pir.fori_loop(
+        0, 2, lambda i, *state: pir.fori_loop(0, 1, lambda j, a, b: (a, a), state), (y, y), 2
+    )[1][::3],
     "loop that never runs": lambda y: pir.while_loop(
         lambda s: s < 0, lambda s: (s + y.sum(),), (y[0] + y[3],)
     )[0],
@@ -120,7 +123,7 @@ def test_what_is_left_out_changes_no_derivative(jit, use):
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_masks_leave_the_gradient_right(use):
-    pir.check_grads(lambda x: pir.sin(use(root(x))), (TAME,), order=2)
+    pir.check_grads(lambda x: pir.sin(use(root(x))), (TAME,), 2, ("forward", "reverse"))
 
 
 @pytest.mark.parametrize(
@@ -135,6 +138,39 @@ def test_masks_leave_the_gradient_right(use):
 )
 def test_the_side_that_a_maximum_does_not_take_is_left_out(jit, f):
     assert jit(pir.grad(f))(-1.0) == 0
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        lambda x: pir.maximum(x, 0),
+        lambda x: pir.clip(x, 0, 9),
+        lambda x: pir.where(x > 0, x, 0),
+        lambda x: x.at[0].set(0),
+        lambda x: pir.concat([np.zeros(1), x[1:]]),
+        lambda x: pir.zeros(2).at[1].add(x[1]),
+        lambda x: pir.vmap(lambda x: pir.cond(x > 0, lambda: x, lambda: 0.0))(x),
+        lambda x: pir.stack([pir.cond(x[k] > 0, lambda k=k: x[k], lambda: 0.0) for k in (0, 1)]),
+        lambda x: pir.fori_loop(0, 2, lambda i, y: (pir.relu(y),), (x,))[0],
+        lambda x: pir.fori_loop(1, 2, lambda i, y: (y.at[i].set(x[i]),), (np.zeros(2),))[0],
+        lambda x: pir.grad(lambda x: pir.fori_loop(0, 1, lambda i, y: (y * y,), (x,))[0][1] / 2)(x),
+    ],
+)
+def test_a_constant_that_is_selected_has_no_tangent(jit, guard):
+    f = lambda x: pir.sqrt(guard(x))
+    tangent = jit(lambda x: pir.jvp(f, (x,), (np.ones(2),))[1])(np.array([-1.0, 4.0]))
+    assert_array_equal(tangent, [0, 0.25])
+
+
+def test_a_rule_whose_result_is_left_out_adds_nothing(jit):
+    own = pir.custom_vjp(pir.sqrt)
+    own.defvjp(lambda x: (y := pir.sqrt(x), y), lambda y, grad: (grad / (2 * y),))
+
+    def f(x):
+        y = own(x * x - 1)
+        return pir.cond(x > 1, lambda: y, lambda: x)
+
+    assert jit(pir.grad(f))(0.5) == 1
 
 
 def test_the_end_of_a_running_product_is_left_out(jit):

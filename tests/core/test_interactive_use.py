@@ -12,7 +12,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import pir
-from pir.core.registry import DEFINITIONS
+from pir.core.ir.registry import DEFINITIONS
 from pir.dialects import builtin, cf, pd_op
 
 DECLARE = """

@@ -45,7 +45,7 @@ assert "phi_kernel" not in str(core.kernel_program())
 
 def test_an_elementwise_op_takes_one_file(tmp_path, monkeypatch):
     package = Path(shutil.copytree(Path(pir.__file__).parent, tmp_path / "pir"))
-    with (package / "dialects" / "pd_op" / "transcendental.py").open("a") as family:
+    with (package / "dialects" / "pd_op" / "elementwise" / "transcendental.py").open("a") as family:
         family.write(DECLARATION)
     monkeypatch.chdir(tmp_path)  # so that the child imports the copy
     succeeds("-c", USES)

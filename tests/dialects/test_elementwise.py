@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.core.registry import DEFINITIONS
+from pir.core.ir.registry import DEFINITIONS
 from pir.dialects import pd_op
-from pir.dialects.pd_op.elementwise import Elementwise
+from pir.dialects.pd_op.elementwise.base import Elementwise
 
 OPS = [op for op in DEFINITIONS.values() if isinstance(op, Elementwise) and op.is_built_in]
 INF, NAN = np.inf, np.nan

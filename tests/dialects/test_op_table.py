@@ -8,8 +8,8 @@ import pytest
 
 import pir
 from pir.core.definition import unpack
-from pir.core.derivative import GradOp
-from pir.core.registry import DEFINITIONS
+from pir.core.definition.grad_op import GradOp
+from pir.core.ir.registry import DEFINITIONS
 from tests.support.op_table import ROWS, check_values_and_derivatives, unoptimised
 from tests.support.paths import TESTS
 

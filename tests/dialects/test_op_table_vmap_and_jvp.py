@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.core.definition import unpack
-from pir.core.registry import DEFINITIONS
+from pir.core.ir.registry import DEFINITIONS
+from pir.core.ir.traits import Trait
 from tests.support.op_table import ROWS, STEP, TOLERANCE, floats, unoptimised
 
 # Some of their cases have a size, a window, a table or filters of their own in each lane.
@@ -22,7 +23,7 @@ def row(request):
 
 
 def cases_of(row):
-    is_elementwise = getattr(DEFINITIONS.get(f"pd_op.{row.op}"), "is_elementwise", False)
+    is_elementwise = Trait.ELEMENTWISE in getattr(DEFINITIONS.get(f"pd_op.{row.op}"), "traits", ())
     return [case for case in row.cases[-1 if is_elementwise else 0 :] if case.operands]
 
 

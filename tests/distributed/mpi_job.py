@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.core.types import DTYPE_NAMES
+from pir.core.ir.types import DTYPES
 from pir.dialects import pd_op
 from pir.distributed import all_gather, all_reduce, broadcast, rank, size
 
@@ -16,7 +16,7 @@ EVERYONES = np.random.default_rng(0).uniform(-2, 2, (size, 3))
 
 
 def check_values():
-    for dtype in DTYPE_NAMES:
+    for dtype in DTYPES:
         for shape in [(), (0, 2), (3, 40)]:
             xs = np.random.default_rng(1).integers(0, 50, (size, *shape)).astype(dtype)
             x = xs.astype(dtype.newbyteorder(), order="F")[rank, ...]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import pir
+from pir.core.ir.traits import Trait
 from pir.dialects import pd_op
 from tests.support.paths import ROOT
 from tests.support.program_building import build, computing_ops
@@ -96,9 +97,7 @@ def test_no_pass_removes_merges_or_moves_a_collective():
 
 def test_forward_mode_adds_one_collective():
     program = build(lambda x, t: pir.jvp(pd_op.broadcast, (x,), (t,)), [3], [3])
-    assert [op.name for op in program.walk() if op.definition.is_collective] == [
-        "pd_op.broadcast"
-    ] * 2
+    assert [op.name for op in program.walk() if op.has(Trait.COLLECTIVE)] == ["pd_op.broadcast"] * 2
 
 
 def test_tags_hold_the_path_of_the_leaf_and_survive_as_text():
@@ -107,7 +106,7 @@ def test_tags_hold_the_path_of_the_leaf_and_survive_as_text():
         return pir.tree_map(slope, {"w": [x]})["w"][0] + pd_op.all_reduce(x)
 
     program = pir.parse(str(build(f, [3])))
-    tags = [op.attrs.get("tag") for op in program.walk() if op.definition.is_collective]
+    tags = [op.attrs.get("tag") for op in program.walk() if op.has(Trait.COLLECTIVE)]
     assert tags == ["['w'][0].first", "['w'][0].first.grad", None]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pir
-from pir.core.builder import MAX_NESTING
+from pir.core.ir.xdsl_adapter import MAX_NESTING
 from pir.formats import disk
 from tests.fuzzing import file_mutation
 from tests.support.subprocesses import succeeds

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.core.definition import OpDef
-from pir.core.types import DTYPE_NAMES
+from pir.core.ir.types import DTYPES
 from pir.dialects import builtin, cf, pd_op
 from tests.support.paths import RELEASED_FILES, ROOT
 
@@ -75,7 +75,7 @@ def test_a_program_comes_back_with_its_backward_pass(tmp_path, name):
 def test_arrays_keep_every_bit(tmp_path):
     program, rng, arrays = pir.Program(), np.random.default_rng(0), {}
     with pir.Builder(program.block):
-        for dtype in DTYPE_NAMES:
+        for dtype in DTYPES:
             for shape in [(), (0, 2), (3,), (40, 50)]:
                 bits = rng.integers(0, 2 if dtype.kind == "b" else 256, 16000, np.uint8)
                 arrays[name := f"{dtype}{shape}"] = np.ndarray(shape, dtype, bits).T

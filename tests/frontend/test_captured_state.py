@@ -22,7 +22,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import pir
-from pir.interpreter.bounded import Bounded
+from pir.interpreter.cache.lru_cache import LruCache
 from tests.support.trace_counting import counted
 
 X = np.arange(3.0)
@@ -209,7 +209,7 @@ class Settings:
 
 
 def test_a_version_that_another_thread_is_still_compiling_is_watched(monkeypatch):
-    is_compiled, may_go_on, keep = threading.Event(), threading.Event(), Bounded.keep
+    is_compiled, may_go_on, keep = threading.Event(), threading.Event(), LruCache.keep
 
     def keep_late(*arguments):
         if threading.current_thread() is not threading.main_thread():
@@ -217,7 +217,7 @@ def test_a_version_that_another_thread_is_still_compiling_is_watched(monkeypatch
             assert may_go_on.wait(60)
         return keep(*arguments)
 
-    monkeypatch.setattr(Bounded, "keep", keep_late)
+    monkeypatch.setattr(LruCache, "keep", keep_late)
     f, theirs = pir.jit(lambda x, settings: x * settings.rate, native=False), Settings()
     with ThreadPoolExecutor(1) as other:
         first = other.submit(f, 1.0, theirs)

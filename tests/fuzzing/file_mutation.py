@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import pir
-from pir.core.registry import DEFINITIONS
-from pir.core.types import TensorType
+from pir.core.ir.registry import DEFINITIONS
+from pir.core.ir.types import TensorType
 from tests.support.paddle_cases import ARCHIVE
 from tests.support.program_building import run_plainly
 

@@ -17,16 +17,16 @@ from unittest.mock import patch
 
 import numpy as np
 
-from pir.core.types import DTYPE_NAMES
-from pir.interpreter import native_kernel, runtime, workspace
-from pir.interpreter.target import host
+from pir.core.ir.types import DTYPES
+from pir.interpreter.native import kernel, runtime, workspace
+from pir.interpreter.native.target import host
 from pir.lowering.codegen import emitter, native_code, region
-from pir.lowering.codegen.arena import Arena
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.loads import stored_type
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.tensors.arena import Arena
+from pir.lowering.codegen.tensors.loads import stored_type
 
 _GUARD, _NAN, _PROT_NONE = 0xA5, 0xFF, 0
-_ITEM_BYTES = {stored_type(dtype): dtype.itemsize for dtype in DTYPE_NAMES}
+_ITEM_BYTES = {stored_type(dtype): dtype.itemsize for dtype in DTYPES}
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -77,7 +77,7 @@ def fenced(at_end):
         (region, "Function", new_function),
         (region, "given_arrays", _FencedFunction.given_arrays),
         (emitter, "Arena", _FencedArena),
-        (native_kernel, "link", link),
+        (kernel, "link", link),
         (runtime, "spread_address", lambda poll: backwards),
         (workspace, "_Block", new_tape),
         (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no room to spare

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 import pir
-from pir.core.builder import derived_from
+from pir.core.building.builder import derived_from
+from pir.core.building.value import Value
 from pir.core.operation import replace_uses
-from pir.core.value import Value
 from pir.transforms.specialise import specialise
 from tests.fuzzing.guard_pages import fenced
 from tests.fuzzing.poisoned_padding import PaddedCore

@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 import pir
-from pir.interpreter.buckets import Borrowed
-from pir.interpreter.executable import Executable
+from pir.interpreter.cache.buckets import Borrowed
+from pir.interpreter.executor.executable import Executable
 from pir.lowering.buckets.rewriting import bucketed
 from pir.lowering.pipeline import lower
 

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 import pir
-from pir.core.builder import current_builder
+from pir.core.building.builder import current_builder
 from pir.dialects import pd_op
 from pir.transforms.specialise import specialise
 from tests.fuzzing.choices import MOST_ELEMENTS, Choices, converted, fitted

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import pir
 from pir.dialects import cf, pd_op
-from pir.lowering.codegen import tensors
+from pir.lowering.codegen.tensors import tensor
 from tests.fuzzing.guard_pages import fenced
 from tests.fuzzing.oracle import judge
 from tests.fuzzing.recipes import Recipe, Step, draw, shrink
@@ -62,9 +62,9 @@ SUM = Recipe(0, (5, 7), "float64", (Step("gram", 1),), derivatives=1)
 
 
 def test_a_small_error_in_native_code_is_found(monkeypatch):
-    store = tensors.store
+    store = tensor.store
     skewed = lambda buffer, offset, x: store(buffer, offset, x * (1 + 1e-9 * (x.dtype.kind == "f")))
-    monkeypatch.setattr(tensors, "store", skewed)
+    monkeypatch.setattr(tensor, "store", skewed)
     with pytest.raises(AssertionError, match="differs"):
         judge(SUM)
 
@@ -84,8 +84,8 @@ def test_a_wrong_derivative_is_found(monkeypatch):
     ],
 )
 def test_a_write_beside_a_buffer_is_found(monkeypatch, function, message):
-    store = tensors.store
-    monkeypatch.setattr(tensors, "store", lambda buffer, offset, x: store(buffer, offset - 1, x))
+    store = tensor.store
+    monkeypatch.setattr(tensor, "store", lambda buffer, offset, x: store(buffer, offset - 1, x))
     program = build(function, [40])
     with fenced(at_end=True), pytest.raises(AssertionError, match=message):
         pir.compile(program).run(random_feed(program))
@@ -95,9 +95,9 @@ def test_a_read_past_a_buffer_crashes():
     code = """
 import numpy as np, pir, resource
 from tests.fuzzing.guard_pages import fenced
-from pir.lowering.codegen import tensors
+from pir.lowering.codegen.tensors import tensor
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-tensors.load = lambda fn, buffer, at, dtype, load=tensors.load: load(fn, buffer, at + 1, dtype)
+tensor.load = lambda fn, buffer, at, dtype, load=tensor.load: load(fn, buffer, at + 1, dtype)
 with fenced(at_end=True):
     pir.jit(pir.negative)(np.ones(40))
 """

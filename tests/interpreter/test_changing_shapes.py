@@ -10,18 +10,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pir
 from pir import at
 from pir.dialects import builtin, pd_op
-from pir.interpreter import buckets, native_kernel, versions
-from pir.interpreter.bounded import Bounded
+from pir.interpreter.cache import buckets, versions
+from pir.interpreter.cache.lru_cache import LruCache
+from pir.interpreter.native import kernel
 
 
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
     """The kernels that are compiled. Only the first three sizes get exact code."""
-    made, link = [], native_kernel.link
-    monkeypatch.setattr(native_kernel, "link", lambda *args: made.append(0) or link(*args))
+    made, link = [], kernel.link
+    monkeypatch.setattr(kernel, "link", lambda *args: made.append(0) or link(*args))
     monkeypatch.setattr(versions, "_MOST_VERSIONS", 5)
     monkeypatch.setattr(versions, "_MOST_EXACT_SIZES", 3)
-    monkeypatch.setattr(sys.modules["pir.frontend.jit"], "_shared", Bounded(0))
+    monkeypatch.setattr(sys.modules["pir.frontend.jit"], "_shared", LruCache(0))
     return made
 
 
@@ -272,7 +273,7 @@ def test_padding_raises_nothing_and_is_not_printed(capsys):
 
 
 def test_an_item_is_never_missing_while_another_thread_looks_it_up():
-    cache, seen = Bounded(2), []
+    cache, seen = LruCache(2), []
 
     class Key:
         def __hash__(self):  # any Python code lets another thread in
@@ -287,7 +288,7 @@ def test_an_item_is_never_missing_while_another_thread_looks_it_up():
 
 
 def test_the_least_recently_used_items_make_room_in_bytes():
-    cache = Bounded(10, most_bytes=100)
+    cache = LruCache(10, most_bytes=100)
     for name in "abc":
         cache.keep(name, name, 30)
     cache.get("a")

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pir
-from pir.core.types import TensorType
+from pir.core.ir.types import TensorType
 from pir.dialects import cf, pd_op
 from pir.lowering.bounded_sizes.intervals import Intervals
 from tests.support import on_cuda

@@ -8,7 +8,7 @@ import pir
 from pir.core.definition import OpDef, unpack
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_kernel import phi_kernel
-from pir.lowering.ownership import is_call, is_fresh
+from pir.lowering.memory.ownership import is_call, is_fresh
 from tests.support.op_table import ROWS, samples_of
 from tests.support.program_building import build, random_feed, run_plainly, transformed
 

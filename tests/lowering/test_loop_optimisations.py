@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.lowering import loop_sums
+from pir.lowering.passes import product_batching
 from pir.lowering.pipeline import lower
 
 random = np.random.default_rng(0)
@@ -54,7 +54,7 @@ def test_long_factors_take_no_more_memory_than_their_sum(monkeypatch):
         body = lambda i, total: (total + xs[i, :1, :7].T @ xs[i].reshape(1, -1),)
         return pir.fori_loop(0, 20, body, (pir.zeros((7, xs[0].size)),))
 
-    monkeypatch.setattr(loop_sums, "_COLLECTED_ELEMENTS", 0)
+    monkeypatch.setattr(product_batching, "_COLLECTED_ELEMENTS", 0)
     buffers = [op for op in lowered(f, XS).walk() if op.name == "pd_op.scratch"]
     assert 0 < sum(math.prod(op.attrs["shape"]) for op in buffers) <= 7 * XS[0].size
     assert_as_on_arrays(f, XS)

@@ -4,10 +4,10 @@ from contextlib import contextmanager
 from functools import cache
 from unittest.mock import patch
 
-from pir.interpreter import native_kernel, runtime
-from pir.interpreter.bounded import Bounded
-from pir.interpreter.target import Target, host
-from pir.lowering.codegen import function
+from pir.interpreter.cache.lru_cache import LruCache
+from pir.interpreter.native import kernel, runtime
+from pir.interpreter.native.target import Target, host
+from pir.lowering.codegen.llvm import function
 
 
 @cache
@@ -24,8 +24,8 @@ def targets():
 def compiling_for(target):
     """Inside, `jit` does not reuse what was compiled outside, nor the other way round."""
     with (
-        patch("pir.frontend.jit._shared", Bounded(32)),
-        patch.object(native_kernel, "host", lambda: target),
+        patch("pir.frontend.jit._shared", LruCache(32)),
+        patch.object(kernel, "host", lambda: target),
         patch.object(runtime, "host", lambda: target),
     ):
         yield

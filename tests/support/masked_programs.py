@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.dialects import cf, pd_op
-from pir.lowering.native_regions import obstacle
+from pir.lowering.passes.region_outlining import obstacle
 
 X = np.array([0.7, -0.3, 0.9, 0.2, -1.1])
 A = np.random.default_rng(0).normal(size=(5, 3))

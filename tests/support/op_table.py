@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.core.definition import unpack
-from pir.core.registry import DEFINITIONS
+from pir.core.ir.registry import DEFINITIONS
 from pir.dialects import pd_op
 from tests.support import op_rows
 

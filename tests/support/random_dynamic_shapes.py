@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 import pir
-from pir.core.transactions import transaction
+from pir.core.building.transactions import transaction
 from pir.dialects import pd_op
 
 

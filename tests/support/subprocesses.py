@@ -51,7 +51,7 @@ def succeeds(*arguments, **options):
 
 
 _SERVER = multiprocessing.get_context("forkserver")
-_SERVER.set_forkserver_preload(["pytest", "pir.interpreter.native_kernel"])
+_SERVER.set_forkserver_preload(["pytest", "pir.interpreter.native.kernel"])
 
 
 def in_child(test):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import pir
 from pir.core.definition import unpack
 from pir.lowering.bounded_sizes.rewriting import bound_sizes
-from pir.lowering.native_preparation import spare_counts
+from pir.lowering.passes.native_preparation import spare_counts
 from pir.transforms import simplify
 from pir.transforms.specialise import building_kernels, specialise
 from tests.support.random_dynamic_shapes import folded

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from pir.core.building.value import Tensor, Value
 from pir.core.operation import Op
-from pir.core.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.offsets import constant_of
-from pir.dialects.pd_op.sizes import Size
+from pir.dialects.pd_op.shape.dynamic_shapes import Size
+from pir.dialects.pd_op.support.constant_analysis import constant_of
 
 
 def require(holds: Tensor, problem: str) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.builder import MAX_NESTING
-from pir.core.errors import Error
-from pir.core.types import DTYPE_NAMES, DTYPES_BY_NAME, DYNAMIC, TensorType
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DTYPES, DTYPES_BY_NAME, DYNAMIC, TensorType
+from pir.core.ir.xdsl_adapter import MAX_NESTING
 from pir.formats.disk import file_error
 
 VERSION = 4  # that of Paddle 3.3
@@ -24,7 +24,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 _ELEMENTS = {**DTYPES_BY_NAME, "bool": np.dtype(bool)}
-_DTYPES = {dtype.name: dtype for dtype in DTYPE_NAMES} | {"Undefined(ALL_DTYPE)": None}
+_DTYPES = {dtype.name: dtype for dtype in DTYPES} | {"Undefined(ALL_DTYPE)": None}
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 _LABELS = ("struct_name", "place", "op_callstack", "op_namescope", "stop_gradient", "persistable")
 

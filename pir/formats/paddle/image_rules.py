@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.types import Shape
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.model_layers import along_channels
-from pir.dialects.pd_op.padding import SOURCES
-from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
-from pir.dialects.pd_op.sliding import Sliding, same_padding
+from pir.dialects.pd_op.nn.model_layers import along_channels
+from pir.dialects.pd_op.nn.sliding_windows import Sliding, same_padding
+from pir.dialects.pd_op.shape.dynamic_shapes import product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.shape.padding import SOURCES
 from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import is_exactly, number_like, sizes
 from pir.formats.paddle.rules import rule

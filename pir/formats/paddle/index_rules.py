@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from pir.core.errors import Error
-from pir.core.types import DYNAMIC, Shape
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.masks import nonzero_by_axis
-from pir.dialects.pd_op.offsets import distance
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
-from pir.dialects.pd_op.sizes import Size, expand_to, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.indexing.masks import nonzero_by_axis
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, expand_to, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.shape.joining import along
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.constant_analysis import distance
+from pir.dialects.pd_op.support.promotion import convert
+from pir.dialects.pd_op.support.shape_rules import normalise_axes, normalise_axis
 from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import (
     as_vector,

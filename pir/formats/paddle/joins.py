@@ -6,12 +6,12 @@ yet, for which Paddle writes a constant.
 
 from __future__ import annotations
 
-from pir.core.errors import Error
-from pir.core.types import BOOL, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import BOOL, TensorType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.offsets import constant_of
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.support.constant_analysis import constant_of
+from pir.dialects.pd_op.support.promotion import convert
 
 
 def as_condition(x: Value) -> Tensor:

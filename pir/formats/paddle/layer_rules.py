@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.model_layers import along_channels
-from pir.dialects.pd_op.shapes import normalise_axis
-from pir.dialects.pd_op.sizes import reshape_to, sizes_of
+from pir.dialects.pd_op.nn.model_layers import along_channels
+from pir.dialects.pd_op.shape.dynamic_shapes import reshape_to, sizes_of
+from pir.dialects.pd_op.support.shape_rules import normalise_axis
 from pir.formats.paddle.image_rules import FORMATS, channels_first
 from pir.formats.paddle.operands import number_like
 from pir.formats.paddle.rules import rule

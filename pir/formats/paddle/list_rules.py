@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pir.core.types import INT64, TensorType
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import INT64, TensorType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.shapes import normalise_axis
-from pir.dialects.pd_op.sizes import size_of
+from pir.dialects.pd_op.shape.dynamic_shapes import size_of
+from pir.dialects.pd_op.support.promotion import convert
+from pir.dialects.pd_op.support.shape_rules import normalise_axis
 from pir.formats.paddle.operands import as_item, sizes
 from pir.formats.paddle.rules import rule
 from pir.formats.paddle.shape_rules import flatten

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from pir.core.builder import Builder
-from pir.core.transactions import transaction
-from pir.core.types import TensorType
-from pir.core.value import Value
+from pir.core.building.builder import Builder
+from pir.core.building.transactions import transaction
+from pir.core.building.value import Value
+from pir.core.ir.types import TensorType
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.offsets import constant_of
+from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.formats.paddle.document import Node
 from pir.formats.paddle.joins import as_condition, common_type, fitted
 from pir.formats.paddle.tails import RandomAccess, Tail

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pir.core.types import FLOAT32, FLOAT64, INT32, INT64, DType
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.shapes import normalise_axis
-from pir.dialects.pd_op.sizes import size_of
+from pir.dialects.pd_op.shape.dynamic_shapes import size_of
+from pir.dialects.pd_op.shape.joining import along
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.promotion import convert
+from pir.dialects.pd_op.support.shape_rules import normalise_axis
 from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import integer, integers, is_exactly, number, number_like, sizes
 from pir.formats.paddle.rules import rule

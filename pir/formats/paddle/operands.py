@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.errors import Error
-from pir.core.types import INT64, MAX_RANK
-from pir.core.value import Tensor, Value, handles
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import INT64, MAX_RANK
 from pir.dialects import pd_op
-from pir.dialects.pd_op.offsets import constant_of
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.sizes import Size, settled
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, settled
+from pir.dialects.pd_op.support.constant_analysis import constant_of
+from pir.dialects.pd_op.support.promotion import convert
 
 _MOST_DEPTH = 6
 _LONGEST = 4096
@@ -43,7 +44,9 @@ def entries(x: Value, depth: int = _MOST_DEPTH) -> list[Value]:
         ):
             if all(part.type.is_static for part in operands):
                 return [entry for part in operands for entry in entries(part, depth - 1)]
-        elif definition.is_elementwise and all(part.size in (1, x.size) for part in operands):
+        elif definition.has(Trait.ELEMENTWISE) and all(
+            part.size in (1, x.size) for part in operands
+        ):
             columns = [
                 entries(part, depth - 1) * (x.size // max(part.size, 1)) for part in operands
             ]

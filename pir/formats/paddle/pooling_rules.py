@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.types import Shape
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.sizes import product, reshape_to, size_of, sizes_of
-from pir.dialects.pd_op.sliding import as_paddings
+from pir.dialects.pd_op.nn.sliding_windows import as_paddings
+from pir.dialects.pd_op.shape.dynamic_shapes import product, reshape_to, size_of, sizes_of
+from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.formats.paddle.image_rules import FORMATS, PADDINGS, channels_first, paddings_of
 from pir.formats.paddle.operands import integers, sizes
 from pir.formats.paddle.rules import rule

@@ -8,13 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.types import INT64
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.sizes import Size, sizes_of
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, sizes_of
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.promotion import convert
 from pir.formats.paddle.image_rules import FORMATS, channels_first
 from pir.formats.paddle.operands import entries, number, sizes
 from pir.formats.paddle.rules import rule

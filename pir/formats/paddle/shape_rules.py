@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.types import BOOL, DYNAMIC, FLOAT64, INT32, INT64, DType, Shape
-from pir.core.value import Tensor, Value
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64, INT32, INT64, DType, Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import convert
-from pir.dialects.pd_op.shapes import normalise_axes, normalise_axis
-from pir.dialects.pd_op.sizes import (
+from pir.dialects.pd_op.shape.dynamic_shapes import (
     Size,
     expand_to,
     product,
@@ -22,6 +20,8 @@ from pir.dialects.pd_op.sizes import (
     size_of,
     sizes_of,
 )
+from pir.dialects.pd_op.support.promotion import convert
+from pir.dialects.pd_op.support.shape_rules import normalise_axes, normalise_axis
 from pir.formats.paddle.checks import require
 from pir.formats.paddle.operands import (
     entries,

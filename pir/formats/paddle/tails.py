@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from pir.core.builder import Builder
+from pir.core.building.builder import Builder
+from pir.core.building.value import Tensor, Value
+from pir.core.ir.types import DYNAMIC
 from pir.core.operation import Op
-from pir.core.types import DYNAMIC
-from pir.core.value import Tensor, Value
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.loops import count_up, counter_of
-from pir.dialects.pd_op.offsets import distance
-from pir.dialects.pd_op.sizes import Size, size_of, sizes_of
+from pir.dialects.pd_op.control.loops import count_up, counter_of
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, size_of, sizes_of
+from pir.dialects.pd_op.support.constant_analysis import distance
 from pir.formats.paddle.operands import as_item, entries
 
 

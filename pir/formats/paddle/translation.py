@@ -10,16 +10,16 @@ from typing import Any
 
 from xdsl.dialects.builtin import LocationAttr
 
-from pir.core.builder import Builder, fresh_state, state
-from pir.core.errors import Error
-from pir.core.location import describe, file_location
+from pir.core.building.builder import Builder, fresh_state, state
+from pir.core.building.transactions import prune
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import describe, file_location
+from pir.core.ir.types import FLOAT32, Array, DType, TensorType
 from pir.core.operation import add_results, erase
 from pir.core.program import Program
-from pir.core.transactions import prune
-from pir.core.types import FLOAT32, Array, DType, TensorType
-from pir.core.value import Value
 from pir.dialects import builtin, cf, pd_op
-from pir.dialects.pd_op.promotion import convert
+from pir.dialects.pd_op.support.promotion import convert
 from pir.formats.paddle.checks import is_check
 from pir.formats.paddle.document import ABSENT, MALFORMED, Block, Node, explained
 from pir.formats.paddle.joins import as_condition, fitted, type_of_either

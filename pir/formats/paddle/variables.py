@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from pir.core.types import DType
-from pir.core.value import Value
+from pir.core.building.value import Value
+from pir.core.ir.types import DType
 from pir.formats.paddle.document import Block, Node
 from pir.formats.paddle.rules import rule_for
 

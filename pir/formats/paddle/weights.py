@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pir.core.types import Array, TensorType
+from pir.core.ir.types import Array, TensorType
 from pir.formats.disk import file_error, reading
 
 # Two versions, the levels of detail between them, and the length of the description.

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.operands import as_strong, as_tensor, holds_values
-from pir.core.transactions import array_function
-from pir.core.types import FLOAT64, DType, as_dtype, as_ints
-from pir.core.value import Tensor
+from pir.core.building.operands import as_strong, as_tensor, holds_values
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import FLOAT64, DType, as_dtype, as_ints
 from pir.dialects import pd_op
 from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
-from pir.dialects.pd_op.gathering import as_diagonal
-from pir.dialects.pd_op.promotion import convert, floating, promote
+from pir.dialects.pd_op.indexing.gathering import as_diagonal
+from pir.dialects.pd_op.support.promotion import convert, floating, promote
 from pir.frontend.array_api.manipulation import broadcast_arrays, unshared
 
 __all__ = [

@@ -6,33 +6,19 @@ import builtins
 from typing import Any
 
 import numpy as np
-from numpy import (
-    bool,
-    e,
-    float16,
-    float32,
-    float64,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-)
+from numpy import e, inf, isdtype, nan, newaxis, pi
 
-from pir.core.types import DType, as_dtype
-from pir.core.value import Tensor, Value, is_weak
+from pir.core.building.value import Tensor, Value, is_weak
+from pir.core.ir.types import DTYPES, DType, as_dtype
 from pir.dialects import pd_op
-from pir.dialects.pd_op.promotion import common_dtype
+from pir.dialects.pd_op.support.promotion import common_dtype
 
 __all__ = [
-    "astype", "bool", "can_cast", "e", "finfo", "float16", "float32", "float64", "iinfo", "inf",
-    "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi", "result_type", "uint8",
+    "astype", "can_cast", "e", "finfo", "iinfo", "inf", "isdtype", "nan", "newaxis", "pi",
+    "result_type",
 ]  # fmt: skip
+__all__ += [dtype.name for dtype in DTYPES]
+globals().update({dtype.name: dtype.type for dtype in DTYPES})
 
 
 def _dtype_of(x: Any) -> DType:

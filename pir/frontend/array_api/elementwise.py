@@ -5,17 +5,17 @@ from __future__ import annotations
 import operator
 import sys
 
-from pir.core.operands import as_tensor
-from pir.core.transactions import array_function
-from pir.core.value import Tensor
+from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
 from pir.dialects import pd_op
-from pir.dialects.pd_op.arithmetic import add, divide, multiply, subtract
-from pir.dialects.pd_op.logic import bitwise_not as bitwise_invert
-from pir.dialects.pd_op.logic import greater_than as greater
-from pir.dialects.pd_op.logic import isfinite
-from pir.dialects.pd_op.logic import less_than as less
-from pir.dialects.pd_op.promotion import floating, promote
-from pir.dialects.pd_op.transcendental import pow as power
+from pir.dialects.pd_op.elementwise.arithmetic import add, divide, multiply, subtract
+from pir.dialects.pd_op.elementwise.logic import bitwise_not as bitwise_invert
+from pir.dialects.pd_op.elementwise.logic import greater_than as greater
+from pir.dialects.pd_op.elementwise.logic import isfinite
+from pir.dialects.pd_op.elementwise.logic import less_than as less
+from pir.dialects.pd_op.elementwise.transcendental import pow as power
+from pir.dialects.pd_op.support.promotion import floating, promote
 
 __all__ = [
     "allclose", "bitwise_invert", "conj", "greater", "imag", "isclose", "less", "power", "real",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.value import Tensor
+from pir.core.building.value import Tensor
 from pir.dialects import pd_op
 from pir.dialects.pd_op import fc
 

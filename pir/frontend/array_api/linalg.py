@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.tracebacks import publish
-from pir.core.transactions import array_function
-from pir.core.types import BOOL
-from pir.core.value import Tensor
+from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.tracebacks import publish
+from pir.core.ir.types import BOOL
 from pir.dialects import pd_op
-from pir.dialects.pd_op.linear_systems import LinAlgError
-from pir.dialects.pd_op.promotion import floating
-from pir.dialects.pd_op.ranges import coordinates
-from pir.dialects.pd_op.shapes import normalise_axes
+from pir.dialects.pd_op.linalg.linear_systems import LinAlgError
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.promotion import floating
+from pir.dialects.pd_op.support.shape_rules import normalise_axes
 from pir.frontend.array_api import products
 from pir.frontend.array_api.manipulation import matrix_transpose
 from pir.frontend.array_api.products import matmul, outer, tensordot, vecdot

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.operands import as_tensor, holds_values
-from pir.core.transactions import array_function
-from pir.core.types import DYNAMIC, as_ints
-from pir.core.value import At as at
-from pir.core.value import Tensor
+from pir.core.building.operands import as_tensor, holds_values
+from pir.core.building.transactions import array_function
+from pir.core.building.value import At as at
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC, as_ints
 from pir.dialects import pd_op
 from pir.dialects.pd_op import flip, take_along_axis
-from pir.dialects.pd_op.gathering import with_axis
-from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.shapes import broadcast_shapes as broadcast
-from pir.dialects.pd_op.shapes import is_static, normalise_axes, normalise_axis
-from pir.dialects.pd_op.sizes import size_of
+from pir.dialects.pd_op.indexing.gathering import with_axis
+from pir.dialects.pd_op.shape.dynamic_shapes import size_of
+from pir.dialects.pd_op.shape.joining import along
+from pir.dialects.pd_op.support.shape_rules import broadcast_shapes as broadcast
+from pir.dialects.pd_op.support.shape_rules import is_static, normalise_axes, normalise_axis
 
 __all__ = [
     "at", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate",

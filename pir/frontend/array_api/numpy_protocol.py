@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.unknown_sizes import for_user
-from pir.core.value import NUMPY_FUNCTIONS, Tensor, Value
-from pir.dialects.pd_op.shapes import normalise_axes
-from pir.dialects.pd_op.sizes import product, size_of
+from pir.core.building.value import NUMPY_FUNCTIONS, Tensor, Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.dynamic_sizes import for_user
+from pir.dialects.pd_op.shape.dynamic_shapes import product, size_of
+from pir.dialects.pd_op.support.shape_rules import normalise_axes
 from pir.frontend.array_api import (
     creation,
     dtypes,

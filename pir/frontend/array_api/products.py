@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.errors import Error
-from pir.core.operands import as_strong, as_tensor
-from pir.core.transactions import array_function
-from pir.core.value import Tensor
+from pir.core.building.operands import as_strong, as_tensor
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
-from pir.dialects.pd_op.shapes import is_static, normalise_axes, sizes_agree
+from pir.dialects.pd_op.support.shape_rules import is_static, normalise_axes, sizes_agree
 from pir.frontend.array_api.manipulation import moveaxis, ravel
 
 __all__ = ["diag", "diagonal", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]

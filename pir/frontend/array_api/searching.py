@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pir.core.errors import Error
-from pir.core.transactions import array_function
-from pir.core.value import Tensor
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
-from pir.dialects.pd_op.masks import nonzero_by_axis
+from pir.dialects.pd_op.indexing.masks import nonzero_by_axis
 
 __all__ = ["argmax", "argmin", "argsort", "nonzero", "searchsorted", "sort", "where"]
 
@@ -29,7 +29,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 @array_function
 def where(condition: Tensor, x1: Tensor = None, x2: Tensor = None, /) -> Tensor:
-    """`x1` where `condition` holds and `x2` elsewhere. Lanes left out get no gradient.
+    """`x1` where `condition` holds and `x2` elsewhere. Vector left out get no gradient.
 
     With the condition alone, it is `nonzero`.
     """

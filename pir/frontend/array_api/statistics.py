@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pir.core.errors import Error
-from pir.core.operands import as_tensor
-from pir.core.transactions import array_function
-from pir.core.types import BOOL
-from pir.core.value import Tensor
+from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import array_function
+from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import BOOL
 from pir.dialects import pd_op
-from pir.dialects.pd_op.joining import along
-from pir.dialects.pd_op.shapes import normalise_axis
+from pir.dialects.pd_op.shape.joining import along
+from pir.dialects.pd_op.support.shape_rules import normalise_axis
 
 __all__ = [
     "all", "any", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff",

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.dialects import pd_op
-from pir.interpreter import native_kernel, runtime, target
-from pir.lowering.codegen import filter_tiles, stencils
+from pir.interpreter.native import kernel, runtime, target
+from pir.lowering.codegen.kernels import direct_convolution, stencils
 
 
 def check(layer, *shapes, dtype="float32"):
@@ -53,7 +53,7 @@ def check(layer, *shapes, dtype="float32"):
 )
 def test_each_way_to_convolve(monkeypatch, x, w, options, way):
     taken = []
-    for name, task in (("filters", filter_tiles._Convolution), ("stencil", stencils.Stencil)):
+    for name, task in (("filters", direct_convolution._Convolution), ("stencil", stencils.Stencil)):
         spy = lambda *args, name=name, emit=task.emit: taken.append(name) or emit(*args)
         monkeypatch.setattr(task, "emit", spy)
     check(partial(pd_op.conv2d, **options), x, w)
@@ -92,7 +92,7 @@ def test_random_windows(seed):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
 def test_convolutions_on_avx2(monkeypatch):
     narrow = target.Target("haswell", "+sse2,+avx,+avx2,+fma")
-    for module in (native_kernel, runtime):
+    for module in (kernel, runtime):
         monkeypatch.setattr(module, "host", lambda: narrow)
 
     def layers(x, w, each):

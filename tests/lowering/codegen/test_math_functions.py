@@ -12,14 +12,13 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.dialects.pd_op.elementwise import Elementwise
-from pir.interpreter.target import host
-from pir.lowering.codegen import scalar_math
-from pir.lowering.codegen.elementary import trigonometry
-from pir.lowering.codegen.elementary.floats import nearest
-from pir.lowering.codegen.elementary.powers import SHORT_EXPONENTS
-from pir.lowering.codegen.function import Function
-from pir.lowering.codegen.lanes import Lanes
+from pir.dialects.pd_op.elementwise.base import Elementwise
+from pir.interpreter.native.target import host
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Vector
+from pir.lowering.codegen.math import scalar_math, trigonometry
+from pir.lowering.codegen.math.floats import nearest
+from pir.lowering.codegen.math.powers import SHORT_EXPONENTS
 from tests.support.codegen_options import avx2, compiling_for
 
 MOST_ULPS = 4
@@ -191,7 +190,7 @@ def test_sine_and_cosine_share_their_reduction(shape, monkeypatch):
 def test_everything_compiles_for_arm():
     fn = Function(16, 32)
     for dtype, width in (("float32", 4), ("float64", 2), ("float64", 1)):
-        x = Lanes.constant(fn, 0, np.dtype(dtype)).widened(width)
+        x = Vector.constant(fn, 0, np.dtype(dtype)).widened(width)
         loaded = x.like(f"load {x.type}, ptr %arrays")
         for name in UNARY + BINARY:
             result = getattr(scalar_math, name)(*[loaded] * (1 + (name in BINARY)))

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pir
-from pir.interpreter import runtime, target, thread_pool
+from pir.interpreter.native import runtime, target, thread_pool
 from pir.lowering.codegen.region import generate
 from pir.lowering.pipeline import lower
 from tests.support.codegen_options import compiling_for, in_chapters_of

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
 
 import pir
-from pir.core.registry import DEFINITIONS
+from pir.core.ir.registry import DEFINITIONS
+from pir.core.ir.traits import Trait
 from pir.dialects import pd_kernel, pd_op
 from pir.interpreter.cuda.generated_kernel import to_ptx
 from pir.lowering.cuda.kernel_codegen import generate
@@ -28,7 +29,7 @@ RNG = np.random.default_rng(0)
 
 def is_generated(row):
     op = DEFINITIONS.get(f"pd_op.{row.op}")
-    return op and op.native and (op.is_fusable or hasattr(op, "combine"))
+    return op and op.native and (op.has(Trait.FUSABLE) or hasattr(op, "combine"))
 
 
 @pytest.mark.parametrize(

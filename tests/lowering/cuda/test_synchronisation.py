@@ -7,7 +7,7 @@ import pytest
 
 import pir
 from pir.dialects import pd_op
-from pir.dialects.pd_op.conversion import narrow
+from pir.dialects.pd_op.elementwise.conversion import narrow
 from tests.support import on_cuda
 from tests.support.control_flow_programs import branch_in_loop, rows_updated, scanned
 from tests.support.on_cuda import counted, slope

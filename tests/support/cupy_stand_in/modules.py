@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from pir.interpreter.cuda import generated_kernel
-from pir.interpreter.target import host
+from pir.interpreter.native.target import host
 from tests.support.cupy_stand_in.arrays import memory
 from tests.support.cupy_stand_in.runtime import machine
 

@@ -1,0 +1,73 @@
+"""Signs and bounds: elementwise ops that are made of straight pieces."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pir.core.building.value import Tensor
+from pir.core.definition import Namespace, Operand
+from pir.core.ir.traits import Trait
+from pir.dialects.pd_op.elementwise.base import Binary, Elementwise, Unary
+from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, limits
+
+
+class Abs(Unary):
+    """`|x|`. Its slope at zero is zero."""
+
+    ufunc = np.absolute
+    traits = {Trait.CHEAP}
+
+    def partials(self, x: Tensor) -> Any:
+        return sign(x)
+
+
+class Sign(Unary):
+    """-1, 0 or 1; NaN for NaN."""
+
+    ufunc = np.sign
+    traits = {Trait.CHEAP}
+    differentiable = False
+
+
+class CopySign(Binary):
+    """The size of `x` with the sign of `y`."""
+
+    ufunc = np.copysign
+    traits = {Trait.CHEAP}
+
+    def partials(self, x: Tensor, out: Tensor) -> Any:
+        return sign(x) * sign(out), 0
+
+
+class Clip(Elementwise):
+    """`minimum(maximum(x, min), max)`. Exactly on a bound, `x` gets all of the gradient."""
+
+    traits = {Trait.CHEAP, Trait.SELECTS}
+
+    def __call__(self, x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
+        x = as_operand(x)
+        dtype = common_dtype(x, *(as_operand(bound) for bound in (min, max) if bound is not None))
+        lowest, highest = limits(dtype)
+        # As in NumPy, a Python integer beyond the dtype's range is no bound.
+        if min is None or (type(min) is int and min < lowest):
+            min = lowest
+        if max is None or (type(max) is int and max > highest):
+            max = highest
+        return super().__call__(x, min, max)
+
+    def scalar(self, m: Namespace, x: Operand, min: Operand, max: Operand) -> Operand:
+        return m.clip(x, min, max)
+
+    def partials(self, x: Tensor, min: Tensor, max: Tensor) -> Any:
+        return (x >= min) & (x <= max), (x < min) & (min <= max), (x > max) | (min > max)
+
+
+abs = Abs("pd_op.abs")
+sign = Sign("pd_op.sign")
+copysign = CopySign("pd_op.copysign")
+clip = Clip("pd_op.clip")
+
+#: These are functions of `pir` too.
+__all__ = ["abs", "clip", "copysign", "sign"]

@@ -1,0 +1,103 @@
+"""Boolean masks in subscripts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pir.core.building.operands import as_array, as_tensor, holds_values
+from pir.core.building.value import Tensor
+from pir.core.definition import Namespace, OpDef
+from pir.core.diagnostics.errors import Error, OutOfRangeError
+from pir.core.ir.types import BOOL, DYNAMIC, INT64, Array, TensorType
+from pir.core.support.dlpack import is_on_gpu
+from pir.dialects.pd_op.indexing.subscript import is_mask, with_axes
+from pir.dialects.pd_op.shape.layout import reshape_as, squeeze, unsqueeze
+from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.shape_rules import sizes_agree
+
+
+class Nonzero(OpDef):
+    """The index of each element that is not zero, as a row of a matrix of dynamic height."""
+
+    differentiable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not x.ndim:
+            raise Error("its operand needs at least one axis")
+        return TensorType((DYNAMIC, x.ndim), INT64)
+
+    def kernel(self, xp: Namespace, x: Array) -> Tensor:
+        return xp.stack(xp.nonzero(x)).T
+
+
+def nonzero_by_axis(x: Tensor) -> tuple[Tensor, ...]:
+    """For each axis, the positions along it of the elements that are not zero."""
+    found = nonzero(x)
+    return tuple(found[:, axis] for axis in range(found.shape[1]))
+
+
+def as_entries(subscript: Any) -> list[Any]:
+    """The entries of a subscript, with lists of bools as masks."""
+
+    def entry(x: Any) -> Any:
+        if not isinstance(x, list | tuple) or not x:
+            return as_tensor(x) if is_on_gpu(x) else x
+        if holds_values(x):
+            return as_tensor(x)
+        return array if (array := as_array(x)).dtype == BOOL else x
+
+    return [entry(x) for x in (subscript if isinstance(subscript, tuple) else (subscript,))]
+
+
+def _fitted(mask: Tensor, x: Tensor, axis: int) -> Tensor:
+    """`mask`, once it is known to match `x` from `axis` on."""
+    covered = x.shape[axis : axis + mask.ndim]
+    if not all(map(sizes_agree, mask.shape, covered)):
+        raise OutOfRangeError(
+            f"a mask of shape {list(mask.shape)} does not match axes of sizes {list(covered)}"
+        )
+    if DYNAMIC not in covered + mask.shape:
+        return mask
+    axes = range(axis, axis + mask.ndim)
+    like = sum(coordinates(x, k) for k in axes)
+    return reshape_as(mask, squeeze(like, [k for k in range(x.ndim) if k not in axes]))
+
+
+def without_masks(entries: Sequence[Any], x: Tensor) -> Iterator[Any]:
+    """Each mask as the indices of its true elements, whose number is static for a plain array."""
+    for entry, axis in with_axes(entries, x.ndim):
+        if is_mask(entry):
+            mask = _fitted(entry, x, axis)
+            yield from np.nonzero(mask) if isinstance(mask, np.ndarray) else nonzero_by_axis(mask)
+        else:
+            yield entry
+
+
+def as_condition(entries: Sequence[Any], x: Tensor, value: Tensor) -> Tensor:
+    """What `where` needs to write `value` through a subscript that is just one mask, or None.
+
+    That takes a `value` that is the same for all that the mask selects.
+    """
+    narrowing = [
+        (entry, axis)
+        for entry, axis in with_axes(entries, x.ndim)
+        if entry is not ... and not (isinstance(entry, slice) and _is_whole(entry))
+    ]
+    if len(narrowing) != 1 or not is_mask(narrowing[0][0]):
+        return None
+    ((mask, axis),) = narrowing
+    trailing = x.ndim - axis - mask.ndim
+    if value.ndim > trailing:
+        return None
+    mask = _fitted(mask, x, axis)
+    return unsqueeze(mask, range(-trailing, 0)) if trailing else mask
+
+
+def _is_whole(part: slice) -> bool:
+    return part.start is None and part.stop is None and part.step is None
+
+
+nonzero = Nonzero("pd_op.nonzero")

@@ -1,0 +1,270 @@
+"""Reading and updating the part of a tensor that a NumPy subscript selects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from pir.core.building.operands import as_tensor
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
+from pir.core.operation import Op
+from pir.dialects.pd_op.elementwise.logic import where
+from pir.dialects.pd_op.indexing.dynamic_slices import Places, visit
+from pir.dialects.pd_op.indexing.masks import as_condition, as_entries, without_masks
+from pir.dialects.pd_op.indexing.selection import Selection
+from pir.dialects.pd_op.indexing.subscript import encode, entries, fill, for_numpy, with_axes
+from pir.dialects.pd_op.indexing.windows import as_window
+from pir.dialects.pd_op.reduction.reductions import reduce_as
+from pir.dialects.pd_op.shape.creation import full_like, positions, zeros_like
+from pir.dialects.pd_op.shape.layout import View, reshape_as
+from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, convert, kind_of
+from pir.dialects.pd_op.support.shape_rules import (
+    broadcast_shapes,
+    require_broadcasts_to,
+    require_one_dtype,
+)
+
+
+def _resolved(entries: Sequence[Any], x: Tensor) -> list[Any]:
+    """A user's subscript in the terms of a key. Rules that build an op again skip this step."""
+    return [as_window(entry) or entry for entry in without_masks(entries, x)]
+
+
+def _picks_from_dynamic_axis(op: Op) -> bool:
+    """If so, only the running program can tell whether that integer is in range."""
+    shape = tensor_type(op.operands[0]).shape
+    parts = with_axes(entries(op.attrs["key"]), len(shape)) if DYNAMIC in shape else ()
+    return any(isinstance(part, int) and shape[axis] == DYNAMIC for part, axis in parts)
+
+
+class Slice(View):
+    """`x[key]` for a key of constants: integers, slices, None and `...`."""
+
+    traits = {Trait.SELECTS}
+
+    def __call__(self, x: Tensor, subscript: Any) -> Tensor:
+        return index(x, subscript)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return index(operands[0], entries(attrs["key"]))
+
+    def infer(self, x: TensorType, *, key: str) -> TensorType:
+        return x.with_shape(Selection(key, x.shape, ()).shape)
+
+    def can_raise(self, op: Op) -> bool:
+        return _picks_from_dynamic_axis(op)
+
+    def kernel(self, xp: Namespace, x: Array, *, key: str) -> Tensor:
+        return x[entries(key)]
+
+    def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
+        return itemgetter(entries(attrs["key"]))
+
+    def source(self, index: Sequence[Operand], shape: Shape, *, key: str) -> Any:
+        return Selection(key, shape, ()).locate(index)
+
+    def vjp(self, grad: Tensor, x: Tensor, *, key: str) -> Tensor:
+        return index_add(zeros_like(x, grad.dtype), entries(key), grad)
+
+
+class Index(OpDef):
+    """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
+
+    traits = {
+        Trait.CHEAP,
+        Trait.FUSABLE,
+        Trait.MOVES_ELEMENTS,
+        Trait.REREADS_OPERANDS,
+        Trait.SELECTS,
+    }
+
+    def __call__(self, x: Tensor, subscript: Any) -> Tensor:
+        x = as_tensor(x)
+        return self.select(x, _resolved(as_entries(subscript), x))
+
+    def select(self, x: Tensor, subscript: Sequence[Any]) -> Tensor:
+        key, indices = encode(subscript, x.shape)
+        return self.build(x, *indices, key=key) if indices else slice.build(x, key=key)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self.select(operands[0], fill(attrs["key"], operands[1:]))
+
+    def infer(self, x: TensorType, *indices: TensorType, key: str) -> TensorType:
+        return x.with_shape(Selection(key, x.shape, indices).shape)
+
+    def can_raise(self, op: Op) -> bool:
+        return True
+
+    def kernel(self, xp: Namespace, x: Array, *indices: Array, key: str) -> Tensor:
+        part = x[for_numpy(key, indices, x.shape)]
+        return part if part.base is None else part.copy()  # `x` may be updated in place later
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, *indices: Operand, key: str
+    ) -> Operand:
+        selection = Selection(key, x.shape, indices)
+        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
+        if selection.array_shape:
+            return g.formula(result, lambda index: x.load(locate(index)), x, *indices)
+        return x.view(result.shape, locate)
+
+    def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
+        return index_add.update(zeros_like(x, grad.dtype), fill(key, indices), grad)
+
+
+class Update(OpDef):
+    """`x` with the part that a subscript selects changed by `value`, which is broadcast to it.
+
+    Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
+    """
+
+    traits = {Trait.ANY_LAYOUT, Trait.MOVES_ELEMENTS, Trait.UPDATE}
+    write: Rule
+    merge: Rule
+
+    def __call__(self, x: Tensor, subscript: Any, value: Tensor) -> Tensor:
+        x, value = as_tensor(x), as_operand(value)
+        if not np.can_cast(common_dtype(x, value), x.dtype, "same_kind"):
+            raise Error(
+                f"writing {np.dtype(kind_of(value))} into {x.dtype} would lose information",
+                hint="convert one of them with astype",
+            )
+        parts, value = as_entries(subscript), convert(value, x.dtype)
+        if (condition := as_condition(parts, x, value)) is None:
+            return self.update(x, _resolved(parts, x), value)
+        require_broadcasts_to(value.shape, x.shape)
+        return reshape_as(where(condition, self.merge(x, value), x), x)
+
+    def update(self, x: Tensor, subscript: Sequence[Any], value: Tensor) -> Tensor:
+        key, indices = encode(subscript, x.shape)
+        return self.build(x, convert(value, x.dtype), *indices, key=key)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self.update(operands[0], fill(attrs["key"], operands[2:]), operands[1])
+
+    def infer(self, x: TensorType, value: TensorType, *indices: TensorType, key: str) -> TensorType:
+        require_one_dtype(x, value)
+        require_broadcasts_to(value.shape, Selection(key, x.shape, indices).shape)
+        return x
+
+    def can_raise(self, op: Op) -> bool:
+        return len(op.operands) > 2 or _picks_from_dynamic_axis(op)
+
+    def kernel(
+        self,
+        xp: Namespace,
+        x: Array,
+        value: Array,
+        *indices: Array,
+        key: str,
+        inplace: bool = False,
+    ) -> Tensor:
+        out = x if inplace else xp.array(x, order="C")
+        self.write(xp, out, for_numpy(key, indices, x.shape), value)
+        return out
+
+    def native(
+        self,
+        g: Emitter,
+        result: TensorType,
+        x: Operand,
+        value: Operand,
+        *indices: Operand,
+        key: str,
+    ) -> Operand:
+        selection = Selection(key, x.shape, indices)
+        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
+        # Each axis of run-time length gets a loop of its own, and counts as of size 1 inside that.
+        shape = tuple(1 if size == DYNAMIC else size for size in selection.shape)
+        value = value.broadcast_to(broadcast_shapes(shape, value.shape))
+        stretches = selection.stretches(g, x.shape, indices, value.shape)
+        g.copy(out := g.output(), x)
+        if not out.size:  # any index into an empty axis has raised by now
+            return out
+        if not (selection.array_shape or stretches):
+            part = out.view(shape, locate)
+            kind = result.with_shape(shape)
+            g.copy(part, g.map(kind, lambda m, old, new: self.merge(old, new), part, value))
+            return out
+
+        def update(places: Places, index: Sequence[Operand]) -> None:
+            source, target = list(index), list(index)
+            for axis, (count, position) in places.items():
+                source[axis], target[axis] = 0 if value.shape[axis] == 1 else count, position
+            target = locate(target)
+            out.store(target, self.merge(out.load(target), value.load(source)))
+
+        dtype = None if selection.ends_in_arrays else x.dtype
+        visit(g, stretches, lambda places: g.each(shape, partial(update, places), dtype))
+        return out
+
+
+class IndexPut(Update):
+    """A copy of `x` after `x[subscript] = value`. Where an index repeats, the last one wins."""
+
+    traits = {Trait.SELECTS}
+
+    def write(self, xp: Namespace, x: Array, subscript: Any, value: Array) -> None:
+        x[subscript] = value
+
+    def merge(self, old: Operand, new: Operand) -> Operand:
+        return new
+
+    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+        subscript = fill(key, indices)
+        written = index.select(grad, subscript)
+        if any(i.ndim for i in indices):
+            writer = positions(written)
+            last_writer = self.update(full_like(grad, -1, INT64), subscript, writer)
+            is_last = index.select(last_writer, subscript) == writer
+            written = where(is_last, written, convert(0, grad.dtype))
+        value_grad = reduce_as(written, value)  # first, so that `grad` can be updated in place
+        return self.update(grad, subscript, 0), value_grad
+
+
+class IndexAdd(Update):
+    """A copy of `x` after `x[subscript] += value`. An index that repeats adds each time."""
+
+    def write(self, xp: Namespace, x: Array, subscript: Any, value: Array) -> None:
+        if any(getattr(entry, "ndim", 0) for entry in subscript):
+            xp.add.at(x, subscript, value)
+        else:
+            x[subscript] += value
+
+    def merge(self, old: Operand, new: Operand) -> Operand:
+        return old + new
+
+    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+        return grad, reduce_as(index.select(grad, fill(key, indices)), value)
+
+
+def index_operands(op: Op) -> Sequence[int]:
+    """The positions of the run-time values in the subscript of `op`, if it has one."""
+    if not isinstance(op.definition, Index | Update):
+        return ()
+    return range(2 if op.has(Trait.UPDATE) else 1, len(op.operands))
+
+
+def indices_of(op: Op) -> list[SSAValue]:
+    return [op.operands[k] for k in index_operands(op)]
+
+
+def selection_of(op: Op) -> Selection:
+    """What the subscript of `op` selects."""
+    indices = list(map(tensor_type, indices_of(op)))
+    return Selection(op.attrs["key"], tensor_type(op.operands[0]).shape, indices)
+
+
+slice = Slice("pd_op.slice")
+index = Index("pd_op.index")
+index_put = IndexPut("pd_op.index_put")
+index_add = IndexAdd("pd_op.index_add")

@@ -1,0 +1,95 @@
+"""One recurrent layer, in one direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pir.core.building.value import Tensor
+from pir.core.definition import unpack
+from pir.core.definition.composite import Composite
+from pir.core.diagnostics.errors import Error
+from pir.dialects.pd_op.control.loops import count_up
+from pir.dialects.pd_op.elementwise.activation import relu
+from pir.dialects.pd_op.elementwise.logic import where
+from pir.dialects.pd_op.elementwise.transcendental import sigmoid
+from pir.dialects.pd_op.elementwise.trigonometry import tanh
+from pir.dialects.pd_op.indexing.read_write import index_put
+from pir.dialects.pd_op.shape.dynamic_shapes import expand_to, full_with_tensor, reshape_to, size_of
+
+# A cell takes what the input and the hidden state give each gate, then the state.
+
+
+def _lstm(given: Tensor, fed_back: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
+    admit, keep, candidate, show = (given[:, k] + fed_back[:, k] for k in range(4))
+    memory = sigmoid(keep) * memory + sigmoid(admit) * tanh(candidate)
+    return [sigmoid(show) * tanh(memory), memory]
+
+
+def _gru(given: Tensor, fed_back: Tensor, hidden: Tensor) -> list[Tensor]:
+    reset, keep = (sigmoid(given[:, k] + fed_back[:, k]) for k in range(2))
+    candidate = tanh(given[:, 2] + reset * fed_back[:, 2])
+    return [(hidden - candidate) * keep + candidate]
+
+
+def _plain(activation: Callable[[Tensor], Tensor]) -> Callable[..., list[Tensor]]:
+    return lambda given, fed_back, hidden: [activation(given[:, 0] + fed_back[:, 0])]
+
+
+# Each cell, with its numbers of gates and of states.
+_CELLS: dict[str, tuple[Callable[..., list[Tensor]], int, int]] = {
+    "LSTM": (_lstm, 4, 2),
+    "GRU": (_gru, 3, 1),
+    "RNN_TANH": (_plain(tanh), 1, 1),
+    "RNN_RELU": (_plain(relu), 1, 1),
+}
+
+
+class Rnn(Composite):
+    """Runs an "LSTM", "GRU", "RNN_TANH" or "RNN_RELU" cell along `x`, `[time, batch, feature]`.
+
+    The weights are `[gates * hidden, ...]`. `state` is the hidden state, for an LSTM then its
+    memory, and at the end may hold the integer length of each sequence. Gives the hidden states
+    of all steps, which are zero past a sequence's length, and then the last state.
+    """
+
+    def __call__(self, *operands: Tensor, mode: str = "LSTM", reverse: bool = False) -> Tensor:
+        return unpack(self.build(*operands, mode=mode, reverse=bool(reverse)))
+
+    def expand(
+        self,
+        x: Tensor,
+        w_ih: Tensor,
+        w_hh: Tensor,
+        b_ih: Tensor,
+        b_hh: Tensor,
+        *state: Tensor,
+        mode: str,
+        reverse: bool,
+    ) -> Any:
+        if mode not in _CELLS:
+            raise Error(f"there is no mode {mode!r}", hint=f"use one of {', '.join(_CELLS)}")
+        cell, gates, states = _CELLS[mode]
+        lengths = state[states:]
+        if len(state) < states or [n.dtype.kind for n in lengths] not in ([], ["i"]) or x.ndim != 3:
+            raise Error(f"it takes a sequence of rank 3, {states} states and perhaps the lengths")
+        steps, batch, width = size_of(x, 0), size_of(x, 1), size_of(w_hh, -1)
+        given = reshape_to(x @ w_ih.T + b_ih, [steps, batch, gates, width])
+
+        def step(i: Tensor, out: Tensor, *old: Tensor) -> list[Tensor]:
+            time = steps - 1 - i if reverse else i
+            fed_back = reshape_to(old[0] @ w_hh.T + b_hh, [batch, gates, width])
+            new = cell(given[time], fed_back, *old)
+            shown = new[0]
+            if lengths:
+                is_live = np.less(time, lengths[0][:, None])
+                shown, new = where(is_live, shown, 0), [where(is_live, *xs) for xs in zip(new, old)]
+            return [index_put(out, time, shown), *new]
+
+        out = full_with_tensor([steps, batch, width], 0, x.dtype)
+        return count_up(steps, step, [out, *(expand_to(s, [batch, width]) for s in state[:states])])
+
+
+rnn = Rnn("pd_op.rnn")

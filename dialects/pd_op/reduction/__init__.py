@@ -1,0 +1,1 @@
+"""Ops that combine or compare the elements along an axis."""

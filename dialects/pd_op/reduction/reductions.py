@@ -1,0 +1,283 @@
+"""Ops that fold axes away."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pir.core.building.operands import as_tensor
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition.composite import Composite
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import (
+    BOOL,
+    DYNAMIC,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    Shape,
+    TensorType,
+    as_dtype,
+    working_dtype,
+)
+from pir.core.operation import Op
+from pir.dialects.pd_op.elementwise import arithmetic
+from pir.dialects.pd_op.elementwise.logic import where
+from pir.dialects.pd_op.shape.creation import full
+from pir.dialects.pd_op.shape.layout import Axes, ShapedLike, expand_as, reshape, unsqueeze
+from pir.dialects.pd_op.support.promotion import convert, limits, widened
+from pir.dialects.pd_op.support.shape_rules import (
+    normalise_axes,
+    require_axes,
+    require_broadcasts_to,
+)
+
+
+class OverAxes(OpDef):
+    """An op that removes `axis` (one, several, or None for all), or with `keepdims` leaves 1s."""
+
+    def operand_dtype(self, dtype: DType) -> DType:
+        return dtype
+
+    def __call__(
+        self, x: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None
+    ) -> Tensor:
+        x = as_tensor(x)
+        x = convert(x, self.operand_dtype(x.dtype) if dtype is None else as_dtype(dtype))
+        return self.build(x, axis=sorted(normalise_axes(axis, x.ndim)), keepdims=bool(keepdims))
+
+    def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
+        require_axes(axis, x.ndim)
+        kept = ((k, size) for k, size in enumerate(x.shape) if keepdims or k not in axis)
+        return x.with_shape(1 if k in axis else size for k, size in kept)
+
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [restore_axes(live, op.attrs["axis"], op.attrs["keepdims"])]
+
+    def needs_mask(self, op: Op) -> bool:
+        return True
+
+
+def restore_axes(reduced: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """A result of a reduction, in a shape that broadcasts against its operand."""
+    return reduced if keepdims or not reduced.ndim else unsqueeze(reduced, axis)
+
+
+class Reduction(OverAxes):
+    """Declare `combine`, an associative elementwise op, and its `identity(dtype)`."""
+
+    combine: Any
+    identity: Rule
+    traits = {Trait.ANY_LAYOUT}
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
+        ufunc = getattr(xp, self.combine.ufunc.__name__)
+        total = ufunc.reduce(x, axis, working_dtype(x.dtype), keepdims=keepdims)
+        return total.astype(x.dtype, copy=False)  # rounded once, not at every step
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, *, axis: Axes, keepdims: bool
+    ) -> Operand:
+        out = g.output()
+        g.reduce(out, x, axis, self.combine.scalar, self.identity(x.dtype))
+        return out
+
+
+class Sum(Reduction):
+    """The sum over `axis`. Integers and bools are summed as int64."""
+
+    combine = arithmetic.add
+
+    def operand_dtype(self, dtype: DType) -> DType:
+        return dtype if dtype.kind == "f" else INT64
+
+    def identity(self, dtype: DType) -> float:
+        return 0
+
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+        return expand_as(restore_axes(grad, axis, keepdims), x)
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
+
+
+class Extreme(Reduction):
+    """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
+
+    traits = {Trait.SELECTS}
+
+    def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
+        result = super().infer(x, axis=axis, keepdims=keepdims)
+        if builtins.any(x.shape[k] == 0 for k in axis):
+            raise Error("an axis of size 0 has no element to pick")
+        return result
+
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+        # Not the forward result: a backward loop may recompute `x`, with other rounding.
+        return self.share(grad, self.picks(x, axis, keepdims), axis, keepdims)
+
+    def picks(self, x: Tensor, axis: Axes, keepdims: bool = False) -> Tensor:
+        best = restore_axes(self(x, axis, keepdims), axis, keepdims)
+        return (x == best) | (x != x)
+
+    def share(self, grad: Tensor, picked: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+        count = sum(picked, axis, keepdims, dtype=grad.dtype)
+        return where(picked, restore_axes(grad / count, axis, keepdims), 0)
+
+    def picked(self, op: Op) -> Sequence[Tensor | None]:
+        return [self.picks(Value.of(op.operands[0]), **op.attrs)]
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
+
+
+class Max(Extreme):
+    """The greatest element over `axis`; NaN if there is one."""
+
+    combine = arithmetic.maximum
+
+    def identity(self, dtype: DType) -> float:
+        return limits(dtype)[0]
+
+
+class Min(Extreme):
+    """The least element over `axis`; NaN if there is one."""
+
+    combine = arithmetic.minimum
+
+    def identity(self, dtype: DType) -> float:
+        return limits(dtype)[1]
+
+
+class Peak(Reduction):
+    """Like `max`, but with no gradient, and an empty axis gives the least value of the dtype."""
+
+    combine = arithmetic.maximum
+    differentiable = False
+
+    def identity(self, dtype: DType) -> float:
+        return limits(dtype)[0]
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
+        if x.size:
+            return x.max(axis, keepdims=keepdims) if axis else x.copy()
+        return xp.full(x.sum(axis, keepdims=keepdims).shape, self.identity(x.dtype), x.dtype)
+
+
+class AnyOf(Reduction):
+    """Whether any element over `axis` is true."""
+
+    combine: Any = arithmetic.maximum
+
+    def operand_dtype(self, dtype: DType) -> DType:
+        return BOOL
+
+    def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
+        if x.dtype != BOOL:
+            raise Error("its operand must be cast to bool")
+        return super().infer(x, axis=axis, keepdims=keepdims)
+
+    def identity(self, dtype: DType) -> bool:
+        return False
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
+        return x.any(axis, keepdims=keepdims)
+
+
+class AllOf(AnyOf):
+    """Whether every element over `axis` is true."""
+
+    combine = arithmetic.minimum
+
+    def identity(self, dtype: DType) -> bool:
+        return True
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Tensor:
+        return x.all(axis, keepdims=keepdims)
+
+
+class Numel(OpDef):
+    """How many elements `x` has over `axis`, as an int64; by default over all axes."""
+
+    traits = {Trait.CHEAP}
+
+    def __call__(self, x: Tensor, axis: Any = None) -> Tensor:
+        x = as_tensor(x)
+        axes = normalise_axes(axis, x.ndim)
+        sizes = [x.shape[k] for k in axes]
+        return self.build(x, axis=axes) if DYNAMIC in sizes else full((), math.prod(sizes), INT64)
+
+    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
+        return self(*operands, **attrs)
+
+    def infer(self, x: TensorType, *, axis: Axes) -> TensorType:
+        require_axes(axis, x.ndim)
+        return TensorType((), INT64)
+
+    def shape_only(self, op: Op) -> Collection[int]:
+        return (0,)
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
+        return xp.asarray(math.prod(x.shape[k] for k in axis), INT64)
+
+
+class OverAxesInFloats(OverAxes, Composite):
+    def operand_dtype(self, dtype: DType) -> DType:
+        return dtype if dtype.kind == "f" else FLOAT64
+
+
+class Mean(OverAxesInFloats):
+    """The mean over `axis`. That of integers or bools is a float64."""
+
+    def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+        total = sum(widened(x), axis, keepdims)
+        return convert(total / convert(numel(x, axis), total.dtype), x.dtype)
+
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+        wide = widened(grad)
+        share = convert(wide / convert(numel(x, axis), wide.dtype), x.dtype)
+        return expand_as(restore_axes(share, axis, keepdims), x)
+
+    def needs_mask(self, op: Op) -> bool:
+        return False
+
+
+class ReduceAs(ShapedLike):
+    """`x` summed to the shape of `like`: the transpose of a broadcast."""
+
+    def axes(self, source: Shape, target: Shape) -> Axes:
+        aligned = (1,) * (len(source) - len(target)) + target
+        return tuple(k for k, size in enumerate(aligned) if size == 1 and source[k] != 1)
+
+    def static(self, x: Tensor, shape: Shape) -> Tensor:
+        require_broadcasts_to(shape, x.shape)
+        axes = self.axes(x.shape, shape)
+        total = sum(x, axes, len(shape) == x.ndim, dtype=x.dtype) if axes else x
+        return total if total.shape == shape else reshape(total, shape)
+
+    def infer(self, x: TensorType, like: TensorType) -> TensorType:
+        require_broadcasts_to(like.shape, x.shape)
+        return super().infer(x, like)
+
+    def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
+        axes = self.axes(x.shape, like.shape)
+        return sum.kernel(xp, x, axis=axes, keepdims=True).reshape(like.shape)
+
+    def vjp(self, grad: Tensor, x: Tensor) -> Tensor:
+        return expand_as(grad, x)
+
+
+sum = Sum("pd_op.sum")
+max = Max("pd_op.max")
+min = Min("pd_op.min")
+peak = Peak("pd_op.peak")
+any = AnyOf("pd_op.any")
+all = AllOf("pd_op.all")
+numel = Numel("pd_op.numel")
+mean = Mean("pd_op.mean")
+reduce_as = ReduceAs("pd_op.reduce_as")

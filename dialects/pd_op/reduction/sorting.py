@@ -1,0 +1,173 @@
+"""Sorting along an axis. NaN counts as the greatest value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pir.core.building.value import Tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import INT64, Array, TensorType, tensor_type
+from pir.core.operation import Op
+from pir.dialects.pd_op.indexing.gathering import along_lines, with_axis
+from pir.dialects.pd_op.indexing.read_write import index_add
+from pir.dialects.pd_op.shape.creation import zeros_like
+from pir.dialects.pd_op.support.shape_rules import require_axes
+
+_MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
+_LEAST_IN_NETWORK = 16  # elements; from here, values alone are best sorted by a network
+_ALWAYS_NATIVE = 12  # for lines this short, NumPy spends its time going from one to the next
+
+Order = Callable[[Operand, Operand], Operand]
+# Takes a position of the sorted line, the element that belongs there, and where that came from.
+Put = Callable[[Operand, Operand, Operand], None]
+
+
+def precedes(a: Operand, b: Operand) -> Operand:
+    return (a < b) | ((b != b) & (a == a)) if a.dtype.kind == "f" else a < b
+
+
+def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
+    """An element's place is the number of elements that go before it."""
+    keys, ranks = g.stored(line), g.scratch(line.shape, INT64)
+
+    def rank(index: Sequence[Operand]) -> None:
+        mine, count = keys.load(index), g.variable(0, INT64)
+
+        def compare(other: Operand) -> None:
+            key, is_earlier = keys.load([other]), g.lanes(other) < g.lanes(index[0])
+            goes_first = before(key, mine) | (is_earlier & ~before(mine, key))
+            count.set(count.get() + goes_first.astype(INT64))
+
+        g.loop(0, line.size, compare)
+        ranks.store(index, count.get())
+
+    g.each(line.shape, rank, line.dtype)
+    g.each(line.shape, lambda i: put(g.position(ranks.load(i)), keys.load(i), g.lanes(i[0])))
+
+
+def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
+    """Bottom up, back and forth between two rows, with no branch on the data."""
+    m, size = g.m, line.size
+    # One more than a row holds, since the head of a run that is used up is still loaded.
+    keys, origins = (g.scratch((2, size + 1), dtype) for dtype in (line.dtype, INT64))
+    g.each(line.shape, lambda i: keys.store([0, *i], line.load(i)), line.dtype)
+    g.each(line.shape, lambda i: origins.store([0, *i], g.lanes(i[0])), INT64)
+
+    def merge_runs(level: Operand) -> None:
+        width, source = 1 << g.lanes(level), g.position(g.lanes(level) & 1)
+
+        def merge(pair: Operand) -> None:
+            start = g.lanes(pair) * width * 2
+            middle, stop = m.minimum(start + width, size), m.minimum(start + width * 2, size)
+            left, right = g.variable(0, INT64), g.variable(0, INT64)
+            left.set(start)
+            right.set(middle)
+
+            def take_next(target: Operand) -> None:
+                i, j = left.get(), right.get()
+                a, b = (keys.load([source, g.position(head)]) for head in (i, j))
+                from_right = (i >= middle) | ((j < stop) & before(b, a))
+                origin = origins.load([source, g.position(m.where(from_right, j, i))])
+                keys.store([1 - source, target], m.where(from_right, b, a))
+                origins.store([1 - source, target], origin)
+                left.set(i + (~from_right).astype(INT64))
+                right.set(j + from_right.astype(INT64))
+
+            g.loop(g.position(start), g.position(stop), take_next)
+
+        g.loop(0, g.position(((size - 1) >> (g.lanes(level) + 1)) + 1), merge)
+
+    for row in (0, 1):
+        keys.store([row, size], line.load([0]))
+    levels = (size - 1).bit_length()
+    g.loop(0, levels, merge_runs)
+    final = levels % 2
+    g.each(line.shape, lambda i: put(i[0], keys.load([final, *i]), origins.load([final, *i])))
+
+
+class Ordering(OpDef):
+    """Declare `result(element, origin)`: which of the two goes in the sorted place."""
+
+    result: Callable[..., Any]
+    traits = {Trait.REREADS_OPERANDS}
+
+    def __call__(self, x: Tensor, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+        x, axis = with_axis(x, axis)
+        return self.build(x, axis=axis, descending=bool(descending))
+
+    def infer(self, x: TensorType, *, axis: int, descending: bool) -> TensorType:
+        require_axes((axis,), x.ndim)
+        return x
+
+    def prefers_kernel(self, op: Op) -> bool:
+        kind = tensor_type(op.operands[0])
+        length: int = kind.shape[op.attrs["axis"]]
+        return length > _ALWAYS_NATIVE and kind.size * length > _MOST_RANKED**2 // 4
+
+    def native(
+        self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool
+    ) -> Operand:
+        out, size = g.output(), x.shape[axis]
+
+        def visit(where: Sequence[Operand]) -> None:
+            def place(index: Sequence[Operand]) -> Sequence[Operand]:
+                return (*where[:axis], *index, *where[axis + 1 :])
+
+            self.order_line(g, out.view((size,), place), x.view((size,), place), descending)
+
+        if result.size:
+            g.each((*x.shape[:axis], 1, *x.shape[axis + 1 :]), visit)
+        return out
+
+    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+        def before(a: Operand, b: Operand) -> Operand:
+            return precedes(b, a) if descending else precedes(a, b)
+
+        method = _rank_sort if line.size <= _MOST_RANKED else _merge_sort
+        method(g, line, before, lambda at, *found: target.store([at], self.result(*found)))
+
+
+class Sort(Ordering):
+    """`x` sorted along `axis`; with None, flattened and sorted."""
+
+    traits = {Trait.MOVES_ELEMENTS}
+
+    def result(self, element: Operand, origin: Operand) -> Operand:
+        return element
+
+    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+        if line.size < _LEAST_IN_NETWORK:
+            return super().order_line(g, target, line, descending)
+        backwards = target.view(line.shape, lambda index: [line.size - 1 - index[0]])
+        g.sort_line(backwards if descending else target, line)
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: int, descending: bool) -> Tensor:
+        ascending = xp.sort(x, axis)
+        return xp.flip(ascending, axis).copy() if descending else ascending
+
+    def vjp(self, grad: Tensor, x: Tensor, *, axis: int, descending: bool) -> Tensor:
+        order = argsort(x, axis, descending=descending)
+        return index_add(zeros_like(x, grad.dtype), along_lines(x, order, axis), grad)
+
+
+class Argsort(Ordering):
+    """The indices that sort `x` along `axis`. Equal elements keep their order."""
+
+    differentiable = False
+
+    def infer(self, x: TensorType, *, axis: int, descending: bool) -> TensorType:
+        return super().infer(x, axis=axis, descending=descending).with_dtype(INT64)
+
+    def result(self, element: Operand, origin: Operand) -> Operand:
+        return origin
+
+    def kernel(self, xp: Namespace, x: Array, *, axis: int, descending: bool) -> Tensor:
+        if not descending:
+            return xp.argsort(x, axis, kind="stable")
+        return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+
+sort = Sort("pd_op.sort")
+argsort = Argsort("pd_op.argsort")

@@ -1,0 +1,1 @@
+"""The compiled versions of a program or function."""

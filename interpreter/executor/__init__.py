@@ -1,0 +1,1 @@
+"""Running a kernel program as generated Python, on NumPy or CuPy."""

@@ -1,0 +1,120 @@
+"""The memory of a native call, kept for the next one: its arena and its stacks."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import ClassVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pir.core.support.integer_math import rounded_up
+from pir.interpreter import tape_limit
+from pir.interpreter.native.parallel_autotuning import thresholds
+from pir.lowering.codegen.native_code import (
+    ARENA_FIELD,
+    LEAST_SHARED_FIELD,
+    NativeCode,
+    stack_fields,
+)
+from pir.lowering.codegen.tensors.arena import ALIGNMENT
+
+_FIRST_STACK_BYTES = 1 << 14
+_LARGE = 1 << 25  # only the workspace that grew last is kept if it is larger than this
+_MOST_KEPT = 1 << 30
+
+# Unlike NumPy's resize, realloc neither copies nor touches the pages of a large block.
+_realloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("PyMem_RawRealloc", ctypes.pythonapi)
+)
+_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+
+
+class _Block:
+    """Aligned bytes that can change size."""
+
+    _allocation = None
+    address = nbytes = 0
+
+    def resize(self, nbytes: int) -> None:
+        padding = self.address - (self._allocation or 0)
+        moved = _realloc(self._allocation, min(nbytes, 1 << 62) + ALIGNMENT)
+        if moved is None:
+            raise tape_limit.OutOfMemoryError(f"could not allocate {nbytes:,} bytes")
+        self._allocation, self.address = moved, rounded_up(moved, ALIGNMENT)
+        if self.address != moved + padding:
+            ctypes.memmove(self.address, moved + padding, min(self.nbytes, nbytes))
+        self.nbytes = nbytes
+
+    def __del__(self, free: object = _free) -> None:
+        free(self._allocation)  # type: ignore[operator]  # a global may be gone at exit
+
+
+class Workspace:
+    def __init__(self, code: NativeCode) -> None:
+        self._code = code
+        self._arena = _Block()
+        self._stacks = [_Block() for _ in code.entry_bytes]
+        self.table = np.zeros(stack_fields(len(self._stacks))[0], np.int64)
+        self.nbytes = 0
+        self._resize(self._arena, code.arena_bytes, ARENA_FIELD)
+        self._thresholds = thresholds(code.shareable)
+        self.table[LEAST_SHARED_FIELD], self.calls_until_review = next(self._thresholds)
+
+    def review(self, seconds: float) -> None:
+        """Given the time of the latest call, choose which loops threads share in the next ones."""
+        self.table[LEAST_SHARED_FIELD], self.calls_until_review = self._thresholds.send(seconds)
+
+    def _resize(self, block: _Block, nbytes: int, field: int) -> None:
+        self.nbytes += nbytes - block.nbytes
+        if self.nbytes > _LARGE:
+            Pool.drop_idle(larger_than=_LARGE)
+        block.resize(nbytes)
+        self.table[field] = block.address
+
+    def grow(self, number: int, entries: int) -> None:
+        """Make room for at least `entries` tuples on one stack."""
+        stack, entry_bytes = self._stacks[number], self._code.entry_bytes[number]
+        held, needed = self.nbytes - self._arena.nbytes, entries * entry_bytes
+        total = held - stack.nbytes + needed
+        # Doubling, but leaving most of what is left to the other stacks.
+        spare = (tape_limit.limit_for(total, held) - total) // (4 * len(self._stacks))
+        capacity = (needed + min(max(needed, _FIRST_STACK_BYTES), spare)) // entry_bytes
+        address_field, capacity_field = stack_fields(number)
+        self._resize(stack, capacity * entry_bytes, address_field)
+        self.table[capacity_field] = capacity
+
+
+class Pool:
+    """The idle workspaces of one kernel. A call takes one, so threads never share."""
+
+    _all: ClassVar[WeakValueDictionary[int, Pool]] = WeakValueDictionary()  # by the id of its code
+
+    def __init__(self, code: NativeCode) -> None:
+        self._code = code
+        self._idle: list[Workspace] = []
+        self._all[id(code)] = self
+
+    def take(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Workspace(self._code)
+
+    def give_back(self, workspace: Workspace) -> None:
+        if workspace.nbytes <= _MOST_KEPT:
+            self._idle.append(workspace)
+
+    @classmethod
+    def drop_idle(cls, larger_than: int = -1) -> None:
+        for pool in list(cls._all.values()):
+            if any(workspace.nbytes > larger_than for workspace in tuple(pool._idle)):
+                pool._idle.clear()
+
+    @classmethod
+    def drop_idle_of(cls, code: NativeCode) -> None:
+        if pool := cls._all.get(id(code)):
+            pool._idle.clear()
+
+
+tape_limit.listeners.append(Pool.drop_idle)

@@ -1,0 +1,1 @@
+"""Generators for matrix products, convolution, pooling and sorting."""

@@ -1,0 +1,99 @@
+"""The inner loop of a matrix product: a tile of the result, summed in registers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+from pir.core.ir.types import DType
+from pir.core.support.integer_math import blocks_in
+from pir.lowering.codegen.llvm.affine import LANE, Position
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.outlining import call_apart
+from pir.lowering.codegen.llvm.vector import Variable, Vector, mul_add
+from pir.lowering.codegen.tensors.loops import lanes_for, loop
+from pir.lowering.codegen.tensors.tensor import Memory, Tensor
+
+_WORTH_A_CALL = 256  # multiply-adds of vectors
+_IN_FLIGHT = 8  # independent multiply-adds that keep a core's pipelines full
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+
+    @classmethod
+    def choose(cls, fn: Function, m: int, n: int, dtype: DType) -> Tile:
+        """The one that covers an `m` by `n` result in the fewest cycles."""
+        lanes = lanes_for(fn, dtype)
+
+        def cycles(tile: Tile) -> float:
+            return sum(
+                across * down * _step_cost(height, blocks_in(width, lanes))
+                for across, width in _cover(n, tile.columns)
+                for down, height in _cover(m, tile.rows)
+            )
+
+        tiles = [
+            cls(rows, vectors * lanes)
+            for vectors in (1, 2, 3, 4, 8)
+            for rows in range(1, min(m, 8) + 1)
+            if (vectors - 1) * lanes < n
+            and rows * vectors + min(rows, vectors) + 1 <= fn.vector_registers - 2
+        ]
+        return min(tiles, key=cycles)
+
+
+def _cover(count: int, size: int) -> list[tuple[int, int]]:
+    return [(count // size, size), (count % size > 0, count % size)]
+
+
+def _step_cost(rows: int, vectors: int) -> float:
+    """A step is bound by its multiplications or its loads, which hinder each other a little."""
+    loads = rows + 1.5 * vectors
+    return max(rows * vectors, loads) + 0.25 * loads
+
+
+def multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
+    """`out = a[:, :depth] @ b[:depth]`, or `+=` if it `adds`, for an `out` that fits registers."""
+    fn = out.fn
+    if out.size * a.shape[1] < _WORTH_A_CALL * lanes_for(fn, out.dtype):
+        return _multiply(out, a, b, depth, adds)
+    # Given pointers of its own, the code does not show where in its tensors the tile lies.
+    parts: list[Any] = [x.rebased() if isinstance(x, Memory) else x for x in (out, a, b)]
+    call_apart(fn, lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
+    for buffer in (*out.buffers, *a.buffers, *b.buffers):
+        buffer.touch(fn)
+
+
+def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
+    fn, dtype, (rows, columns) = out.fn, out.dtype, out.shape
+    lanes, most_depth = lanes_for(fn, dtype) if columns > 1 else 1, a.shape[1]
+    vectors = [(start + LANE, min(lanes, columns - start)) for start in range(0, columns, lanes)]
+    # A small tile sums every other step apart, so that no step waits for the one before.
+    ways = max(1, min(_IN_FLIGHT // (rows * len(vectors)), most_depth // 8))
+    ways = next(
+        n for n in range(ways, 0, -1) if n == 1 or (isinstance(depth, int) and depth % n == 0)
+    )
+    zero = Vector.constant(fn, 0, dtype).widened(lanes)
+    sums = [[[Variable(zero) for _ in vectors] for _ in range(rows)] for _ in range(ways)]
+
+    def step(first: Position) -> None:
+        for way, way_sums in enumerate(sums):
+            factors = []
+            for column, active in vectors:
+                with fn.lanes(lanes, active):
+                    factors.append(b.load([first + way, column]).astype(dtype))
+            for row, totals in enumerate(way_sums):
+                factor = a.load([row, first + way]).astype(dtype).widened(lanes)
+                for total, other in zip(totals, factors):
+                    total.set(mul_add(factor, other, total.get()))
+
+    with fn.lanes(1):
+        loop(fn, 0, depth, step, ways, most_depth)
+    for row in range(rows):
+        for position, (column, active) in enumerate(vectors):
+            with fn.lanes(lanes, active):
+                total = functools.reduce(operator.add, (way[row][position].get() for way in sums))
+                out.store([row, column], out.load([row, column]) + total if adds else total)

@@ -1,0 +1,1 @@
+"""Writing LLVM IR: functions, vector values and affine indices."""

@@ -1,0 +1,247 @@
+"""The text of one LLVM function, written top to bottom with structured control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pir.core.diagnostics.errors import Error
+from pir.lowering.codegen.llvm.function_splitting import Chapter, bind, body_text
+
+if TYPE_CHECKING:
+    from pir.core.operation import Op
+
+# Instructions between two looks at the clock: well under a millisecond's worth.
+FUEL = 1 << 20
+_UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
+_CHAPTER_LINES = 1500
+
+
+class _Frame:
+    """The lines of one LLVM function."""
+
+    def __init__(self) -> None:
+        self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {FUEL}, ptr %fuel"]
+        self.lines: list[Any] = []
+        self.rooms: dict[Hashable, tuple[str, int, int]] = {}  # register, line and bytes
+
+
+class Bookmark(NamedTuple):
+    frame: _Frame
+    lines: list[Any]
+
+
+class Function:
+    """`i1 @body(ptr %arrays, ptr %state)`, which returns false once an exception is set."""
+
+    def __init__(self, vector_bytes: int, vector_registers: int) -> None:
+        self.vector_bytes = vector_bytes
+        self.vector_registers = vector_registers
+        #: The lanes that a load or store covers, and how many of them are in bounds.
+        self.width = self.active = 1
+        #: Results that are available here, by what they were computed from.
+        self.known: dict[Hashable, Any] = {}
+        #: The lanes in each register that is not a pointer.
+        self.registers: dict[str, Any] = {}
+        #: The least and the greatest value of loop counters.
+        self.bounds: dict[str, tuple[int, int]] = {}
+        #: The op being emitted, which is blamed for errors.
+        self.op: Op | None = None
+        #: What the function can ask of Python, by number, each with the op to blame.
+        self.requests: list[tuple[Op, Callable[[int], Error | None]]] = []
+        #: Emits the work that has been put off. It is called wherever control flow splits or joins.
+        self.settle: Callable[[], None] = lambda: None
+        #: The readings of the clock at which each loop was opened and closed.
+        self.loops: list[tuple[int, int]] = []
+        #: The work in each loop that threads may share. They do if it reaches `%least_shared`.
+        self.shareable: set[int] = set()
+        self.clock = self.settled_at = 0
+        self.globals: dict[str, str] = {}
+        #: What stands for functions of the C library, on a target that has none.
+        self.substitutes: Mapping[str, Callable[..., Any]] = {}
+        self.subroutines: dict[str, str] = {}  # names by text
+        self._frame = _Frame()
+        self.prologue, self._lines = self._frame.prologue, self._frame.lines
+        self._main_lines, self._chapter_start = self._lines, 0
+        self._chapters: list[Chapter] = []
+        #: The instructions that have been emitted, times how often each runs at most.
+        self.work = 0
+
+    def text(self) -> str:
+        main = Chapter("body", self._frame.lines, self.prologue)
+        chapters = bind(main, self._chapters, self.type_of) if self._chapters else []
+        head = "define i1 @body(ptr %arrays, ptr %state) nounwind {"
+        body = body_text(main.prologue, main.lines)
+        return "\n".join([head, body, "}", *chapters, *self.globals.values()])
+
+    def type_of(self, register: str) -> str:
+        return self.registers[register].type if register in self.registers else "ptr"
+
+    def may_end_chapter(self) -> None:
+        """Called between ops and tasks, where a long function can be cut."""
+        lines, start = self._lines, self._chapter_start
+        if lines is self._main_lines and len(lines) - start > _CHAPTER_LINES:
+            self._chapters.append(Chapter(self.name(), lines[start:]))
+            lines[start:], self._chapter_start = self._chapters[-1:], start + 1
+
+    def text_of(self, body: Callable[[], str | None]) -> str:
+        """The blocks of another function. One that cannot fail has `body` return its `ret`."""
+        frame = _Frame()
+        with self.at(Bookmark(frame, frame.lines)):
+            ending = body()
+        return body_text(frame.prologue, frame.lines, ending)
+
+    # Instructions.
+
+    def name(self) -> str:
+        self.clock += 1
+        return f"v{self.clock}"
+
+    def emit(self, instruction: str) -> str:
+        """Append an instruction, and return the register that holds its result."""
+        self.clock += 1
+        self.work += self.width * 4 // self.vector_bytes or 1
+        self._lines.append(f"%v{self.clock} = {instruction}")
+        return f"%v{self.clock}"
+
+    def do(self, instruction: str) -> None:
+        self.work += 1
+        self._lines.append(instruction)
+
+    def call(self, result: str, name: str, *arguments: tuple[str, str], flags: str = "") -> str:
+        """Call an intrinsic or the runtime, with (type, value) pairs."""
+        types = ", ".join(kind for kind, _ in arguments)
+        self.globals.setdefault(name, f"declare {result} @{name}({types})")
+        call = f"call {flags} {result} @{name}({', '.join(map(' '.join, arguments))})"
+        if result == "void":
+            self.do(call)
+            return ""
+        return self.emit(call)
+
+    def allocate(self, kind: str, alignment: int = 8) -> str:
+        register = f"%{self.name()}"
+        self._frame.prologue.append(f"{register} = alloca {kind}, align {alignment}")
+        return register
+
+    def room(self, purpose: Hashable, nbytes: int) -> str:
+        """Memory until the next call for this `purpose`, so that a frame stays small."""
+        rooms, prologue = self._frame.rooms, self._frame.prologue
+        register, line, most = rooms.get(purpose) or (f"%{self.name()}", len(prologue), 0)
+        rooms[purpose] = register, line, (most := max(most, nbytes))
+        prologue[line : line + 1] = [f"{register} = alloca [{most} x i8], align 64"]
+        return register
+
+    def bookmark(self) -> Bookmark:
+        """A place here, for straight-line instructions that may turn out to be needed."""
+        self._lines.append(place := list[Any]())
+        return Bookmark(self._frame, place)
+
+    @contextmanager
+    def at(self, bookmark: Bookmark) -> Iterator[None]:
+        outer = self._frame, self._lines
+        self._frame, self._lines = bookmark
+        with self.lanes(1), self.aside():
+            yield
+        self._frame, self._lines = outer
+
+    @contextmanager
+    def lanes(self, width: int, active: int | None = None) -> Iterator[None]:
+        outer = self.width, self.active
+        self.width, self.active = width, width if active is None else active
+        yield
+        self.width, self.active = outer
+
+    # Control flow.
+
+    @contextmanager
+    def aside(self, known: Mapping[Hashable, Any] = {}) -> Iterator[None]:
+        """For code that neither sees nor leaves known results, nor emits what has been put off."""
+        outer = self.known, self.settle
+        self.known, self.settle = dict(known), lambda: None
+        yield
+        self.known, self.settle = outer
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        outer, self.known, self.settled_at = self.known, {}, self.clock
+        outer_start, self._chapter_start = self._chapter_start, len(self._lines)
+        yield
+        self.settle()
+        self.known, self.settled_at, self._chapter_start = outer, self.clock, outer_start
+
+    def _enter(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    def branch(self, cond: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        self.settle()
+        first, second, join = self.name(), self.name(), self.name()
+        self.do(f"br i1 {cond}, label %{first}, label %{second}")
+        for label, emit_side in ((first, yes), (second, no)):
+            self._enter(label)
+            with self._scope():
+                emit_side()
+            self.do(f"br label %{join}")
+        self._enter(join)
+
+    @contextmanager
+    def when(self, cond: str, *, rarely: bool = False) -> Iterator[None]:
+        """What happens only `rarely` must not touch tensors, and does not count as work."""
+        if not rarely:
+            self.settle()
+        inside, after, work = self.name(), self.name(), self.work
+        self.do(f"br i1 {cond}, label %{inside}, label %{after}" + f", {_UNLIKELY}" * rarely)
+        self._enter(inside)
+        with self.aside() if rarely else self._scope():
+            yield
+        self.do(f"br label %{after}")
+        self._enter(after)
+        self.work = work if rarely else self.work
+
+    def repeat(
+        self, enter: str, trip: Callable[[], str], most_iterations: int | None = None
+    ) -> None:
+        """If `enter`, run `trip` until the condition that it returns is false."""
+        self.settle()
+        inside, after = self.name(), self.name()
+        opened, work_before = self.clock, self.work
+        self.do(f"br i1 {enter}, label %{inside}, label %{after}")
+        self._enter(inside)
+        with self._scope():
+            again = trip()
+        work = self.work - work_before
+        if most_iterations is None or most_iterations * work > FUEL:
+            self.burn(work)
+        self.do(f"br i1 {again}, label %{inside}, label %{after}")
+        self._enter(after)
+        self.work = work_before + (most_iterations or 1) * work
+        self.loops.append((opened, self.clock))
+
+    def burn(self, work: int) -> None:
+        """Count work, and after enough of it let the runtime look for Ctrl-C."""
+        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, FUEL + 1)}")
+        self.do(f"store i64 {left}, ptr %fuel")
+        with self.when(self.emit(f"icmp slt i64 {left}, 0"), rarely=True):
+            self.do(f"store i64 {FUEL}, ptr %fuel")
+            self.fail_unless(self.call("i1", "pir_poll", ("ptr", "%state")))
+
+    def fail_unless(self, succeeded: str) -> None:
+        after = self.name()
+        self.do(f"br i1 {succeeded}, label %{after}, label %failed")
+        self._enter(after)
+
+    def ask_host(self, request: int, number: str) -> None:
+        """Call back into Python, and return from the function if that raises."""
+        arguments = ("ptr", "%state"), ("i64", str(request)), ("i64", number)
+        self.fail_unless(self.call("i1", "pir_ask_host", *arguments))
+
+    def request(self, serve: Callable[[int], Error | None], number: str) -> None:
+        """Have Python call `serve(number)`, and raise the error that it returns."""
+        assert self.op is not None
+        self.requests.append((self.op, serve))
+        self.ask_host(len(self.requests) - 1, number)
+
+    def raise_if(self, cond: str, error: Callable[[int], Error], number: str = "0") -> None:
+        with self.when(cond, rarely=True):
+            self.request(error, number)
+            self.fail_unless("false")

@@ -1,0 +1,1 @@
+"""Fusing, ordering and tiling the loops over large tensors."""

@@ -1,0 +1,135 @@
+"""Folding axes away, in blocks, so that rounding errors grow with the logarithm of the length."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pir.core.ir.types import DType
+from pir.lowering.codegen.llvm.affine import LANE, Position
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Variable, Vector, active_lanes, select
+from pir.lowering.codegen.math import scalar_math
+from pir.lowering.codegen.tensors.accesses import Index
+from pir.lowering.codegen.tensors.loops import at_most, loop, unrolled, with_position
+
+_BLOCK = 8  # terms added one after another before their sum starts a new level
+_MOST_UNROLLED = 4
+
+# One partial result for each of the reductions that share a loop.
+Partials = list[Vector]
+
+
+class Fold(NamedTuple):
+    """An associative and commutative scalar formula, `combine(m, x, y)`, and its identity."""
+
+    combine: Callable[..., Vector]
+    identity: Any
+
+
+@dataclass
+class Folder:
+    fn: Function
+    folds: Sequence[Fold]
+    dtypes: Sequence[DType]
+
+    def identities(self) -> Partials:
+        return [Vector.constant(self.fn, f.identity, t) for f, t in zip(self.folds, self.dtypes)]
+
+    def combine(self, left: Partials, right: Partials) -> Partials:
+        return [fold.combine(scalar_math, x, y) for fold, x, y in zip(self.folds, left, right)]
+
+    def all_of(self, terms: Iterable[Partials]) -> Partials:
+        """The identity comes first, since it makes a sum of negative zeros positive."""
+        return functools.reduce(self.combine, terms, self.identities())
+
+    def over(
+        self, index: Index, sizes: Mapping[int, int], leaf: Callable[[Index], Partials]
+    ) -> Partials:
+        """`leaf` combined, in each lane, over the axes in `sizes`."""
+        if not sizes:
+            return leaf(index)
+        if math.prod(sizes.values()) <= _MOST_UNROLLED:
+            return self.all_of(map(leaf, unrolled(index, sizes)))
+        (axis, size), *rest = sizes.items()
+        step = 1
+        while 2 * step * _BLOCK < size:
+            step *= _BLOCK
+        return self._level(
+            0,
+            size,
+            step,
+            size,
+            lambda i: self.over(with_position(index, axis, i), dict(rest), leaf),
+        )
+
+    def _level(
+        self,
+        start: Position,
+        stop: Position,
+        step: int,
+        count: int,
+        term: Callable[[Position], Partials],
+    ) -> Partials:
+        totals = [Variable(identity.widened(self.fn.width)) for identity in self.identities()]
+
+        def add(position: Position) -> None:
+            if step == 1:
+                parts = term(position)
+            else:
+                end = position + step
+                if count % step:
+                    end = at_most(self.fn, end, count)
+                parts = self._level(position, end, step // _BLOCK, count, term)
+            for total, combined in zip(totals, self.combine(parts, [x.get() for x in totals])):
+                total.set(combined)
+
+        loop(self.fn, start, stop, add, step, most_iterations=_BLOCK)
+        return [total.get() for total in totals]
+
+    def along(
+        self, index: Index, axis: int, size: int, leaf: Callable[[Index], Partials]
+    ) -> Partials:
+        """One row combined into the lanes of a vector."""
+        fn, width = self.fn, self.fn.width
+        whole, rest = divmod(size, width)
+
+        def strip(index: Index) -> Partials:
+            return leaf(with_position(index, axis, index[axis] * width + LANE))
+
+        parts = [self.over(index, {axis: whole}, strip)] if whole else []
+        if rest:
+            with fn.lanes(width, rest):
+                tail = zip(strip(with_position(index, axis, whole)), self.identities())
+                parts.append([select(active_lanes(fn), x, identity) for x, identity in tail])
+        return [x.widened(width) for x in (self.all_of(parts) if rest else parts[0])]
+
+    def across(self, parts: Partials, width: int = 1) -> Partials:
+        """The lanes of each combined, until `width` are left."""
+        while (half := parts[0].width // 2) >= width:
+            parts = self.combine(
+                [x.part(0, half) for x in parts], [x.part(half, half) for x in parts]
+            )
+        return parts
+
+    def across_each(self, rows: Sequence[Partials]) -> Partials:
+        """For as many rows as there are lanes, lane k holds the lanes of row k combined.
+
+        That takes three instructions a row, where `across` takes two for each halving.
+        """
+        width = len(rows)
+        while len(rows) > 1:
+            pairs = list(zip(rows[::2], rows[1::2]))
+            rows = [
+                self.combine(
+                    *(
+                        [a.shuffled(range(k, 2 * width, 2), b) for a, b in zip(*pair)]
+                        for k in (0, 1)
+                    )
+                )
+                for pair in pairs
+            ]
+        return rows[0]

@@ -1,0 +1,55 @@
+"""Work on large tensors, which is put off so that it can share loops with the work that follows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from pir.lowering.codegen.llvm.affine import Position
+from pir.lowering.codegen.tensors.accesses import Footprint
+from pir.lowering.codegen.tensors.arena import Buffer
+
+
+class Task:
+    """Loops whose outermost one, over `rows`, can be cut into blocks that run in any order."""
+
+    rows: int
+    #: What a row costs in cache, which sets the size of a block.
+    row_bytes: int
+    #: A block with fewer rows would be inefficient.
+    least_rows: int = 1
+    #: Each block must start at a multiple of this many rows.
+    row_alignment: int = 1
+    #: It needs much room on the stack, which it should not hold for longer than it runs.
+    has_own_frame: bool = False
+    #: The buffers that it reads or writes, and those that it writes.
+    touched: dict[Buffer, None]
+    written: dict[Buffer, None]
+
+    def close(self, private: set[Buffer]) -> None:
+        """Called once nothing more is added, with the buffers that no other code uses."""
+
+    def stored(self) -> Iterable[Buffer]:
+        """The buffers that it needs in memory."""
+        return self.touched
+
+    def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
+        """None stands for anywhere in the buffer."""
+        raise NotImplementedError
+
+    @cached_property
+    def footprints_in(self) -> dict[Buffer, list[Footprint | None]]:
+        by_buffer = defaultdict(list)
+        for buffer, footprint in self.footprints():
+            by_buffer[buffer].append(footprint)
+        return by_buffer
+
+    def prepare(self, blocks: int) -> None:
+        """Called ahead of all blocks."""
+
+    def emit(self, start: Position, count: int, block: Position) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called after all blocks."""

@@ -1,0 +1,1 @@
+"""Tensors in generated code, their memory, and loops over them."""

@@ -1,0 +1,117 @@
+"""Which memory a tensor's elements come from, as affine maps of their index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from pir.core.ir.types import DType, Shape
+from pir.lowering.codegen.llvm.affine import Position
+from pir.lowering.codegen.tensors.arena import Buffer
+
+Index: TypeAlias = Sequence[Position]
+
+#: Stands in an access for what depends on the index but is no memory, such as `arange`.
+NO_MEMORY = Buffer("poison")
+#: Stands in an access for a jump in the elements, at the position where the offset reaches zero.
+SEAM = Buffer("poison")
+
+
+def dot(index: Index, strides: Sequence[int]) -> Position:
+    return sum((position * stride for position, stride in zip(index, strides) if stride), 0)
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+class Access(NamedTuple):
+    """Element `index` lies at `offset + dot(index, strides)`; with no strides, anywhere."""
+
+    buffer: Buffer
+    strides: tuple[int, ...] | None = None
+    offset: Position = 0
+    dtype: DType | None = None
+
+    @property
+    def is_memory(self) -> bool:
+        return self.buffer is not NO_MEMORY and self.buffer is not SEAM
+
+    def through(self, affine_map: AffineMap) -> Access:
+        """The access of a view. Its stride along an axis of size 1 is 0."""
+        if self.strides is None:
+            return self
+        origin, columns = affine_map
+        strides: tuple[Any, ...] = tuple(dot(column, self.strides) for column in columns)
+        return Access(self.buffer, strides, self.offset + dot(origin, self.strides), self.dtype)
+
+    def is_apart_from(self, other: Access, shape: Shape) -> bool:
+        """Whether the two, of one buffer, are known to have no element in common."""
+        shift = other.offset - self.offset
+        if self.strides is None or self.strides != other.strides or not isinstance(shift, int):
+            return False
+        axes = sorted(((abs(k), n) for k, n in zip(self.strides, shape) if k), reverse=True)
+        return not _is_reachable(shift, axes)
+
+
+def _is_reachable(shift: int, axes: Sequence[tuple[int, int]]) -> bool:
+    """Whether steps along axes, each a stride and a size, may add up to `shift`."""
+    if not axes:
+        return shift == 0
+    (stride, size), *inner = axes
+    if sum(k * (n - 1) for k, n in inner) >= stride:  # the axes interleave
+        return True
+    nearest = (shift // stride, shift // stride + 1)
+    return any(abs(n) < size and _is_reachable(shift - n * stride, inner) for n in nearest)
+
+
+class AffineMap(NamedTuple):
+    origin: Index
+    columns: Sequence[Index]
+
+    @classmethod
+    def probe(cls, shape: Shape, source: Callable[[Index], Index]) -> AffineMap:
+        origin = source([0] * len(shape))
+
+        def column(axis: int) -> Index:
+            moved = source([int(k == axis) for k in range(len(shape))])
+            return [after - before for after, before in zip(moved, origin)]
+
+        return cls(origin, [() if size == 1 else column(axis) for axis, size in enumerate(shape)])
+
+
+def can_merge(accesses: Collection[Access], shape: Shape, outer: int, inner: int) -> bool:
+    """Whether the position along `inner` may run on past its size, in place of steps of `outer`."""
+    return all(
+        access.strides is not None and access.strides[outer] == access.strides[inner] * shape[inner]
+        for access in accesses
+    )
+
+
+class Footprint(NamedTuple):
+    """Row r of a task touches the elements from `low` to `high` past `offset + r * step`."""
+
+    step: int
+    offset: Position
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, strides: Sequence[int], shape: Shape, offset: Position) -> Footprint:
+        """For a task whose rows are the first axis of `shape`."""
+        reaches = [stride * (size - 1) for stride, size in zip(strides[1:], shape[1:])]
+        return cls(
+            strides[0], offset, sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
+        )
+
+    def of_rows(self, rows: int) -> Footprint:
+        """With `rows` rows taken as one."""
+        return self._replace(step=self.step * rows, high=self.high + self.step * (rows - 1))
+
+    def union(self, other: Footprint) -> Footprint | None:
+        """Both together, if row r of one can meet only row r of the other."""
+        shift = other.offset - self.offset
+        if not isinstance(shift, int) or self.step != other.step:
+            return None
+        low, high = min(self.low, other.low + shift), max(self.high, other.high + shift)
+        return self._replace(low=low, high=high) if high - low < self.step else None

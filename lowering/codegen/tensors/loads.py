@@ -1,0 +1,99 @@
+"""Moving lanes to and from memory, in the cheapest way that their addresses allow."""
+
+from __future__ import annotations
+
+from pir.core.ir.types import BOOL, UINT8, DType
+from pir.core.support.integer_math import next_power_of_two
+from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Vector, llvm_type, mangled
+from pir.lowering.codegen.tensors.arena import Buffer
+
+#: Vector at most this far apart are moved as whole vectors and shuffled, which beats a gather.
+MOST_SHUFFLED_STEP = 4
+
+
+def _in_memory(dtype: DType) -> DType:
+    return UINT8 if dtype == BOOL else dtype
+
+
+def stored_type(dtype: DType) -> str:
+    return llvm_type(_in_memory(dtype))
+
+
+def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str:
+    buffer.touch(fn)
+    pointer, element = buffer.pointer, stored_type(dtype)
+    if isinstance(offset, Affine) and not _is_vector(offset):
+        # Neighbours share all but the constant, which keeps the code short.
+        moving = Affine(0, offset.terms, 0)
+        if (key := (pointer, element, moving)) not in fn.known:
+            shift = as_vector(fn, moving)
+            fn.known[key] = fn.emit(f"getelementptr {element}, ptr {pointer}, {shift}")
+        pointer, offset = fn.known[key], offset.constant
+    if offset == 0:
+        return pointer
+    return fn.emit(f"getelementptr {element}, ptr {pointer}, {as_vector(fn, offset)}")
+
+
+def _is_vector(offset: Affine) -> bool:
+    return bool(offset.step) or any(register.width > 1 for register in offset.terms)
+
+
+class _Span:
+    """Where the lanes lie. With a `step` they are evenly spread over `width` adjacent elements."""
+
+    def __init__(self, fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> None:
+        self.step: int | None = 0
+        self.width, self.places = 1, range(1)
+        if isinstance(offset, Affine):
+            step = offset.step if fn.width > 1 else 0
+            if abs(step) > MOST_SHUFFLED_STEP or any(r.width > 1 for r in offset.terms):
+                self.step, self.width, self.places = None, fn.width, range(fn.active)
+            elif step:
+                lowest = min(0, step * (fn.active - 1))
+                self.step, self.width = step, fn.width * next_power_of_two(abs(step))
+                self.places = range(-lowest, step * fn.active - lowest, step)
+                offset = Affine(offset.constant + lowest, offset.terms, 0)
+        self.pointer = address(fn, buffer, offset, dtype)
+        self.is_whole = self.step is not None and len(self.places) == self.width
+        self._fn, self._dtype = fn, _in_memory(dtype)
+
+    def masked(self, action: str) -> tuple[str, tuple[str, str], tuple[str, str]]:
+        """The intrinsic that moves only the lanes that count, its address, and its mask."""
+        kind, suffix = "ptr", "p0"
+        if self.step is None:
+            action = {"load": "gather", "store": "scatter"}[action]
+            kind, suffix = f"<{self.width} x ptr>", f"v{self.width}p0"
+        mask = Vector.constants(self._fn, [k in self.places for k in range(self.width)], BOOL)
+        name = f"llvm.masked.{action}.{mangled(self._dtype, self.width)}.{suffix}"
+        return name, (f"{kind} align {self._dtype.itemsize}", self.pointer), (mask.type, mask.name)
+
+
+def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Vector:
+    span = _Span(fn, buffer, offset, dtype)
+    kind = llvm_type(_in_memory(dtype), span.width)
+    if span.is_whole:
+        loaded = fn.emit(f"load {kind}, ptr {span.pointer}, align {dtype.itemsize}")
+    else:
+        loaded = fn.call(kind, *span.masked("load"), (kind, "zeroinitializer"))
+    lanes = Vector(fn, loaded, _in_memory(dtype), span.width)
+    if span.step not in (None, 0, 1):
+        lanes = lanes.shuffled([span.places[min(k, fn.active - 1)] for k in range(fn.width)])
+    return lanes.astype(dtype)
+
+
+def store(buffer: Buffer, offset: Position, value: Vector) -> None:
+    fn, dtype = value.fn, value.dtype
+    span = _Span(fn, buffer, offset, dtype)
+    if span.width == 1 < value.width:  # the lanes lie along an axis of size 1
+        value = value.part(0, 1)
+    value = value.astype(_in_memory(dtype)).widened(min(fn.width, span.width))
+    if span.step not in (None, 0, 1):
+        places = span.places
+        value = value.shuffled([places.index(k) if k in places else 0 for k in range(span.width)])
+    if span.is_whole:
+        fn.do(f"store {value}, ptr {span.pointer}, align {dtype.itemsize}")
+    else:
+        name, *where = span.masked("store")
+        fn.call("void", name, (value.type, value.name), *where)

@@ -1,0 +1,132 @@
+"""Loop nests over a shape, with explicit vectors and masked tails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise, product
+
+from pir.core.ir.types import INT64, DType, Shape
+from pir.core.support.integer_math import next_power_of_two, rounded_up
+from pir.lowering.codegen.llvm.affine import LANE, Affine, Position, as_vector
+from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.vector import Variable
+from pir.lowering.codegen.math.scalar_math import minimum, truncated_divide
+from pir.lowering.codegen.tensors.accesses import Index, long_axes
+from pir.lowering.codegen.tensors.tensor import MOST_IN_REGISTERS, all_indices
+
+
+def lanes_for(fn: Function, dtype: DType) -> int:
+    """How many elements fill a vector. Narrow ones count as 4 bytes, as they are often widened."""
+    return fn.vector_bytes // max(dtype.itemsize, 4)
+
+
+def loop(
+    fn: Function,
+    start: Position,
+    stop: Position,
+    body: Callable[[Position], None],
+    step: int = 1,
+    most_iterations: int | None = None,
+) -> None:
+    """`for i in range(start, stop, step): body(i)`, for a positive step."""
+    steps = range(start, stop, step) if isinstance(start, int) and isinstance(stop, int) else None
+    if steps is not None and (most_iterations := len(steps)) <= 1:
+        return body(start) if steps else None
+    first, end = as_vector(fn, start), as_vector(fn, stop)
+    counter = Variable(first)
+
+    def trip() -> str:
+        position = counter.get()
+        if steps:
+            fn.bounds[position.name] = steps[0], steps[-1]
+        body(Affine.of(position))
+        counter.set(following := position.like(f"add nsw {position}, {step}", INT64))
+        again: str = (following < end).name
+        return again
+
+    fn.repeat((first < end).name, trip, most_iterations)
+
+
+def strips(
+    fn: Function,
+    count: int,
+    width: int,
+    body: Callable[[Position], None],
+    seams: Iterable[int] = (),
+) -> None:
+    """Cover `count` positions with vectors of `width`, and what is left with one narrower.
+
+    No loop runs across one of the `seams`.
+    """
+
+    def strip(start: Position, active: int) -> None:
+        with fn.lanes(next_power_of_two(active), active):
+            body(start + LANE if active > 1 else start)
+
+    whole = count - count % width
+    ends = {end for seam in seams for end in (seam // width * width, rounded_up(seam, width))}
+    for start, stop in pairwise(sorted({0, whole, *(end for end in ends if 0 < end < whole)})):
+        loop(fn, start, stop, lambda start: strip(start, width), width)
+    if whole < count:
+        strip(whole, count - whole)
+
+
+def blocks(fn: Function, count: int, size: int, body: Callable[[Position, int], None]) -> None:
+    """`body(start, size)` for each whole block, and then for what is left."""
+    loop(fn, 0, count - count % size, lambda start: body(start, size), size)
+    if count % size:
+        body(count - count % size, count % size)
+
+
+def at_most(fn: Function, position: Position, limit: int) -> Position:
+    return Affine.of(minimum(as_vector(fn, position), limit))
+
+
+def quotient(fn: Function, position: Position, size: int) -> Position:
+    if isinstance(position, int):
+        return position // size
+    return position if size == 1 else Affine.of(truncated_divide(as_vector(fn, position), size))
+
+
+def unravelled(fn: Function, number: Position, shape: Shape) -> list[Position]:
+    """The index of the element with this number in row-major order."""
+    index: list[Position] = []
+    for size in reversed(shape[1:]):
+        whole = quotient(fn, number, size)
+        index, number = [number - whole * size, *index], whole
+    return [number, *index]
+
+
+def with_position(index: Index, axis: int, position: Position) -> Index:
+    return [*index[:axis], position, *index[axis + 1 :]]
+
+
+def loops(
+    fn: Function, index: Index, sizes: Mapping[int, int], body: Callable[[Index], None]
+) -> None:
+    """A loop for each axis in `sizes`, outermost first. `index` gives the other positions."""
+    if not sizes:
+        return body(index)
+    (axis, size), *inner = sizes.items()
+    loop(fn, 0, size, lambda i: loops(fn, with_position(index, axis, i), dict(inner), body))
+
+
+def unrolled(index: Index, sizes: Mapping[int, int]) -> list[Index]:
+    places = (dict(zip(sizes, positions)) for positions in product(*map(range, sizes.values())))
+    return [[place.get(axis, position) for axis, position in enumerate(index)] for place in places]
+
+
+def each(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
+    """Call `body` for each index in row-major order, `width` at a time along the last long axis."""
+    sizes = {axis: shape[axis] for axis in long_axes(shape)}
+    if math.prod(shape) <= MOST_IN_REGISTERS:
+        for index in all_indices(shape):
+            body(index)
+        return
+    last, size = sizes.popitem()
+
+    def row(index: Index) -> None:
+        strips(fn, size, width, lambda i: body(with_position(index, last, i)))
+
+    loops(fn, [0] * len(shape), sizes, row)

@@ -1,0 +1,1 @@
+"""Array kernels, and choosing one for each op."""

@@ -1,0 +1,1 @@
+"""Liveness, aliasing and the reuse of buffers."""

@@ -1,0 +1,104 @@
+"""Which values share a buffer, so that updates, loops and branches need not copy."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.ir.interfaces import LoopLike, RegionBranch
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import tensor_type
+from pir.core.operation import Op, loop_depth, producer, users
+from pir.dialects import pd_kernel, pd_op
+from pir.lowering.memory.liveness import Liveness, Span, disjoint, overlaps
+
+
+class Move(NamedTuple):
+    """An operand whose contents become those of `target`."""
+
+    op: Op
+    position: int
+    target: SSAValue
+
+    @property
+    def source(self) -> SSAValue:
+        return self.op.operands[self.position]
+
+
+def moves(op: Op) -> Iterator[Move]:
+    if op.definition.semantics(op).has(Trait.UPDATE):
+        yield Move(op, 0, op.results[0])
+    elif op.implements(RegionBranch):
+        control = RegionBranch.of(op)
+        targets = control.body.args if isinstance(control, LoopLike) else op.results
+        for sender in control.senders:
+            yield from (Move(sender, k, x) for (k, _), x in zip(control.sent_by(sender), targets))
+
+
+def reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
+    """A row that is read late would keep the whole buffer from being updated in place."""
+    is_only_indexed = all(x.definition is pd_op.index for x in users(op.results[0]))
+    if not op.operands or (op.has(Trait.VIEW) and is_only_indexed):
+        return False
+    whole = op.operands[0]
+    while (view := producer(whole)) and view.has(Trait.VIEW) and whole not in overwritten:
+        whole = view.operands[0]
+    return whole in overwritten and tensor_type(op.results[0]).size < tensor_type(whole).size
+
+
+@dataclass(eq=False)
+class AliasSet:
+    """Values that are never in use at once, and so take turns in one buffer."""
+
+    values: list[SSAValue]
+    spans: list[Span]  # sorted, and apart
+
+
+class BufferPlan:
+    """Coalesces the two ends of each move unless they overlap, innermost loops first.
+
+    `owns(value)` says whether a value's memory is this program's to overwrite.
+    """
+
+    def __init__(self, block: Block, liveness: Liveness, owns: Callable[[SSAValue], bool]) -> None:
+        self._liveness = liveness
+        self._tenants: dict[SSAValue, AliasSet] = {}
+        ops = list(pd_kernel.interpreted_ops(block))
+        for op in ops:
+            if op.implements(LoopLike):
+                for arg, result in zip(op.blocks[0].args, op.results):
+                    # The result is the variable, even where the yield still reads a view of that.
+                    both = AliasSet(
+                        [arg, result], disjoint(liveness.spans(arg) + liveness.spans(result))
+                    )
+                    self._tenants[arg] = self._tenants[result] = both
+        self.moves = [move for op in ops for move in moves(op)]
+        for move in sorted(self.moves, key=_urgency, reverse=True):
+            if liveness.is_root(move.source) and owns(move.source) and owns(move.target):
+                self._merge(move.source, move.target)
+
+    def tenants(self, value: SSAValue) -> AliasSet:
+        if value not in self._tenants:
+            self._tenants[value] = AliasSet([value], disjoint(self._liveness.spans(value)))
+        return self._tenants[value]
+
+    def is_free(self, move: Move) -> bool:
+        """Whether the source already lies where the target will."""
+        return self.tenants(move.source) is self.tenants(move.target)
+
+    def _merge(self, first: SSAValue, second: SSAValue) -> None:
+        few, many = sorted(map(self.tenants, (first, second)), key=lambda group: len(group.values))
+        if few is many or any(overlaps(many.spans, span) for span in few.spans):
+            return
+        for span in few.spans:
+            bisect.insort(many.spans, span)
+        many.values += few.values
+        self._tenants.update(dict.fromkeys(few.values, many))
+
+
+def _urgency(move: Move) -> tuple[int, bool]:
+    return loop_depth(move.op), move.op.definition.semantics(move.op).has(Trait.UPDATE)

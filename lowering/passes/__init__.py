@@ -1,0 +1,1 @@
+"""Rewrites that prepare a program for one back end."""

@@ -1,0 +1,43 @@
+"""Rewrites that pay only on array kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import Tensor, Value, handles
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import tensor_type
+from pir.core.operation import replace
+from pir.core.program import Program
+from pir.core.rewrite.greedy_driver import PatternSet
+from pir.core.rewrite.pattern import rewrite
+from pir.core.rewrite.terms import Rest, op
+from pir.dialects import pd_op
+from pir.lowering.memory.alias_sets import reads_part_of_update
+
+
+@rewrite(op.add_n(Rest("terms").where(lambda terms: all(x.type.is_static for x in terms))))
+def add_in_turn(terms: Sequence[Value]) -> Tensor:
+    """Static shapes need no check at run time, and each add can work in place."""
+    return reduce(pd_op.add, terms)
+
+
+_PATTERNS = PatternSet(add_in_turn)
+
+
+def prepare_for_arrays(program: Program) -> int:
+    return _PATTERNS(program) + _copy_parts_of_buffers(program)
+
+
+def _copy_parts_of_buffers(program: Program) -> int:
+    updated = {x.operands[0] for x in program.walk() if x.has(Trait.UPDATE)}
+    slices = (x for x in program.walk() if x.definition is pd_op.slice)
+    static = (x for x in slices if tensor_type(x.operands[0]).is_static)
+    parts = [x for x in static if reads_part_of_update(x, updated)]
+    for part in parts:
+        with Builder.before(part), derived_from(part):
+            view = pd_op.slice.build(*handles(part.operands), **part.attrs)
+            replace(part, [pd_op.assign(view).ssa])
+    return len(parts)

@@ -1,0 +1,67 @@
+"""Rewrites that pay only in generated code."""
+
+from __future__ import annotations
+
+from xdsl.ir import Block, SSAValue
+
+from pir.core.building.builder import Builder, derived_from
+from pir.core.building.value import handles
+from pir.core.operation import Op, loop_around, ops_of
+from pir.core.program import Program
+from pir.dialects import pd_op
+from pir.lowering.bounded_sizes.rewriting import bound_sizes
+from pir.lowering.passes.product_batching import collect_products
+from pir.lowering.passes.row_product_hoisting import hoist_row_products
+from pir.transforms import simplify
+from pir.transforms.cost_model import FOR_NATIVE_CODE
+from pir.transforms.mask_predication.groups import Group, is_dynamic
+from pir.transforms.mask_predication.rewriting import uncompact
+from pir.transforms.specialise import building_kernels
+
+_MOST_TERMS = 8
+
+
+def prepare_for_native(program: Program) -> None:
+    """Runs on a simplified program with static shapes, ahead of outlining."""
+    spare_counts(program)
+    if hoist_row_products(program) + collect_products(program):
+        simplify(program, final=True)
+    _add_as_terms_arrive(program.block)
+
+
+def spare_counts(program: Program) -> None:
+    """Gives `x[mask]` and its like static shapes where that is cheap, so that they compile."""
+
+    def has_dynamic_shape(op: Op) -> bool:
+        """Writing one value to a slice has none, and native code visits just the slice."""
+        return any(map(is_dynamic, (*op.operands, *op.results)))
+
+    def is_in_loop(group: Group) -> bool:
+        """Elsewhere, array kernels cost less than compiling would."""
+        return any(loop_around(op) and has_dynamic_shape(op) for op in group.ops)
+
+    with building_kernels(native=True):
+        if uncompact(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
+            simplify(program, final=True)
+        if bound_sizes(program, is_in_loop):
+            simplify(program, final=True)
+
+
+def _add_as_terms_arrive(block: Block) -> None:
+    """A sum of thousands of terms would keep them all in memory, and make one enormous loop."""
+    ops = ops_of(block)
+    # For each result, the position of the op ahead of which it is first there.
+    arrival: dict[SSAValue, int] = {
+        x: position + 1 for position, op in enumerate(ops) for x in op.results
+    }
+    for op in ops:
+        for inner in op.blocks:
+            _add_as_terms_arrive(inner)
+        if op.definition is pd_op.add_n and len(op.operands) > _MOST_TERMS:
+            total, *terms = handles(sorted(op.operands, key=lambda x: arrival.get(x, 0)))
+            while len(terms) > _MOST_TERMS:
+                group, terms[:_MOST_TERMS] = terms[:_MOST_TERMS], []
+                place = ops[arrival.get(group[-1].ssa, 0)]
+                with Builder.before(place), derived_from(op):
+                    total = pd_op.add_n.build(total, *group)
+            op.operands = [x.ssa for x in (total, *terms)]

@@ -1,0 +1,1 @@
+"""Questions about a program that several transformations ask. Nothing here changes it."""

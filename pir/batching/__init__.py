@@ -1,0 +1,1 @@
+"""`vmap`: the ops for one batch element, built again for the whole batch."""

@@ -1,0 +1,1 @@
+"""Building ops: the insertion point, handles of values, and undoing what fails."""

@@ -1,0 +1,7 @@
+"""Declaring an op: its operands and attributes, its rules, and the `<op>_grad` that follows."""
+
+from pir.core.definition import grad_op
+from pir.core.definition.op_def import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition.signature import unpack
+
+__all__ = ["Attrs", "Emitter", "Namespace", "OpDef", "Operand", "Rule", "unpack"]

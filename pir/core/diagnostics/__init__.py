@@ -1,0 +1,1 @@
+"""Errors, and the places in the user's code that they cite."""

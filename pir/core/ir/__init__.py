@@ -1,0 +1,1 @@
+"""Types, attributes and the registry of ops, on top of xDSL."""

@@ -1,0 +1,36 @@
+"""Facts about an op that passes rely on, so that they need not know the op by name."""
+
+from enum import Enum, auto
+
+
+class Trait(Enum):
+    """An op lists its own in `traits`, and also has those of its family."""
+
+    #: Ends a region.
+    TERMINATOR = auto()
+    #: Each element of the result depends on the same element of each (broadcast) operand.
+    ELEMENTWISE = auto()
+    #: The result only rearranges operand 0, and may share its memory.
+    VIEW = auto()
+    #: The result is operand 0 with a part changed. `kernel` then takes `inplace`.
+    UPDATE = auto()
+    #: Other processes run it too, and derivatives pass through it to and from theirs.
+    COLLECTIVE = auto()
+
+    #: Costs less to compute again than to save for a backward loop.
+    CHEAP = auto()
+    #: The ops of `vjp` go straight into the program, instead of one `<name>_grad`.
+    INLINE_GRADIENT = auto()
+    #: Each element of a result is a sum of elements of the operands, so `vjp` works on masks too.
+    MOVES_ELEMENTS = auto()
+    #: Leaves elements of its operands out: those that it does not move, or else `picked` says.
+    SELECTS = auto()
+
+    #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
+    FUSABLE = auto()
+    #: `native` fills a `g.output()` of any strides, so that the result can lie as suits its users.
+    ANY_LAYOUT = auto()
+    #: May read an element of an operand many times, so operands are stored, not fused into it.
+    REREADS_OPERANDS = auto()
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and passes ask for every op

@@ -1,0 +1,1 @@
+"""Tracing a Python function into a program."""

@@ -1,0 +1,153 @@
+"""The arguments of one call, split into those that are traced and those that are fixed."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
+from numbers import Number
+from typing import Any, cast
+
+import numpy as np
+
+from pir.core.building.value import is_weak
+from pir.core.building.weak_scalar import unwrapped
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.attributes import exact_key
+from pir.frontend.capture.callables import signature_of
+from pir.frontend.capture.trees import Structure, flatten
+from pir.interpreter.executor.feeds import as_feed
+
+# Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
+StaticRule = Callable[[int | str, Any], bool]
+
+_KEYED_WHOLE = frozenset({bool, int, float, str, bytes, type(None)})
+
+
+def is_numeric(leaf: Any) -> bool:
+    is_array = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
+    return is_array or isinstance(leaf, int | float | complex)
+
+
+def static_at(function: Any, positions: Collection[int]) -> StaticRule:
+    """These arguments are fixed, also if passed by keyword; so is what cannot be an array."""
+    names = list(signature_of(function).parameters) if positions else []
+    named = [k % len(names) for k in positions if -len(names) <= k < len(names)]
+    fixed: set[int | str] = {*positions, *named, *(names[k] for k in named)}
+    return partial(_is_static, fixed)
+
+
+def _is_static(fixed: Collection[int | str], place: int | str, leaf: Any) -> bool:
+    return place in fixed or not is_numeric(leaf)
+
+
+def positions_among(count: int, numbers: Sequence[int], what: str) -> list[int]:
+    """Which of `count` arguments `numbers` names. A negative number counts from the end."""
+    if not all(-count <= k < count for k in numbers):
+        raise Error(f"{what} is {list(numbers)}, but the call has {count} positional arguments")
+    positions = [k % count for k in numbers]
+    if len(set(positions)) < len(positions):
+        raise Error(f"{what} {list(numbers)} names an argument twice")
+    return positions
+
+
+def static_key(leaf: Any) -> Hashable:
+    """Equal objects have equal keys only if all that they hold has the same types and bits too.
+
+    `==` takes 2 for 2.0 and 0.0 for -0.0 at any depth, and may skip a field.
+    """
+    if type(leaf) in _KEYED_WHOLE or type(leaf) is np.ndarray:
+        return cast(Hashable, exact_key(leaf))
+    if not _is_hashable(leaf):  # so it may change, which a guard notices
+        return id(leaf)
+    key: list[Hashable] = []
+    pending, seen = [leaf], dict[int, int]()
+    while pending:  # not by recursion: objects may hold each other, or form a long chain
+        kind: Any = type(part := pending.pop())
+        if kind in _KEYED_WHOLE or isinstance(part, np.number | np.bool | np.dtype):
+            key.append((kind, exact_key(part)))
+        elif kind.__eq__ is object.__eq__:
+            key.append(part if _is_hashable(part) else id(part))
+        elif id(part) in seen:
+            key.append(("as at", seen[id(part)]))
+        elif kind in (tuple, list, dict) or _is_hashable(part):
+            if kind is not tuple:
+                seen[id(part)] = len(key)
+            pending += (held := _held_by(part))
+            key.append((kind, len(held), _own_value(part)))
+        else:
+            key.append(id(part))
+    return tuple(key)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _held_by(value: Any) -> list[Any]:
+    """Its items, slots and attributes, also those of a class that is written in C."""
+    if type(value) is dict:
+        return [*value, *value.values()]
+    if type(value).__dictoffset__:
+        getattr(value, "__dict__", None)  # Python makes it on demand, which changes the referents
+    return gc.get_referents(value)
+
+
+def _own_value(value: Any) -> Hashable:
+    """Its text shows what is no object of its own, as the digits of a `Decimal` or a `complex`."""
+    if type(value) in (tuple, list, dict):
+        return None
+    return value, repr(value) if isinstance(value, Number) or not gc.is_tracked(value) else None
+
+
+def _keys_in(structure: Structure) -> list[Any]:
+    inner = (key for child in structure.children if child.children for key in _keys_in(child))
+    return [*structure.keys, *inner]
+
+
+class Arguments:
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], rule: StaticRule) -> None:
+        self.leaves: list[Any] = []
+        self.places: list[int | str] = []
+        structures = []
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, tree in given:
+            leaves, structure = flatten(tree)
+            self.leaves += map(unwrapped, leaves)
+            self.places += [place] * len(leaves)
+            structures.append(structure)
+        by_position = Structure(tuple, (), tuple(structures[: len(args)]))
+        by_keyword = Structure(dict, tuple(kwargs), tuple(structures[len(args) :]))
+        #: That of `(args, kwargs)`.
+        self.structure = Structure(tuple, (), (by_position, by_keyword))
+        self.is_static = list(map(rule, self.places, self.leaves))
+        self.static = [leaf for leaf, fixed in zip(self.leaves, self.is_static) if fixed]
+        #: The traced leaves, by their position among all leaves.
+        self.arrays = {k: self._array(k) for k, fixed in enumerate(self.is_static) if not fixed}
+
+    def _array(self, position: int) -> Any:
+        try:
+            return as_feed(self.leaves[position])
+        except Error as error:
+            error.message = f"argument {self.places[position]}: {error.message}"
+            raise
+
+    @property
+    def fixed(self) -> list[Any]:
+        """All the objects in the arguments that the function sees as they are."""
+        return [*self.static, *self.structure.parts()]
+
+    def signature(self) -> Hashable:
+        """Calls with equal signatures trace to the same program."""
+        types = ((k, x.shape, x.dtype, is_weak(self.leaves[k])) for k, x in self.arrays.items())
+        fixed = [*self.static, *_keys_in(self.structure)]
+        return self.structure, *types, *map(static_key, fixed)
+
+    def sizes(self) -> Hashable:
+        """The shapes and the fixed numbers. Objects are left out: each call may make new ones."""
+        numbers = (exact_key(x) for x in self.static if is_weak(x))
+        return *(x.shape for x in self.arrays.values()), *numbers

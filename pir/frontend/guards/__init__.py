@@ -1,0 +1,1 @@
+"""Telling whether a trace still stands for its function."""

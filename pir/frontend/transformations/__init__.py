@@ -1,0 +1,1 @@
+"""Functions of functions: `grad`, `vmap` and their relatives."""

@@ -1,0 +1,125 @@
+"""Functions with a gradient of the user's own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pir.autodiff.custom_vjp import attach_rule
+from pir.autodiff.recording import Recording
+from pir.core.building.builder import is_building
+from pir.core.building.transactions import atomic
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import as_ints
+from pir.dialects import pd_op
+from pir.frontend.capture.arguments import positions_among
+from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
+from pir.frontend.capture.tracing import as_value, as_weak_as
+from pir.frontend.capture.trees import Structure, flatten
+from pir.frontend.transformations.derivatives import stop_gradient
+from pir.frontend.transformations.linearisation import matching
+
+
+class custom_vjp:
+    """Decorates a function whose gradient is then given with `function.defvjp(forward, backward)`.
+
+    `forward(*args)` returns the function's result and any residuals. `backward(residuals, grad)`
+    returns a tuple with the gradient of each argument, where None stands for zeros. The arguments
+    in `nondiff_argnums` get no gradient; `backward` receives them first.
+    """
+
+    def __init__(self, function: Function, nondiff_argnums: int | Iterable[int] = ()) -> None:
+        require_callable(function, "custom_vjp")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._nondiff = function, as_ints(nondiff_argnums, "nondiff_argnums")
+        self._name = getattr(function, "__name__", "a function")
+        self.gradient_rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, forward: Function, backward: Function) -> None:
+        for rule in (forward, backward):
+            require_callable(rule, "defvjp")
+        self.gradient_rules = forward, backward
+
+    @atomic
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_building():
+            return self._function(*args, **kwargs)
+        require_fit(self._function, args, kwargs)
+        bound = signature_of(self._function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")
+        call = _Call(self, bound.args)
+        with Recording() as recording:
+            returned, results = flatten(self._function(*call.arguments(call.values)))
+            outputs = [as_value(x, f"the result of {self._name}") for x in returned]
+        if not outputs:
+            return results.build(())
+        forward = functools.partial(call.forward, results)
+        marked = attach_rule(self._name, forward, call.values, recording.ops, outputs)
+        return results.build(map(as_weak_as, marked, outputs))
+
+
+class _Traced:
+    """A tree of which only the traced leaves pass through the op."""
+
+    def __init__(self, tree: Any) -> None:
+        self._leaves, self._structure = flatten(tree)
+        self._positions = [k for k, x in enumerate(self._leaves) if isinstance(x, Value)]
+        self.values = [self._leaves[k] for k in self._positions]
+
+    def holding(self, values: Iterable[Value]) -> Any:
+        return self._structure.build_with(self._leaves, dict(zip(self._positions, values)))
+
+
+class _Call:
+    """Between the trees of a user's rules and the flat `values` of the op: inputs, then fixed."""
+
+    def __init__(self, owner: custom_vjp, args: Sequence[Any]) -> None:
+        self._owner, self._name = owner, owner._name
+        self._nondiff = sorted(positions_among(len(args), owner._nondiff, "nondiff_argnums"))
+        self._fixed = _Traced([stop_gradient(args[k]) for k in self._nondiff])
+        leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in self._nondiff])
+        inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
+        # Copies, so that the function's use of an argument differs from a use of the same value
+        # that it closes over.
+        inputs = [as_weak_as(pd_op.assign(x), x) if x.type.is_float else x for x in inputs]
+        self.values, self._count = [*inputs, *self._fixed.values], len(inputs)
+
+    def arguments(self, values: Sequence[Value]) -> list[Any]:
+        arguments: list[Any] = self._inputs.build(values)
+        for position, x in zip(self._nondiff, self._fixed.holding(values[self._count :])):
+            arguments.insert(position, x)
+        return arguments
+
+    def forward(self, results: Structure, values: Sequence[Value]) -> Any:
+        if self._owner.gradient_rules is None:
+            raise Error(f"{self._name} has no gradient yet", hint="call its defvjp")
+        forward_rule, backward_rule = self._owner.gradient_rules
+        pair = forward_rule(*self.arguments(list(map(as_weak_as, values, self.values))))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Error(f"the forward rule of {self._name} must return (result, residuals)")
+        outs, residuals = results.leaves_of(pair[0], "the forward rule's result"), _Traced(pair[1])
+
+        def backward(saved: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
+            fixed = self._fixed.holding(saved[self._count :])
+            held = residuals.holding(saved[len(values) :])
+            found = backward_rule(*fixed, held, results.build(grads))
+            none = [None] * len(self._fixed.values)
+            return [*self._gradients(self._inputs.build(saved), found), *none]
+
+        return [as_value(x, "a result") for x in outs], [*values, *residuals.values], backward
+
+    def _gradients(self, arguments: list[Any], found: Any) -> list[Value | None]:
+        if not isinstance(found, tuple | list) or len(found) != len(arguments):
+            raise Error(
+                f"the backward rule of {self._name} must return a tuple of {len(arguments)}"
+            )
+        grads: list[Value | None] = []
+        for argument, tree in zip(arguments, found):
+            primals, structure = flatten(argument)
+            tree = structure.build(map(pd_op.zeros_like, primals)) if tree is None else tree
+            grads += matching(primals, structure, tree, f"a gradient from the rule of {self._name}")
+        return grads

@@ -1,0 +1,149 @@
+"""`vjp` and `jvp`, and the Jacobians that are made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pir.autodiff.cotangents import Cotangent
+from pir.autodiff.forward_mode import push_forward
+from pir.autodiff.recording import Recording
+from pir.batching.batcher import batch
+from pir.core.building.builder import is_building
+from pir.core.building.transactions import atomic
+from pir.core.building.value import Value, is_weak
+from pir.core.cloning import Cloner
+from pir.core.definition.inputs_outputs import Boundary, inputs_of, outputs_of
+from pir.core.diagnostics.errors import Error
+from pir.core.operation import ops_of
+from pir.dialects import pd_op
+from pir.dialects.pd_op.support.promotion import convert
+from pir.frontend.capture.arguments import Arguments
+from pir.frontend.capture.callables import Function, require_callable
+from pir.frontend.capture.tracing import as_value, trace_call
+from pir.frontend.capture.trees import Structure, flatten, tree_map
+from pir.frontend.jit import jit
+from pir.frontend.transformations.derivatives import as_inputs, of_arguments, per_argnums, split_aux
+from pir.interpreter.executor.feeds import as_feed
+
+
+def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The leaves of `tree` in the types of `primals`, or None for those that are not floats."""
+
+    def match(primal: Value, leaf: Any) -> Any:
+        if not primal.type.is_float:
+            return None
+        value = as_value(leaf, what)
+        if value.weak or primal.weak:
+            value = convert(value, primal.dtype)
+        if value.weak and primal.ndim:
+            value = pd_op.expand_as(value, primal)
+        if not (primal.type.accepts(value.type) or value.type.accepts(primal.type)):
+            raise Error(f"{what} is a {value.type}, where a {primal.type} is needed")
+        return value if primal.type.accepts(value.type) else pd_op.reshape_as(value, primal)
+
+    return list(map(match, primals, structure.leaves_of(tree, what)))
+
+
+def _as_outputs(tree: Any) -> tuple[list[Value], Structure]:
+    leaves, structure = flatten(tree)
+    return [as_value(leaf, "the function's result") for leaf in leaves], structure
+
+
+@atomic
+def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`function(*args)`, and a pullback from a gradient of that to a gradient for each argument.
+
+    A pullback can be kept, and called any number of times. With `has_aux` the function returns
+    `(result, aux)`, and `vjp` gives `(result, pullback, aux)`.
+    """
+    require_callable(function, "vjp")
+    if not is_building():
+        return _compiled_vjp(function, args, has_aux)
+    inputs, structure = flatten(chosen := as_inputs(args, "an argument of vjp"))
+    with Recording(inputs) as recording:
+        returned, aux = split_aux(function(*chosen), has_aux)
+        outputs, results = _as_outputs(returned)
+
+    @atomic
+    def pullback(gradient: Any) -> Any:
+        seeds = zip(outputs, matching(outputs, results, gradient, "the pullback's argument"))
+        given = [(output, Cotangent(seed)) for output, seed in seeds if seed is not None]
+        return structure.build(recording.pull_back(given))
+
+    result = results.build(outputs)
+    return (result, pullback, aux) if has_aux else (result, pullback)
+
+
+def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:
+    """The pullback keeps the program and a copy of the arguments, and runs both passes."""
+    args = tree_map(lambda x: x if is_weak(x) else as_feed(x).copy(), args)
+    traced = trace_call(function, Arguments(args, {}, lambda place, leaf: False))
+    block = traced.program.block
+
+    def replay(*args: Any) -> Any:
+        cloner = Cloner(zip((op.results[0] for op in inputs_of(block)), flatten(args)[0]))
+        cloner.copy([op for op in ops_of(block) if not isinstance(op.definition, Boundary)])
+        return traced.results.build(cloner[op.operands[0]] for op in outputs_of(block))
+
+    def forward(*args: Any) -> Any:
+        result, _, *aux = vjp(replay, *args, has_aux=has_aux)
+        return result, aux
+
+    def pull_back(gradient: Any, *args: Any) -> Any:
+        return vjp(replay, *args, has_aux=has_aux)[1](gradient)
+
+    backward = jit(pull_back, place=traced.place())
+    result, aux = jit(forward, place=traced.place())(*args)
+    return (result, lambda gradient: backward(gradient, *args), *aux)
+
+
+@atomic
+def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`function(*args)`, and how fast that changes as `args` move along `tangents`."""
+    require_callable(function, "jvp")
+    if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
+        raise Error("jvp takes its arguments and tangents as tuples", hint="for one, write (x,)")
+    if not is_building():
+        pair: tuple[Any, Any] = jit(lambda *both: jvp(function, *both))(args, tangents)
+        return pair
+    inputs, structure = flatten(chosen := as_inputs(args, "an argument of jvp"))
+    seeds = list(zip(inputs, matching(inputs, structure, tangents, "a tangent")))
+    with Recording(inputs) as recording:
+        outputs, results = _as_outputs(function(*chosen))
+    return results.build(outputs), results.build(push_forward(recording.ops, seeds, outputs))
+
+
+def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
+    """For each result and each argument in `argnums`, an array of shape `(*result, *argument)`."""
+
+    def derive(of_chosen: Function, chosen: Any) -> Any:
+        inputs, structure = flatten(chosen)
+        with Recording(inputs) as recording:
+            returned, aux = split_aux(of_chosen(*chosen), has_aux)
+            outputs, results = _as_outputs(returned)
+
+        def rows(output: Value) -> Any:
+            if not all(x.type.is_static for x in (output, *inputs)) or not output.type.is_float:
+                raise Error(f"a Jacobian needs floats of static shape, not a {output.type}")
+            size = output.size
+            diagonal = pd_op.positions(pd_op.full((size, size), 0)) % (size + 1) == 0
+
+            def row(picked: Sequence[Value]) -> list[Value]:
+                """A row leaves the other elements of `output` out, as a subscript would."""
+                seed = Cotangent(picked[0].astype(output.dtype), picked[0])
+                return recording.pull_back([(output, seed)])
+
+            stacked = batch(row, [diagonal.reshape(size, *output.shape)])
+            blocks = (x.reshape((*output.shape, *x.shape[1:])) for x in stacked)
+            return per_argnums(structure.build(blocks), argnums)
+
+        jacobians = tree_map(rows, results.build(outputs))
+        return (jacobians, aux) if has_aux else jacobians
+
+    return of_arguments("jacobian", function, argnums, derive)
+
+
+def hessian(function: Function, argnums: Any = 0) -> Function:
+    """The second derivatives: the Jacobian of the Jacobian."""
+    return jacobian(jacobian(function, argnums), argnums)

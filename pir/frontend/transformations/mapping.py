@@ -1,0 +1,125 @@
+"""Functions of each row of an array: side by side with `vmap`, or in order with `scan`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from pir.batching.batcher import on_lanes
+from pir.batching.rules import Lane
+from pir.core.building.builder import is_building
+from pir.core.building.transactions import atomic
+from pir.core.building.value import Tensor, Value, is_weak
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC
+from pir.core.operation import Op, block_of, parent_of
+from pir.dialects import pd_op
+from pir.frontend.array_api.manipulation import moveaxis
+from pir.frontend.capture.callables import Function, require_callable, require_takes
+from pir.frontend.capture.control_flow import as_if_traced, fori_loop
+from pir.frontend.capture.tracing import as_value
+from pir.frontend.capture.trees import flatten, tree_map
+from pir.frontend.jit import jit
+from pir.frontend.transformations.derivatives import compiled_outside_traces
+from pir.transforms.loop_utils import stack_rows
+
+
+def _with_same_rows(arrays: Sequence[Tensor], taker: str) -> list[Tensor]:
+    """Numbers of rows that are dynamic are compared when the program runs."""
+    if not arrays:
+        raise Error(f"{taker} needs at least one array to map over")
+    if any(x.ndim == 0 for x in arrays):
+        raise Error(f"{taker} cannot map over a scalar")
+    problem = f"{taker} maps over arrays with different numbers of rows"
+    if len(counts := {x.shape[0] for x in arrays} - {DYNAMIC}) > 1:
+        raise Error(f"{problem}: {sorted(counts)}")
+    like = max(arrays, key=lambda x: x.shape[0])
+    return [x if x is like else pd_op.check_sizes(x, like, 0, problem) for x in arrays]
+
+
+def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
+    """An axis or None for each leaf. One that stands for a container applies to all in it."""
+    if axes is None or isinstance(axes, int | np.integer):
+        return [axes] * len(flatten(tree)[0])
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
+        return [axis for key in tree for axis in _axes_for(axes[key], tree[key], what)]
+    if isinstance(axes, tuple | list) and isinstance(tree, tuple | list) and len(axes) == len(tree):
+        return [axis for pair in zip(axes, tree) for axis in _axes_for(*pair, what)]
+    raise Error(f"{what} {axes!r} does not match {flatten(tree)[1]}")
+
+
+def _move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    return x if source == target == 0 else moveaxis(x, source, target)
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`function` of each slice along `in_axes`, with the results stacked along `out_axes`.
+
+    Each is an axis, or one for each argument or result. An argument whose axis is None is shared,
+    as keyword arguments are. A result whose axis is None must be the same for all slices.
+    """
+    require_callable(function, "vmap")
+
+    @atomic
+    @functools.wraps(function, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        axes = {k: a for k, a in enumerate(_axes_for(in_axes, args, "in_axes")) if a is not None}
+        arrays = [as_value(leaves[k], "an argument of vmap") for k in axes]
+        arrays = [_move_axis(x, axis, 0) if x.ndim else x for x, axis in zip(arrays, axes.values())]
+        arrays = _with_same_rows(arrays, "vmap")
+        returned = []
+
+        def one_lane(rows: Sequence[Value]) -> Sequence[Value]:
+            given = dict(zip(axes, rows))
+            returned.append(
+                function(*structure.build(given.get(*x) for x in enumerate(leaves)), **kwargs)
+            )
+            return [as_value(x, "the function's result") for x in flatten(returned[0])[0]]
+
+        def placed(result: Lane, axis: int | None) -> Tensor:
+            if axis is None and result.varies:
+                raise Error("out_axes is None for a result that depends on a mapped argument")
+            return result.value if axis is None else _move_axis(result.spread(arrays[0]), 0, axis)
+
+        results = on_lanes(one_lane, arrays)
+        targets = _axes_for(out_axes, returned[0], "out_axes")
+        return flatten(returned[0])[1].build(map(placed, results, targets))
+
+    return compiled_outside_traces(mapped)
+
+
+def _as_row(y: Any) -> Tensor:
+    """Outside a trace, a Python number is left to take the dtype of the other rows."""
+    return y if is_weak(y) and not is_building() else as_value(y, "the body's result")
+
+
+@atomic
+def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
+    """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
+    require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
+    leaves, structure = flatten(xs)
+    arrays = _with_same_rows([as_value(leaf, "what scan maps over") for leaf in leaves], "scan")
+    arrays = arrays if is_building() else list(map(as_if_traced, arrays))
+    trips: list[tuple[Tensor, Any]] = []
+
+    def trip(i: Tensor, carry: Any) -> tuple[Any]:
+        pair = body(carry, structure.build(x[i] for x in arrays))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Error("the body of scan must return (carry, y)", hint="y may be None")
+        trips.append((i, tree_map(_as_row, pair[1])))
+        return (pair[0],)
+
+    if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`
+        empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both))(carry, xs)
+        return empty
+    (carry,) = fori_loop(0, pd_op.numel(arrays[0], 0), trip, (carry,), checkpoints)
+    if not is_building():
+        return carry, tree_map(lambda *rows: pd_op.stack(rows), *(y for _, y in trips))
+    position, ys = trips[-1]  # the body is traced again while the carry's dtypes settle
+    loop = cast(Op, parent_of(block_of(position.ssa)))
+    rows, results = flatten(ys)
+    return carry, results.build(stack_rows(loop, position, rows, arrays[0]))

@@ -1,0 +1,68 @@
+"""How much work and tape it is worth to give a dynamic shape a static one.
+
+Work is counted in elements of a cheap op, such as an add.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from pir.core.definition import OpDef
+from pir.core.ir.interfaces import LoopLike
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import TensorType, tensor_type
+from pir.core.operation import Op, ancestors
+from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.control.loops import constant_iterations
+from pir.dialects.pd_op.linalg.linear_systems import OnSquareMatrices
+from pir.dialects.pd_op.nn.convolution import Conv
+from pir.dialects.pd_op.reduction.reductions import Numel, ReduceAs, Reduction
+from pir.dialects.pd_op.reduction.sorting import Ordering
+
+EXPENSIVE, SCATTERED = 4, 16  # for an element of an op such as `exp`, and one that an index finds
+_MERGING = 32  # for an element in one pass of a merge sort
+_PRODUCTS_AT_ONCE = 4
+_ENTRY_BYTES = 1 << 10  # about what the Python objects take in an entry with dynamic shapes
+_MOST_GROWTH = 1 << 26  # bytes, of one tape
+
+
+class Budget(NamedTuple):
+    #: The work that takes as long as one op of dynamic shape takes to start.
+    per_op: int
+    #: What is assumed of a tape whose loops have no constant bounds.
+    entries: int
+
+    def lets_grow(self, push: Op, others: Sequence[SSAValue], growth: int) -> bool:
+        """By that many bytes an entry, beside the `others` in it. An entry may always double."""
+        entry = map(tensor_type, set(others))
+        held = _ENTRY_BYTES + sum(kind.nbytes for kind in entry if kind.is_static)
+        filling = set(ancestors(push)).difference(ancestors(cf.stack_of(push)))
+        trips = [constant_iterations(op) for op in filling if op.implements(LoopLike)]
+        entries = math.prod(filter(None, trips)) * (self.entries if None in trips else 1)
+        return growth <= held or growth * entries <= _MOST_GROWTH
+
+
+FOR_NATIVE_CODE = Budget(per_op=1 << 14, entries=1 << 12)
+#: For `vmap` on CUDA, which would otherwise launch kernels for each batch element.
+FOR_GPU = Budget(per_op=1 << 22, entries=1 << 6)
+
+
+def work_of(family: OpDef, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+    """For an op without a subscript, on static types. `size` is that of the largest that counts."""
+    if family.has(Trait.VIEW) or isinstance(family, Numel):
+        return 0
+    if family is pd_op.matmul:
+        return max(size, result.size * operands[0].shape[-1] // _PRODUCTS_AT_ONCE)
+    if isinstance(family, Conv):
+        return max(size, result.size * math.prod(operands[1].shape[1:]) // _PRODUCTS_AT_ONCE)
+    if isinstance(family, OnSquareMatrices):
+        return size * max(operands[0].shape[-1], SCATTERED)
+    if isinstance(family, Ordering):
+        return size * size.bit_length() * (_MERGING if family is pd_op.argsort else 1)
+    return size * (
+        1 if family.has(Trait.CHEAP) or isinstance(family, Reduction | ReduceAs) else EXPENSIVE
+    )
