@@ -1,4 +1,4 @@
-"""Buffers that updates, loops and branches hand on, with at most a part changed."""
+"""Which values are states of one buffer, passed along by updates, loops and branches."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pir.core.operation import (
 )
 from pir.core.support.graphs import reachable
 
-_MOST_SMALL = 64  # elements; a copy of so few costs no more than a trip of any loop
+_MOST_SMALL = 64  # elements; a copy of so few costs no more than an iteration of any loop
 
 
 def is_large(x: SSAValue) -> bool:
@@ -45,14 +45,14 @@ def carried_from(x: SSAValue, stops: Collection[SSAValue]) -> set[SSAValue]:
 
 
 def only_written(loop: Op) -> set[SSAValue]:
-    """The values in `loop` whose contents no trip reads, such as the rows that `scan` collects."""
+    """The values in `loop` whose contents it never reads, such as the rows that `scan` collects."""
     (body,) = loop.blocks
-    read = _history(_read_by_trips(loop), set(outer_values([loop])))
+    read = _history(_read_by_iterations(loop), set(outer_values([loop])))
     inside = (x for op in walk(body) for x in op.results)
     return {x for x in (*body.args, *inside) if x not in read}
 
 
-def _read_by_trips(loop: Op) -> Iterator[SSAValue]:
+def _read_by_iterations(loop: Op) -> Iterator[SSAValue]:
     """Handing a value on, or updating a part of it, does not read it."""
     for op in walk(loop.blocks[0]):
         if op.regions or ends_iteration(op):

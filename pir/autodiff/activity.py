@@ -1,4 +1,4 @@
-"""Which values need a derivative: those that depend on an input and that an output depends on."""
+"""Activity analysis: a value needs a derivative if it lies between an input and an output."""
 
 from __future__ import annotations
 

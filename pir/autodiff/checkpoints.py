@@ -1,7 +1,7 @@
-"""Undoing a loop from a few saved states, with Griewank's binomial schedule.
+"""Checkpointing: reversing a loop from a few saved states, with Griewank's binomial schedule.
 
-The forward loop only counts its trips. With `s` states kept, `C(s + r, r)` trips are undone while
-none is repeated more than `r` times, which is the least that is possible.
+The forward loop only counts its iterations. With `s` states kept, `C(s + r, r)` iterations are
+reversed while none is recomputed more than `r` times, which is the least that is possible.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _COUNT = TensorType((), INT64)
 
 
 class Replay(NamedTuple):
-    """Ops that repeat trips of a loop, and so lead from one state to another."""
+    """Ops that repeat iterations of a loop, and so lead from one state to another."""
 
     ops: Sequence[Op]
     before: Sequence[Value]
@@ -45,25 +45,25 @@ class Replay(NamedTuple):
 
 
 # Given a replay and the gradients after it, builds the gradients before it.
-Undo = Callable[[Replay, Sequence[Value]], Sequence[Value]]
+StepBack = Callable[[Replay, Sequence[Value]], Sequence[Value]]
 
 
-def undo_from_checkpoints(
-    loop: Op, undo: Undo, grads: Sequence[Value], grad_types: Sequence[TensorType]
+def reverse_from_checkpoints(
+    loop: Op, step_back: StepBack, grads: Sequence[Value], grad_types: Sequence[TensorType]
 ) -> list[Value]:
-    """Call `undo` for each step of `loop`, last to first, and give the final gradients."""
+    """Call `step_back` for each step of `loop`, last to first, and give the final gradients."""
     if uses_outer_stack(loop):
-        problem = "a loop with checkpoints repeats trips, so it cannot use an outer stack"
+        problem = "a loop with checkpoints repeats iterations, so it cannot use an outer stack"
         raise Error(problem).at(loop)
     unread = only_written(loop)
-    _, trips = add_iteration_counter(loop)
-    step = _trips_per_step(loop, trips, unread)
+    _, iterations = add_iteration_counter(loop)
+    step = _iterations_per_step(loop, iterations, unread)
     types = [_COUNT, *(x.type for x in handles(loop.results))]
     stack, inlet, outlet = cf.stack_create(tape=True)
     cf.tuple_push(inlet, [0, *handles(loop.operands[1:])])
     replays: list[Replay] = []
 
-    def one_trip(state: Sequence[Value]) -> Replay:
+    def one_iteration(state: Sequence[Value]) -> Replay:
         (body,) = loop.blocks
         cloner = Cloner(zip(body.args, state))
         ops = cloner.copy(ops_of(body)[:-1])
@@ -72,18 +72,18 @@ def undo_from_checkpoints(
         return replays[-1]
 
     def advance(stop: Tensor, time: Value, *state: Value) -> list[Value]:
-        def trip(time: Value, *state: Value) -> list[Value]:
-            return [time + 1, *one_trip(state).after]
+        def iteration(time: Value, *state: Value) -> list[Value]:
+            return [time + 1, *one_iteration(state).after]
 
-        return repeat(lambda time, *state: time < stop, trip, [time, *state], types)
+        return repeat(lambda time, *state: time < stop, iteration, [time, *state], types)
 
-    def several_trips(stop: Value, time: Value, *state: Value) -> Replay:
+    def several_iterations(stop: Value, time: Value, *state: Value) -> Replay:
         with transaction() as built:
             _, *after = advance(stop, time, *state)
         ops = [op for op in built if op.parent is current_builder().block]
         return Replay(ops, state, after, replays[-1].copies)
 
-    def undo_last(left: Value, *grads: Value) -> list[Value]:
+    def reverse_last(left: Value, *grads: Value) -> list[Value]:
         start = left - 1 if step is None else (left - 1) // step * step
 
         def save_and_advance(time: Value, *state: Value) -> list[Value]:
@@ -95,11 +95,11 @@ def undo_from_checkpoints(
 
         latest = cf.tuple_pop(outlet, types)
         time, *state = repeat(lambda time, *state: time < start, save_and_advance, latest, types)
-        replay = one_trip(state) if step is None else several_trips(left, time, *state)
-        return [start, *undo(replay, grads)]
+        replay = one_iteration(state) if step is None else several_iterations(left, time, *state)
+        return [start, *step_back(replay, grads)]
 
     _, *totals = repeat(
-        lambda left, *_: left > 0, undo_last, [trips, *grads], [_COUNT, *grad_types]
+        lambda left, *_: left > 0, reverse_last, [iterations, *grads], [_COUNT, *grad_types]
     )
     for replay in replays:
         _skip_updates([replay.copies[x] for x in unread if x in replay.copies and producer(x)])
@@ -107,17 +107,18 @@ def undo_from_checkpoints(
 
 
 def _skip_updates(unread: Sequence[SSAValue]) -> None:
-    """Their index checks would keep them, and so put their buffers in each checkpoint."""
+    """Drop updates that nothing reads. For their index checks, each checkpoint would hold them."""
     for op in map(producer, unread):
         if op and op.parent and op.has(Trait.UPDATE):
             replace(op, op.operands[:1])
 
 
-def _trips_per_step(loop: Op, trips: Value, unread: set[SSAValue]) -> Value | None:
-    """None for one, unless the state holds buffers of which a trip touches only a part.
+def _iterations_per_step(loop: Op, iterations: Value, unread: set[SSAValue]) -> Value | None:
+    """How many iterations to reverse at once; None for one.
 
-    Each step saves and restores a state. So it takes as many trips as compute that many elements,
-    and their tape is no larger than one more checkpoint.
+    Each step saves and restores the whole state. If that holds a large buffer of which an iteration
+    touches only a part, a step takes as many iterations as compute that many elements. Their tape
+    is then no larger than one more checkpoint.
     """
     (body,) = loop.blocks
     args, nexts = set[SSAValue](body.args), terminator(body).operands[1:]
@@ -129,13 +130,13 @@ def _trips_per_step(loop: Op, trips: Value, unread: set[SSAValue]) -> Value | No
     ]
     if not buffers:
         return None
-    per_trip = _count_elements(loop, 0) // pd_op.maximum(trips, 1) + 1
-    step: Value = sum(map(pd_op.numel, buffers)) // per_trip + 1
+    per_iteration = _count_elements(loop, 0) // pd_op.maximum(iterations, 1) + 1
+    step: Value = sum(map(pd_op.numel, buffers)) // per_iteration + 1
     return step
 
 
 def _count_elements(loop: Op, start: Tensor) -> Value:
-    """One more result of `loop`: `start` and the number of elements that its trips compute."""
+    """One more result of `loop`: `start` and the number of elements that its iterations compute."""
     with Builder.before(loop):
         so_far, total = add_variable(loop, as_tensor(start))
     also_yield(loop, 0, [_plus_elements(loop.blocks[0], so_far)])
@@ -161,14 +162,14 @@ def _plus_elements(block: Block, total: Value) -> Value:
     return more
 
 
-def _stride(trips: Value, slots: Value) -> Any:
-    """How far to go to the next checkpoint, with `trips` to undo and `slots` counting this one."""
+def _stride(iterations: Value, slots: Value) -> Any:
+    """The distance to the next checkpoint, given the free `slots`, which count this one."""
 
     def reach(repeats: Value, with_one_less: Value) -> Tensor:
         return with_one_less * (slots + repeats) // repeats
 
-    # `ahead` is C(slots + repeats - 1, slots), for the fewest repeats that reach all the trips.
+    # `ahead` is C(slots + repeats - 1, slots), for the fewest repeats that reach the end.
     repeats, ahead = repeat(
-        lambda *pair: reach(*pair) < trips, lambda *pair: [pair[0] + 1, reach(*pair)], [1, 1]
+        lambda *pair: reach(*pair) < iterations, lambda *pair: [pair[0] + 1, reach(*pair)], [1, 1]
     )
-    return pd_op.minimum(ahead, trips - ahead * slots // (slots + repeats - 1))
+    return pd_op.minimum(ahead, iterations - ahead * slots // (slots + repeats - 1))

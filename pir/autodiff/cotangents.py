@@ -62,7 +62,7 @@ class Cotangents:
         if not parts:
             self._grads[value] = [pd_op.zeros_like(primal, working_dtype(primal.dtype))]
         elif len(parts) > 1:
-            last = parts[-1].op  # outside the sweep, the sum belongs with what it adds
+            last = parts[-1].op  # after the reverse pass, the sum belongs with what it adds
             with derived_from(last) if last and state.origin is None else nullcontext():
                 self._grads[value] = [pd_op.add_n(parts)]
         return self._grads[value][0]

@@ -1,5 +1,4 @@
-"""Users' own gradient rules. They are called only once a gradient is needed, since a rule often
-calls the very function that it belongs to."""
+"""Users' own gradient rules, called only once a gradient is needed: a rule often calls itself."""
 
 from __future__ import annotations
 
@@ -85,7 +84,7 @@ def apply_rule(op: Op, grads: Sequence[Value]) -> Sequence[Value | None]:
     with transaction() as backward_ops:
         input_grads = backward(residuals, grads)
     built = [inner for inner in (*forward_ops, *backward_ops) if inner.parent is not None]
-    # In a repeated trip, an input may belong to a forward loop, until the tape replaces it.
+    # In a repeated iteration, an input may belong to a forward loop, until the tape replaces it.
     for x in set(outer_values(built)).difference(inputs, (grad.ssa for grad in grads)):
         ahead.require_visible(x)
     set_operands(op, [*inputs, *(x.ssa for x in outs)], then=lambda: _erase_unused(primals))

@@ -14,7 +14,7 @@ from pir.autodiff.cotangents import Cotangent, Cotangents
 from pir.autodiff.packing import Packing
 from pir.autodiff.recording import Recording
 from pir.autodiff.reverse_mode import backpropagate
-from pir.autodiff.shadow_stacks import Shadows
+from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.transactions import prune, transaction
 from pir.core.building.value import Value, handles
@@ -40,7 +40,7 @@ def push_forward(
 class _ForwardPass:
     def __init__(self, activity: Activity, tangents: Cotangents) -> None:
         self.activity, self.tangents = activity, tangents
-        self.shadows = Shadows(activity)
+        self.shadows = ShadowStacks(activity)
         #: The masks that each loop was last found to need, in case it is built again.
         self.packings: dict[Op, Packing] = {}
         self.rules = {

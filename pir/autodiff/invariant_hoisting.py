@@ -1,6 +1,11 @@
-"""Moving what each trip computes alike ahead of its loop, before the loop is differentiated.
+"""Loop-invariant code motion ahead of differentiation, so that reading a row costs only that row.
 
-The trips then only add to its gradient, which is passed on once. So `(a @ b)[i]` costs a row.
+    while {                        %p = matmul(%a, %b)
+      %p = matmul(%a, %b)     ->   while {
+      %row = index(%p, %i)           %row = index(%p, %i)
+    }                              }
+
+The backward loop then only adds rows to the gradient of `%p`, and `matmul_grad` runs once.
 """
 
 from __future__ import annotations
@@ -72,7 +77,7 @@ def _is_dense(op: Op, activity: Activity) -> bool:
 
 
 def _mask_sources(op: Op, loop: Op, activity: Activity) -> list[Op]:
-    """Give new ops that cut off the gradients of `op` if `loop` makes no trip."""
+    """Give new ops that cut off the gradients of `op` if `loop` makes no iteration."""
     masked: dict[SSAValue, SSAValue] = {}
     with transaction() as built, Builder.before(loop), derived_from(op):
         runs = Value.of(loop.operands[0]).all()

@@ -38,7 +38,7 @@ class _TooNarrow(Exception):
 class Packing:
     """The gradient of each of `primals`, then the masks of those that have one.
 
-    `masked` says which of them may need a mask. At first there is room for none.
+    `masked` says which of them may need a mask. At first none is packed.
     """
 
     def __init__(self, primals: Sequence[TensorType], masked: Sequence[bool]) -> None:
@@ -54,7 +54,7 @@ class Packing:
     def build_loop(self, starts: Sequence[Cotangent], build: Callable[[], T]) -> T:
         """Call `build`, whose loop body ends in `pack_next`, until the masks of that body fit.
 
-        The first attempt has room for the masks of `starts`, and the third for any.
+        The first attempt packs the masks of `starts`, and the third any mask.
         """
         self.widen(starts)
         for _ in range(2):
@@ -69,7 +69,7 @@ class Packing:
         return self.pack(cotangents)
 
     def widen(self, cotangents: Sequence[Cotangent]) -> bool:
-        """Make room for the masks of `cotangents`, and say whether there was none."""
+        """Widen the forms to hold the masks of `cotangents`, and say whether any changed."""
         before, self.forms = self.forms, list(map(max, self.forms, map(MaskForm.of, cotangents)))
         return self.forms != before
 

@@ -1,4 +1,4 @@
-"""A stretch of ops that is differentiated as a function of some of the values before it."""
+"""A run of consecutive ops, differentiated as a function of some of the values before it."""
 
 from __future__ import annotations
 

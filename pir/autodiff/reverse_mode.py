@@ -1,4 +1,12 @@
-"""Reverse mode: visit ops last to first, turning gradients of results into those of operands."""
+"""Reverse mode: visit ops last to first, turning cotangents of results into those of operands.
+
+    %y = sin(%x)                %y = sin(%x)
+    %z = multiply(%y, %x)  ->   %z = multiply(%y, %x)
+                                %dy, %dx0 = multiply_grad(%y, %x, %dz)
+                                %dx = add_n(%dx0, sin_grad(%x, %dy))
+
+A loop gets a second loop and a branch a second branch, which read forward values from a `Tape`.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +17,14 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.activity import Activity
-from pir.autodiff.checkpoints import Replay, undo_from_checkpoints
+from pir.autodiff.checkpoints import Replay, reverse_from_checkpoints
 from pir.autodiff.cotangents import Cotangent, Cotangents
 from pir.autodiff.custom_vjp import apply_rule
 from pir.autodiff.invariant_hoisting import hoist_invariants
 from pir.autodiff.live_elements import cut, union
 from pir.autodiff.packing import Packing
 from pir.autodiff.row_reads import read_through_views, scattered
-from pir.autodiff.shadow_stacks import Shadows
+from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.autodiff.tape import Tape
 from pir.autodiff.vjp_rules import operand_cotangents
 from pir.core.building.builder import Builder, current_builder, derived_from
@@ -55,7 +63,7 @@ class _ReversePass:
         self.activity = activity
         self.root = cast(Block, ops[0].parent)
         self.chains = read_through_views(ops, activity)
-        self.shadows = Shadows(activity)
+        self.shadows = ShadowStacks(activity)
         #: The masks that each loop was last found to need, in case it is built again.
         self.packings: dict[Op, Packing] = {}
         self.rules = {
@@ -116,7 +124,7 @@ class _ReversePass:
         prune(built, [])
 
     def region(self, forward: Block, seeds: Mapping[int, Cotangent], grads: Cotangents) -> None:
-        """Sweep a region, given the cotangents of what it yields by position."""
+        """Differentiate a region, given the cotangents of what it yields by position."""
         yielded = terminator(forward).operands
         for position, seed in seeds.items():
             if yielded[position] in self.activity:
@@ -136,7 +144,7 @@ class _ReversePass:
                 ).at(op)
 
     def loop(self, op: Op, grads: Cotangents) -> None:
-        """A second loop, which undoes the iterations of the first, last to first."""
+        """A second loop, which goes through the iterations of the first in reverse."""
         variables, carried = LoopLike(op).variables, self.activity.carried(op)
         # The sums for outer values go on inside the loop, so that a row added costs only that row.
         outer = self.activity.captured(op)
@@ -162,8 +170,8 @@ class _ReversePass:
         (body,), activity = op.blocks, self.activity
         variables = [*(body.args[k] for k in carried), *outer]
 
-        def undo(replay: Replay | None, packed: Sequence[Value]) -> list[Value]:
-            """One step back: by the ops of `replay`, or else by the tape."""
+        def step_back(replay: Replay | None, packed: Sequence[Value]) -> list[Value]:
+            """Differentiate the ops of `replay`, or else the body, whose values are on the tape."""
             incoming = packing.unpack(packed)
             inner, inputs = Cotangents(zip(outer, incoming[len(carried) :])), variables
             with transaction() as built:
@@ -181,11 +189,11 @@ class _ReversePass:
             return results
 
         if "checkpoints" in op.attributes:
-            return undo_from_checkpoints(op, undo, packing.pack(starts), packing.types)
+            return reverse_from_checkpoints(op, step_back, packing.pack(starts), packing.types)
         tape = Tape(op, self.root)
         backward = pd_op.while_(tape.has_iterations(), packing.pack(starts), packing.types)
         with Builder(backward.body):
-            totals = undo(None, backward.args)
+            totals = step_back(None, backward.args)
             cf.yield_([tape.has_iterations(), *totals])
         tape.connect(body, backward.body)
         results: Sequence[Value] = backward.results

@@ -1,7 +1,10 @@
-"""Keeping the gradient of a row that a loop reads as cheap as that row.
+"""Sparse gradients for the rows that a loop reads through views.
 
-That of `x[i]` adds into the sum for `x`. With anything in between, as in `x.T[i]`, each trip would
-make a gradient as large as `x`.
+The gradient of `x[i]` adds one row to the sum for `x`. With a view in between, as in `x.T[i]`, each
+iteration would make a gradient as large as `x`. So the row is scattered straight into `x`:
+
+    %where = index(transpose(positions(%x)), %i)
+    %x_grad = index_add(zeros_like(%x), %row_grad, unravel(%where))
 """
 
 from __future__ import annotations

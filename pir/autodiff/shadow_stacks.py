@@ -11,7 +11,7 @@ from pir.core.operation import Op
 from pir.dialects import cf
 
 
-class Shadows:
+class ShadowStacks:
     def __init__(self, activity: Activity) -> None:
         self._positions, self._masked = activity.stacks, activity.masked
         self._stacks: dict[Op, Any] = {}

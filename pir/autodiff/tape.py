@@ -1,4 +1,10 @@
-"""Getting forward values to a backward region: by a stack, or by computing them again."""
+"""The tape: a backward region gets forward values from a stack, or rematerialises them.
+
+while {                         while {
+  %y = exp(%x)                    %y = exp(%x); cf.tuple_push(%inlet, %y)
+}                          ->   }
+while { exp_grad(%y, %g) }      while { exp_grad(cf.tuple_pop(%outlet), %g) }
+"""
 
 from __future__ import annotations
 
@@ -19,14 +25,14 @@ from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
 
 _LEAST_WEIGHED_BYTES = 1 << 15  # a smaller value stays in the cache, so saving it costs little
-_CHEAP_SHARE, _DEAR_SHARE = 1 / 16, 3 / 4  # what computing an element costs beside saving it
+_CHEAP_SHARE, _EXPENSIVE_SHARE = 1 / 16, 3 / 4  # what computing an element costs beside saving it
 
 
 class Tape:
     """The stack for one region of a forward op.
 
     Every tape is created in `root`, the block being differentiated, however deep its region is.
-    So a nested loop allocates nothing for each trip of the loop around it.
+    So a nested loop allocates nothing for each iteration of the loop around it.
     """
 
     def __init__(self, op: Op, root: Block) -> None:
@@ -46,7 +52,7 @@ class Tape:
             return cf.stack_size(stack)
 
     def has_iterations(self) -> Tensor:
-        """Whether this run of the forward loop has a trip left to undo."""
+        """Whether this run of the forward loop has an iteration left to reverse."""
         if self.op.parent is self.root:
             return cf.has_elements(self.handles.stack)
         return cf.stack_size(self.handles.stack) > self._size_on_entry
@@ -151,7 +157,7 @@ def _work(op: Op) -> float:
         return 0
     if not definition.has(Trait.CHEAP, Trait.ELEMENTWISE) or nbytes < _LEAST_WEIGHED_BYTES:
         return math.inf
-    return nbytes * (_CHEAP_SHARE if definition.has(Trait.CHEAP) else _DEAR_SHARE)
+    return nbytes * (_CHEAP_SHARE if definition.has(Trait.CHEAP) else _EXPENSIVE_SHARE)
 
 
 def _repeats_exactly(op: Op) -> bool:

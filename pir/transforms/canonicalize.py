@@ -1,6 +1,9 @@
-"""Local simplifications. They keep NaN, infinities and signed zero as they were.
+"""Canonicalization: local rewrites to a simpler form, applied until none matches.
 
-The one exception is the sign of a zero from `add_n` or `absorbing_multiply`, the ops of gradients.
+    %n = negative(%y)
+    %s = add(%x, %n)    ->   %s = subtract(%x, %y)
+
+They keep NaN, infinities and signed zeros, but for a zero from `add_n` or `absorbing_multiply`.
 """
 
 from __future__ import annotations

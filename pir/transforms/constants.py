@@ -1,4 +1,7 @@
-"""Recognising constants, and computing ops on them ahead of time."""
+"""Constant folding: small ops on constants are computed at compile time, by their NumPy kernels.
+
+%c = add(full {value = 2.0}, full {value = 3.0})   ->   %c = full {value = 5.0}
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Common subexpression elimination."""
+"""Common subexpression elimination, across nested regions and among the entries of a tape.
+
+%a = exp(%x)
+%b = exp(%x)        ->   %a = exp(%x)
+%c = add(%a, %b)         %c = add(%a, %a)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Dead code elimination, for loop variables, branch results and tape entries too."""
+"""Dead code elimination, which also drops unused loop variables, branch results and tape entries.
+
+    %a, %b = while(%c, %a0, %b0) {...}   ->   %a = while(%c, %a0) {...}
+    fetch(%a)                                 fetch(%a)
+
+An op that can raise stays, so that optimising never hides an error.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""A check after each op that could make a NaN or an infinity, and a counter in each loop."""
+"""Instrumentation for `stop_at_nan`: a check after each op that could make a NaN or an infinity.
+
+    %y = log(%x)   ->   %y = log(%x)
+                        debug.check_finite(%y, %x, %iteration)
+
+Each loop gets a counter, so that the error can name the iteration.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +41,14 @@ def stop_at_nan(program: Program, *, infinities: bool = True) -> None:
 class Checker:
     def __init__(self, infinities: bool) -> None:
         self._infinities = infinities
-        #: For each loop, the number of its trip, and the words for the loop that has such trips.
-        self._trips: dict[Op, tuple[Value, str]] = {}
+        #: For each loop, its counter, and how a message names the loop that this counts.
+        self._iterations: dict[Op, tuple[Value, str]] = {}
 
     def check_ops(self, ops: Sequence[Op], around: Sequence[tuple[Value, str]] = ()) -> None:
         for op in ops:
             if op.implements(LoopLike):
-                self._trips[op] = self._count(op)
-                self.check_ops(ops_of(op.blocks[0]), [*around, self._trips[op]])
+                self._iterations[op] = self._count(op)
+                self.check_ops(ops_of(op.blocks[0]), [*around, self._iterations[op]])
             elif op.regions:
                 for block in op.blocks:
                     self.check_ops(ops_of(block), around)
@@ -71,7 +77,7 @@ class Checker:
             if isinstance(x.type, TensorType) and x.type.is_float:
                 debug.check_finite(
                     x,
-                    *(trip for trip, _ in around),
+                    *(iteration for iteration, _ in around),
                     *operands,
                     op=name,
                     loops=[loop for _, loop in around],
@@ -80,26 +86,26 @@ class Checker:
                 )
 
     def _count(self, loop: Op) -> tuple[Value, str]:
-        """A backward loop reads off its tape which trip of the forward loop it undoes."""
+        """A backward loop reads off its tape which iteration of the forward loop it undoes."""
         where = describe(loop.location)
         if differentiated_op(loop.location) and (tape := self._tape_of(loop)):
             push, pop, forward = tape
-            trip, words = self._trips[forward]
-            set_operands(push, [*push.operands, trip.ssa])
-            return Value.of(add_results(pop, [trip.type])[0]), words
+            iteration, words = self._iterations[forward]
+            set_operands(push, [*push.operands, iteration.ssa])
+            return Value.of(add_results(pop, [iteration.type])[0]), words
         with derived_from(loop):
-            trip, _ = add_iteration_counter(loop)
+            iteration, _ = add_iteration_counter(loop)
         kind = "backward loop" if differentiated_op(loop.location) else "loop"
-        return trip, f"the {kind} at {where}"
+        return iteration, f"the {kind} at {where}"
 
     def _tape_of(self, loop: Op) -> tuple[Op, Op, Op] | None:
-        """The only push and the only pop of the stack that `loop` starts each trip by popping."""
+        """The only push and the only pop of the stack that the body of `loop` pops first."""
         pop = ops_of(loop.blocks[0])[0]
         if pop.definition is not cf.tuple_pop:
             return None
         pushes, pops = cf.pushes(cf.stack_of(pop)), cf.pops(cf.stack_of(pop))
         forward = parent_of(pushes[0].parent) if len(pushes) == len(pops) == 1 else None
-        return (pushes[0], pop, forward) if forward in self._trips and forward else None
+        return (pushes[0], pop, forward) if forward in self._iterations and forward else None
 
 
 def _computes(op: Op) -> bool:

@@ -1,4 +1,7 @@
-"""Passes that replace a few ops by one with a kernel of its own."""
+"""Operator fusion, as in Paddle's inference passes: a few ops become one with a kernel of its own.
+
+%y = relu(add(matmul(%x, %w), %b))   ->   %y = fused_gemm_epilogue(%x, %w, %b)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Loop-invariant code motion."""
+"""Loop-invariant code motion. A loop may never run, so only ops that cannot fail leave it.
+
+while {                       %e = exp(%w)
+  %e = exp(%w)           ->   while {
+  %y = multiply(%y0, %e)        %y = multiply(%y0, %e)
+}                             }
+"""
 
 from __future__ import annotations
 
@@ -16,7 +22,7 @@ _SAFE_TO_ALLOCATE = 1 << 26  # bytes
 
 @register_pass
 def licm(program: Program) -> int:
-    """Move what every trip would compute alike ahead of its loop, and constants out of branches."""
+    """Move loop-invariant ops ahead of their loop, and constants out of branches."""
     count = 0
     for op in reversed(list(program.walk())):  # inner regions first
         for block in op.blocks if op.definition is not pd_kernel.jit_kernel else ():

@@ -1,4 +1,4 @@
-"""Extending loops and branches by more values, for the transformations here."""
+"""Adding variables to loops and results to branches, for transformations."""
 
 from __future__ import annotations
 
@@ -51,12 +51,12 @@ def also_yield(op: Op, region: int, values: Sequence[Value]) -> None:
 
 
 def add_iteration_counter(loop: Op) -> tuple[Value, Value]:
-    """The number of the trip inside a finished `loop`, and the number of trips after it."""
+    """A counter for a finished `loop`: its value in the body, and its value after the loop."""
     with Builder.before(loop):
-        so_far, trips = add_variable(loop, pd_op.full((), 0, INT64))
+        so_far, iterations = add_variable(loop, pd_op.full((), 0, INT64))
     with Builder(loop.blocks[0]):
         also_yield(loop, 0, [so_far + 1])
-    return so_far, trips
+    return so_far, iterations
 
 
 def repeated(x: Value, rows_of: Value) -> Any:
@@ -65,7 +65,7 @@ def repeated(x: Value, rows_of: Value) -> Any:
 
 
 def stack_rows(loop: Op, position: Value, rows: Sequence[Value], rows_of: Value) -> list[Value]:
-    """Have a finished `loop` collect the `rows` of each trip at `position`, as more results."""
+    """Have a finished `loop` write each iteration's `rows` at `position` of new results."""
     with Builder.before(loop):
         dynamic = _first_shapes(loop, [row for row in rows if not row.type.is_static])
         blanks = [dynamic[row] if row in dynamic else pd_op.zeros_like(row) for row in rows]
@@ -78,7 +78,7 @@ def stack_rows(loop: Op, position: Value, rows: Sequence[Value], rows_of: Value)
 
 
 def _first_shapes(loop: Op, rows: Sequence[Value]) -> dict[Value, Value]:
-    """Zeros in the shape that each of `rows` has on the first trip, which is run once more."""
+    """Zeros in the shape that each of `rows` has on the first iteration, which is run once more."""
     if not rows:
         return {}
     (body,), (cond, *starts) = loop.blocks, handles(loop.operands)

@@ -1,4 +1,10 @@
-"""A program built anew, with its composites expanded and its types inferred afresh."""
+"""Shape specialisation: a program is rebuilt for the shapes of its feeds, composites expanded.
+
+    %x = data : tensor<?xf32>   ->   %x = data : tensor<4xf32>
+    %m = mean(%x)                    %m = divide(sum(%x), full {value = 4.0})
+
+The type of a loop variable is widened until the body keeps it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which values are equal, also where one of them has come over a gradient's tape."""
+"""Value numbering: which values are equal, also where one of them has come over a tape."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pir.transforms.cse import expression_of
 
 
 class Numbering:
-    """It learns of an op when that is asked about. Noting ops in order keeps recursion shallow."""
+    """Ops are numbered on demand. Passing `ops` in program order keeps the recursion shallow."""
 
     def __init__(self, ops: Iterable[Op] = ()) -> None:
         self._originals: dict[SSAValue, SSAValue] = {}

@@ -39,7 +39,7 @@ def open_for_cell(block: Block, caller: FrameType) -> Snapshot | None:
             break
     line = caller.f_code.co_filename, caller.f_lineno
     if any((visit.run, visit.line) == (run, line) for visit in _visits(module)):
-        return None  # a Python loop, which must not copy the program on each trip
+        return None  # a Python loop, which must not copy the program on each iteration
     found = Snapshot(module)
     vars(module)["visits"] = (*_visits(module), _Visit(cell, run, line, found))
     return found
