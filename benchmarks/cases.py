@@ -1,7 +1,7 @@
 """What the benchmark programs share. Each is written once, against pir or a peer's adapter, `m`.
 
-Each takes `m` and a random generator, and gives a function, its arguments, and the positions of
-those by which the function's scalar result is differentiated.
+Each takes `m` and a random generator, and returns a function, its arguments, and the `argnums`
+for the gradient of its scalar result.
 """
 
 from collections.abc import Callable

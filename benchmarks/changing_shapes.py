@@ -1,4 +1,4 @@
-"""Times the gradients of loops whose inputs have another size at each call."""
+"""Times the gradients of loops whose inputs change size on every call."""
 
 import time
 

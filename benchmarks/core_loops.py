@@ -5,7 +5,7 @@ from cases import Case, gaussian, logsumexp
 
 
 def counter(m, rng):
-    """5,000 trips of one multiply-add on 2x2 tensors."""
+    """5,000 iterations of one multiply-add on 2x2 tensors."""
 
     def fn(x, y, count):
         def step(i, x):
@@ -60,7 +60,7 @@ def kepler(m, rng):
 
 
 def sinkhorn(m, rng):
-    """Entropic transport between two clouds of 128 points, until the potentials settle."""
+    """Entropic transport between two clouds of 128 points, until the potentials converge."""
 
     def fn(cost, log_weight):
         def potential(other, axis):
@@ -110,7 +110,7 @@ def lstm(m, rng, steps, batch, units):
 
     weights = gaussian(rng, (2, units, 4 * units), scale=units**-0.5)
     bias = gaussian(rng, 4 * units, scale=0.1)
-    bias[:units] += 4  # forgetting little keeps the gradients from becoming subnormal
+    bias[:units] += 4  # a high forget gate keeps the gradients from becoming subnormal
     data = gaussian(rng, (steps, batch, units)), gaussian(rng, (batch, units))
     return Case(fn, (*weights, bias, *data), (0, 1, 2))
 

@@ -10,7 +10,7 @@ def call(m, rng):
 
 
 def add_transpose(m, rng):
-    """Two batches of 4x56x56x96 added, and turned channels first."""
+    """Two batches of 4x56x56x96 added, and transposed to channels first."""
 
     def fn(x, y):
         return m.permute_dims(m.reshape(x + y, (4, 56, 56, 96)), (0, 3, 1, 2))

@@ -65,7 +65,7 @@ def synchronised(function, synchronise):
 
 
 def runners(program):
-    """By name: the function, and the ways to the device and back."""
+    """By name: the function, and the copies to and from the device."""
     on_cupy = partial(synchronised, synchronise=cupy.cuda.Device(0).synchronize)
     for name, generate in (("pir", False), ("pir generated", True)):
         place = pir.CUDAPlace(0, generate)

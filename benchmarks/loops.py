@@ -66,7 +66,7 @@ def gravity(m, rng):
 
 
 def wave(m, rng):
-    """400 steps of a wave on a ring of 3,001 cells, by the speed in each."""
+    """400 steps of a wave on a ring of 3,001 cells, differentiated by each cell's speed."""
 
     def fn(speed, u):
         def step(i, before, now):

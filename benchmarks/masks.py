@@ -1,4 +1,4 @@
-"""Times the gradients of loops that hold `x[mask]` or `x[:i]`, beside eager PyTorch.
+"""Times the gradients of loops that use `x[mask]` or `x[:i]`, against eager PyTorch.
 
 JAX cannot compile them. Each program takes pir or torch as `m`, and a `fori_loop` to match.
 """

@@ -5,8 +5,8 @@
 
 A call takes NumPy arrays and gives NumPy arrays. The predictor gets the best of its settings:
 with and without oneDNN, on one thread and on all cores. Each runs in a process of its own, so that
-no idle pool of threads spins beside another. A time is the least of many rounds. The first call
-includes loading the model and compiling it.
+no idle pool of threads spins beside another. A time is the minimum of many rounds. The first
+call includes loading the model and compiling it.
 """
 
 import importlib

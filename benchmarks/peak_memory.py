@@ -21,7 +21,7 @@ def peak_bytes(function, *args):
 
 
 def chain_peak(nbytes=64 << 20):
-    """Of 50 elementwise ops, in buffers of the size of their input."""
+    """The peak of 50 elementwise ops, as a multiple of their input's size."""
 
     def chain(x):
         y = x
@@ -33,7 +33,7 @@ def chain_peak(nbytes=64 << 20):
 
 
 def training_peak(batch=2048, width=512):
-    """Of a step of gradient descent, over the bytes that must be live at once.
+    """The peak of a gradient descent step, divided by the bytes that must be live at once.
 
     The backward pass starts with the activation of every layer, and ends with every new weight.
     """

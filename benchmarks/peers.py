@@ -1,6 +1,6 @@
-"""pir and its peers behind one face.
+"""pir and its peers behind one interface.
 
-An engine takes a program and a random generator, and does all that comes before the clock starts.
+An engine takes a program and a random generator, and does the untimed setup.
 What it returns compiles the program on its first call, and gives the value and the gradients.
 """
 
@@ -9,7 +9,7 @@ from functools import partial
 
 
 class Adapter:
-    """A library under pir's names: those given here, and else its own."""
+    """A library under pir's names: those given here, or else its own."""
 
     def __init__(self, library, **names):
         self._library = library
@@ -75,15 +75,15 @@ def with_jax(program, rng, is_tuned=False):
     from jax import lax
 
     jax.config.update("jax_enable_x64", True)
-    trips = []
+    iterations = []
 
     def while_loop(test, body, state):
-        if trips:
-            return lax.scan(lambda state, _: (body(*state), None), state, length=trips[0])[0]
+        if iterations:
+            return lax.scan(lambda state, _: (body(*state), None), state, length=iterations[0])[0]
         count, state = lax.while_loop(
             lambda both: test(*both[1]), lambda both: (both[0] + 1, body(*both[1])), (0, state)
         )
-        trips.append(int(count))
+        iterations.append(int(count))
         return state
 
     def fori_loop(start, stop, body, state):
@@ -92,7 +92,7 @@ def with_jax(program, rng, is_tuned=False):
     names = {"cond": lax.cond, "stop_gradient": lax.stop_gradient}
     case = program(Adapter(jax.numpy, while_loop=while_loop, fori_loop=fori_loop, **names), rng)
     args = [jax.numpy.asarray(x) for x in case.args]
-    case.fn(*args)  # counts the trips
+    case.fn(*args)  # counts the iterations
     compiled = jax.jit(jax.value_and_grad(case.fn, case.wrt) if case.wrt else case.fn)
     return lambda: [x.block_until_ready() for x in flat(compiled(*args), case)]
 

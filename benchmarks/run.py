@@ -43,7 +43,7 @@ def measure(engine, program):
 
 
 def in_fresh_process(engine, program):
-    """So that no engine's threads or caches meet another's."""
+    """Isolates each engine from the others' threads and caches."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, engine, program).result()
 
@@ -81,7 +81,7 @@ def main():
     names = parser.parse_args().names
     if unknown := set(names) - {x.__name__ for _, programs, _ in SUITES for x in programs}:
         parser.error(f"there is no program {unknown.pop()}")
-    os.environ.pop("OPENBLAS_CORETYPE", None)  # it would hold a peer to older kernels
+    os.environ.pop("OPENBLAS_CORETYPE", None)  # it would restrict a peer to older kernels
     for title, programs, has_loops in SUITES:
         if chosen := [x for x in programs if not names or x.__name__ in names]:
             report(title, chosen, has_loops)

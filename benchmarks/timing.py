@@ -5,7 +5,7 @@ import time
 
 
 def median_seconds(call, duration=0.5):
-    """Of as many calls as fit in `duration`, and at least five."""
+    """The median of as many calls as fit in `duration`, and at least five."""
     times, end = [], time.perf_counter() + duration
     while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()

@@ -21,7 +21,7 @@ def predict(weights, inputs):
 
 
 def loss(weights, inputs, targets):
-    """These sequences' part of the mean squared error over all of them."""
+    """This rank's share of the mean squared error over all sequences."""
     return pir.sum((predict(weights, inputs) - targets) ** 2) / SEQUENCES
 
 

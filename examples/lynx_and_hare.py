@@ -22,7 +22,7 @@ TOLERANCE = 1e-6
 
 
 def one_year(rates, populations, step):
-    """Bogacki-Shampine steps, each of them kept or tried again shorter."""
+    """Bogacki-Shampine steps. A rejected step is retried at half the size."""
     a, b, c, d = rates
 
     def slope(u):
@@ -44,7 +44,7 @@ def one_year(rates, populations, step):
 
 
 def loss(logs):
-    """Squared errors of the logarithms. `logs` are those of a, b, c, d and the two starts."""
+    """Squared errors of the logarithms. `logs` holds those of a, b, c, d and the initial state."""
     rates, start = pir.exp(logs[:4]), pir.exp(logs[4:])
     observed = pir.log(PELTS)
 

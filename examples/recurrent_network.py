@@ -1,7 +1,7 @@
 """Train a recurrent network to recall the sign of its first input, in one program.
 
-The program reads its parameters from a `Scope`, and writes the updated ones back. Its loop has as
-many trips as the batch that it is fed has steps.
+The program reads its parameters from a `Scope`, and writes the updated ones back. Its loop runs one
+iteration per time step, and the number of steps varies between batches.
 """
 
 import numpy as np

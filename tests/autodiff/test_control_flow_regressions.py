@@ -12,7 +12,7 @@ A = np.array
 
 
 def repeat(n, body, *state):
-    """A loop whose trip count is known only at run time."""
+    """A loop whose iteration count is known only at run time."""
     return pir.while_loop(lambda i, *s: i < n, lambda i, *s: (i + 1, *body(*s)), (0, *state))[1:]
 
 
@@ -24,7 +24,7 @@ def test_each_backward_step_reads_its_own_forward_values(jit):
     assert_allclose(jit(pir.value_and_grad(squarings))(A(1.5), A(3)), [25.62890625, 136.6875])
 
 
-def test_zero_trips_pass_the_gradient_through(jit):
+def test_zero_iterations_pass_the_gradient_through(jit):
     assert_allclose(jit(pir.value_and_grad(squarings))(A(1.5), A(0)), [1.5, 1])
 
 
@@ -40,8 +40,10 @@ def test_an_overwritten_value_gets_no_gradient(jit):
     assert_allclose(jit(pir.grad(f, argnums=(0, 1)))(A(2.0), A(7.0), A(3)), [48, 0])
 
 
-def test_carried_values_that_change_places(jit):
-    f = lambda a, b, n: repeat(n, lambda u, v: (v, u * v), a, b)[1]  # a^2 b^3 after three trips
+def test_carried_values_that_swap(jit):
+    f = lambda a, b, n: repeat(n, lambda u, v: (v, u * v), a, b)[
+        1
+    ]  # a^2 b^3 after three iterations
     assert_allclose(jit(pir.grad(f, argnums=(0, 1)))(A(2.0), A(3.0), A(3)), [108, 108])
     swap = jit(lambda a, b, n: repeat(n, lambda u, v: (v, u), a, b))
     assert_array_equal(swap(np.full(99, 4.0), np.full(99, 9.0), A(3)), [[9] * 99, [4] * 99])
@@ -91,7 +93,7 @@ def test_checkpointing_leaves_the_gradient_alone(jit, checkpoints):
     assert_allclose(jit(pir.value_and_grad(f))(A(2.0), np.arange(1.0, 6)), [57, 72])
 
 
-def test_lanes_that_where_leaves_out_contribute_zero(jit):
+def test_elements_that_where_leaves_out_contribute_zero(jit):
     f = lambda x: pir.sum(pir.where(x > 0, pir.sqrt(x) + x * pir.log(x), 0.0))
     assert_allclose(jit(pir.grad(f))(A([0.0, -1.0, 1.0])), [0, 0, 1.5])
 
@@ -113,7 +115,7 @@ def test_equal_initial_values_do_not_share_a_buffer(jit):
     assert_array_equal(jit(f)(A(3)), [[3] * 99, [30] * 99])
 
 
-def test_a_zero_trip_loop_does_not_alias_its_input(jit):
+def test_a_loop_that_never_runs_does_not_alias_its_input(jit):
     def f(x, n):
         t = 2 * x
         return repeat(n, lambda r: (r + 1,), t)[0] + 5, 3 * t

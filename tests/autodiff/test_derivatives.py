@@ -107,8 +107,10 @@ def test_an_inner_derivative_leaves_out_the_outer_use_of_its_argument():
     assert pir.grad(lambda x: x * pir.grad(lambda y: x + y)(x))(1.0) == 1
 
 
-@pytest.mark.parametrize(("trips", "checkpoints", "most"), [(10_000, 40, 50_000), (50, 100, 150)])
-def test_how_often_checkpointing_repeats_the_body(trips, checkpoints, most):
+@pytest.mark.parametrize(
+    ("iterations", "checkpoints", "most"), [(10_000, 40, 50_000), (50, 100, 150)]
+)
+def test_how_often_checkpointing_repeats_the_body(iterations, checkpoints, most):
     calls = []
 
     class Counted(OpDef):
@@ -126,11 +128,11 @@ def test_how_often_checkpointing_repeats_the_body(trips, checkpoints, most):
 
     def f(x, checkpoints):
         step = lambda i, y: (i + 1, pir.sin(counted(y)) + x)
-        return pir.while_loop(lambda i, y: i < trips, step, (0, x), checkpoints)[1]
+        return pir.while_loop(lambda i, y: i < iterations, step, (0, x), checkpoints)[1]
 
     gradient = pir.jit(pir.value_and_grad(f), native=False, static_argnums=1)
     found = gradient(0.001, checkpoints)
-    assert trips < len(calls) <= most
+    assert iterations < len(calls) <= most
     assert_allclose(found, gradient(0.001, None))
 
 

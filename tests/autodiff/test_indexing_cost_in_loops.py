@@ -1,4 +1,4 @@
-"""A trip that reads or updates one row costs that row: in gradients, checkpointed, under `vmap`."""
+"""Indexing one row in a loop costs only that row, also with `grad`, checkpoints and `vmap`."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ def filling_a_table(read, checkpoints=None):
     return f
 
 
-def whole_arrays_per_trip(f, x, depth=1, size=ROWS):
+def whole_arrays_per_iteration(f, x, depth=1, size=ROWS):
     """The kernels within `depth` loops that fill an array of at least `size` elements."""
     return [
         op
@@ -66,7 +66,7 @@ COMPUTED = [
     "f", [*map(over_rows, VIEWS + COMPUTED), *map(filling_a_table, VIEWS[:3] + VIEWS[4:])]
 )
 def test_rows_read_through_other_ops(f):
-    assert whole_arrays_per_trip(pir.grad(f), X) == []
+    assert whole_arrays_per_iteration(pir.grad(f), X) == []
     pir.check_grads(f, (X,))
 
 
@@ -87,12 +87,12 @@ def test_a_product_in_loops_that_may_not_run(checkpoints):
         return pir.fori_loop(0, outer, rows, (0.0,), checkpoints)[0]
 
     slope, curvature = pir.jit(pir.grad(f)), pir.jit(pir.hessian(f))
-    for trips in [(0, 3), (3, 0)]:
-        assert_array_equal(slope(X[0], X * np.nan, *trips), 0)
-        assert_array_equal(curvature(X[0], X * np.nan, *trips), 0)
+    for iterations in [(0, 3), (3, 0)]:
+        assert_array_equal(slope(X[0], X * np.nan, *iterations), 0)
+        assert_array_equal(curvature(X[0], X * np.nan, *iterations), 0)
     assert_allclose(slope(X[0], X, 2, 5), 8 * X[0] * (X[:5] @ X[0] ** 2 @ X[:5]))
-    counted = lambda w, trips: pir.grad(f)(w, X, trips, trips)
-    assert whole_arrays_per_trip(lambda w: counted(w, (9 * w[0]).astype(int)), X[0]) == []
+    counted = lambda w, iterations: pir.grad(f)(w, X, iterations, iterations)
+    assert whole_arrays_per_iteration(lambda w: counted(w, (9 * w[0]).astype(int)), X[0]) == []
 
 
 def test_a_product_stays_in_a_branch_that_may_not_run():
@@ -103,7 +103,7 @@ def test_a_product_stays_in_a_branch_that_may_not_run():
     assert_array_equal(pir.grad(f)(X[0], X * np.nan), 0)
 
 
-def test_a_custom_rule_sees_the_gradient_of_each_trip():
+def test_a_custom_rule_sees_the_gradient_of_each_iteration():
     clipped = pir.custom_vjp(lambda x: x)
     clipped.defvjp(lambda x: (x, None), lambda _, grad: (pir.minimum(grad, 1.0),))
     f = lambda x: pir.fori_loop(0, 5, lambda i, total: (total + 3 * clipped(x)[0],), (0.0,))[0]
@@ -112,7 +112,7 @@ def test_a_custom_rule_sees_the_gradient_of_each_trip():
 
 def test_a_gradient_that_nothing_uses_costs_no_copies():
     f = pir.grad(filling_a_table(lambda table, i: table[i]))
-    assert whole_arrays_per_trip(lambda x: pir.jvp(f, (x,), (x,))[1], X) == []
+    assert whole_arrays_per_iteration(lambda x: pir.jvp(f, (x,), (x,))[1], X) == []
 
 
 def shifted(x, i):
@@ -128,23 +128,23 @@ def shifted(x, i):
         lambda x, i: (lambda k: x[k : k + 2])(shifted(x, i)),
     ],
 )
-def test_rows_read_in_each_lane(read):
+def test_rows_read_in_each_batch_element(read):
     f, xs = over_rows(read), np.stack([X, -X])
     expected = [pir.grad(f)(x) for x in xs]
     for g in (pir.vmap(pir.grad(f)), pir.grad(lambda xs: pir.vmap(f)(xs).sum())):
         assert_allclose(pir.jit(g)(xs), expected)
-        # A loop over the lanes may take a whole one, but not once for each trip.
-        assert whole_arrays_per_trip(g, xs, depth=2) == []
-        assert whole_arrays_per_trip(g, xs, size=xs.size) == []
+        # The loop over the batch may copy a whole element, but the inner loop may not.
+        assert whole_arrays_per_iteration(g, xs, depth=2) == []
+        assert whole_arrays_per_iteration(g, xs, size=xs.size) == []
 
 
-def test_a_window_of_its_own_for_each_lane_of_a_shared_array():
+def test_each_batch_element_reads_its_own_window_of_a_shared_array():
     def f(x, offset):
         return over_rows(lambda x, i: (lambda k: x[k : k + 2])((i + offset) % (ROWS - 2)))(x)
 
     g = lambda x: pir.vmap(pir.grad(f), (None, 0))(x, np.arange(2))
     assert_allclose(pir.jit(g)(X), [pir.grad(f)(X, offset) for offset in range(2)])
-    assert whole_arrays_per_trip(g, X, size=2 * X.size) == []
+    assert whole_arrays_per_iteration(g, X, size=2 * X.size) == []
 
 
 @pytest.fixture
@@ -178,6 +178,6 @@ def nested_rows(table, i):
 def test_checkpoints_of_a_table_cost_no_more_than_its_rows(read, pushed):
     x, f = np.tile(X, (3, 1)), filling_a_table(read, checkpoints=3)
     found = pir.jit(pir.grad(f), native=False)(x)
-    assert sum(pushed) < 50 * x.size  # where a table for each trip would be 300
+    assert sum(pushed) < 50 * x.size  # where a table for each iteration would be 300
     assert_allclose(found, pir.grad(filling_a_table(read))(x))
     pir.check_grads(f, (X[:30],), order=1 if read is nested_rows else 2, native=False)

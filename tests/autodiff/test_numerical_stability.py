@@ -1,4 +1,4 @@
-"""Gradients where intermediate results would overflow, vanish, cancel or stop adding up."""
+"""Gradients where intermediate results would overflow, vanish, cancel or stop accumulating."""
 
 import numpy as np
 import pytest
@@ -16,14 +16,14 @@ HALF = np.float16
     ("dtype", "scale"),
     [("float32", 1e20), ("float32", 1e4), ("float32", 1e-25), ("float64", 1e-310)],
 )
-def test_the_slope_of_a_norm_does_not_depend_on_scale(jit, order, dtype, scale):
+def test_the_gradient_of_a_norm_does_not_depend_on_scale(jit, order, dtype, scale):
     expected = np.sign(X) * (abs(X) / np.linalg.norm(X, order)) ** (order - 1)
     slope = jit(pir.grad(lambda x: pir.linalg.norm(x, order)))((X * scale).astype(dtype))
     assert_allclose(slope, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e20, 1e-25])
-def test_the_slope_of_a_deviation_does_not_depend_on_scale(jit, scale):
+def test_the_gradient_of_a_deviation_does_not_depend_on_scale(jit, scale):
     rows = np.stack([X * scale, np.ones(3)]).astype("float32")
     expected = [(X - X.mean()) / (3 * X.std()), np.zeros(3)]
     for f in (lambda x: pir.std(x, axis=1), pir.vmap(pir.std)):
@@ -31,17 +31,17 @@ def test_the_slope_of_a_deviation_does_not_depend_on_scale(jit, scale):
 
 
 @pytest.mark.parametrize("order", [2, 3, 0.5, -1])
-def test_the_slope_of_a_norm_at_zero_is_zero(jit, order):
+def test_the_gradient_of_a_norm_at_zero_is_zero(jit, order):
     assert_array_equal(jit(pir.grad(lambda x: pir.linalg.norm(x, order)))(np.zeros(2)), 0)
 
 
 @pytest.mark.parametrize("order", [0.5, 1.01])
-def test_the_slope_of_a_norm_at_an_element_far_below_the_rest(jit, order):
+def test_the_gradient_of_a_norm_at_an_element_far_below_the_rest(jit, order):
     slopes = jit(pir.grad(lambda x: pir.linalg.norm(x, order)))(np.float32([1e-30, 1e20]))
     assert_allclose(slopes, [1e-50 ** (order - 1), 1], rtol=1e-5)
 
 
-def test_slopes_keep_their_digits_in_the_tails(jit):
+def test_gradients_stay_accurate_in_the_tails(jit):
     x = np.array([-300.0, -40.0, -1e-9, 0.0, 2.0, 30.0, 300.0])
     bell = special.expit(x) * special.expit(-x)
     for f, expected in [
@@ -77,11 +77,11 @@ def add_up(term, *state, **options):
         lambda w: pir.scan(lambda s, x: (s + total(w * x), ()), 0.0, np.ones(4096, HALF))[0],
     ],
 )
-def test_a_float16_gradient_adds_up_in_float32(jit, f):
+def test_a_float16_gradient_accumulates_in_float32(jit, f):
     assert_array_equal(jit(pir.grad(f))(np.ones(1, HALF)), np.array([4096], HALF), strict=True)
 
 
-def test_a_float16_tangent_adds_up_in_float32(jit):
+def test_a_float16_tangent_accumulates_in_float32(jit):
     f = lambda w: pir.fori_loop(0, 5000, lambda i, s: (s + w,), (HALF(0),))[0]
     tangent = jit(lambda w: pir.jvp(f, (w,), (HALF(1),))[1])(HALF(0))
     assert_array_equal(tangent, HALF(5000), strict=True)
@@ -92,7 +92,7 @@ def test_a_float16_gradient_survives_a_large_intermediate(jit):
     assert jit(pir.grad(f))(HALF(1)) == 1024
 
 
-def test_a_rule_of_ones_own_gets_float16(jit):
+def test_a_custom_rule_gets_float16(jit):
     @pir.custom_vjp
     def double(x):
         return 2 * x

@@ -1,4 +1,4 @@
-"""What a program leaves out contributes exactly zero. Any other zero hides no infinite slope."""
+"""What a program leaves out contributes exactly zero. Any other zero times infinity is NaN."""
 
 import numpy as np
 import pytest
@@ -173,7 +173,7 @@ def test_a_rule_whose_result_is_left_out_adds_nothing(jit):
     assert jit(pir.grad(f))(0.5) == 1
 
 
-def test_the_end_of_a_running_product_is_left_out(jit):
+def test_the_end_of_a_cumulative_product_is_left_out(jit):
     slopes = jit(pir.grad(lambda x: pir.cumprod(pir.sqrt(x))[0]))(WILD)
     assert_array_equal(slopes, [0.25, 0, 0, 0, 0, 0])
 

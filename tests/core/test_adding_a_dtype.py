@@ -1,4 +1,4 @@
-"""A dtype that has a row in the table of dtypes, and is named nowhere else, is a whole dtype."""
+"""Adding a dtype takes only a row in the dtype table."""
 
 import shutil
 from pathlib import Path

@@ -78,7 +78,7 @@ def test_an_elementwise_op_is_native_and_has_derivatives_of_any_order():
         (lambda x: np.add(x, 1, out=x), "read-only"),
     ],
 )
-def test_a_kernel_that_breaks_its_promise_is_an_error(jit, kernel, message):
+def test_a_kernel_that_contradicts_its_type_rule_is_an_error(jit, kernel, message):
     op, x = primitive(kernel), np.zeros(20)
     with pytest.raises(pir.Error, match=f"(?s)test_custom_ops.py.*my.primitive.*{message}"):
         jit(lambda x: op(x) * 2)(x)

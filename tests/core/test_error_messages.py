@@ -48,7 +48,7 @@ def test_values_stay_in_their_region_and_their_program():
         (lambda x: pir.sum(x, axes=0), r"unexpected keyword argument 'axes'.*\n.*it takes \(x, "),
     ],
 )
-def test_slips_of_python_are_explained(f, message):
+def test_python_mistakes_are_explained(f, message):
     with pytest.raises(pir.Error, match=message):
         pir.trace(f, 1.0)
 

@@ -30,7 +30,7 @@ with pir.Builder(loop.body):
 GRADIENT = """
 grads = pir.append_backward(loop.results[0])
 with pir.Builder(program.block):
-    pd_op.fetch(cf.stack_size(stack), "trips")
+    pd_op.fetch(cf.stack_size(stack), "iterations")
     pd_op.fetch(grads[x], "slope")
 """
 
@@ -73,7 +73,7 @@ def test_cells_that_run_again_give_the_program_of_a_fresh_run(notebook, order):
     fresh = str(notebook.program)
     notebook.run("program = pir.Program()", *(cells[letter] for letter in order))
     assert str(notebook.program) == fresh
-    assert notebook.results() == {"trips": 3, "slope": 1024}
+    assert notebook.results() == {"iterations": 3, "slope": 1024}
 
 
 def test_an_edited_cell_replaces_its_ops(notebook):
@@ -81,7 +81,7 @@ def test_an_edited_cell_replaces_its_ops(notebook):
     notebook.run(BODY, cell_id="second")
     notebook.run(BODY.replace("100", "10"), cell_id="second")
     notebook.run(GRADIENT, cell_id="third")
-    assert notebook.results() == {"trips": 2, "slope": 32}
+    assert notebook.results() == {"iterations": 2, "slope": 32}
 
 
 def test_a_cell_may_open_a_program_many_times(notebook):
@@ -115,7 +115,7 @@ def test_work_goes_on_after_a_cell_fails_halfway(notebook):
     with pytest.raises(pir.Error, match="yields 1 values"):
         notebook.run(BODY.replace("square < 100, ", ""))
     notebook.run(BODY, GRADIENT)
-    assert notebook.results() == {"trips": 3, "slope": 1024}
+    assert notebook.results() == {"iterations": 3, "slope": 1024}
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_work_goes_on_after_a_cell_fails_halfway(notebook):
         ("x + 1", "no builder is open"),
     ],
 )
-def test_a_value_that_is_out_of_reach_is_a_clear_error(notebook, use, message):
+def test_a_value_that_is_out_of_scope_is_a_clear_error(notebook, use, message):
     notebook.run(DECLARE, "old = x", DECLARE, BODY)
     with pytest.raises(pir.Error, match=message):
         notebook.run(use)
@@ -179,7 +179,7 @@ def test_a_traceback_through_nested_traces_has_only_the_users_frames(mistake):
     assert frames_of(caught.value)[1:] == ["model", "<lambda>", "<lambda>"]
 
 
-def test_pirs_frames_stay_on_request_and_for_its_own_faults(monkeypatch):
+def test_pirs_frames_stay_on_request_and_for_its_own_bugs(monkeypatch):
     monkeypatch.setattr(pd_op.exp, "dtypes", None)
     with pytest.raises(TypeError) as caught:
         pir.jit(lambda x: pir.exp(x))(1.0)
@@ -220,7 +220,7 @@ def test_reprs_are_short(notebook):
     )
     assert repr(names["loop"]).endswith("at In[2]:4, holding 6 ops>")
     assert repr(pir.compile(notebook.program, native=False)) == (
-        "<InterpreterCore (x: tensor<f64>) -> (trips, slope), 0 parameters>"
+        "<InterpreterCore (x: tensor<f64>) -> (iterations, slope), 0 parameters>"
     )
     assert repr(pir.Scope({f"w{k}": 1.0 for k in range(100)})).endswith(", ... 94 more})")
 

@@ -1,4 +1,4 @@
-"""An op that names an interface needs no rule in any pass."""
+"""An op that implements an interface needs no rule in any pass."""
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -42,7 +42,7 @@ def halved(x):
     return pir.Value.of(branch.results[0])
 
 
-def test_a_loop_and_a_branch_of_ones_own_have_derivatives_vmap_and_code(jit):
+def test_a_custom_loop_and_branch_have_derivatives_vmap_and_code(jit):
     x, slopes = np.array([3.0, 5.0]), [2 * 0.75 / 4, np.cos(0.625) / 8]
     assert_allclose(jit(pir.vmap(halved))(x), [0.75**2, np.sin(0.625)])
     assert_allclose(jit(pir.vmap(pir.grad(halved)))(x), slopes)

@@ -1,4 +1,4 @@
-"""Ops with many operands, which are edited in another way than those with few."""
+"""Ops with many operands, whose operand lists are edited by a separate code path."""
 
 import cProfile
 import pstats

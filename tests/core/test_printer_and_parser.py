@@ -72,7 +72,7 @@ def test_text_as_people_save_it(saved):
         ('"y"}', '"y}', "12:"),
     ],
 )
-def test_faults_in_text_are_named(old, new, message):
+def test_errors_in_text_are_named(old, new, message):
     with pytest.raises(pir.Error, match=message):
         pir.parse(LOOP.replace(old, new))
 

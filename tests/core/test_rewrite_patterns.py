@@ -229,7 +229,7 @@ def test_a_match_is_found_once_another_rewrite_frees_its_intermediate():
 
 
 @pytest.mark.parametrize("body", [lambda x, y: y + x, lambda x, y: (x + y) + (x + x) * 0])
-def test_a_rewrite_that_never_settles_is_stopped_and_named(body):
+def test_a_rewrite_that_never_converges_is_stopped_and_named(body):
     def restless(x, y):
         return body(x, y)
 

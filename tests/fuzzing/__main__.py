@@ -16,7 +16,7 @@ from tests.fuzzing.program_generator import Author
 from tests.fuzzing.recipes import Recipe, Step, draw, shrink
 
 _MOST_SECONDS = 120  # of processor time, for one program
-# Judged once, so that no child has to load LLVM or to compile the runtime.
+# Warm up, so that no child has to load LLVM or compile the runtime.
 _WARM_UP = Recipe(0, (300, 300), "float64", (Step("smooth", 1), Step("solved", 2)), 1)
 
 

@@ -45,7 +45,7 @@ class Choices(random.Random):
         return self.random() < probability
 
     def _pick(self, accepts):
-        """Mostly a recent value, and the same one when unrelated steps are taken away."""
+        """Usually a recent value. The choice is stable when shrinking removes unrelated steps."""
         salt = self.getrandbits(32)
 
         def priority(key):
@@ -107,7 +107,7 @@ class Choices(random.Random):
         return tuple(self.sample(range(x.ndim), self.choice([1, 1, self.randint(1, x.ndim)])))
 
     def size(self, per):
-        """A new size, for a tensor that has `per` elements for each."""
+        """A new axis size, for a tensor with `per` elements in its other axes."""
         sizes = (1, 2, 3, 5, 8, 16, 19, 33, 64, 70, 130, 270, 530)
         most = min(max(8 * self.author.size, 16), MOST_ELEMENTS)
         return self.choice([n for n in sizes if n == 1 or n * max(per, 1) <= most])

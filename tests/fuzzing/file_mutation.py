@@ -111,7 +111,7 @@ class Samples:
         self.folder, self.models = folder, [models / x for x in names or sorted(models.iterdir())]
 
     def damaged(self, rng):
-        """What to give `pir.load`: a program's file, and its weights if they lie apart."""
+        """What to give `pir.load`: a program's file, and its weights if they are separate."""
         model, path = rng.choice(self.models), self.folder / "damaged"
         weights, form = model / "model.pdiparams", rng.choice(["json", "mlir", "mlir", "pir"])
         if form == "json" and weights.exists() and rng.random() < 0.1:
@@ -168,7 +168,7 @@ def cpu_limit(seconds):
 
 
 def outcome(samples, seed, runs=True):
-    """Raises if the file of this seed does what no file may."""
+    """Raises unless the file of this seed gives a `pir.Error` or a working program."""
     path, weights = samples.damaged(rng := random.Random(seed))
     try:
         with cpu_limit(10):

@@ -32,15 +32,15 @@ _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class Fenced:
-    """Bytes with a forbidden page right after them if `at_end`, and else right before them."""
+    """Bytes with a protected page right after them if `at_end`, or else right before them."""
 
     def __init__(self, nbytes, at_end, what):
         page = mmap.PAGESIZE
-        room = (nbytes // page + 1) * page
-        pages = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
-        for start in (0, page + room):
+        capacity = (nbytes // page + 1) * page
+        pages = np.frombuffer(mmap.mmap(-1, capacity + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        for start in (0, page + capacity):
             assert _protect(pages.ctypes.data + start, page, _PROT_NONE) == 0
-        inside, start = pages[page : page + room], room - nbytes if at_end else 0
+        inside, start = pages[page : page + capacity], capacity - nbytes if at_end else 0
         self.bytes = inside[start : start + nbytes]
         self._guard = inside[:start] if at_end else inside[nbytes:]
         self.address, self.what = inside.ctypes.data + start, what
@@ -80,7 +80,7 @@ def fenced(at_end):
         (kernel, "link", link),
         (runtime, "spread_address", lambda poll: backwards),
         (workspace, "_Block", new_tape),
-        (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no room to spare
+        (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no spare capacity
     ]
     with ExitStack() as stack:
         for replacement in replacements:

@@ -324,7 +324,7 @@ def moving_part(c):
 
 @formula(2)
 def run_time_argument(c):
-    """What is mostly a constant, as a value of any integer dtype."""
+    """An argument that is usually constant, passed as a value of any integer dtype."""
     x = c.filled(2)
     k = c.index(min(x.shape[-1], 50)).astype(c.choice(["int64", "int32", "int8"]))
     fill = c.shaped([], x.dtype)
@@ -341,7 +341,7 @@ def run_time_argument(c):
 
 @formula(2)
 def mixed_subscript(c):
-    """Index arrays that lie apart or together, beside new axes and a mask."""
+    """Index arrays, adjacent or not, mixed with new axes and a mask."""
     x = c.filled(3)
     rows, columns = c.index(x.shape[0], (2, 1)), c.index(x.shape[-1], (3,))
     if c.chance(0.2):
@@ -363,16 +363,16 @@ def gathered(c):
 
 @formula()
 def masked(c):
-    """Rows that are reversed need their count, which cuts a native region in two."""
+    """Reversed rows cannot be predicated, which splits the native region."""
     x = c.floats(1)
     mask = c.like(x) > 0.2
-    kept = pir.where(mask, x, 0) if c.author.is_mapped else x[mask]  # lanes share their shapes
+    kept = pir.where(mask, x, 0) if c.author.is_mapped else x[mask]  # vmap needs equal shapes
     return x + pir.sum(kept[::-1] if c.chance() else kept) / max(x.size, 1)
 
 
 @formula()
 def some_rows(c):
-    """Those that a mask or a traced slice selects along an axis, computed on and written back."""
+    """Selects rows by a mask or a traced slice, computes on them and writes them back."""
     x = c.filled()
     axis = c.axis(x)
     if c.author.is_mapped:

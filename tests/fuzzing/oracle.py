@@ -1,4 +1,4 @@
-"""Running a recipe in every way, and telling a fault from rounding."""
+"""Running a recipe in every way, and telling a bug from rounding."""
 
 from contextlib import nullcontext
 from functools import cached_property
@@ -22,7 +22,7 @@ _ROUNDING = {"float64": 1e-12, "float32": 4e-6, "float16": 4e-3}
 
 
 def judge(recipe):
-    """Raise unless all is well. The result names the checks that rounding kept from being sharp."""
+    """Raise on a mismatch. Returns the checks that were weakened to allow for rounding."""
     author = Author(recipe)
     program, feed = author.program, author.arrays
     for array in feed.values():
@@ -66,7 +66,7 @@ def outcome(core, feed):
 
 
 def _repeatable(core, feed):
-    """Neither the number of threads nor what became of earlier results changes a single bit."""
+    """Neither the thread count nor overwriting earlier results may change a single bit."""
     try:
         pir.set_num_threads(3)
         first = outcome(core, feed)
@@ -108,7 +108,7 @@ class Reference:
             while (wrong := distance > 8 * self.reach[name]).any() and self.shakes < _SHAKEN_RUNS:
                 self._shake()
             far = 10 * _rounding(expected) + 1e-3
-            # In chaos, a few shaken runs cannot show every element that may move.
+            # In a chaotic program, a few perturbed runs miss some sensitive elements.
             assert not wrong.any() or (self.reach[name] > far).mean() > 0.5, (
                 f"{name} differs at {wrong.sum()} of {wrong.size} elements, from "
                 f"{np.argwhere(wrong)[0]}: {got[wrong][:4]} for {expected[wrong][:4]}"
@@ -168,7 +168,7 @@ class Reference:
 
 
 def _rounding(expected):
-    """What needs no closer look."""
+    """The tolerance within which a difference is accepted without perturbed runs."""
     if expected.dtype.kind != "f":
         return 0
     sizes = np.nan_to_num(abs(expected.astype("float64")), posinf=0)
@@ -176,7 +176,7 @@ def _rounding(expected):
 
 
 def _ulps(op):
-    """NumPy adds many of its sums up one term after another, which errs with their length."""
+    """NumPy often sums sequentially, so its error grows with the number of terms."""
     if op.name.partition(".")[2] not in _ACCUMULATING:
         return _ULPS
     inputs, result = [x.type for x in op.inputs], op.results[0].type

@@ -1,4 +1,4 @@
-"""A program run on the code of its bucket, with the worst that padding may hold."""
+"""A program run on the code of its bucket, with poison values in the padding."""
 
 import random
 
@@ -12,7 +12,7 @@ from pir.lowering.pipeline import lower
 
 
 class _Steady:
-    """Takes some sizes and constants to change, and always the same ones."""
+    """Treats a fixed subset of the sizes and constants as varying."""
 
     def __init__(self, seed):
         self.seed = seed

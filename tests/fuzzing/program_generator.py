@@ -21,7 +21,7 @@ def has_step(steps, name):
 class Author:
     """`program` fetches some `out` values, and with derivatives each `loss` and its `slope`.
 
-    A slope is the derivative of its loss as each feed moves along its entry in `directions`.
+    A slope is the directional derivative of its loss along `directions`.
     The feeds are `x...`, `y...` and the weights `w...`, and `d` before a name gives its direction.
     """
 
@@ -91,7 +91,7 @@ class Author:
             self.depth -= 1
             choices = Choices(self, step.number + 10_000, scope)
             results = [choices.like(x) for x in like]
-            for key, x in made.items():  # what nothing reads would mostly be dead code
+            for key, x in made.items():  # an unread value would usually be dead code
                 if key not in self.read and choices.chance(0.8):
                     k = choices.randrange(len(like))
                     results[k] = results[k] + converted(fitted(x, like[k].shape), like[k].dtype)

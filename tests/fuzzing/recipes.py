@@ -41,7 +41,7 @@ def draw(seed):
     # Each derivative makes a program several times longer.
     numbers = iter(range(1, 1 + rng.randint(3, {0: 14, 1: 7}.get(derivatives, 4))))
     scale = rng.choices(list(ELEMENTS), (2, 4, 4))[0]
-    # With only a few kinds of step, a program meets their combinations far more often.
+    # With only a few kinds of step, each combination of them is far more likely.
     names = rng.choices(list(FORMULAS), [f.weight for f in FORMULAS.values()], k=rng.randint(3, 14))
     nesting = rng.choice([0, 0, 0.15, 0.3, 0.5])
 
@@ -75,7 +75,7 @@ def _shape(rng, least, most):
 
 
 def shrink(recipe, fails):
-    """A recipe that still `fails`, none of whose smaller neighbours does."""
+    """A locally minimal recipe that still `fails`."""
     while smaller := next(filter(fails, _smaller(recipe)), None):
         recipe = smaller
     return recipe

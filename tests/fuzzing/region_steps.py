@@ -1,5 +1,5 @@
 """The steps with a body. `body(like, *new)` builds it with `new` values in scope, and gives values
-of the types of `like`. An author who writes `plainly` spells out what must give the same."""
+of the types of `like`. With `plainly`, a step builds an equivalent reference instead."""
 
 from functools import partial
 
@@ -18,8 +18,8 @@ def _state(c):
     return tuple(c.any() for _ in range(c.randint(1, 3)))
 
 
-def _trips(c):
-    """Many only outside other loops and on small values, which keeps a run short."""
+def _iterations(c):
+    """The count is large only for outermost loops on small values, to keep runs short."""
     has_many = c.author.depth == 0 and c.author.size < 2_000
     return c.choice([0, 1, 2, 2, 3, 3, c.randint(4, 40) if has_many else 2])
 
@@ -34,16 +34,16 @@ def _tamed(values):
 
 @structure
 def counted_loop(c, body):
-    state, trips = _state(c), _trips(c)
-    stop = trips if c.chance() else c.feed((), "int64") % 2 + trips
-    tamed = _tamed if trips > 3 else tuple
+    state, iterations = _state(c), _iterations(c)
+    stop = iterations if c.chance() else c.feed((), "int64") % 2 + iterations
+    tamed = _tamed if iterations > 3 else tuple
     step = lambda i, *state: tamed(body(state, i + c.author.zero, *state))
     return pir.fori_loop(0, stop, step, state, _checkpoints(c))
 
 
 @structure
 def data_dependent_loop(c, body):
-    state, most = (c.floats(), *_state(c)[1:]), _trips(c)
+    state, most = (c.floats(), *_state(c)[1:]), _iterations(c)
     test = lambda i, x, *rest: (i < most) & (pir.sin(pir.sum(x.reshape(-1)[:2]) + i) < 0.8)
     step = lambda i, *state: (i + 1, *_tamed(body(state, i, *state)))
     return pir.while_loop(test, step, (c.author.zero, *state), _checkpoints(c))
@@ -52,7 +52,7 @@ def data_dependent_loop(c, body):
 @structure
 def scan(c, body):
     xs = c.any(1)
-    xs = xs if xs.shape[0] <= 130 and not c.author.depth and c.chance() else xs[: _trips(c)]
+    xs = xs if xs.shape[0] <= 130 and not c.author.depth and c.chance() else xs[: _iterations(c)]
     carry = c.shaped(xs.shape[1:], xs.dtype) if c.chance(0.8) or len(xs) > 3 else c.any()
 
     def step(carry, x):
@@ -64,7 +64,7 @@ def scan(c, body):
 
 @structure
 def recurrent(c, body):
-    """Products with fixed weights on every trip, which are moved out of the loop."""
+    """Products with fixed weights on every iteration, which are hoisted out of the loop."""
     xs = c.filled(2)
     xs = xs[(slice(None), *[0] * (xs.ndim - 3))][..., :70]
     xs = xs[:3] if c.author.depth else xs[:300] if xs.ndim == 2 else xs[:40, :5]
@@ -112,31 +112,31 @@ def stack(c, body):
         moves = []
     if c.chance():
         return pop(shuffled(body(state), moves))
-    return pop(pir.fori_loop(0, _trips(c), lambda i, *xs: shuffled(xs, moves), body(state)))
+    return pop(pir.fori_loop(0, _iterations(c), lambda i, *xs: shuffled(xs, moves), body(state)))
 
 
 @structure
 def vmap(c, body):
     xs = c.filled()
     xs = xs[:3] if c.author.size < 2_000 else xs[:2]
-    lane = lambda x: body([x], x)[0]
+    per_element = lambda x: body([x], x)[0]
     if c.author.plainly:
-        return [pir.stack([lane(xs[k]) for k in range(len(xs))])]
-    return [pir.vmap(lane)(xs)]
+        return [pir.stack([per_element(xs[k]) for k in range(len(xs))])]
+    return [pir.vmap(per_element)(xs)]
 
 
 @structure
 def custom_gradient(c, body):
-    """A rule that is right, with residuals or by a second run. The body builds its argument."""
+    """A correct rule, using residuals or recomputation. The body builds its argument."""
     x = c.floats()
     (x,) = body([x], x)
-    scale, trips = c.beside(x), _trips(c) % 4
+    scale, iterations = c.beside(x), _iterations(c) % 4
     # Forward mode transposes the rule, which therefore may hold no loop.
     has_loop = c.author.recipe.derivatives >= 0 and c.chance()
 
     def plain(shift, x, scale):
         if has_loop:
-            return pir.fori_loop(0, trips, lambda i, y: (pir.sin(y * scale + shift),), (x,))[0]
+            return pir.fori_loop(0, iterations, lambda i, y: (pir.sin(y * scale + shift),), (x,))[0]
         return pir.sin(x * scale + shift)
 
     def backward(shift, residuals, grad):

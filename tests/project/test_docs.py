@@ -1,4 +1,4 @@
-"""Every code block of the README and the docs runs, and every link and list is whole."""
+"""Every code block of the README and the docs runs, and every link resolves."""
 
 import doctest
 import linecache
@@ -48,7 +48,7 @@ def check_without_running(command):
 
 @each_page
 def test_the_code_runs(page, tmp_path, monkeypatch, capsys, machine):
-    """A page's blocks run in order. A `text` block after one is what it prints, but for `...`."""
+    """A page's blocks run in order. A `text` block after one is what it prints, except `...`."""
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     names = {"__name__": "__main__"}
@@ -70,7 +70,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch, capsys, machine):
 
 
 @each_page
-def test_the_links_lead_somewhere(page):
+def test_the_links_resolve(page):
     prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text("utf-8")))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page

@@ -43,7 +43,7 @@ def test_1_integer_division_follows_numpy_where_the_processor_would_trap(jit):
             pir.tree_map(assert_identical, jit(f)(x, y), f(x, y))
 
 
-def test_2_lanes_left_out_give_zero_in_a_loop_over_vectors(jit):
+def test_2_elements_left_out_give_zero_in_a_loop_over_vectors(jit):
     def f(x, scale):
         step = lambda i, y: (y + pir.where(x > 0, scale * pir.sqrt(x) / x, 0),)
         return pir.sum(pir.fori_loop(0, 2, step, (x * 0,))[0])
@@ -76,9 +76,9 @@ def test_3_an_index_out_of_range_raises_only_if_it_is_reached(jit):
         lambda x, k: pir.grad(lambda x: pir.take(x, k + pir.zeros(300, "int64"), 0).sum())(x),
     ):
 
-        def f(x, k, trips, use=use):
+        def f(x, k, iterations, use=use):
             step = lambda i, total: (total + pir.cond(i > 0, lambda: use(x, k).sum(), lambda: 0.0),)
-            return pir.fori_loop(0, trips, step, (0.0,))[0]
+            return pir.fori_loop(0, iterations, step, (0.0,))[0]
 
         f = jit(f)
         for k in (300, -301, 2**63 - 1, -(2**63)):
@@ -194,7 +194,7 @@ def test_5_an_allocation_that_fails(jit):
         (lambda x: pir.append_backward(x, wrt=[x, 1.0]), "wrt 1.0"),
     ],
 )
-def test_7_a_mistake_names_its_line_and_can_be_put_right(mistake, parts):
+def test_7_a_mistake_names_its_line_and_can_be_corrected(mistake, parts):
     program = pir.Program()
     with pir.Builder(program.block):
         x = pd_op.data("x", [2, 3])

@@ -44,7 +44,7 @@ def test_5_ctrl_c_stops_a_loop_and_the_function_still_works(jit):
 def test_6_threads_compile_and_call_at_once_and_share_one_pool(jit):
     pir.set_num_threads(2)
     f, before = jit(pir.grad(iterated)), threads()
-    calls = [(x + k, trips) for x, trips in ((SHARED, 3), (SMALL, 500)) for k in range(6)]
+    calls = [(x + k, iterations) for x, iterations in ((SHARED, 3), (SMALL, 500)) for k in range(6)]
     with ThreadPoolExecutor(3) as callers:
         found = list(callers.map(f, *zip(*calls)))
         assert len(threads() - before) <= 3 + 1
@@ -130,7 +130,7 @@ class _HeapReport(ctypes.Structure):
 def growth(work, count, warming):
     """The bytes that the process gains over `count` runs, once its caches are full.
 
-    It is the least of three stretches: a leak shows in each, a table that doubles in only one.
+    It is the minimum over three intervals: a leak shows in all, a hash table resize in only one.
     """
     sizes = []
     for runs in (range(-warming, 0), *(range(n * count, (n + 1) * count) for n in range(3))):

@@ -87,12 +87,12 @@ def test_a_constant_array_does_not_become_a_scalar_that_numpy_treats_otherwise(f
         assert str(found) == str(expected[name])
 
 
-def test_folding_makes_up_no_element_of_an_empty_array():
+def test_folding_invents_no_element_of_an_empty_array():
     empty = lambda value: pd_op.full([0], value, "int64")
     assert after("canonicalize,dce", lambda: empty(2) ** empty(-1)) == ["assign_value"]
 
 
-def test_canonicalize_settles_however_many_loops_wait_for_each_other():
+def test_canonicalize_converges_on_a_long_chain_of_dependent_loops():
     def function(x):
         flag = true = pir.asarray(True)
         step = lambda i, flag, kept: (true, pir.cond(flag, lambda: kept, lambda: ~kept))
@@ -208,7 +208,7 @@ def test_a_loop_whose_variables_never_change_still_pushes():
     assert [op.results for op in program.walk() if op.name == "pd_op.while"] == [()]
 
 
-def test_licm_moves_invariants_out_of_nested_loops_unless_they_can_fail():
+def test_licm_hoists_invariants_out_of_nested_loops_unless_they_can_fail():
     def function(x):
         far = (x[0] * 0).astype("int64") + 7
         inner = lambda j, y: (y * pir.exp(x) + x[far] + pir.sin(y),)
@@ -220,7 +220,7 @@ def test_licm_moves_invariants_out_of_nested_loops_unless_they_can_fail():
     assert not {"pd_op.index", "pd_op.sin"} & outside
 
 
-def test_licm_leaves_a_huge_array_where_it_may_never_be_made():
+def test_licm_keeps_a_huge_array_in_a_loop_that_may_not_run():
     table = lambda i, total: (total + pd_op.full([1 << 20, 1 << 20], 1.0, "float64").sum(),)
     never = lambda x: pir.fori_loop(0, (x * 0).astype("int64"), table, (x,))
     assert "sum" in after("simplify", never, [])

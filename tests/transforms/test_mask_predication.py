@@ -1,4 +1,4 @@
-"""`x[mask]` and `x[i:j]` get static shapes where they can, and give what dynamic ones give."""
+"""`x[mask]` and `x[i:j]` get static shapes where possible, with unchanged results."""
 
 import random
 
@@ -27,7 +27,7 @@ from tests.support.random_loop_bodies import random_body
 
 @pytest.mark.parametrize(("select", "limits"), SELECTORS, ids=["mask", "slice"])
 @pytest.mark.parametrize("name", STATIC)
-def test_rows_that_need_no_count(name, select, limits):
+def test_ops_that_can_be_predicated(name, select, limits):
     for f in (select(STATIC[name]), slopes(twice(select(STATIC[name])))):
         assert is_static(f, X, A, *limits[0])
         run = pir.jit(f)
@@ -37,7 +37,7 @@ def test_rows_that_need_no_count(name, select, limits):
 
 @pytest.mark.parametrize(("select", "limits"), SELECTORS, ids=["mask", "slice"])
 @pytest.mark.parametrize("name", DYNAMIC)
-def test_rows_that_must_lie_side_by_side(name, select, limits):
+def test_ops_that_need_compacted_rows(name, select, limits):
     f = select(DYNAMIC[name])
     assert not is_static(f, X, A, *limits[0])
     for pair in limits:
@@ -66,8 +66,8 @@ def test_a_static_value_must_fit_the_rows_on_cuda(cupy, value, select, limits):
 
 @pytest.mark.parametrize("name", STATIC)
 def test_a_gradient_around_vmap_sees_no_row_that_was_left_out(cupy, name):
-    lanes = pir.vmap(twice(by_mask(STATIC[name])), (0, None, None, None))
-    f = slopes(lambda xs, a: lanes(xs, a, 0.0, 9.0).sum())
+    batched = pir.vmap(twice(by_mask(STATIC[name])), (0, None, None, None))
+    f = slopes(lambda xs, a: batched(xs, a, 0.0, 9.0).sum())
     xs = np.stack([X, X * [1, 1, -1, 1, 1]])
     assert_as_on_array_kernels(f, xs, A, run=on_cuda.jit(f, pir.CUDAPlace(0)))
 
@@ -76,8 +76,8 @@ def test_a_gradient_around_vmap_sees_no_row_that_was_left_out(cupy, name):
     "fold", [pir.max, pir.min, pd_op.logsumexp, lambda rows: pd_op.logsumexp(rows, 1).sum()]
 )
 def test_infinite_rows_keep_their_gradients_around_vmap(cupy, fold):
-    lanes = pir.vmap(lambda x, keep: fold((x[:, None] + A[0])[keep]))
-    f = pir.grad(lambda xs, keep: lanes(xs, keep).sum())
+    batched = pir.vmap(lambda x, keep: fold((x[:, None] + A[0])[keep]))
+    f = pir.grad(lambda xs, keep: batched(xs, keep).sum())
     xs = np.array([[-np.inf, 1, -np.inf], [np.inf, 1, np.inf], [np.inf, 2, 1]])
     keep = np.array([[True, False, True]] * 3)
     assert_as_on_array_kernels(f, xs, keep, run=on_cuda.jit(f, pir.CUDAPlace(0)))
@@ -146,7 +146,7 @@ def test_random_loops_and_their_second_derivatives(seed):
     pir.check_grads(f, (x, w))
 
 
-def test_an_extreme_of_no_rows_is_an_error_at_the_users_line():
+def test_an_extremum_of_no_rows_is_an_error_at_the_users_line():
     with pytest.raises(pir.Error, match=r"test_mask_predication.py.*pd_op.max has no element"):
         pir.jit(lambda x: x[x > 9].max())(X)
 
@@ -159,22 +159,22 @@ def test_few_rows_of_much_data_still_cost_only_those_rows():
     assert is_static(lambda x: pir.sin(x[x > 0]).sum(), long)
 
 
-def test_what_is_spared_once_does_not_pay_for_every_trip():
-    def f(x, trips):
+def test_a_saving_outside_a_loop_does_not_offset_work_inside_it():
+    def f(x, iterations):
         rows = x[x > 0]
-        return pir.fori_loop(0, trips, lambda i, t: ((rows * t).sum(),), (0.5,))[0]
+        return pir.fori_loop(0, iterations, lambda i, t: ((rows * t).sum(),), (0.5,))[0]
 
     assert is_static(f, np.ones(1000), 5) and not is_static(f, np.ones(1 << 20), 5)
 
 
-def test_a_tape_takes_all_rows_only_if_it_stays_small_or_held_as_much():
-    def summed(trips, update=lambda y: y):
+def test_a_tape_is_predicated_only_if_it_grows_little():
+    def summed(iterations, update=lambda y: y):
         step = lambda i, y: (update(y) + pir.sin(y[y > 0] * y[0]).sum(),)
-        return pir.grad(lambda x, n: pir.fori_loop(0, trips or n, step, (x,))[0].sum())
+        return pir.grad(lambda x, n: pir.fori_loop(0, iterations or n, step, (x,))[0].sum())
 
-    def sparse(trips):
+    def sparse(iterations):
         step = lambda x: lambda i, t: (pir.sin(x[x > t] * t).sum(),)
-        return pir.grad(lambda x, n: pir.fori_loop(0, trips or n, step(x), (0.5,))[0])
+        return pir.grad(lambda x, n: pir.fori_loop(0, iterations or n, step(x), (0.5,))[0])
 
     few, many = np.ones(300), np.ones(20_000)
     assert is_static(sparse(None), few, np.int64(9)) and is_static(sparse(9), many, 0)
