@@ -48,7 +48,7 @@ class InterpreterCore:
         self._outputs = [op.attrs["name"] for op in outputs]
         self._is_fetched = [op.definition is pd_op.fetch for op in outputs]
         self._only_fetches = all(self._is_fetched)
-        # The way into what ran last, for as long as the arrays are of just the same types.
+        # The fast entry of the version that ran last. It returns None for other types.
         self._latest: Callable[..., tuple[Array, ...] | None] = lambda *arrays: None
         self._prepare()
         for name, op in self._parameters.items():
@@ -82,7 +82,7 @@ class InterpreterCore:
         ]
 
     def _placed(self, arrays: Sequence[Array], device: Device | None) -> list[Array]:
-        """Parameters move to a device for good, and are only lent back to a run on the host."""
+        """Parameters move to a device and stay there. A run on the host gets copies."""
         feeds, parameters = arrays[: len(self._feeds)], arrays[len(self._feeds) :]
         if device is None:
             return [*map(as_array, feeds), *map(on_host, parameters)]

@@ -1,4 +1,4 @@
-"""What a program keeps between runs."""
+"""`Scope`: the parameters that a program keeps between runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pir.core.support.dlpack import on_host
 from pir.core.support.rich_display import Displayed
 from pir.interpreter.executor.feeds import as_feed
 
-_MOST_SHOWN = 6
+_MAX_SHOWN = 6
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load
 
 
@@ -55,7 +55,7 @@ class Scope(MutableMapping[str, Array], Displayed):
         return Scope, ({name: on_host(x) for name, x in self.arrays.items()},)
 
     def __repr__(self) -> str:
-        first = islice(self.arrays.items(), _MOST_SHOWN)
+        first = islice(self.arrays.items(), _MAX_SHOWN)
         types = [f"{name!r}: {TensorType(x.shape, x.dtype)}" for name, x in first]
-        rest = [f"... {len(self) - _MOST_SHOWN} more"] if len(self) > _MOST_SHOWN else []
+        rest = [f"... {len(self) - _MAX_SHOWN} more"] if len(self) > _MAX_SHOWN else []
         return f"Scope({{{', '.join(types + rest)}}})"

@@ -1,4 +1,4 @@
-"""How much memory the stacks of one call may take."""
+"""The limit on the memory that the stacks (autodiff tapes) of one call may take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""All the way from a `pd_op` program to the kernel program that runs."""
+"""The lowering pipeline: every pass from a `pd_op` program to the kernel program that runs.
+
+specialise -> simplify -> prepare and outline -> select kernels -> inplace -> memory_optimize
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from pir.transforms import simplifications
 from pir.transforms.specialise import specialise
 
 _Stage = tuple[str, Callable[[Program], object]]
-_WORTH_REUSING = 1 << 17  # bytes; a smaller array costs little to allocate
+_MIN_REUSED_BYTES = 1 << 17  # bytes; a smaller array costs little to allocate
 
 
 def lower(
@@ -65,6 +68,6 @@ def _stages(place: Place, native: bool) -> list[_Stage]:
         *simplifications(final=True),
         *_preparation(place, native),
         ("pd_op_to_kernel", lambda program: select_kernels(program.block, place)),
-        ("inplace", partial(inplace, min_bytes=_WORTH_REUSING)),
-        ("memory_optimize", partial(memory_optimize, min_bytes=_WORTH_REUSING)),
+        ("inplace", partial(inplace, min_bytes=_MIN_REUSED_BYTES)),
+        ("memory_optimize", partial(memory_optimize, min_bytes=_MIN_REUSED_BYTES)),
     ]

@@ -15,7 +15,7 @@ from pir.lowering.buckets.rewriting import Fit, bucketed
 from pir.lowering.pipeline import lower
 from pir.lowering.places import CPUPlace
 
-_MOST_BUCKETS = 64
+_MAX_BUCKETS = 64
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Buckets:
     """The compiled buckets of one function."""
 
     def __init__(self) -> None:
-        self._compiled = LruCache[Executable](_MOST_BUCKETS)
+        self._compiled = LruCache[Executable](_MAX_BUCKETS)
 
     def borrow(
         self, program: Program, shapes: Mapping[str, Shape], steady: Collection[Hashable]

@@ -1,4 +1,4 @@
-"""The compiled versions of one program or function, and which signatures get code of their own."""
+"""The compilation cache of one program or function, and which signatures get exact code."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from pir.interpreter.executor.executable import Executable
 from pir.lowering.buckets.steadiness import steady_parts
 from pir.lowering.places import CPUPlace, Place
 
-_MOST_EXACT_SIZES, _MOST_VERSIONS = 32, 64
-_MOST_BORROWERS, _MOST_BORROWED_BYTES = 1024, 256 << 20
+_MAX_EXACT_SIZES, _MAX_VERSIONS = 32, 64
+_MAX_BORROWERS, _MAX_BORROWED_BYTES = 1024, 256 << 20
 
 
 class _Version(Protocol):
@@ -37,12 +37,12 @@ class Policy:
         self._steady: list[frozenset[Hashable]] = []
 
     def is_exact(self, sizes: Hashable) -> bool:
-        if len(self._sizes) < _MOST_EXACT_SIZES and sizes not in self._sizes:
+        if len(self._sizes) < _MAX_EXACT_SIZES and sizes not in self._sizes:
             self._sizes.append(sizes)
-        return sizes in self._sizes[:_MOST_EXACT_SIZES]
+        return sizes in self._sizes[:_MAX_EXACT_SIZES]
 
     def steady(self, samples: Collection[Program]) -> frozenset[Hashable]:
-        """What buckets build in: that which the first `samples` had in common."""
+        """What buckets treat as constant: whatever the first `samples` had in common."""
         if not self._steady:
             self._steady.append(steady_parts(samples))
         return self._steady[0]
@@ -53,10 +53,10 @@ class Versions(Generic[Version]):
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._buckets = policy, Buckets()
-        # Apart, so that a stream of new sizes evicts no exact code.
-        self.exact = LruCache[Version](_MOST_VERSIONS)
-        self._others = LruCache[Version](_MOST_VERSIONS)
-        self._borrowers = LruCache[Version](_MOST_BORROWERS, _MOST_BORROWED_BYTES)
+        # Separate caches, so that a stream of new sizes evicts no exact code.
+        self.exact = LruCache[Version](_MAX_VERSIONS)
+        self._others = LruCache[Version](_MAX_VERSIONS)
+        self._borrowers = LruCache[Version](_MAX_BORROWERS, _MAX_BORROWED_BYTES)
 
     @property
     def kept(self) -> list[Version]:

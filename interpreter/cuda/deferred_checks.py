@@ -16,7 +16,7 @@ from pir.core.ir.types import Array
 from pir.core.operation import Op
 
 # A loop that copies nothing to the host must not fill the device, or run for ever on a bad index.
-_MOST_PENDING = 1024
+_MAX_PENDING = 1024
 
 
 class Check(NamedTuple):
@@ -36,7 +36,7 @@ class PendingChecks:
 
     def add(self, check: Check) -> None:
         self._checks.append(check)
-        if len(self._checks) == _MOST_PENDING:
+        if len(self._checks) == _MAX_PENDING:
             self.flush()
 
     def flush(self, *arrays: Array) -> list[Array]:
@@ -53,7 +53,7 @@ class PendingChecks:
         return copies[count:]
 
 
-#: Those of the run in this thread.
+#: The checks of the run in this thread.
 pending_checks: ContextVar[PendingChecks] = ContextVar("pending_checks")
 
 

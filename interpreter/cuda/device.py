@@ -58,8 +58,8 @@ class Device:
 
         return lambda *arrays: copy_context().run(run_here, *arrays)
 
-    def takes(self, x: Any, kind: TensorType) -> bool:
-        """Whether `x` is of this type, and either here already or a mere number."""
+    def accepts(self, x: Any, kind: TensorType) -> bool:
+        """Whether `x` has this type, and is on this device or is a host scalar."""
         if type(x) is self.xp.ndarray:
             is_here = x.device.id == self.current.id
         else:

@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 from pir.core.definition import Namespace
 from pir.core.ir.types import Array
 from pir.core.operation import Op
+from pir.core.support.integer_math import blocks_in
 from pir.lowering.cuda.kernel_codegen import generate
 
 _BLOCK_THREADS = 256
@@ -48,7 +49,7 @@ class GeneratedKernel:
             for k in (k for k in launch.arrays if k not in held):
                 is_input = k < len(inputs)
                 held[k] = self._dense(inputs[k], k) if is_input else self._xp.empty(*types[k].data)
-            blocks = -(-launch.threads // _BLOCK_THREADS)
+            blocks = blocks_in(launch.threads, _BLOCK_THREADS)
             function((blocks,), (_BLOCK_THREADS,), tuple(held[k] for k in launch.arrays))
             for k in launch.arrays:
                 if self._last_use[k] is launch and k not in self._outputs:

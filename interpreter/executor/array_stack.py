@@ -1,7 +1,8 @@
-"""Stacks for array kernels."""
+"""A `cf` stack for array kernels: a list of tuples, whose bytes count against the tape limit."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from pir.interpreter.cuda.device import Device
@@ -10,14 +11,13 @@ from pir.interpreter.tape_limit import limit_for
 _OBJECT_BYTES = 128  # roughly what Python adds for each array and tuple
 
 
+@dataclass(slots=True)
 class TapeMeter:
     """Counts the bytes on all the stacks of one run."""
 
-    __slots__ = ("device", "granted", "used")
-
-    def __init__(self, device: Device | None) -> None:
-        self.device = device
-        self.used = self.granted = 0
+    device: Device | None
+    used: int = 0
+    granted: int = 0
 
 
 class ArrayStack:

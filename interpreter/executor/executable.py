@@ -1,4 +1,4 @@
-"""A kernel program as one Python function, so that a run looks nothing up."""
+"""A kernel program compiled to one Python function, so that a run needs no dispatch."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from pir.core.text.printer import text_and_resources
 from pir.dialects import pd_kernel
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.executor.python_source import PythonSource
-from pir.interpreter.native.workspace import Pool
 from pir.interpreter.tape_limit import OutOfMemoryError
 from pir.lowering.kernels.registry import registry_version
 
@@ -39,7 +38,7 @@ def fingerprint(program: Program, *, locations: bool) -> Hashable:
 
 
 class Executable:
-    """Takes the program's inputs in order, and gives its outputs as arrays of the caller's own."""
+    """Takes the program's inputs in order, and returns outputs that alias nothing else."""
 
     @gc_paused()
     def __init__(self, program: Program) -> None:
@@ -57,8 +56,8 @@ class Executable:
 
     @property
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
-        """The fastest way in. It returns None unless it gets plain arrays of the inputs' types."""
-        return self._run_if_taken if self.device else self._kernel or self._run_if_typed
+        """The fast entry. It returns None unless it gets plain arrays of the inputs' types."""
+        return self._run_if_accepted if self.device else self._kernel or self._run_if_typed
 
     @cached_property
     def nbytes(self) -> int:
@@ -72,11 +71,11 @@ class Executable:
     def free_workspaces(self) -> None:
         """The next call allocates its arena and its tapes again."""
         for kernel in self._source.native.values():
-            Pool.drop_idle_of(kernel.code)
+            kernel.pool.clear()
 
-    def _run_if_taken(self, *arrays: Any) -> tuple[Array, ...] | None:
+    def _run_if_accepted(self, *arrays: Any) -> tuple[Array, ...] | None:
         assert self.device is not None
-        return self(arrays) if all(map(self.device.takes, arrays, self._types)) else None
+        return self(arrays) if all(map(self.device.accepts, arrays, self._types)) else None
 
     def _run_if_typed(self, *arrays: Any) -> tuple[Array, ...] | None:
         for x, kind in zip(arrays, self._types):

@@ -66,11 +66,8 @@ def _in_dtype(given: Any, dtype: DType) -> Array:
         with found.device:
             return cast(Array, found.astype(dtype, copy=False))
     is_typed = hasattr(given, "dtype") or hasattr(given, "__dlpack__")
-    array = (
-        given
-        if is_typed and type(given) is np.ndarray and given.dtype.kind in "biuf"
-        else as_array(given)
-    )
+    is_plain = type(given) is np.ndarray and given.dtype.kind in "biuf"
+    array = given if is_plain else as_array(given)
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
@@ -79,7 +76,7 @@ def _in_dtype(given: Any, dtype: DType) -> Array:
     if not is_typed and array.dtype.kind == dtype.kind == "f":
         # Python's floats have no set precision.
         keeps_all = np.array_equal(np.isfinite(converted), np.isfinite(array))
-    elif array.dtype.kind == "f":  # whether a run works must not hang on the values of floats
+    elif array.dtype.kind == "f":  # whether a run works must not depend on the values of floats
         keeps_all = np.can_cast(array.dtype, dtype)
     else:
         keeps_all = is_exact and np.array_equal(converted < 0, array < 0)

@@ -20,7 +20,7 @@ from pir.dialects.pd_kernel import phi_kernel
 from pir.interpreter.cuda.deferred_checks import CheckingCupy
 from pir.interpreter.executor import overwriting
 from pir.lowering.kernels.registry import find_kernel, has_own_out, is_overridden, runs_in_blocks
-from pir.lowering.memory.ownership import hands_on, is_call, is_fresh
+from pir.lowering.memory.ownership import is_call, is_fresh, lets_escape
 from pir.lowering.places import CPUPlace
 from pir.transforms.constants import is_constant
 
@@ -41,7 +41,7 @@ _OPERATORS: dict[Any, str] = {
     np.bitwise_and: "{} & {}",
     np.bitwise_or: "{} | {}",
 }
-_WORTH_KEEPING = 1024  # bytes of a constant, made once instead of in each run
+_MAX_CACHED_BYTES = 1024  # bytes of a constant, made once instead of in each run
 
 
 class KernelCalls:
@@ -61,7 +61,7 @@ class KernelCalls:
         self._scalars: dict[SSAValue, str] = {}
         self._buffers: dict[int, TensorType] = {}
         marks = (phi_kernel.pairs(op, "buffers") for op in ops if is_call(op))
-        self._tenants_left = Counter(number for pairs in marks for _, number in pairs)
+        self._uses_left = Counter(number for pairs in marks for _, number in pairs)
 
     def statements(self, op: Op) -> Iterator[str]:
         key, attrs = phi_kernel.key(op), phi_kernel.own_attrs(op)
@@ -75,7 +75,7 @@ class KernelCalls:
             raise error.at(op, key.op) from None
         if (
             is_constant(definition)
-            and not hands_on(op)
+            and not lets_escape(op)
             and (constant := self._constant(op, kernel, xp))
         ):
             call = constant
@@ -87,17 +87,17 @@ class KernelCalls:
         targets = ", ".join(map(self._name, results))
         yield f"{targets or '_'} = {call}"
         for position, number in phi_kernel.pairs(op, "buffers"):
-            self._tenants_left[number] -= 1
+            self._uses_left[number] -= 1
             if number not in self._buffers:
                 self._buffers[number] = tensor_type(results[position])
                 yield f"b{number} = {self._name(results[position])}"
-            elif not self._tenants_left[number]:
+            elif not self._uses_left[number]:
                 yield f"b{number} = None"
 
     def _constant(self, op: Op, kernel: Callable[..., Any], xp: Namespace) -> str | None:
         if phi_kernel.semantics(op) is pd_op.assign_value:
             return self._bind(op.attrs["values"] if xp is np else kernel())
-        if tensor_type(op.results[0]).nbytes > _WORTH_KEEPING:
+        if tensor_type(op.results[0]).nbytes > _MAX_CACHED_BYTES:
             return None
         with np.errstate(all="ignore"):
             array = kernel()
@@ -123,9 +123,8 @@ class KernelCalls:
     def _outs(self, op: Op, operands: list[str]) -> Iterator[tuple[int, str]]:
         """For each result that has memory planned, an expression for that."""
         definition = phi_kernel.semantics(op)
-        for position, source in (
-            () if definition.has(Trait.UPDATE) else phi_kernel.pairs(op, "inplace")
-        ):
+        is_update = definition.has(Trait.UPDATE)  # its kernel takes `inplace`, not `out`
+        for position, source in () if is_update else phi_kernel.pairs(op, "inplace"):
             kind = tensor_type(op.results[position])
             operand, out = op.operands[source], operands[source]
             if kind != operand.type:

@@ -1,4 +1,4 @@
-"""How array kernels are made to write into memory that is already there."""
+"""Destination passing: the `out` arrays through which array kernels reuse memory."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ def writable(view: Array) -> Array | None:
 
 
 def as_result(view: Array) -> Array:
-    """A view of all of an array that is the caller's now. Other libraries refuse reversed ones."""
+    """A view of a whole array, as a result. It is copied if it is read-only or reversed.
+
+    Other libraries refuse negative strides.
+    """
     view = np.asarray(view)
     is_ordinary = view.flags.writeable and all(stride >= 0 for stride in view.strides)
     return view if is_ordinary else np.array(view)

@@ -1,4 +1,4 @@
-"""The Python source of a kernel program. It holds generated names only, never a user's text."""
+"""Generates the Python source of a kernel program, with generated names and no user's text."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from pir.lowering.memory.liveness import Liveness
 from pir.lowering.memory.ownership import is_fresh, whole_root
 from pir.lowering.places import CPUPlace
 
-_MOST_NESTED_LOOPS = 16  # Python allows 20 in one function
-_WORTH_FREEING = 1024  # bytes
+_MAX_NESTED_LOOPS = 16  # Python allows 20 in one function
+_MIN_FREED_BYTES = 1024  # bytes
 
 
-def _agreed(op: Op, cond: Array) -> bool:
+def _uniform_condition(op: Op, cond: Array) -> bool:
     if cond.size == 0 or cond.any() != cond.all():
         raise cast(Any, op.definition).disagreement(op)
     return bool(cond.any())
@@ -73,7 +73,7 @@ class PythonSource:
         self._indent += 1
         self._write(f"meter = TapeMeter({self._bind(device)})")
         self._block(block)
-        self._write(f"return ({self._handed_over([op.operands[0] for op in outputs_of(block)])})")
+        self._write(f"return ({self._returned([op.operands[0] for op in outputs_of(block)])})")
 
     def _write(self, line: str) -> None:
         self.lines.append(" " * self._indent + line)
@@ -95,10 +95,10 @@ class PythonSource:
 
     def _free(self, values: Iterable[SSAValue]) -> None:
         for value in (x for x in values if x not in self._fetched):
-            if isinstance(value.type, TensorType) and not 0 <= value.type.nbytes < _WORTH_FREEING:
+            if isinstance(value.type, TensorType) and not 0 <= value.type.nbytes < _MIN_FREED_BYTES:
                 self._write(f"{self._name(value)} = None")
 
-    def _handed_over(self, values: Sequence[SSAValue]) -> str:
+    def _returned(self, values: Sequence[SSAValue]) -> str:
         """Results are copied unless nothing else can refer to their memory."""
         seen, parts = set(), []
         for value in values:
@@ -146,34 +146,32 @@ class PythonSource:
         copy = self._device.to_host if op.attrs["to"] == CPUPlace.kind else self._device.to_device
         self._write(f"{self._listed(op.results)}= {self._bind(copy)}({self._listed(op.operands)})")
 
-    def _truth(self, cond: SSAValue, op: Op) -> str:
+    def _condition(self, cond: SSAValue, op: Op) -> str:
         self._op = op
         if tensor_type(cond).size == 1:
             return self._name(cond)
-        return f"{self._bind(partial(_agreed, op))}({self._name(cond)})"
+        return f"{self._bind(partial(_uniform_condition, op))}({self._name(cond)})"
 
     def _loop(self, op: Op) -> None:
-        if self._loops == _MOST_NESTED_LOOPS:
+        if self._loops == _MAX_NESTED_LOOPS:
             return self._loop_in_own_function(op)
         loop = LoopLike(op)
         body, starts = loop.body, loop.starts
-        goes_on, only_started = f"c{len(self.lines)}", set(starts).difference(captured(op))
-        self._write(f"{goes_on} = {self._truth(loop.condition, op)}")
+        again, only_started = f"c{len(self.lines)}", set(starts).difference(captured(op))
+        self._write(f"{again} = {self._condition(loop.condition, op)}")
         self._assign(body.args, starts)
-        self._free(x for x in dict.fromkeys(starts) if x in only_started and self._dies_at(x, op))
-        self._write(f"while {goes_on}:")
+        dying = (x for x in dict.fromkeys(starts) if self._liveness.last_reader(x) is op)
+        self._free(x for x in dying if x in only_started)
+        self._write(f"while {again}:")
         self._indent, self._loops = self._indent + 1, self._loops + 1
         self._block(body)
-        self._write(f"{goes_on} = {self._truth(loop.next_condition, op)}")
-        self._hand_out(body, body.args, loop.nexts)
+        self._write(f"{again} = {self._condition(loop.next_condition, op)}")
+        self._yield(body, body.args, loop.nexts)
         self._indent, self._loops = self._indent - 1, self._loops - 1
         self._assign(op.results, body.args)
         self._free(body.args)
 
-    def _dies_at(self, value: SSAValue, op: Op) -> bool:
-        return self._liveness.last_reader(value) is op
-
-    def _hand_out(
+    def _yield(
         self, block: Block, targets: Sequence[SSAValue], yielded: Sequence[SSAValue]
     ) -> None:
         self._assign(targets, yielded)
@@ -186,18 +184,17 @@ class PythonSource:
         self._indent, self._loops = self._indent + 1, 0
         self._loop(op)
         self._write(f"return ({self._listed(op.results)})")
-        self._indent, self._loops = self._indent - 1, _MOST_NESTED_LOOPS
+        self._indent, self._loops = self._indent - 1, _MAX_NESTED_LOOPS
         self._write(f"({self._listed(op.results)}) = {call}")
 
     def _branch(self, op: Op) -> None:
-        for head, block in zip(
-            (f"if {self._truth(IfLike(op).condition, op)}:", "else:"), op.blocks
-        ):
+        cond = self._condition(IfLike(op).condition, op)
+        for head, block in zip((f"if {cond}:", "else:"), op.blocks):
             self._write(head)
             self._indent += 1
             self._write("pass")
             self._block(block)
-            self._hand_out(block, op.results, terminator(block).operands)
+            self._yield(block, op.results, terminator(block).operands)
             self._indent -= 1
 
     def _stack_create(self, op: Op) -> None:
@@ -212,12 +209,10 @@ class PythonSource:
         self._write(f"({self._listed(op.results)}) = {stack}.pop()")
 
     def _has_elements(self, op: Op) -> None:
+        stack, result = self._name(op.operands[0]), self._name(op.results[0])
         yes, no = (self._bind(np.array([answer])) for answer in (True, False))
-        self._write(
-            f"{self._name(op.results[0])} = {yes} if {self._name(op.operands[0])}.entries else {no}"
-        )
+        self._write(f"{result} = {yes} if {stack}.entries else {no}")
 
     def _stack_size(self, op: Op) -> None:
-        self._write(
-            f"{self._name(op.results[0])} = np.int64(len({self._name(op.operands[0])}.entries))"
-        )
+        stack, result = self._name(op.operands[0]), self._name(op.results[0])
+        self._write(f"{result} = np.int64(len({stack}.entries))")

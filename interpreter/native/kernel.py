@@ -16,7 +16,7 @@ from pir.interpreter.native.target import host
 from pir.interpreter.native.workspace import Pool, Workspace
 from pir.lowering.codegen.region import generate
 
-_MOST_KEPT_BY_MALLOC = 31 << 20
+_MAX_KEPT_BY_MALLOC = 31 << 20
 _NO_WORKSPACE = np.zeros(2, np.int64)
 
 
@@ -26,19 +26,19 @@ class NativeKernel:
         self._inputs = [tensor_type(x) for x in op.operands]
         outputs = [tensor_type(x) for x in op.results]
         self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
-        self._pool = Pool(self.code)
+        self.pool = Pool(self.code)
         # Once it has seen a block this large freed, glibc keeps the results' memory between calls,
         # and does not hand it back to be faulted in again.
-        np.empty(min(2 * sum(kind.nbytes for kind in outputs), _MOST_KEPT_BY_MALLOC), np.uint8)
+        np.empty(min(2 * sum(kind.nbytes for kind in outputs), _MAX_KEPT_BY_MALLOC), np.uint8)
 
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
-        """The fastest way in. It returns None unless the arrays are just as the code reads them."""
+        """The fast entry. It returns None unless the arrays have the exact types and layout."""
         if self.code.needs_workspace:
             return self._call_with_workspace
-        return partial(self._entry, partial(self._serve, None), _NO_WORKSPACE)
+        return partial(self._entry, partial(self._callback, None), _NO_WORKSPACE)
 
     def lenient(self) -> Callable[..., tuple[Array, ...]]:
-        """A way in for arrays of the right types, with any strides or byte order."""
+        """An entry for arrays of the right types, with any strides or byte order."""
         strict = self.strict()
 
         def call(*arrays: Any) -> tuple[Array, ...]:
@@ -55,22 +55,22 @@ class NativeKernel:
         return call
 
     def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
-        workspace = self._pool.take()
-        serve = partial(self._serve, workspace)
+        workspace = self.pool.take()
+        callback = partial(self._callback, workspace)
         start = perf_counter() if workspace.calls_until_review == 1 else None
-        results: tuple[Array, ...] | None = self._entry(serve, workspace.table, *arrays)
+        results: tuple[Array, ...] | None = self._entry(callback, workspace.table, *arrays)
         if start is None:
             workspace.calls_until_review -= 1
         elif results is not None:
             workspace.review(perf_counter() - start)
-        self._pool.give_back(workspace)
+        self.pool.give_back(workspace)
         return results
 
-    def _serve(self, workspace: Workspace | None, request: int, number: int) -> None:
-        """What the code asks of Python: a check or a call, or with `~k` to grow stack k."""
+    def _callback(self, workspace: Workspace | None, request: int, number: int) -> None:
+        """The callback from native code: a check or a host call, or with `~k` to grow stack k."""
         if request >= 0:
-            op, serve = self.code.requests[request]
-            if (error := serve(number)) is not None:
+            op, callback = self.code.requests[request]
+            if (error := callback(number)) is not None:
                 raise error.at(op)
         else:
             assert workspace is not None

@@ -1,4 +1,4 @@
-"""The native code that every kernel shares: its way in from Python, and its ways back.
+"""The runtime that all kernels share: the entry from Python, signal polling and callbacks.
 
 A kernel is a `METH_FASTCALL` builtin, `entry(host, workspace, *arrays)`, whose `self` is a table:
 the address of its body, its numbers of inputs and outputs, and then for each of those arrays its
@@ -18,7 +18,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pir.core.ir.types import TensorType
 from pir.interpreter.native.target import LLVM_LOCK, host
-from pir.interpreter.native.threads import spread_address
+from pir.interpreter.native.threads import parallel_for_address
 
 # Offsets into PyArrayObject_fields, and slots of the C API table. Both are NumPy's stable ABI.
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (object.__basicsize__ + k for k in (0, 8, 16, 40, 48))
@@ -184,8 +184,8 @@ start:
   %is_worker = icmp eq ptr %host, null
   br i1 %is_worker, label %worker, label %caller
 worker:
-  %called_off = load atomic i64, ptr %tick.field monotonic, align 8
-  %is_on = icmp eq i64 %called_off, 0
+  %cancelled = load atomic i64, ptr %tick.field monotonic, align 8
+  %is_on = icmp eq i64 %cancelled, 0
   ret i1 %is_on
 caller:
   call i32 @timespec_get(ptr %time, i32 1)
@@ -261,7 +261,7 @@ def _runtime() -> tuple[Any, _MethodDef]:
     )
     numpy_api = open_capsule(_multiarray_umath._ARRAY_API, None)
     imports = {"PyArray_NewFromDescr": numpy_api[_NEW_FROM_DESCR]}
-    library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports, hastily=True)
+    library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports, quick=True)
     return library, _MethodDef(b"jit_kernel", library["pir_entry"], _METH_FASTCALL, None)
 
 
@@ -272,8 +272,8 @@ def link(
     with LLVM_LOCK:  # threads that compile their first kernels at once must not each start a pool
         runtime = shared, method = _runtime()
         imports = {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
-        if "@pir_spread" in llvm:
-            imports["pir_spread"] = spread_address(shared["pir_poll"])
+        if "@pir_parallel_for" in llvm:
+            imports["pir_parallel_for"] = parallel_for_address(shared["pir_poll"])
     library = host().load(llvm, ["body"], imports)
     specs = (field for t in (*inputs, *outputs) for field in (id(t.dtype), t.ndim, *t.shape))
     table = np.array([library["body"], len(inputs), len(outputs), *specs], np.int64)

@@ -1,4 +1,4 @@
-"""Compiling LLVM IR for this processor and loading it, with llvmlite."""
+"""The compilation target: compiles LLVM IR for a processor and loads it, with llvmlite."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ class Target:
         self.vector_bytes = 64 if "+avx512vl" in enabled else 32 if "+avx" in enabled else 16
         self.vector_registers = 16 if "+sse2" in enabled and self.vector_bytes < 64 else 32
         triple = llvm.Target.from_triple(llvm.get_process_triple())
-        self._machine, self._hasty_machine = (
+        self._machine, self._quick_machine = (
             triple.create_target_machine(cpu, features, opt=opt, reloc="pic", codemodel="small")
             for opt in (2, 0)
         )
         self._names = itertools.count()
 
     def optimised(self, text: str) -> Any:
-        """The emitter has vectorised already, so LLVM has only to tidy up."""
+        """The emitter has vectorised already, so only a few clean-up passes run."""
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
@@ -62,11 +62,15 @@ class Target:
         return str(self._machine.emit_assembly(self.optimised(text)))
 
     def load(
-        self, text: str, exports: Sequence[str], imports: Mapping[str, int], hastily: bool = False
+        self,
+        text: str,
+        exports: Sequence[str],
+        imports: Mapping[str, int],
+        quick: bool = False,
     ) -> Any:
         """A library that maps each export to its address, and is unloaded when it is dropped."""
         builder = llvm.JITLibraryBuilder().add_current_process()
-        machine = self._hasty_machine if hastily else self._machine
+        machine = self._quick_machine if quick else self._machine
         builder.add_object_img(machine.emit_object(self.optimised(text)))
         for name, address in imports.items():
             builder.import_symbol(name, address)

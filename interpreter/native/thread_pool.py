@@ -1,15 +1,15 @@
-"""The one pool of threads, among which native code shares out the blocks of large loops.
+"""A work-stealing thread pool in LLVM IR, which runs the parallel loops of native code.
 
-Each thread has its own share of a job, so that from job to job it meets the same data. Once done
-with that it takes from the far end of the others, so a caller never waits for a thread that is
-asleep. A thread spins for about half a millisecond after a job, and then sleeps.
+Each thread has its own share of a job's blocks, so it meets the same data from job to job. It then
+steals from the far end of the other shares, so a caller never waits for a sleeping thread. A thread
+spins for about half a millisecond after a job, and then sleeps.
 """
 
 from __future__ import annotations
 
 import platform
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 _SPINS = 1 << 15
 
 _PAUSE = {"x86_64": "call void @llvm.x86.sse2.pause()"}.get(platform.machine(), "fence seq_cst")
@@ -20,7 +20,7 @@ _SHARE_FIELDS = "\n".join(
     f"%{name}.field = getelementptr %Share, ptr %share, i64 0, i32 {number}"
     for number, name in enumerate(("end", "grain", "function", "context", "start"), start=1)
 )
-_CALLED_OFF = "ptr getelementptr (i64, ptr @called_off, i64 1)"
+_CANCELLED = "ptr getelementptr (i64, ptr @cancelled, i64 1)"
 
 SOURCE = f"""
 %Share = type {{ i64, i64, i64, ptr, ptr, i64, [10 x i64] }}
@@ -29,30 +29,30 @@ SOURCE = f"""
 @busy = internal global i64 0, align 128
 @asleep = internal global i64 0, align 128
 @pending = internal global i64 0, align 128
-; The workers' %state: with no host, its middle field tells them that the job is called off.
-@called_off = internal global [3 x i64] zeroinitializer, align 128
-@shares = internal global [{MOST_THREADS} x %Share] zeroinitializer, align 128
+; The workers' %state: with no host, its middle field tells them that the job is cancelled.
+@cancelled = internal global [3 x i64] zeroinitializer, align 128
+@shares = internal global [{MAX_THREADS} x %Share] zeroinitializer, align 128
 @mutex = internal global [32 x i64] zeroinitializer, align 128
-@bell = internal global [32 x i64] zeroinitializer, align 128
+@condition = internal global [32 x i64] zeroinitializer, align 128
 
 define void @reset() {{
   store i64 1, ptr @started
   store i64 0, ptr @busy
   store i64 0, ptr @asleep
-  store [3 x i64] zeroinitializer, ptr @called_off
-  call void @llvm.memset.p0.i64(ptr @shares, i8 0, i64 {MOST_THREADS * 128}, i1 false)
+  store [3 x i64] zeroinitializer, ptr @cancelled
+  call void @llvm.memset.p0.i64(ptr @shares, i8 0, i64 {MAX_THREADS * 128}, i1 false)
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @bell, ptr null)
+  call i32 @pthread_cond_init(ptr @condition, ptr null)
   ret void
 }}
 
-define internal void @call_off() {{
-  store atomic i64 1, {_CALLED_OFF} monotonic, align 8
+define internal void @cancel() {{
+  store atomic i64 1, {_CANCELLED} monotonic, align 8
   ret void
 }}
 
 define internal i1 @is_on() {{
-  %flag = load atomic i64, {_CALLED_OFF} monotonic, align 8
+  %flag = load atomic i64, {_CANCELLED} monotonic, align 8
   %is_on = icmp eq i64 %flag, 0
   ret i1 %is_on
 }}
@@ -91,7 +91,7 @@ run:
   %succeeded = call i1 %function(ptr %context, ptr %state, i64 %first, i64 %stop)
   br i1 %succeeded, label %next, label %interrupted
 interrupted:
-  call void @call_off()
+  call void @cancel()
   br label %next
 next:
   br label %look
@@ -105,7 +105,7 @@ leave:
   ret i64 %done
 }}
 
-define internal void @help(i64 %own, ptr %state) {{
+define internal void @work_and_steal(i64 %own, ptr %state) {{
 start:
   %threads = load atomic i64, ptr @started monotonic, align 8
   br label %visit
@@ -139,35 +139,35 @@ spin:
   %has_work = icmp sgt i64 %left, 0
   br i1 %has_work, label %work, label %idle
 work:
-  call void @help(i64 %own, ptr @called_off)
+  call void @work_and_steal(i64 %own, ptr @cancelled)
   br label %awake
 idle:
   {_PAUSE}
   %more_spins = add i64 %spins, 1
   %wanted = load atomic i64, ptr @wanted monotonic, align 8
   %is_wanted = icmp slt i64 %own, %wanted
-  %is_patient = icmp slt i64 %more_spins, {_SPINS}
-  %goes_on = and i1 %is_wanted, %is_patient
+  %keeps_spinning = icmp slt i64 %more_spins, {_SPINS}
+  %goes_on = and i1 %is_wanted, %keeps_spinning
   br i1 %goes_on, label %spin, label %sleep
 sleep:
   call i32 @pthread_mutex_lock(ptr @mutex)
-  %rings = zext i1 %is_wanted to i64
-  atomicrmw or ptr @asleep, i64 %rings seq_cst
-  call i32 @pthread_cond_wait(ptr @bell, ptr @mutex)
+  %needs_waking = zext i1 %is_wanted to i64
+  atomicrmw or ptr @asleep, i64 %needs_waking seq_cst
+  call i32 @pthread_cond_wait(ptr @condition, ptr @mutex)
   call i32 @pthread_mutex_unlock(ptr @mutex)
   br label %awake
 }}
 
-define void @ring() {{
+define void @wake_workers() {{
   call i32 @pthread_mutex_lock(ptr @mutex)
   store atomic i64 0, ptr @asleep seq_cst, align 8
-  call i32 @pthread_cond_broadcast(ptr @bell)
+  call i32 @pthread_cond_broadcast(ptr @condition)
   call i32 @pthread_mutex_unlock(ptr @mutex)
   ret void
 }}
 
 ; Starts threads until there are %wanted, or no more can be had, and returns how many there are.
-define internal i64 @hire(i64 %wanted) {{
+define internal i64 @start_threads(i64 %wanted) {{
 start:
   %handle = alloca [2 x i64]
   br label %count
@@ -188,7 +188,7 @@ done:
   ret i64 %threads
 }}
 
-define i1 @pir_spread(ptr %function, ptr %context, ptr %state, i64 %count, i64 %useful) {{
+define i1 @pir_parallel_for(ptr %function, ptr %context, ptr %state, i64 %count, i64 %useful) {{
 start:
   %allowed = load atomic i64, ptr @wanted monotonic, align 8
   %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %useful)
@@ -202,15 +202,15 @@ alone:
   %succeeded = call i1 %function(ptr %context, ptr %state, i64 0, i64 %count)
   ret i1 %succeeded
 plan:
-  %threads = call i64 @hire(i64 %wanted)
+  %threads = call i64 @start_threads(i64 %wanted)
   %each = udiv i64 %count, %threads
   %fraction = lshr i64 %each, 3
   %grain = call i64 @llvm.smax.i64(i64 %fraction, i64 1)
   store atomic i64 %count, ptr @pending monotonic, align 8
-  br label %deal
-deal:
-  %following = phi i64 [%threads, %plan], [%k, %deal]
-  %end = phi i64 [%count, %plan], [%first, %deal]
+  br label %distribute
+distribute:
+  %following = phi i64 [%threads, %plan], [%k, %distribute]
+  %end = phi i64 [%count, %plan], [%first, %distribute]
   %k = sub i64 %following, 1
   %before = mul i64 %count, %k
   %first = udiv i64 %before, %threads
@@ -224,16 +224,16 @@ deal:
   store ptr %context, ptr %context.field
   store atomic i64 %size, ptr %share release, align 8
   %has_more = icmp sgt i64 %k, 0
-  br i1 %has_more, label %deal, label %listen
+  br i1 %has_more, label %distribute, label %listen
 listen:
   %asleep = load atomic i64, ptr @asleep monotonic, align 8
   %all_awake = icmp eq i64 %asleep, 0
   br i1 %all_awake, label %work, label %wake
 wake:
-  call void @ring()
+  call void @wake_workers()
   br label %work
 work:
-  call void @help(i64 0, ptr %state)
+  call void @work_and_steal(i64 0, ptr %state)
   br label %wait
 wait:
   %spins = phi i64 [0, %work], [%more_spins, %spin], [0, %yield], [0, %poll], [0, %interrupted]
@@ -243,8 +243,8 @@ wait:
 spin:
   {_PAUSE}
   %more_spins = add i64 %spins, 1
-  %is_patient = icmp slt i64 %more_spins, {_SPINS}
-  br i1 %is_patient, label %wait, label %yield
+  %keeps_spinning = icmp slt i64 %more_spins, {_SPINS}
+  br i1 %keeps_spinning, label %wait, label %yield
 yield:
   call i32 @sched_yield()
   %may_poll = call i1 @is_on()
@@ -253,13 +253,13 @@ poll:
   %is_quiet = call i1 @pir_poll(ptr %state)
   br i1 %is_quiet, label %wait, label %interrupted
 interrupted:
-  call void @call_off()
+  call void @cancel()
   br label %wait
 done:
   %is_on = call i1 @is_on()
   br i1 %is_on, label %unlock, label %recover
 recover:
-  store atomic i64 0, {_CALLED_OFF} monotonic, align 8
+  store atomic i64 0, {_CANCELLED} monotonic, align 8
   br label %unlock
 unlock:
   store atomic i64 0, ptr @busy release, align 8

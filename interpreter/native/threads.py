@@ -9,7 +9,7 @@ from typing import Any
 
 from pir.core.diagnostics.errors import Error
 from pir.interpreter.native.target import host
-from pir.interpreter.native.thread_pool import MOST_THREADS, SOURCE
+from pir.interpreter.native.thread_pool import MAX_THREADS, SOURCE
 
 _chosen: int | None = None
 _pools: list[Any] = []
@@ -18,27 +18,25 @@ _pools: list[Any] = []
 def num_threads() -> int:
     """The most threads that one call uses, its caller included."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _chosen or min(cores or 1, MOST_THREADS)
+    return _chosen or min(cores or 1, MAX_THREADS)
 
 
 def set_num_threads(count: int | None) -> None:
     """None means one for each core that the process may use. No result depends on the count."""
     global _chosen
-    if count is not None and not (isinstance(count, int) and 1 <= count <= MOST_THREADS):
-        raise Error(
-            f"the number of threads must be from 1 to {MOST_THREADS} or None, not {count!r}"
-        )
+    if count is not None and not (isinstance(count, int) and 1 <= count <= MAX_THREADS):
+        raise Error(f"the number of threads must be from 1 to {MAX_THREADS} or None, not {count!r}")
     _chosen = count
     for library in _pools:
         ctypes.c_int64.from_address(library["wanted"]).value = num_threads()
-        ctypes.PYFUNCTYPE(None)(library["ring"])()
+        ctypes.PYFUNCTYPE(None)(library["wake_workers"])()
 
 
 @cache
-def spread_address(poll_address: int) -> int:
-    """That of `pir_spread`. The threads start with its first call, and again after a fork."""
-    exports = ["pir_spread", "reset", "ring", "wanted"]
-    library = host().load(SOURCE, exports, {"pir_poll": poll_address}, hastily=True)
+def parallel_for_address(poll_address: int) -> int:
+    """The address of `pir_parallel_for`. Its first call starts the threads, also after a fork."""
+    exports = ["pir_parallel_for", "reset", "wake_workers", "wanted"]
+    library = host().load(SOURCE, exports, {"pir_poll": poll_address}, quick=True)
     _pools.append(library)
     # The threads may still run this code while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((host(), library)))
@@ -46,5 +44,5 @@ def spread_address(poll_address: int) -> int:
     reset()
     os.register_at_fork(after_in_child=reset)
     set_num_threads(_chosen)
-    address: int = library["pir_spread"]
+    address: int = library["pir_parallel_for"]
     return address

@@ -1,4 +1,4 @@
-"""The memory of a native call, kept for the next one: its arena and its stacks."""
+"""A native call's workspace: its arena and its stacks, which are kept for the next call."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pir.interpreter import tape_limit
 from pir.interpreter.native.parallel_autotuning import thresholds
 from pir.lowering.codegen.native_code import (
     ARENA_FIELD,
-    LEAST_SHARED_FIELD,
+    PARALLEL_THRESHOLD_FIELD,
     NativeCode,
     stack_fields,
 )
@@ -21,7 +21,7 @@ from pir.lowering.codegen.tensors.arena import ALIGNMENT
 
 _FIRST_STACK_BYTES = 1 << 14
 _LARGE = 1 << 25  # only the workspace that grew last is kept if it is larger than this
-_MOST_KEPT = 1 << 30
+_MAX_KEPT = 1 << 30
 
 # Unlike NumPy's resize, realloc neither copies nor touches the pages of a large block.
 _realloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
@@ -58,12 +58,14 @@ class Workspace:
         self.table = np.zeros(stack_fields(len(self._stacks))[0], np.int64)
         self.nbytes = 0
         self._resize(self._arena, code.arena_bytes, ARENA_FIELD)
-        self._thresholds = thresholds(code.shareable)
-        self.table[LEAST_SHARED_FIELD], self.calls_until_review = next(self._thresholds)
+        self._thresholds = thresholds(code.parallel_work)
+        self.table[PARALLEL_THRESHOLD_FIELD], self.calls_until_review = next(self._thresholds)
 
     def review(self, seconds: float) -> None:
-        """Given the time of the latest call, choose which loops threads share in the next ones."""
-        self.table[LEAST_SHARED_FIELD], self.calls_until_review = self._thresholds.send(seconds)
+        """Given the time of the latest call, choose which loops run on threads in the next ones."""
+        self.table[PARALLEL_THRESHOLD_FIELD], self.calls_until_review = self._thresholds.send(
+            seconds
+        )
 
     def _resize(self, block: _Block, nbytes: int, field: int) -> None:
         self.nbytes += nbytes - block.nbytes
@@ -73,7 +75,7 @@ class Workspace:
         self.table[field] = block.address
 
     def grow(self, number: int, entries: int) -> None:
-        """Make room for at least `entries` tuples on one stack."""
+        """Grow one stack to a capacity of at least `entries` tuples."""
         stack, entry_bytes = self._stacks[number], self._code.entry_bytes[number]
         held, needed = self.nbytes - self._arena.nbytes, entries * entry_bytes
         total = held - stack.nbytes + needed
@@ -88,12 +90,12 @@ class Workspace:
 class Pool:
     """The idle workspaces of one kernel. A call takes one, so threads never share."""
 
-    _all: ClassVar[WeakValueDictionary[int, Pool]] = WeakValueDictionary()  # by the id of its code
+    _all: ClassVar[WeakValueDictionary[int, Pool]] = WeakValueDictionary()  # by id
 
     def __init__(self, code: NativeCode) -> None:
         self._code = code
         self._idle: list[Workspace] = []
-        self._all[id(code)] = self
+        self._all[id(self)] = self
 
     def take(self) -> Workspace:
         try:
@@ -102,19 +104,17 @@ class Pool:
             return Workspace(self._code)
 
     def give_back(self, workspace: Workspace) -> None:
-        if workspace.nbytes <= _MOST_KEPT:
+        if workspace.nbytes <= _MAX_KEPT:
             self._idle.append(workspace)
 
     @classmethod
     def drop_idle(cls, larger_than: int = -1) -> None:
         for pool in list(cls._all.values()):
             if any(workspace.nbytes > larger_than for workspace in tuple(pool._idle)):
-                pool._idle.clear()
+                pool.clear()
 
-    @classmethod
-    def drop_idle_of(cls, code: NativeCode) -> None:
-        if pool := cls._all.get(id(code)):
-            pool._idle.clear()
+    def clear(self) -> None:
+        self._idle.clear()
 
 
 tape_limit.listeners.append(Pool.drop_idle)

@@ -1,4 +1,8 @@
-"""The memory that each value of a region is computed into."""
+"""Buffer assignment: the memory that each value of a native region is computed into.
+
+The values of an alias set share one buffer. That is an output or a reserved stack entry where
+possible, which saves a copy, and otherwise a part of the arena.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +17,13 @@ from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
 from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.schedule.fusion import is_small
-from pir.lowering.codegen.tensors.layouts import laid_out
+from pir.lowering.codegen.tensors.layouts import in_best_layout
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor, row_major
 from pir.lowering.memory.alias_sets import AliasSet, BufferPlan
 from pir.lowering.memory.liveness import Liveness
 
 
 class BufferAssignment:
-    """Room in the arena, unless the value can go straight to an output or onto a stack."""
-
     def __init__(self, g: Emitter, body: Block, inlined: Collection[Op]) -> None:
         self._g, self._body, self._inlined = g, body, inlined
         self._read_in_place = {
@@ -29,18 +31,18 @@ class BufferAssignment:
         }
         self.liveness = Liveness(body, inlined.__contains__)
         self._plan = BufferPlan(body, self.liveness, self.owns)
-        self._homes: dict[AliasSet, Memory] = {}
+        self._buffers: dict[AliasSet, Memory] = {}
 
     def __getitem__(self, value: SSAValue) -> Memory:
-        tenants, kind = self._plan.tenants(value), tensor_type(value)
-        if tenants not in self._homes:
-            home = self._g.scratch(kind.shape, kind.dtype)
-            is_free = all(map(_takes_any_layout, tenants.values))
-            self._homes[tenants] = laid_out(home) if is_free else home
-        return self._homes[tenants]
+        aliases, kind = self._plan.alias_set(value), tensor_type(value)
+        if aliases not in self._buffers:
+            memory = self._g.scratch(kind.shape, kind.dtype)
+            is_free = all(map(_takes_any_layout, aliases.values))
+            self._buffers[aliases] = in_best_layout(memory) if is_free else memory
+        return self._buffers[aliases]
 
-    def is_home(self, tensor: Tensor, value: SSAValue) -> bool:
-        return self._homes.get(self._plan.tenants(value)) is tensor
+    def is_assigned(self, tensor: Tensor, value: SSAValue) -> bool:
+        return self._buffers.get(self._plan.alias_set(value)) is tensor
 
     def owns(self, value: SSAValue) -> bool:
         is_borrowed = value.owner is self._body or producer(value) in self._read_in_place
@@ -51,31 +53,31 @@ class BufferAssignment:
         op = producer(value)
         if op is None or op.regions or op.definition is cf.tuple_pop or op in self._inlined:
             return False
-        return not is_small(value) and len(self._plan.tenants(value).values) == 1
+        return not is_small(value) and len(self._plan.alias_set(value).values) == 1
 
     def offer_output(self, value: SSAValue, output: Memory) -> None:
-        """A loop variable keeps a layout that suits it better, and is copied out in the end."""
-        tenants = self._plan.tenants(value)
-        is_looped = any(isinstance(x, BlockArgument) for x in tenants.values)
-        if self.owns(value) and (not is_looped or laid_out(output).is_same_as(output)):
-            self._homes.setdefault(tenants, output)
+        """Compute `value` into `output`, unless it is a loop variable with a better layout."""
+        aliases = self._plan.alias_set(value)
+        is_looped = any(isinstance(x, BlockArgument) for x in aliases.values)
+        if self.owns(value) and (not is_looped or in_best_layout(output).is_same_as(output)):
+            self._buffers.setdefault(aliases, output)
 
-    def offer_entry(self, value: SSAValue, room: Memory) -> None:
-        fits = _takes_any_layout(value) or room.strides == row_major(room.shape)
+    def offer_entry(self, value: SSAValue, entry: Memory) -> None:
+        fits = _takes_any_layout(value) or entry.strides == row_major(entry.shape)
         if fits and self.is_temporary(value):
-            self._homes.setdefault(self._plan.tenants(value), room)
+            self._buffers.setdefault(self._plan.alias_set(value), entry)
 
-    def rearranged(self, arg: SSAValue, array: Memory) -> Memory:
-        """An input in the layout that suits vectors, if it is read often enough to pay for that."""
+    def input_in_best_layout(self, arg: SSAValue, array: Memory) -> Memory:
+        """An input, copied to a layout that vectorises better if it is read often enough."""
         readers = (op for x in reachable([arg], _views_of) for op in users(x))
         is_reread = any(
             (op.definition is pd_op.matmul and array.ndim > 2)
             or (op.has(Trait.ELEMENTWISE) and _rereads(op, array.size))
             for op in readers
         )
-        if is_small(arg) or not is_reread or laid_out(array).is_same_as(array):
+        if is_small(arg) or not is_reread or in_best_layout(array).is_same_as(array):
             return array
-        self._g.copy(copy := laid_out(self._g.scratch(array.shape, array.dtype)), array)
+        self._g.copy(copy := in_best_layout(self._g.scratch(array.shape, array.dtype)), array)
         return copy
 
 

@@ -1,4 +1,4 @@
-"""The `g` that an op's `native` rule writes its code with."""
+"""The emitter: the `g` through which an op's `native` rule generates code."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Variable, Vector, select
 from pir.lowering.codegen.math import scalar_math
 from pir.lowering.codegen.schedule.loop_nests import Statement
-from pir.lowering.codegen.schedule.reductions import Fold, Folder
+from pir.lowering.codegen.schedule.reductions import Combiner, Reducer
 from pir.lowering.codegen.schedule.scheduler import Schedule
 from pir.lowering.codegen.tensors import loops
 from pir.lowering.codegen.tensors.accesses import NO_MEMORY, Access, Index, dot
 from pir.lowering.codegen.tensors.arena import Arena
 from pir.lowering.codegen.tensors.roll import rolled
 from pir.lowering.codegen.tensors.tensor import (
-    MOST_IN_REGISTERS,
+    MAX_IN_REGISTERS,
     Formula,
     Memory,
     Tensor,
@@ -35,7 +35,7 @@ from pir.lowering.codegen.tensors.tensor import (
     row_major,
 )
 
-_MOST_UNROLLED_TERMS = 64  # of a reduction whose result lives in registers
+_MAX_UNROLLED_TERMS = 64  # of a reduction whose result lives in registers
 
 
 class Emitter:
@@ -53,7 +53,7 @@ class Emitter:
         self.fn = fn
         self.arena = Arena(fn)
         self.schedule = Schedule(fn, self.arena)
-        #: Operands of matrix products that were packed ahead of the loops around here.
+        #: Loop-invariant operands of matrix products, packed before the enclosing loops.
         self.packed: dict[Hashable, Panels] = {}
         #: Arrays that the code points into, which must outlive it.
         self.constants: list[Array] = []
@@ -62,12 +62,12 @@ class Emitter:
     # Memory.
 
     def output(self, position: int = 0) -> Memory:
-        """Where a result of the op belongs."""
+        """The buffer that is assigned to a result of the current op."""
         return self._destination(position)
 
     def scratch(self, shape: Shape, dtype: DType) -> Memory:
         kind = TensorType(shape, dtype)
-        if kind.size <= MOST_IN_REGISTERS:
+        if kind.size <= MAX_IN_REGISTERS:
             return on_stack(self.fn, shape, dtype)
         return Memory(self.fn, shape, dtype, self.arena.reserve(shape, dtype))
 
@@ -81,12 +81,12 @@ class Emitter:
         """`x` itself if it is row-major memory, and otherwise a copy."""
         return x if isinstance(x, Memory) and x.strides == row_major(x.shape) else self.stored(x)
 
-    # Whole tensors. This work is put off, to be fused with what follows.
+    # Whole tensors. This work is deferred, so that it can fuse with what follows.
 
     def copy(self, target: Memory, source: Tensor) -> None:
         if target.is_same_as(source) or not target.size or isinstance(source, Unset):
             return
-        if target.size > MOST_IN_REGISTERS or is_awaited(source):
+        if target.size > MAX_IN_REGISTERS or has_pending_write(source):
             return self.schedule.add_statement(Statement.of(target, source))
         for index in all_indices(target.shape):
             target.store(index, source.load(index))
@@ -99,23 +99,23 @@ class Emitter:
         combine: Callable[..., Vector],
         identity: Any,
     ) -> None:
-        """Store in `out` the elements of `x`, folded over `axes` by a scalar formula."""
+        """Store in `out` the reduction of `x` over `axes` by a scalar formula."""
         out = out.reshaped(tuple(1 if k in axes else size for k, size in enumerate(x.shape)))
-        fold, dtype = Fold(combine, identity), working_dtype(x.dtype)
+        combiner, dtype = Combiner(combine, identity), working_dtype(x.dtype)
         sizes = {axis: x.shape[axis] for axis in axes}
-        is_in_registers = not x.buffers and out.size <= MOST_IN_REGISTERS
-        is_few = x.size <= (_MOST_UNROLLED_TERMS if is_in_registers else MOST_IN_REGISTERS)
-        if x.size > out.size and (is_awaited(x) or not is_few):
-            return self.schedule.add_statement(Statement.of(out.broadcast_to(x.shape), x, fold))
+        is_in_registers = not x.buffers and out.size <= MAX_IN_REGISTERS
+        is_few = x.size <= (_MAX_UNROLLED_TERMS if is_in_registers else MAX_IN_REGISTERS)
+        if x.size > out.size and (has_pending_write(x) or not is_few):
+            return self.schedule.add_statement(Statement.of(out.broadcast_to(x.shape), x, combiner))
 
         def total(index: Index) -> Vector:
             terms = ([x.load(place).astype(dtype)] for place in loops.unrolled(index, sizes))
-            return Folder(self.fn, [fold], [dtype]).all_of(terms)[0]
+            return Reducer(self.fn, [combiner], [dtype]).all_of(terms)[0]
 
         reads = x.accesses if x.size == out.size else _anywhere_in(x)
         self.copy(out, Formula(self.fn, out.shape, dtype, total, reads))
 
-    # Formulas.
+    # Formulas: lazy tensors, whose elements are computed where they are loaded.
 
     def formula(
         self, result: TensorType, element: Callable[[Index], Vector], *reads: Tensor
@@ -132,7 +132,7 @@ class Emitter:
 
     def constant(self, values: Array) -> Tensor:
         fn, kind = self.fn, TensorType(values.shape, values.dtype)
-        if values.size <= MOST_IN_REGISTERS:
+        if values.size <= MAX_IN_REGISTERS:
             return self.formula(
                 kind, lambda i: Vector.constant(fn, values.item(*cast(Shape, i)), values.dtype)
             )
@@ -172,11 +172,11 @@ class Emitter:
         return Variable(Vector.constant(self.fn, value, dtype).widened(self.fn.width))
 
     def lanes(self, position: Position) -> Vector:
-        """A position along an axis as a number to compute with."""
+        """An affine index as an int64 value."""
         return as_vector(self.fn, position)
 
     def position(self, lanes: Vector) -> Position:
-        """A number as a position along an axis, which the caller knows to be in range."""
+        """An integer value as an affine index, which the caller knows to be in range."""
         return Affine.of(lanes)
 
     def checked_indices(
@@ -185,24 +185,24 @@ class Emitter:
         """Raise here unless all `indices` fit an axis of `size`, and give a way to read them."""
 
         def check(index: Index) -> None:
-            found = spread.load(index).astype(INT64)
+            found = broadcast.load(index).astype(INT64)
             self.fn.raise_if(((found < -size) | (found >= size)).name, error, found.name)
 
         def read(index: Index) -> Position:
-            found = spread.load(index).astype(INT64)
+            found = broadcast.load(index).astype(INT64)
             return Affine.of(select(found < 0, found + size, found))
 
-        spread = indices.broadcast_to(shape if indices.ndim else ())
-        self.each(spread.shape, check)
+        broadcast = indices.broadcast_to(shape if indices.ndim else ())
+        self.each(broadcast.shape, check)
         if indices.ndim:
             return read
         position = read(())
         return lambda index: position
 
 
-def is_awaited(x: Tensor) -> bool:
-    """Whether loading from `x` now would force the work that has been put off."""
-    return any(access.buffer.awaits_write for access in x.accesses)
+def has_pending_write(x: Tensor) -> bool:
+    """Whether loading from `x` now would flush the deferred work."""
+    return any(access.buffer.has_pending_write for access in x.accesses)
 
 
 def _anywhere_in(*tensors: Tensor) -> list[Access]:

@@ -1,4 +1,4 @@
-"""What generated code can ask of the process around it: Python, an array's memory, the time."""
+"""What generated code can ask of the host process: a Python call, an array's memory, the time."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> 
     """Call `function` with the tensors as arrays. What it raises ends the run."""
     fn, types = g.fn, [TensorType(x.shape, x.dtype) for x in tensors]
     copies = [g.stored(x) for x in tensors]
-    fn.settle()
+    fn.flush()
     table = on_stack(fn, (len(copies),), INT64)
     for position, copy in enumerate(copies):
         table.store([position], _address_of(copy))
 
-    def serve(addresses: int) -> Error | None:
+    def callback(addresses: int) -> Error | None:
         found = _array_at(addresses, TensorType((len(types),), INT64)).tolist()
         try:
             function(*map(_array_at, found, types))
@@ -37,13 +37,12 @@ def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> 
             return error
         return None
 
-    fn.request(serve, _address_of(table).name)
+    fn.request(callback, _address_of(table).name)
 
 
 def _address_of(x: Memory) -> Vector:
-    return Vector(
-        x.fn, x.fn.emit(f"ptrtoint ptr {address(x.fn, x.buffer, 0, x.dtype)} to i64"), INT64
-    )
+    pointer = address(x.fn, x.buffer, 0, x.dtype)
+    return Vector(x.fn, x.fn.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
 
 
 def _array_at(where: int, kind: TensorType) -> Array:
@@ -52,7 +51,7 @@ def _array_at(where: int, kind: TensorType) -> Array:
 
 
 def shared(g: Emitter, array: Array) -> Memory:
-    """The very memory of a contiguous array."""
+    """A tensor that aliases a contiguous array, with no copy."""
     g.constants.append(array)
     pointer = f"inttoptr (i64 {array.ctypes.data} to ptr)"
     return Memory(g.fn, array.shape, array.dtype, Buffer(pointer))
@@ -60,7 +59,7 @@ def shared(g: Emitter, array: Array) -> Memory:
 
 def clock(g: Emitter) -> Vector:
     """Nanoseconds on the monotonic clock, once all the work so far is done."""
-    g.fn.settle()
+    g.fn.flush()
     found = on_stack(g.fn, (2,), INT64)
     g.fn.call(
         "i32", "clock_gettime", ("i32", str(time.CLOCK_MONOTONIC)), ("ptr", found.buffer.pointer)

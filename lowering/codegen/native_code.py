@@ -1,4 +1,4 @@
-"""A compiled region as the runtime sees it, and how its code finds what it is given."""
+"""The interface between generated code and the runtime: arguments, workspace and callbacks."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.tensors.arena import ALIGNMENT, Arena, Buffer
 from pir.lowering.codegen.tensors.tensor import Memory
 
-_MOST_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
+_MAX_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
 # The workspace is a table of int64: these two fields, then each stack's address and capacity.
-ARENA_FIELD, LEAST_SHARED_FIELD = 0, 1
+ARENA_FIELD, PARALLEL_THRESHOLD_FIELD = 0, 1
 
 
 def stack_fields(number: int) -> tuple[int, int]:
@@ -30,11 +30,11 @@ class NativeCode:
     entry_bytes: list[int]  # of a tuple on each stack
     requests: list[tuple[Op, Callable[[int], Error | None]]]
     constants: list[Array]
-    shareable: set[int]  # the work in each loop that threads may share
+    parallel_work: set[int]  # the instruction count of each parallel loop
 
     @property
     def needs_workspace(self) -> bool:
-        return bool(self.arena_bytes or any(self.entry_bytes) or self.shareable)
+        return bool(self.arena_bytes or any(self.entry_bytes) or self.parallel_work)
 
 
 def _read(fn: Function, name: str, kind: str, table: str, field: int) -> str:
@@ -47,9 +47,9 @@ def _read(fn: Function, name: str, kind: str, table: str, field: int) -> str:
 
 
 def given_arrays(fn: Function, types: Sequence[TensorType]) -> list[Memory]:
-    """The inputs and outputs. This also defines `%workspace` and `%least_shared`."""
+    """The inputs and outputs. This also defines `%workspace` and `%parallel_threshold`."""
     _read(fn, "workspace", "ptr", "%arrays", len(types))
-    _read(fn, "least_shared", "i64", "%workspace", LEAST_SHARED_FIELD)
+    _read(fn, "parallel_threshold", "i64", "%workspace", PARALLEL_THRESHOLD_FIELD)
     pointers = (_read(fn, fn.name(), "ptr", "%arrays", k) for k in range(len(types)))
     return [Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(types, pointers)]
 
@@ -57,7 +57,7 @@ def given_arrays(fn: Function, types: Sequence[TensorType]) -> list[Memory]:
 def place_arena(fn: Function, arena: Arena) -> int:
     """Define `%arena` and its buffers, and return how many bytes the workspace must hold for it."""
     nbytes, pointers = arena.lay_out()
-    if is_in_frame := nbytes <= _MOST_STACK_BYTES:
+    if is_in_frame := nbytes <= _MAX_STACK_BYTES:
         fn.prologue.append(f"%arena = alloca [{nbytes} x i8], align {ALIGNMENT}")
     else:
         _read(fn, "arena", "ptr", "%workspace", ARENA_FIELD)

@@ -1,4 +1,7 @@
-"""Emits the body of a `pd_kernel.jit_kernel`, op by op."""
+"""Code generation for the body of a `pd_kernel.jit_kernel`, op by op.
+
+Control flow and stacks are emitted here. Every other op emits itself, by its `native` rule.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +15,11 @@ from pir.core.definition import unpack
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.types import BOOL, tensor_type
-from pir.core.operation import (
-    Op,
-    ancestors,
-    block_of,
-    ops_of,
-    terminator,
-    users,
-    walk,
-)
+from pir.core.operation import Op, ancestors, block_of, ops_of, terminator, users, walk
 from pir.dialects import cf, pd_op
 from pir.lowering.codegen.buffer_assignment import BufferAssignment
-from pir.lowering.codegen.emitter import Emitter, is_awaited
-from pir.lowering.codegen.kernels.matmul import pack_ahead
+from pir.lowering.codegen.emitter import Emitter, has_pending_write
+from pir.lowering.codegen.kernels.matmul import pack_invariant
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.native_code import NativeCode, given_arrays, place_arena
@@ -40,9 +35,9 @@ def generate(body: Block, vector_bytes: int, vector_registers: int) -> NativeCod
 class _Region:
     def __init__(self, body: Block, fn: Function) -> None:
         self.body, self.fn = body, fn
-        self.g = Emitter(fn, lambda position: self.homes[cast(Op, fn.op).results[position]])
+        self.g = Emitter(fn, lambda position: self.buffers[cast(Op, fn.op).results[position]])
         self.inlined = inlined_ops(body)
-        self.homes: BufferAssignment = BufferAssignment(self.g, body, self.inlined)
+        self.buffers: BufferAssignment = BufferAssignment(self.g, body, self.inlined)
         self.reserved: dict[Op, list[Memory]] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
         self.stacks: dict[Op, Stack] = {}
@@ -57,9 +52,9 @@ class _Region:
         }
 
     def define(self, value: SSAValue, tensor: Tensor) -> None:
-        if is_small(value) and is_awaited(tensor):  # it waits in memory, with what it depends on
-            is_home = self.homes.is_home(tensor, value)
-            self.tensors[value] = tensor if is_home else self.g.stored(tensor)
+        if is_small(value) and has_pending_write(tensor):  # loading it now would end the fusion
+            is_in_memory = self.buffers.is_assigned(tensor, value)
+            self.tensors[value] = tensor if is_in_memory else self.g.stored(tensor)
         else:
             self.tensors[value] = Registers(tensor) if is_small(value) else tensor
 
@@ -68,13 +63,13 @@ class _Region:
         arrays = given_arrays(fn, [tensor_type(x) for x in (*self.body.args, *results)])
         outputs = arrays[len(self.body.args) :]
         for arg, array in zip(self.body.args, arrays):
-            self.define(arg, self.homes.rearranged(arg, array))
+            self.define(arg, self.buffers.input_in_best_layout(arg, array))
         for result, output in zip(results, outputs):
-            self.homes.offer_output(result, output)
+            self.buffers.offer_output(result, output)
         self.block(self.body)
         for result, output in zip(results, outputs):
             self.g.copy(output, self.tensors[result])
-        fn.settle()
+        fn.flush()
         arena_bytes = place_arena(fn, self.g.arena)
         return NativeCode(
             llvm=fn.text(),
@@ -82,7 +77,7 @@ class _Region:
             entry_bytes=[stack.entry_bytes for stack in self.stacks.values()],
             requests=fn.requests,
             constants=self.g.constants,
-            shareable=fn.shareable,
+            parallel_work=fn.parallel_work,
         )
 
     def block(self, block: Block) -> None:
@@ -92,21 +87,21 @@ class _Region:
         dying: defaultdict[Op | None, list[SSAValue]] = defaultdict(list)
         for op in ops:
             self.fn.op = op
-            self.fn.may_end_chapter()
-            self.rules.get(op.kind, self.ordinary)(op)
-            for result in (x for x in op.results if self.homes.is_temporary(x)):
-                dying[self.homes.liveness.last_reader(result) or op].append(result)
+            self.fn.maybe_split()
+            self.rules.get(op.kind, self.native_op)(op)
+            for result in (x for x in op.results if self.buffers.is_temporary(x)):
+                dying[self.buffers.liveness.last_reader(result) or op].append(result)
             for value in dying.pop(op, ()):
-                self.homes[value].buffer.is_dead = self.homes[value].buffer.nbytes > 0
+                self.buffers[value].buffer.is_dead = self.buffers[value].buffer.nbytes > 0
 
     def reserve_entry(self, push: Op) -> None:
-        """With room on the stack from the start of a block, values are computed into it."""
+        """Push at the start of the block, so that values are computed straight into the entry."""
         self.reserved[push] = entry = self.stacks[cf.stack_of(push)].push()
-        for value, room in zip(push.operands[1:], entry):
+        for value, slot in zip(push.operands[1:], entry):
             if block_of(value) is push.parent:
-                self.homes.offer_entry(value, room)
+                self.buffers.offer_entry(value, slot)
 
-    def ordinary(self, op: Op) -> None:
+    def native_op(self, op: Op) -> None:
         definition = op.definition
         assert definition.native is not None
         kind = op.results[0].type if len(op.results) == 1 else op.result_types
@@ -116,23 +111,25 @@ class _Region:
         except Error as error:
             raise error.at(op) from None
         for result, tensor in zip(op.results, tensors, strict=True):
-            if op not in self.inlined and not is_small(result):
-                self.g.copy(home := self.homes[result], tensor)
-                tensor = home
-            self.define(result, tensor)
+            is_stored = op not in self.inlined and not is_small(result)
+            self.define(result, self.store(result, tensor) if is_stored else tensor)
+
+    def store(self, value: SSAValue, tensor: Tensor) -> Memory:
+        self.g.copy(memory := self.buffers[value], tensor)
+        return memory
 
     def move(self, sources: Sequence[SSAValue], targets: Sequence[SSAValue]) -> None:
-        """Put each source in its target's home, as if all at once."""
+        """A parallel move of each source into its target's buffer."""
         pairs = [
-            (self.tensors[source], self.homes[target]) for source, target in zip(sources, targets)
+            (self.tensors[source], self.buffers[target]) for source, target in zip(sources, targets)
         ]
-        pairs = [(source, home) for source, home in pairs if not home.is_same_as(source)]
-        overwritten = {home.buffer for _, home in pairs}
+        pairs = [(source, memory) for source, memory in pairs if not memory.is_same_as(source)]
+        overwritten = {memory.buffer for _, memory in pairs}
         staged = [x if overwritten.isdisjoint(x.buffers) else self.g.stored(x) for x, _ in pairs]
-        for source, (_, home) in zip(staged, pairs):
-            self.g.copy(home, source)
+        for source, (_, memory) in zip(staged, pairs):
+            self.g.copy(memory, source)
 
-    def truth(self, cond: SSAValue, op: Op) -> str:
+    def condition(self, cond: SSAValue, op: Op) -> str:
         tensor = self.tensors[cond]
         first = tensor.load([0] * tensor.ndim)
         if tensor.size > 1:
@@ -143,33 +140,33 @@ class _Region:
         return first.name
 
     def move_and_test(self, values: Sequence[SSAValue], cond: SSAValue, loop: Op) -> str:
-        """The test comes last if it can, so that the moves fuse with the work that it waits for."""
-        early = None if is_small(cond) else self.truth(cond, loop)
+        """Read the condition last if possible: that flushes, and the moves should fuse first."""
+        early = None if is_small(cond) else self.condition(cond, loop)
         self.move(values, loop.blocks[0].args)
-        return early or self.truth(cond, loop)
+        return early or self.condition(cond, loop)
 
     def pack_invariants(self, loop: Op) -> None:
         for op in walk([loop]):
             for position, x in enumerate(op.operands if op.definition is pd_op.matmul else ()):
                 if x in self.tensors:
                     a, b = (tensor_type(operand).shape for operand in op.operands)
-                    pack_ahead(self.g, a, b, position, self.tensors[x])
+                    pack_invariant(self.g, a, b, position, self.tensors[x])
 
     def loop(self, op: Op) -> None:
         loop = LoopLike(op)
 
-        def trip() -> str:
+        def iteration() -> str:
             for arg in loop.body.args:
-                self.define(arg, self.homes[arg])
+                self.define(arg, self.buffers[arg])
             self.block(loop.body)
             return self.move_and_test(loop.nexts, loop.next_condition, op)
 
         packed, enter = dict(self.g.packed), self.move_and_test(loop.starts, loop.condition, op)
         self.pack_invariants(op)
-        self.fn.repeat(enter, trip)
+        self.fn.repeat(enter, iteration)
         self.g.packed = packed
         for result in op.results:
-            self.define(result, self.homes[result])
+            self.define(result, self.buffers[result])
 
     def branch(self, op: Op) -> None:
         def side(block: Block) -> None:
@@ -177,28 +174,25 @@ class _Region:
             self.move(terminator(block).operands, op.results)
 
         yes, no = op.blocks
-        self.fn.branch(self.truth(IfLike(op).condition, op), lambda: side(yes), lambda: side(no))
+        cond = self.condition(IfLike(op).condition, op)
+        self.fn.branch(cond, lambda: side(yes), lambda: side(no))
         for result in op.results:
-            self.define(result, self.homes[result])
+            self.define(result, self.buffers[result])
 
     def stack_create(self, op: Op) -> None:
-        tuples = [push.operands[1:] for push in cf.pushes(op)] + [
-            pop.results for pop in cf.pops(op)
-        ]
+        tuples = [push.operands[1:] for push in cf.pushes(op)]
+        tuples += [pop.results for pop in cf.pops(op)]
         self.stacks[op] = Stack(self.fn, len(self.stacks), cf.joined_types(tuples or [()]))
 
     def push(self, op: Op) -> None:
         entry = self.reserved[op] if op in self.reserved else self.stacks[cf.stack_of(op)].push()
-        for room, value in zip(entry, op.operands[1:]):
-            self.g.copy(room, self.tensors[value])
+        for slot, value in zip(entry, op.operands[1:]):
+            self.g.copy(slot, self.tensors[value])
 
     def pop(self, op: Op) -> None:
         entries = self.stacks[cf.stack_of(op)].pop(lambda: cf.tuple_pop.underflow(op))
         for result, entry in zip(op.results, entries):
-            if self.homes.owns(result):
-                self.g.copy(home := self.homes[result], entry)
-                entry = home
-            self.define(result, entry)
+            self.define(result, self.store(result, entry) if self.buffers.owns(result) else entry)
 
     def stack_size(self, op: Op) -> None:
         size, kind = self.stacks[cf.stack_of(op)].size.get(), tensor_type(op.results[0])

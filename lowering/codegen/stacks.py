@@ -1,4 +1,4 @@
-"""A stack in generated code: tuples of one size, side by side in memory that the host grows."""
+"""A `cf` stack in generated code: an array of fixed-size entries, which the host reallocates."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Variable, Vector
 from pir.lowering.codegen.native_code import stack_fields
 from pir.lowering.codegen.tensors.arena import ALIGNMENT, Buffer
-from pir.lowering.codegen.tensors.layouts import laid_out
+from pir.lowering.codegen.tensors.layouts import in_best_layout
 from pir.lowering.codegen.tensors.tensor import Memory
 
 
@@ -43,17 +43,17 @@ class Stack:
             base = fn.emit(f"inttoptr {self._address.get()} to ptr")
             start = fn.emit(f"getelementptr i8, ptr {base}, {position * self.entry_bytes}")
             pointers = [fn.emit(f"getelementptr i8, ptr {start}, i64 {k}") for k in self._offsets]
-        rooms = (Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers))
-        entry = list(map(laid_out, rooms))
-        self._in_use = [x for x in self._in_use if x.buffer.awaits_read] + entry
+        slots = (Memory(fn, t.shape, t.dtype, Buffer(p)) for t, p in zip(self._types, pointers))
+        entry = list(map(in_best_layout, slots))
+        self._in_use = [x for x in self._in_use if x.buffer.has_pending_read] + entry
         return entry
 
     def push(self) -> list[Memory]:
-        """Room for one more tuple. What has been put off may point into the memory that moves."""
+        """Reserve an entry. Growing moves the stack, so deferred work on it is flushed first."""
         fn, size = self._fn, self.size.get()
         if self.entry_bytes:
-            if any(x.buffer.awaits_read or x.buffer.awaits_write for x in self._in_use):
-                fn.settle()
+            if any(x.buffer.has_pending_read or x.buffer.has_pending_write for x in self._in_use):
+                fn.flush()
             with fn.when((size >= self._capacity.get()).name, rarely=True):
                 fn.ask_host(~self._number, (size + 1).name)
                 fields = stack_fields(self._number)
@@ -63,9 +63,9 @@ class Stack:
         return self._entry(size)
 
     def pop(self, underflow: Callable[[], Error]) -> list[Memory]:
-        """The top tuple where it lies, which the next push overwrites or moves."""
-        if any(x.buffer.awaits_write for x in self._in_use):
-            self._fn.settle()
+        """The top entry, in place. The next push overwrites or moves it."""
+        if any(x.buffer.has_pending_write for x in self._in_use):
+            self._fn.flush()
         size = self.size.get()
         self._fn.raise_if((size == 0).name, lambda number: underflow())
         self.size.set(top := size - 1)

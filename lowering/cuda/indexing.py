@@ -1,4 +1,4 @@
-"""Subscripts on CuPy, where an index out of range wraps round and repeated writes race."""
+"""Indexing kernels for CuPy, on which an index out of range wraps and repeated writes race."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def bound_operands(op: Op) -> Sequence[int]:
 
 
 class _Gathered(NamedTuple):
-    """A window that starts on the device, and the subscript for the elements that it covers."""
+    """A dynamic slice whose start is on the device, as a gather and the remaining subscript."""
 
     axis: int
     positions: Array
@@ -53,7 +53,7 @@ def _window(xp: Namespace, key: str, indices: Sequence[Array], shape: Shape) -> 
 
 
 def _through_windows(update: Rule) -> Rule:
-    """Takes a window that starts on the device out of `x`, and puts it back updated."""
+    """An update of a dynamic slice whose start is on the device: gather, update, scatter."""
 
     @wraps(update)
     def kernel(

@@ -1,6 +1,6 @@
 """Code generation for a `pd_kernel.jit_kernel` on a device: LLVM IR and a sequence of launches.
 
-The CPU's emitter fuses the ops into loop nests (`Sweep`s). Each nest becomes one GPU kernel, and a
+The CPU's emitter fuses the ops into loop nests. Each nest becomes one GPU kernel, and a
 long reduction a few more. A value that two kernels share gets an array in device memory.
 
     %0 = exp(%x) : tensor<999xf32>      launch of 32 threads: partial[t] = sum of exp(x[t::32])
@@ -20,7 +20,7 @@ from pir.core.ir.types import DType, Shape, TensorType, tensor_type
 from pir.core.operation import Op, ops_of, terminator
 from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.schedule.fusion import inlined_ops, is_small
-from pir.lowering.codegen.schedule.loop_nests import Statement, Sweep
+from pir.lowering.codegen.schedule.loop_nests import LoopNest, Statement
 from pir.lowering.codegen.schedule.scheduler import Schedule
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor
@@ -45,24 +45,24 @@ class DeviceCode:
     arrays: list[TensorType]
 
 
-class _LoopNests(Schedule):
+class _DeviceSchedule(Schedule):
     def emit(self) -> None:
         """Nothing is emitted until all loop nests are known."""
 
-    def gathered(self) -> list[Sweep]:
-        return cast(list[Sweep], self._tasks.groups)
+    def nests(self) -> list[LoopNest]:
+        return cast(list[LoopNest], self._tasks.groups)
 
 
 class _DeviceEmitter(Emitter):
     """Every tensor that is stored, however small, is an array that some launch writes."""
 
-    schedule: _LoopNests
+    schedule: _DeviceSchedule
 
     def __init__(self, module: Module) -> None:
         super().__init__(
             module, lambda position: self.memory_of(cast(Op, module.op).results[position])
         )
-        self.schedule = _LoopNests(module, self.arena)
+        self.schedule = _DeviceSchedule(module, self.arena)
         self.arrays: dict[Buffer, TensorType] = {}
         self._memories: dict[SSAValue, Memory] = {}
 
@@ -101,7 +101,7 @@ def generate(body: Block) -> DeviceCode:
 
 
 def _device_code(module: Module, g: _DeviceEmitter, visible: set[Buffer]) -> DeviceCode:
-    nests = g.schedule.gathered()
+    nests = g.schedule.nests()
     users = Counter(buffer for nest in nests for buffer in nest.touched)
     grids = []
     for nest in nests:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import handles
@@ -89,7 +89,13 @@ def _outline(group: Sequence[Op], before: Op, place: str, order: Mapping[Op, int
     members = sorted(reachable(computing, _rematerialised_sources), key=order.__getitem__)
     made = {x for op in members for x in op.results}
     inputs = list(dict.fromkeys(x for op in members for x in op.operands if x not in made))
-    kernel = _kernel(members, inputs, outputs, before, place)
+    body, types = Block(arg_types=[x.type for x in inputs]), [x.type for x in outputs]
+    cloner = Cloner(zip(inputs, handles(body.args)))
+    with Builder.before(before), derived_from(members[-1]):
+        kernel = pd_kernel.jit_kernel.create(handles(inputs), types, {"place": place}, [body])
+        with Builder(body):
+            cloner.copy(members)
+            cf.yield_([cloner[x] for x in outputs])
     for old, new in zip(outputs, kernel.results):
         replace_uses(old, new)
     for op in group:
@@ -97,16 +103,3 @@ def _outline(group: Sequence[Op], before: Op, place: str, order: Mapping[Op, int
             erase(op)
         else:
             move_before(op, before)
-
-
-def _kernel(
-    ops: Sequence[Op], inputs: Sequence[SSAValue], outputs: Sequence[SSAValue], before: Op, on: str
-) -> Op:
-    body, types = Block(arg_types=[x.type for x in inputs]), [x.type for x in outputs]
-    cloner = Cloner(zip(inputs, handles(body.args)))
-    with Builder.before(before), derived_from(ops[-1]):
-        kernel = pd_kernel.jit_kernel.create(handles(inputs), types, {"place": on}, [body])
-        with Builder(body):
-            cloner.copy(ops)
-            cf.yield_([cloner[x] for x in outputs])
-    return kernel

@@ -27,7 +27,7 @@ from pir.lowering.cuda.indexing import bound_operands
 from pir.lowering.places import CPUPlace
 
 HOST = CPUPlace.kind
-_MOST_ON_HOST = 4096  # elements; a guess at what NumPy computes in the time of one launch
+_MAX_ON_HOST = 4096  # elements; a guess at what NumPy computes in the time of one launch
 
 
 class Placement:
@@ -110,7 +110,7 @@ def _device_data(op: Op) -> Iterable[SSAValue]:
         return (x for x in tensors if definition is not pd_op.data or tensor_type(x).size != 1)
     if definition is pd_kernel.jit_kernel or not definition.is_built_in:
         return tensors
-    return (x for x in tensors if not 0 <= tensor_type(x).size <= _MOST_ON_HOST)
+    return (x for x in tensors if not 0 <= tensor_type(x).size <= _MAX_ON_HOST)
 
 
 def _wanted_on_host(op: Op) -> Iterator[Hashable]:

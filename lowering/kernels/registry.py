@@ -48,12 +48,12 @@ def _specific(key: KernelKey) -> Rule | None:
 
 
 def is_overridden(key: KernelKey) -> bool:
-    """Whether the kernel is one of pir's that make up for CuPy."""
-    return _is_pirs_own(key) and _specific(key) is not None
+    """Whether the kernel is one of pir's workarounds for CuPy."""
+    return _is_built_in(key) and _specific(key) is not None
 
 
 def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., Any]]:
-    """What makes a function of arrays from an array library and the op's attributes."""
+    """A factory: given an array library and the op's attributes, it returns the kernel."""
     definition, kind = lookup(key.op), key.kind
     if specific := _specific(key):
         return lambda xp, attrs: partial(specific, xp, **attrs)
@@ -67,7 +67,7 @@ def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., An
     )
 
 
-def _is_pirs_own(key: KernelKey) -> bool:
+def _is_built_in(key: KernelKey) -> bool:
     definition = lookup(key.op)
     return definition.is_built_in and (definition, key.kind, key.dtype) not in _SPECIFIC
 
@@ -93,7 +93,7 @@ def has_own_out(key: KernelKey) -> bool:
 
 def runs_in_blocks(key: KernelKey) -> bool:
     """Whether the kernel can be run on a part of its operands at a time."""
-    return key.kind == "cpu" and lookup(key.op).has(Trait.ELEMENTWISE) and _is_pirs_own(key)
+    return key.kind == "cpu" and lookup(key.op).has(Trait.ELEMENTWISE) and _is_built_in(key)
 
 
 def takes_out(key: KernelKey) -> bool:
@@ -101,9 +101,9 @@ def takes_out(key: KernelKey) -> bool:
     return has_own_out(key) or runs_in_blocks(key)
 
 
-def keeps_to_itself(key: KernelKey) -> bool:
+def never_aliases(key: KernelKey) -> bool:
     """Whether the kernel is known neither to keep its operands nor to return shared memory.
 
     A user's kernel promises so by taking `out` or `inplace`.
     """
-    return _is_pirs_own(key) or not {"out", "inplace"}.isdisjoint(_keywords(key))
+    return _is_built_in(key) or not {"out", "inplace"}.isdisjoint(_keywords(key))

@@ -1,4 +1,9 @@
-"""Choosing an array kernel for each op."""
+"""Kernel selection (`pd_op_to_kernel`): binds each op to an array kernel, by place and dtype.
+
+A missing kernel is then a compile-time error, and a run looks nothing up.
+
+    %1 = pd_op.exp(%0)   ->   %1 = pd_kernel.phi_kernel(%0) {kernel = "pd_op.exp:cpu:f32"}
+"""
 
 from __future__ import annotations
 

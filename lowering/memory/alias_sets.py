@@ -1,4 +1,9 @@
-"""Which values share a buffer, so that updates, loops and branches need not copy."""
+"""Alias sets, by copy coalescing: values share a buffer so that updates and loops need not copy.
+
+while(%x) { ^bb0(%a):
+  %b = index_put(%a, ...)   ->   {%x, %a, %b} share a buffer, unless %x is read later
+  yield(%more, %b) }
+"""
 
 from __future__ import annotations
 
@@ -40,7 +45,7 @@ def moves(op: Op) -> Iterator[Move]:
 
 
 def reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
-    """A row that is read late would keep the whole buffer from being updated in place."""
+    """Whether `op` reads part of an updated buffer. Done lazily, that would force a copy of it."""
     is_only_indexed = all(x.definition is pd_op.index for x in users(op.results[0]))
     if not op.operands or (op.has(Trait.VIEW) and is_only_indexed):
         return False
@@ -52,10 +57,10 @@ def reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
 
 @dataclass(eq=False)
 class AliasSet:
-    """Values that are never in use at once, and so take turns in one buffer."""
+    """Values whose live ranges do not overlap, and which share one buffer."""
 
     values: list[SSAValue]
-    spans: list[Span]  # sorted, and apart
+    spans: list[Span]  # sorted and disjoint
 
 
 class BufferPlan:
@@ -66,7 +71,7 @@ class BufferPlan:
 
     def __init__(self, block: Block, liveness: Liveness, owns: Callable[[SSAValue], bool]) -> None:
         self._liveness = liveness
-        self._tenants: dict[SSAValue, AliasSet] = {}
+        self._sets: dict[SSAValue, AliasSet] = {}
         ops = list(pd_kernel.interpreted_ops(block))
         for op in ops:
             if op.implements(LoopLike):
@@ -75,30 +80,32 @@ class BufferPlan:
                     both = AliasSet(
                         [arg, result], disjoint(liveness.spans(arg) + liveness.spans(result))
                     )
-                    self._tenants[arg] = self._tenants[result] = both
+                    self._sets[arg] = self._sets[result] = both
         self.moves = [move for op in ops for move in moves(op)]
-        for move in sorted(self.moves, key=_urgency, reverse=True):
+        for move in sorted(self.moves, key=_priority, reverse=True):
             if liveness.is_root(move.source) and owns(move.source) and owns(move.target):
                 self._merge(move.source, move.target)
 
-    def tenants(self, value: SSAValue) -> AliasSet:
-        if value not in self._tenants:
-            self._tenants[value] = AliasSet([value], disjoint(self._liveness.spans(value)))
-        return self._tenants[value]
+    def alias_set(self, value: SSAValue) -> AliasSet:
+        if value not in self._sets:
+            self._sets[value] = AliasSet([value], disjoint(self._liveness.spans(value)))
+        return self._sets[value]
 
     def is_free(self, move: Move) -> bool:
-        """Whether the source already lies where the target will."""
-        return self.tenants(move.source) is self.tenants(move.target)
+        """Whether the move was coalesced, so that it needs no copy."""
+        return self.alias_set(move.source) is self.alias_set(move.target)
 
     def _merge(self, first: SSAValue, second: SSAValue) -> None:
-        few, many = sorted(map(self.tenants, (first, second)), key=lambda group: len(group.values))
+        few, many = sorted(
+            map(self.alias_set, (first, second)), key=lambda group: len(group.values)
+        )
         if few is many or any(overlaps(many.spans, span) for span in few.spans):
             return
         for span in few.spans:
             bisect.insort(many.spans, span)
         many.values += few.values
-        self._tenants.update(dict.fromkeys(few.values, many))
+        self._sets.update(dict.fromkeys(few.values, many))
 
 
-def _urgency(move: Move) -> tuple[int, bool]:
+def _priority(move: Move) -> tuple[int, bool]:
     return loop_depth(move.op), move.op.definition.semantics(move.op).has(Trait.UPDATE)

@@ -1,4 +1,11 @@
-"""Letting array kernels write a result over an operand that is no longer needed."""
+"""In-place rewriting (`inplace`): an array kernel writes its result over a dead operand.
+
+It lowers the peak, and lets an update skip the copy of its whole array. `inplace` pairs a result
+with the operand that it overwrites.
+
+    %0 = exp(%x)          %0 = exp(%x)                          // a feed is never overwritten
+    %1 = sin(%0)     ->   %1 = sin(%0) {inplace = [[0, 0]]}
+"""
 
 from __future__ import annotations
 
@@ -23,10 +30,10 @@ from pir.lowering.kernels.selection import select_kernel
 from pir.lowering.memory.alias_sets import BufferPlan
 from pir.lowering.memory.ownership import (
     Ownership,
-    hands_on,
     is_call,
     is_fresh,
     is_worth_reusing,
+    lets_escape,
     require_lowered,
     whole_root,
 )
@@ -122,9 +129,9 @@ def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:
 
     def owns(value: SSAValue) -> bool:
         op = producer(value)
-        is_passed_on = op is None or op.implements(RegionBranch)
+        is_forwarded = op is None or op.implements(RegionBranch)
         is_writable = tensor_type(value).ndim > 0 and value not in ownership.skipped
-        return is_writable and (is_passed_on or is_fresh(value))
+        return is_writable and (is_forwarded or is_fresh(value))
 
     liveness = ownership.liveness
     plan = BufferPlan(program.block, liveness, owns)
@@ -133,11 +140,11 @@ def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:
         for move in plan.moves
         if is_call(move.op) and plan.is_free(move) and (0, 0) in phi_kernel.declared_pairs(move.op)
     ]
-    places = {plan.tenants(move.target): phi_kernel.key(move.op).place for move in updates}
+    places = {plan.alias_set(move.target): phi_kernel.key(move.op).place for move in updates}
 
     def overwritten_on(*values: SSAValue) -> str | None:
-        homes = (plan.tenants(root) for value in values for root in liveness.roots(value))
-        return next((places[home] for home in homes if home in places), None)
+        sets = (plan.alias_set(root) for value in values for root in liveness.roots(value))
+        return next((places[aliases] for aliases in sets if aliases in places), None)
 
     copies = [
         (move.op, move.position, place)
@@ -147,7 +154,7 @@ def _share_updated_buffers(program: Program, ownership: Ownership) -> bool:
         and (place := overwritten_on(move.source, move.target))
     ]
     for op in ownership.ops:
-        if op.definition is cf.tuple_push or (is_call(op) and hands_on(op)):
+        if op.definition is cf.tuple_push or (is_call(op) and lets_escape(op)):
             copies += [(op, k, on) for k, x in enumerate(op.operands) if (on := overwritten_on(x))]
     for move in updates:
         phi_kernel.mark(move.op, inplace=((0, 0),))

@@ -1,4 +1,4 @@
-"""When each value's memory is in use, through aliases, into regions and around loops."""
+"""Liveness analysis: when each value's memory is in use, through views, branches and loops."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Span: TypeAlias = tuple[int, int]
 
 
 def disjoint(spans: list[Span]) -> list[Span]:
-    """The same instants, as spans that are sorted and apart."""
+    """The same instants, as spans that are sorted and disjoint."""
     merged: list[Span] = []
     for start, stop in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -32,7 +32,7 @@ def disjoint(spans: list[Span]) -> list[Span]:
 
 
 def overlaps(spans: list[Span], span: Span) -> bool:
-    """`spans` are sorted and apart."""
+    """`spans` are sorted and disjoint."""
     following = bisect.bisect_left(spans, (span[1],))
     return following > 0 and spans[following - 1][1] > span[0]
 
@@ -85,7 +85,7 @@ class Liveness:
         return value not in self._roots
 
     def written(self, block: Block) -> int:
-        """When a region hands over what it yields."""
+        """When a region writes what it yields."""
         return self._instant[terminator(block)] + 1
 
     def _writes(self, root: SSAValue) -> list[int]:
@@ -102,17 +102,17 @@ class Liveness:
 
     def spans(self, root: SSAValue) -> list[Span]:
         """When the memory of `root` is in use. The spans may overlap."""
-        home, writes = block_of(root), self._writes(root)
+        defining_block, writes = block_of(root), self._writes(root)
         spans = [(write, write + 1) for write in writes]
         for op, may_overwrite in self._readers.get(root, ()):
             stop = self._instant[op] + (1 if may_overwrite else 2)
-            if isinstance(op.definition, Output):  # it is handed over when the run ends
+            if isinstance(op.definition, Output):  # it is returned when the run ends
                 stop = sys.maxsize
             inside: list[Span] = []
-            while op.parent is not home:
+            while op.parent is not defining_block:
                 block = cast(Block, op.parent)
                 op = cast(Op, parent_of(block))
-                if op.implements(LoopLike):  # the next trip reads it again
+                if op.implements(LoopLike):  # the next iteration reads it again
                     inside, stop = [], self.written(block) + 1
                 else:  # the other branch does not need it
                     inside.append((self._start[block], stop))
@@ -121,7 +121,7 @@ class Liveness:
         return spans
 
     def is_live_after(self, root: SSAValue, op: Op) -> bool:
-        """Whether anything may read `root` once `op` is done, on a later trip too."""
+        """Whether anything may read `root` once `op` is done, in a later iteration too."""
         if root not in self._disjoint_spans:
             self._disjoint_spans[root] = disjoint(self.spans(root))
         after = self._instant[op] + 2

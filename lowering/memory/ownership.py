@@ -1,4 +1,4 @@
-"""Which arrays of a kernel program are the program's own, to overwrite or to use again."""
+"""Ownership and escape analysis: the arrays that a kernel program may overwrite or reuse."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pir.core.program import Program
 from pir.core.text.printer import printed_names
 from pir.dialects import pd_kernel
 from pir.dialects.pd_kernel import interpreted_ops, jit_kernel, phi_kernel
-from pir.lowering.kernels.registry import keeps_to_itself
+from pir.lowering.kernels.registry import never_aliases
 from pir.lowering.memory.liveness import Liveness
 from pir.transforms.constants import is_constant
 
@@ -35,11 +35,11 @@ def is_fresh(value: SSAValue) -> bool:
     if op is None or not is_call(op):
         return op is not None and op.definition is jit_kernel
     definition = phi_kernel.semantics(op)
-    return not definition.has(Trait.VIEW) and not is_constant(definition) and not hands_on(op)
+    return not definition.has(Trait.VIEW) and not is_constant(definition) and not lets_escape(op)
 
 
 def whole_root(value: SSAValue) -> SSAValue | None:
-    """The array of which `value` is all the elements, each once, if there is one."""
+    """The array that `value` is or views, if the view has each of its elements once."""
     while (view := producer(value)) and is_view(view):
         size, value = tensor_type(value).nbytes, view.operands[0]
         if size == DYNAMIC or size != tensor_type(value).nbytes:
@@ -54,10 +54,10 @@ def is_worth_reusing(value: SSAValue, min_bytes: int) -> bool:
     return is_array and not 0 <= tensor_type(value).nbytes < max(min_bytes, 1)
 
 
-def hands_on(op: Op) -> bool:
-    """Whether the arrays that `op` reads may be referred to after it, other than as its view."""
+def lets_escape(op: Op) -> bool:
+    """Whether the operands of `op` may be referenced after it, other than through a view."""
     if is_call(op):
-        return not keeps_to_itself(phi_kernel.key(op))
+        return not never_aliases(phi_kernel.key(op))
     return op.definition is not jit_kernel
 
 
@@ -75,7 +75,7 @@ class Ownership:
         self.escaping = {
             root
             for op in self.ops
-            if hands_on(op)
+            if lets_escape(op)
             for operand in op.operands
             for root in self.liveness.roots(operand)
         }

@@ -1,4 +1,4 @@
-"""What the memory passes would make of a program. Sizes are computed, never allocated."""
+"""`memory_report`: the buffers and peaks that the memory passes give. Nothing is allocated."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from pir.dialects.pd_kernel import is_lowered, phi_kernel
 from pir.lowering.kernels.selection import select_kernels
 from pir.lowering.memory.buffer_reuse import (
     Buffer,
-    Tenancy,
+    LiveRange,
     bytes_in_use,
+    live_ranges,
     memory_optimize,
     plan_buffers,
-    tenancies,
 )
 from pir.lowering.memory.inplace import inplace
 from pir.lowering.memory.ownership import Ownership
@@ -34,7 +34,7 @@ class BufferUse(NamedTuple):
 
     nbytes: int
     growth: int
-    tenants: tuple[str, ...]
+    values: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class MemoryReport(Displayed):
     """Bytes are listed by growth: the fixed part, that for each unit of a dynamic size, and so on.
 
     Feeds, parameters, scalars, tapes and the insides of kernels are not counted.
-    `program` is the kernel program whose values the tenants name.
+    `program` is the kernel program whose values the pool names.
     """
 
     program: Program
@@ -52,8 +52,8 @@ class MemoryReport(Displayed):
     #: The peaks with each value freed at its last use, and then with both memory passes.
     before: tuple[int, ...]
     after: tuple[int, ...]
-    #: For each buffer of the pool, when each of its tenants holds it.
-    tenancies: list[list[Tenancy]]
+    #: For each buffer of the pool, the live ranges that it holds.
+    tenancies: list[list[LiveRange]]
 
     def totals(self) -> Iterator[tuple[str, str]]:
         totals = {"all values": self.unshared, "peak before": self.before, "peak after": self.after}
@@ -62,9 +62,9 @@ class MemoryReport(Displayed):
             yield title, " + ".join(terms) or "0 B"
 
     def __str__(self) -> str:
-        lines = [f"{'size':>16}  tenants"]
+        lines = [f"{'size':>16}  values"]
         lines += [
-            f"{format_bytes(x.nbytes, x.growth):>16}  {' '.join(x.tenants)}" for x in self.pool
+            f"{format_bytes(x.nbytes, x.growth):>16}  {' '.join(x.values)}" for x in self.pool
         ]
         lines += [f"{title + ':':12} {total}" for title, total in self.totals()]
         return "\n".join(lines)
@@ -90,21 +90,19 @@ def memory_report(
         for op in lowered.walk():
             if op.definition is phi_kernel:
                 phi_kernel.mark(op, inplace=(), buffers=())
-        apart = tenancies(Ownership(lowered))
+        separate = live_ranges(Ownership(lowered))
         inplace(lowered, skip=skip)
         memory_optimize(lowered, skip=skip)
         buffers = plan_buffers(Ownership(lowered, skip), min_bytes=0)
     names = printed_names(lowered.block)
     buffers.sort(key=lambda buffer: buffer.size)
     pool = [
-        BufferUse(
-            x.size.nbytes, x.size.growth, tuple(names[v] for t in x.tenancies for v in t.values)
-        )
+        BufferUse(x.size.nbytes, x.size.growth, tuple(names[v] for t in x.ranges for v in t.values))
         for x in buffers
     ]
-    unshared = tuple(sum(x.size.nbytes for x in group) for group in _by_growth(apart))
-    lifetimes = [buffer.tenancies for buffer in buffers]
-    return MemoryReport(lowered, pool, unshared, _peaks(apart), _peaks(buffers), lifetimes)
+    unshared = tuple(sum(x.size.nbytes for x in group) for group in _by_growth(separate))
+    lifetimes = [buffer.ranges for buffer in buffers]
+    return MemoryReport(lowered, pool, unshared, _peaks(separate), _peaks(buffers), lifetimes)
 
 
 def _kernel_program(program: Program, shapes: Mapping[str, Shape] | None) -> Program:
@@ -129,6 +127,6 @@ def _by_growth(users: Sequence[Any]) -> list[list[Any]]:
     return [[user for user in users if user.size.growth == k] for k in range(most + 1)]
 
 
-def _peaks(users: Sequence[Tenancy | Buffer]) -> tuple[int, ...]:
+def _peaks(users: Sequence[LiveRange | Buffer]) -> tuple[int, ...]:
     end = max((user.start for user in users), default=0) + 1
     return tuple(int(bytes_in_use(group, 0, end).max()) for group in _by_growth(users))

@@ -1,4 +1,11 @@
-"""Rewrites that pay only on array kernels."""
+"""Preparation for array kernels: two rewrites that let more of them run in place.
+
+A static `add_n` becomes a chain of adds. A slice of an array that is updated becomes a copy, since
+a live view would force the update to copy the whole array.
+
+    %s = add_n(%a, %b, %c)   ->   %0 = add(%a, %b); %s = add(%0, %c)
+    %r = slice(%updated)     ->   %0 = slice(%updated); %r = assign(%0)
+"""
 
 from __future__ import annotations
 
@@ -19,19 +26,19 @@ from pir.lowering.memory.alias_sets import reads_part_of_update
 
 
 @rewrite(op.add_n(Rest("terms").where(lambda terms: all(x.type.is_static for x in terms))))
-def add_in_turn(terms: Sequence[Value]) -> Tensor:
+def expand_add_n(terms: Sequence[Value]) -> Tensor:
     """Static shapes need no check at run time, and each add can work in place."""
     return reduce(pd_op.add, terms)
 
 
-_PATTERNS = PatternSet(add_in_turn)
+_PATTERNS = PatternSet(expand_add_n)
 
 
 def prepare_for_arrays(program: Program) -> int:
-    return _PATTERNS(program) + _copy_parts_of_buffers(program)
+    return _PATTERNS(program) + _copy_slices_of_updated(program)
 
 
-def _copy_parts_of_buffers(program: Program) -> int:
+def _copy_slices_of_updated(program: Program) -> int:
     updated = {x.operands[0] for x in program.walk() if x.has(Trait.UPDATE)}
     slices = (x for x in program.walk() if x.definition is pd_op.slice)
     static = (x for x in slices if tensor_type(x.operands[0]).is_static)

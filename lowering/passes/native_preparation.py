@@ -1,4 +1,10 @@
-"""Rewrites that pay only in generated code."""
+"""Preparation for native code: static shapes, larger matrix products in loops, shorter sums.
+
+It runs mask predication, size bounding, row product hoisting and product batching. Then it splits
+each long `add_n`, so that terms are added soon after they are computed:
+
+    %s = add_n(%t0, ..., %t15)   ->   %0 = add_n(%t0, ..., %t8); ...; %s = add_n(%0, %t9, ...)
+"""
 
 from __future__ import annotations
 
@@ -10,7 +16,7 @@ from pir.core.operation import Op, loop_around, ops_of
 from pir.core.program import Program
 from pir.dialects import pd_op
 from pir.lowering.bounded_sizes.rewriting import bound_sizes
-from pir.lowering.passes.product_batching import collect_products
+from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
 from pir.transforms import simplify
 from pir.transforms.cost_model import FOR_NATIVE_CODE
@@ -18,15 +24,15 @@ from pir.transforms.mask_predication.groups import Group, is_dynamic
 from pir.transforms.mask_predication.rewriting import uncompact
 from pir.transforms.specialise import building_kernels
 
-_MOST_TERMS = 8
+_MAX_TERMS = 8  # that one `add_n` adds to the running total
 
 
 def prepare_for_native(program: Program) -> None:
-    """Runs on a simplified program with static shapes, ahead of outlining."""
+    """Runs on a simplified program with static shapes, before outlining."""
     spare_counts(program)
-    if hoist_row_products(program) + collect_products(program):
+    if hoist_row_products(program) + batch_products(program):
         simplify(program, final=True)
-    _add_as_terms_arrive(program.block)
+    _split_long_sums(program.block)
 
 
 def spare_counts(program: Program) -> None:
@@ -47,20 +53,20 @@ def spare_counts(program: Program) -> None:
             simplify(program, final=True)
 
 
-def _add_as_terms_arrive(block: Block) -> None:
+def _split_long_sums(block: Block) -> None:
     """A sum of thousands of terms would keep them all in memory, and make one enormous loop."""
     ops = ops_of(block)
-    # For each result, the position of the op ahead of which it is first there.
+    # For each result, the position of the first op that can use it.
     arrival: dict[SSAValue, int] = {
         x: position + 1 for position, op in enumerate(ops) for x in op.results
     }
     for op in ops:
         for inner in op.blocks:
-            _add_as_terms_arrive(inner)
-        if op.definition is pd_op.add_n and len(op.operands) > _MOST_TERMS:
+            _split_long_sums(inner)
+        if op.definition is pd_op.add_n and len(op.operands) > _MAX_TERMS:
             total, *terms = handles(sorted(op.operands, key=lambda x: arrival.get(x, 0)))
-            while len(terms) > _MOST_TERMS:
-                group, terms[:_MOST_TERMS] = terms[:_MOST_TERMS], []
+            while len(terms) > _MAX_TERMS:
+                group, terms[:_MAX_TERMS] = terms[:_MAX_TERMS], []
                 place = ops[arrival.get(group[-1].ssa, 0)]
                 with Builder.before(place), derived_from(op):
                     total = pd_op.add_n.build(total, *group)

@@ -1,7 +1,11 @@
-"""Sums of matrix products over the trips of a loop, such as the gradient of a weight.
+"""Product batching: a loop that sums thin matrix products buffers their factors instead.
 
-A thin product costs a pass over the whole sum for little arithmetic. So the trips only collect the
-factors, and every few hundred rows one product adds them all.
+A thin product, as in a weight's gradient, passes over the whole sum for little arithmetic. One
+product for every few hundred buffered rows is much faster.
+
+    while:                       while:
+      s += x.T @ y        ->       xs[n], ys[n] = x, y; n += 1
+                                   if full or last: s += xs[:n].T @ ys[:n]; n = 0
 """
 
 from __future__ import annotations
@@ -20,9 +24,9 @@ from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.linalg.products import as_matrix
 from pir.transforms.loop_utils import add_variable, also_yield
 
-_COLLECTED_ROWS = 256
-_COLLECTED_ELEMENTS = 1 << 22  # or as many as the sum has, so long rows are added sooner
-_LEAST_ELEMENTS = 256  # of a sum; a smaller one costs less to add to than its factors to collect
+_BATCH_ROWS = 256  # that one product adds; enough to amortise its pass over the sum
+_BATCH_ELEMENTS = 1 << 22  # or as many as the sum has, so long rows are added sooner
+_MIN_ELEMENTS = 256  # of a sum; a smaller one costs less to add to than its factors to collect
 
 Factors = tuple[Tensor, Tensor]  # `x` and `y`, which stand for `x.T @ y`
 
@@ -44,26 +48,26 @@ class _Sum(NamedTuple):
         return sum(x.shape[0] for x, _ in self.products)
 
     @property
-    def most_iterations(self) -> int:
-        """Whose factors may wait. For a thin sum they are at least two."""
+    def max_iterations(self) -> int:
+        """How many iterations' factors can be buffered. For a thin sum it is at least two."""
         m, n = self.shape
-        return min(_COLLECTED_ROWS, max(_COLLECTED_ELEMENTS, m * n) // (m + n)) // self.rows
+        return min(_BATCH_ROWS, max(_BATCH_ELEMENTS, m * n) // (m + n)) // self.rows
 
     @property
     def is_thin(self) -> bool:
         m, n = self.shape
-        return 2 * self.rows <= _COLLECTED_ROWS and 2 * self.rows * (m + n) <= m * n
+        return 2 * self.rows <= _BATCH_ROWS and 2 * self.rows * (m + n) <= m * n
 
 
-def collect_products(program: Program) -> int:
+def batch_products(program: Program) -> int:
     count = 0
     for loop in [op for op in program.walk() if op.definition is pd_op.while_]:
         (body,) = loop.blocks
         with Builder.before(terminator(body)), derived_from(loop):
             sums = [found for arg in body.args if (found := _as_sum(arg))]
-            can_tell_last_trip = tensor_type(terminator(body).operands[0]).size == 1
-            if thin := [each for each in sums if each.is_thin and can_tell_last_trip]:
-                _collect(loop, thin)
+            has_scalar_condition = tensor_type(terminator(body).operands[0]).size == 1
+            if thin := [each for each in sums if each.is_thin and has_scalar_condition]:
+                _batch(loop, thin)
         count += len(thin)
     return count
 
@@ -87,7 +91,7 @@ def _adders(arg: BlockArgument) -> list[Op]:
 
 def _as_sum(arg: BlockArgument) -> _Sum | None:
     kind, found = tensor_type(arg), _Sum(arg.index, {}, [])
-    if not (kind.is_float and kind.is_static and kind.size >= _LEAST_ELEMENTS):
+    if not (kind.is_float and kind.is_static and kind.size >= _MIN_ELEMENTS):
         return None
     for adder in _adders(arg):
         others = found.other_terms[adder] = []
@@ -101,7 +105,7 @@ def _as_sum(arg: BlockArgument) -> _Sum | None:
 
 
 def _factors(term: Value, body: Block) -> Factors | None:
-    """Those of a product that only the sum needs, which may be reshaped, negated or transposed."""
+    """The factors of a product that only the sum uses, through reshape, negation or transpose."""
     op = term.op
     if op is None or op.parent is not body or not term.ssa.has_one_use():
         return None
@@ -121,36 +125,36 @@ def _factors(term: Value, body: Block) -> Factors | None:
     return (y, x) if is_swap else None
 
 
-def _collect(loop: Op, sums: list[_Sum]) -> None:
+def _batch(loop: Op, sums: list[_Sum]) -> None:
     last = terminator(loop.blocks[0])
-    trips = min(each.most_iterations for each in sums)
+    iterations = min(each.max_iterations for each in sums)
     with Builder.before(loop):
-        held, _ = add_variable(loop, pd_op.full((), 0, INT64))
-    is_due = (held + 1 == trips) | ~Value.of(last.operands[0]).reshape(())
-    also_yield(loop, 0, [pd_op.where(is_due, 0, held + 1)])
+        filled, _ = add_variable(loop, pd_op.full((), 0, INT64))
+    is_due = (filled + 1 == iterations) | ~Value.of(last.operands[0]).reshape(())
+    also_yield(loop, 0, [pd_op.where(is_due, 0, filled + 1)])
     buffers: dict[tuple[int, ...], Tensor] = {}
 
-    def collected(parts: tuple[Tensor, ...]) -> Tensor:
-        """The rows of this trip below those of the ones before."""
+    def buffered(parts: tuple[Tensor, ...]) -> Tensor:
+        """A buffer with this iteration's rows below those of the earlier ones."""
         if (key := tuple(map(id, parts))) not in buffers:
             ends = [0, *accumulate(x.shape[0] for x in parts)]
-            shape = (trips, ends[-1], parts[0].shape[1])
+            shape = (iterations, ends[-1], parts[0].shape[1])
             with Builder.before(loop):
                 buffer, _ = add_variable(loop, pd_op.scratch(shape=shape, dtype=parts[0].dtype))
             for x, (start, stop) in zip(parts, pairwise(ends)):
-                buffer = buffer.at[held, start:stop].set(x)
+                buffer = buffer.at[filled, start:stop].set(x)
             also_yield(loop, 0, [buffer])
             buffers[key] = buffer
         return buffers[key]
 
-    factors = [[collected(parts) for parts in zip(*each.products)] for each in sums]
+    factors = [[buffered(parts) for parts in zip(*each.products)] for each in sums]
     totals = handles(last.operands[each.position + 1] for each in sums)
     branch = pd_op.if_(is_due, [x.type for x in totals])
     with Builder(branch.then_block):
         cf.yield_(
             [
                 pd_op.add_products(
-                    total.reshape(each.shape), *map(as_matrix, pair), (held + 1) * each.rows
+                    total.reshape(each.shape), *map(as_matrix, pair), (filled + 1) * each.rows
                 ).reshape(total.shape)
                 for each, total, pair in zip(sums, totals, factors)
             ]

@@ -1,4 +1,11 @@
-"""Gathering each longest run of compilable ops into one `pd_kernel.jit_kernel`."""
+"""Region outlining: moves each maximal run of compilable ops into a `pd_kernel.jit_kernel`.
+
+A region compiles to one native function, with its loops and branches. Other ops stay outside.
+
+    %0 = exp(%x)             %1 = jit_kernel(%x) { ^bb0(%a):
+    %1 = sin(%0)        ->     %0 = exp(%a); %s = sin(%0); yield(%s) }
+    %2 = nonzero(%1)         %2 = nonzero(%1)
+"""
 
 from __future__ import annotations
 
@@ -29,13 +36,13 @@ from pir.core.program import Program
 from pir.dialects import cf, pd_kernel
 from pir.dialects.pd_op.indexing.read_write import Update, selection_of
 
-# The bytes that are copied while an array kernel starts, and while it scatters an element.
+# Costs in copied bytes: of calling an array kernel, and of each element that it scatters.
 _COPIED_PER_CALL, _COPIED_PER_ELEMENT = 1 << 16, 1 << 10
 _CONTROL = (LoopLike, IfLike, cf.yield_, cf.stack_create)
 
 
 def outline_native_regions(program: Program) -> None:
-    """What cannot be compiled stays as it is, between the regions or around them."""
+    """A stack that is used in more than one region is interpreted, with all of its ops."""
     interpreted = {op for op in program.walk() if obstacle(op)}
     if not has_loop(program.block):  # so no loop loses its native tape
         compilable = (op for op in program.walk() if op not in interpreted)
@@ -70,7 +77,7 @@ def outline_native_regions(program: Program) -> None:
 
 
 def _small_updates_of_inputs(run: Sequence[Op]) -> Iterator[Op]:
-    """A region never writes to its inputs, so in Python's loop it would copy one on each trip."""
+    """A region never writes to its inputs, so an interpreted loop would copy one each iteration."""
     made: set[SSAValue] = set()
     for op in run if loop_around(run[0]) else ():
         if isinstance(op.definition, Update) and op.operands[0] not in made and _changes_little(op):

@@ -78,7 +78,7 @@ def fenced(at_end):
         (region, "given_arrays", _FencedFunction.given_arrays),
         (emitter, "Arena", _FencedArena),
         (kernel, "link", link),
-        (runtime, "spread_address", lambda poll: backwards),
+        (runtime, "parallel_for_address", lambda poll: backwards),
         (workspace, "_Block", new_tape),
         (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no spare capacity
     ]
@@ -109,7 +109,7 @@ class _FencedFunction(Function):
             return self.fenced_pointer(int(array[1]) * _ITEM_BYTES[array[2]], "an array of a frame")
         return super().allocate(kind, alignment)
 
-    def room(self, purpose, nbytes):
+    def reused_alloca(self, purpose, nbytes):
         return self.fenced_pointer(nbytes, "an array of a frame")
 
     def given_arrays(self, types):
@@ -173,8 +173,8 @@ class _MovingBlock:
 
 @cache
 def _backwards():
-    """The library that stands in for `pir_spread`: one thread runs the blocks, last to first."""
-    return host().load(_BACKWARDS, ["backwards"], {}, hastily=True)
+    """A stand-in for `pir_parallel_for`: one thread runs the blocks, last to first."""
+    return host().load(_BACKWARDS, ["backwards"], {}, quick=True)
 
 
 _BACKWARDS = """

@@ -13,7 +13,7 @@ from pir.transforms.specialise import specialise
 from tests.fuzzing.guard_pages import fenced
 from tests.fuzzing.poisoned_padding import PaddedCore
 from tests.fuzzing.program_generator import Author
-from tests.support.codegen_options import compiling_for, in_chapters_of, targets
+from tests.support.codegen_options import compiling_for, in_fragments_of, targets
 
 _ULPS = 4  # that an op may be off by
 _ACCUMULATING = {"sum", "prod", "matmul", "cumsum", "cumprod", "recurrence", "index_add"}
@@ -44,7 +44,7 @@ def judge(recipe):
     pir.PassManager(",".join(passes)).run(reparsed)
     check("reparsed, with memory reuse", pir.InterpreterCore(reparsed))
     check("on optimised array kernels", pir.compile(program, native=False))
-    with in_chapters_of(60) if recipe.seed % 5 == 0 else nullcontext():
+    with in_fragments_of(60) if recipe.seed % 5 == 0 else nullcontext():
         check("as native code", pir.compile(program))
         target = targets()[recipe.seed // 3 % len(targets())]
         with compiling_for(target), fenced(at_end=recipe.seed % 3 > 0):

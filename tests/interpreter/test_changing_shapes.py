@@ -20,8 +20,8 @@ def compiled(monkeypatch):
     """The kernels that are compiled. Only the first three sizes get exact code."""
     made, link = [], kernel.link
     monkeypatch.setattr(kernel, "link", lambda *args: made.append(0) or link(*args))
-    monkeypatch.setattr(versions, "_MOST_VERSIONS", 5)
-    monkeypatch.setattr(versions, "_MOST_EXACT_SIZES", 3)
+    monkeypatch.setattr(versions, "_MAX_VERSIONS", 5)
+    monkeypatch.setattr(versions, "_MAX_EXACT_SIZES", 3)
     monkeypatch.setattr(sys.modules["pir.frontend.jit"], "_shared", LruCache(0))
     return made
 
@@ -92,8 +92,8 @@ def smoothed(x):
 @pytest.mark.parametrize("make", [pir.jit, as_core], ids=["jit", "core"])
 @pytest.mark.parametrize("function", [smoothed, lambda x: pir.exp(x) / pir.sum(x * x)])
 def test_repeating_a_call_gives_the_same_bits(make, function, compiled, monkeypatch):
-    monkeypatch.setattr(versions, "_MOST_BORROWERS", 2)
-    monkeypatch.setattr(buckets, "_MOST_BUCKETS", 1)
+    monkeypatch.setattr(versions, "_MAX_BORROWERS", 2)
+    monkeypatch.setattr(buckets, "_MAX_BUCKETS", 1)
     f, rng = make(function), np.random.default_rng(0)
     arrays = [rng.random(size) for size in (20, 21, 22, 777, 100, 50, 140_000)]
     first = [f(x) for x in arrays]
@@ -141,8 +141,8 @@ def test_a_borrower_is_traced_once_and_does_not_go_stale():
 
 
 def test_borrowers_are_bounded_in_number_and_in_bytes(monkeypatch):
-    monkeypatch.setattr(versions, "_MOST_BORROWERS", 4)
-    monkeypatch.setattr(versions, "_MOST_BORROWED_BYTES", 1 << 20)
+    monkeypatch.setattr(versions, "_MAX_BORROWERS", 4)
+    monkeypatch.setattr(versions, "_MAX_BORROWED_BYTES", 1 << 20)
     f = pir.jit(lambda x: filtered(x * np.arange(x.shape[0])))
 
     def borrowers_after(sizes):

@@ -8,7 +8,7 @@ import pir
 from tests.support.control_flow_programs import iterated
 
 
-def test_no_python_runs_per_trip():
+def test_no_python_runs_per_iteration():
     f = pir.jit(pir.grad(iterated))
 
     def python_calls(n):

@@ -16,7 +16,7 @@ MIB = 1 << 20
 
 
 def shared(function, *shapes, options="", feed=None):
-    """For each buffer that is used again, the types of its tenants."""
+    """For each buffer that is used again, the types of its values."""
     program = build(function, *shapes)
     transformed(program, f"pd_op_to_kernel,memory_optimize{options}", feed)
     buffers = {}

@@ -39,14 +39,14 @@ STEPS = {
 
 
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
-def test_the_gradient_of_a_weight_is_collected_over_trips(step):
-    def f(w, xs, trips):
+def test_the_gradient_of_a_weight_is_collected_over_iterations(step):
+    def f(w, xs, iterations):
         body = lambda i, h: (pir.tanh(step(h, w)) + xs[i],)
-        return pir.sum(pir.fori_loop(0, trips, body, (xs[0],))[0] ** 2)
+        return pir.sum(pir.fori_loop(0, iterations, body, (xs[0],))[0] ** 2)
 
     assert "pd_op.add_products" in str(lowered(pir.grad(f), W, XS, 1))
-    for trips in (0, 1, 63, 64, 65, 128, 129, 256, 300):
-        assert_as_on_arrays(pir.grad(f), W, XS, trips)
+    for iterations in (0, 1, 63, 64, 65, 128, 129, 256, 300):
+        assert_as_on_arrays(pir.grad(f), W, XS, iterations)
 
 
 def test_long_factors_take_no_more_memory_than_their_sum(monkeypatch):
@@ -54,7 +54,7 @@ def test_long_factors_take_no_more_memory_than_their_sum(monkeypatch):
         body = lambda i, total: (total + xs[i, :1, :7].T @ xs[i].reshape(1, -1),)
         return pir.fori_loop(0, 20, body, (pir.zeros((7, xs[0].size)),))
 
-    monkeypatch.setattr(product_batching, "_COLLECTED_ELEMENTS", 0)
+    monkeypatch.setattr(product_batching, "_BATCH_ELEMENTS", 0)
     buffers = [op for op in lowered(f, XS).walk() if op.name == "pd_op.scratch"]
     assert 0 < sum(math.prod(op.attrs["shape"]) for op in buffers) <= 7 * XS[0].size
     assert_as_on_arrays(f, XS)
@@ -68,9 +68,11 @@ def test_a_sum_that_the_loop_reads_is_not_put_off():
     assert_as_on_arrays(f, XS)
 
 
-def test_a_sum_of_no_trips_is_untouched():
-    def f(xs, total, trips):
-        return pir.fori_loop(0, trips, lambda i, total: (total + xs[i].T @ xs[i],), (total,))[0]
+def test_a_sum_of_no_iterations_is_untouched():
+    def f(xs, total, iterations):
+        return pir.fori_loop(0, iterations, lambda i, total: (total + xs[i].T @ xs[i],), (total,))[
+            0
+        ]
 
     assert_array_equal(np.signbit(pir.jit(f)(XS, np.full((40, 40), -0.0), 0)), True)
     assert_allclose(pir.jit(f)(XS, W, 300), W + np.einsum("tbi,tbj->ij", XS, XS), atol=1e-11)
@@ -80,7 +82,7 @@ def test_a_sum_of_no_trips_is_untouched():
     ("product", "xs"),
     [(lambda x, w: x @ w, XS), (lambda x, w: x @ w, XS[:, 0]), (lambda x, w: w @ x, XS[:, 0])],
 )
-def test_the_product_of_each_trips_row_moves_ahead(product, xs):
+def test_the_product_of_each_iterations_row_moves_ahead(product, xs):
     def f(w, xs):
         return pir.fori_loop(3, 50, lambda i, h: (pir.sin(h + product(xs[i], w)),), (xs[0],))
 

@@ -31,6 +31,6 @@ def compiling_for(target):
         yield
 
 
-def in_chapters_of(lines):
+def in_fragments_of(lines):
     """Inside, code is cut up as that of a very long program is."""
-    return patch.object(function, "_CHAPTER_LINES", lines)
+    return patch.object(function, "_FRAGMENT_LINES", lines)

@@ -1,4 +1,4 @@
-"""Convolutions: which of three ways suits a shape, and the one that is a matrix product."""
+"""Convolution: a cost model picks a stencil, direct convolution or an implicit matrix product."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # What it costs to move a vector, in multiply-adds.
 _TRANSPOSING, _PACKING = 10, 8
-_IN_FLIGHT = 8  # sums that keep a core busy
-_FEWEST_PARTS = 4  # for threads to share
+_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
+_MIN_PARTS = 4  # for the threads to divide
 
 
 def convolve(g: Emitter, x: Tensor, w: Tensor, sliding: Sliding, groups: int) -> Tensor:
@@ -32,11 +32,12 @@ def convolve(g: Emitter, x: Tensor, w: Tensor, sliding: Sliding, groups: int) ->
     if not result.size:
         return g.splat(result, 0)
     filters = g.contiguous(w).reshaped((groups, w.shape[0] // groups, w.size // w.shape[0]))
-    if w.shape[1] == 1 and filters.shape[2] <= stencils.MOST_TAPS and not _is_broad(filters):
+    is_depthwise = w.shape[1] == 1 and filters.shape[1] < lanes_for(g.fn, filters.dtype)
+    if is_depthwise and filters.shape[2] <= stencils.MAX_TAPS:
         out, planes = g.scratch(result.shape, x.dtype), Planes(g, x, sliding, 0)
         g.schedule.add_task(stencils.Stencil(out, planes, lambda m, a, b: a + b, filters))
         return out
-    if _suits_filter_tiles(sliding, filters):
+    if _prefers_direct(sliding, filters):
         return g.reshape(direct_convolution.convolve(g, x, filters, sliding), result.shape)
     planes = Planes(g, x, sliding, 0)
     runs = g.scratch((x.shape[0], *filters.shape[:2], planes.length), x.dtype)
@@ -44,33 +45,29 @@ def convolve(g: Emitter, x: Tensor, w: Tensor, sliding: Sliding, groups: int) ->
     return planes.cropped(runs.reshaped((*result.shape[:2], planes.length)))
 
 
-def _is_broad(filters: Memory) -> bool:
-    return filters.shape[1] >= lanes_for(filters.fn, filters.dtype)
-
-
-def _suits_filter_tiles(sliding: Sliding, filters: Memory) -> bool:
+def _prefers_direct(sliding: Sliding, filters: Memory) -> bool:
     """Whether vectors along the filters take fewer cycles than vectors along the windows."""
     (groups, count, depth), lanes = filters.shape, lanes_for(filters.fn, filters.dtype)
     taps, batch = math.prod(sliding.kernel_size), sliding.lead[0]
     windows = batch * math.prod(sliding.windows)
-    if filters.dtype == FLOAT16 or taps > direct_convolution.MOST_DEPTH or windows <= lanes:
+    if filters.dtype == FLOAT16 or taps > direct_convolution.MAX_DEPTH or windows <= lanes:
         return False
     *lines, length = direct_convolution.windows_of(sliding)
     _, bands, panels = direct_convolution.grid_of(filters, batch * math.prod(lines), length)
-    idling = max(
+    stalls = max(
         _IN_FLIGHT / (length * min(blocks_in(count, lanes), direct_convolution.VECTORS)), 1
     )
     along_filters = blocks_in(count, lanes) * (
-        windows * (depth * idling + _TRANSPOSING) + bands * depth * _TRANSPOSING
+        windows * (depth * stalls + _TRANSPOSING) + bands * depth * _TRANSPOSING
     )
     last = sliding.axes[-1]
     run = math.prod(sliding.windows) + math.prod(lines) * (last.reach // 2 // last.stride)
     along_windows = batch * blocks_in(run, lanes) * depth * (count + _PACKING * (taps > 1))
-    return along_filters < along_windows and groups * bands * panels >= _FEWEST_PARTS
+    return along_filters < along_windows and groups * bands * panels >= _MIN_PARTS
 
 
 def _columns(g: Emitter, planes: Planes, groups: int) -> Tensor:
-    """The patches as `[batch, group, channel and tap, window]`, read where they lie."""
+    """The im2col matrix `[batch, group, channel and tap, window]`, as a formula with no copy."""
     batch, channels, size = planes.memory.shape
     channels //= groups
     if size == planes.length:

@@ -1,4 +1,4 @@
-"""Matrix products: which operand the vectors run along, what is packed, and how the work is cut."""
+"""Matrix products: chooses the vector axis, which operands to pack, and how to split the work."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import math
 from typing import TYPE_CHECKING
 
 from pir.core.ir.types import Shape, TensorType, working_dtype
-from pir.lowering.codegen.kernels.matmul_task import Panels, Product
+from pir.lowering.codegen.kernels.matmul_task import MatmulTask, Panels
 from pir.lowering.codegen.kernels.matmul_tile import Tile
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.tensors.layouts import fills_better
 from pir.lowering.codegen.tensors.loops import lanes_for
-from pir.lowering.codegen.tensors.tensor import MOST_IN_REGISTERS, Memory, Tensor
+from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, Memory, Tensor
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
 
-_MOST_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads, not read by each
-_MOST_UNPACKED_BYTES = 1 << 14
-_MOST_SCATTERED = 1 << 19  # elements of a transposed left operand that is read where it lies
+_MAX_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads, not read by each
+_MAX_UNPACKED_BYTES = 1 << 14
+_MAX_SCATTERED = 1 << 19  # elements of a transposed left operand that is read in place
 _NARROW = 4  # fewer columns than this waste a vector
 
 
@@ -31,21 +31,21 @@ def _swapped(x: Tensor) -> Tensor:
     return swapped
 
 
-def _turns_round(m: int, n: int, like: Tensor) -> bool:
-    """Vectors run along the columns, so those should be many."""
+def _should_transpose(m: int, n: int, like: Tensor) -> bool:
+    """Whether to compute `(b.T @ a.T).T`, since vectors run along the columns."""
     return (n < _NARROW and m > n) or fills_better(m, n, lanes_for(like.fn, like.dtype))
 
 
-def pack_ahead(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
-    """Pack the operand at `position` for the products in a loop, if it is one that tiles stream."""
+def pack_invariant(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
+    """Hoist the packing of a loop-invariant operand, if it is the one that tiles stream."""
     a, b = _as_matrices(a, b)
     m, k, n = math.prod(a[:-1]), a[-1], b[-1]
-    turns = _turns_round(m, n, operand)
-    is_streamed = position == (0 if turns else 1) and operand.ndim == len(b) == 2
+    transposes = _should_transpose(m, n, operand)
+    is_streamed = position == (0 if transposes else 1) and operand.ndim == len(b) == 2
     if is_streamed and k > _NARROW and max(m, n) >= _NARROW and m * n and operand.size > 64:
-        key, m = (operand.accesses, operand.shape, turns), n if turns else m
+        key, m = (operand.accesses, operand.shape, transposes), n if transposes else m
         if key not in g.packed and isinstance(operand, Memory):
-            g.packed[key] = _pack(g, _swapped(operand) if turns else operand, m)
+            g.packed[key] = _pack(g, _swapped(operand) if transposes else operand, m)
 
 
 def _pack(g: Emitter, b: Tensor, m: int) -> Panels:
@@ -63,8 +63,8 @@ def _pack(g: Emitter, b: Tensor, m: int) -> Panels:
 def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None = None) -> None:
     """`out = a @ b`; with a `depth`, `out += a[:, :depth] @ b[:depth]`."""
     packed = [
-        g.packed.get((x.accesses, x.shape, is_turned)) if isinstance(x, Memory) else None
-        for x, is_turned in ((a, True), (b, False))
+        g.packed.get((x.accesses, x.shape, is_transposed)) if isinstance(x, Memory) else None
+        for x, is_transposed in ((a, True), (b, False))
     ]
     a, b = (x.reshaped(shape) for x, shape in zip((a, b), _as_matrices(a.shape, b.shape)))
     batch = out.shape[: max(a.ndim, b.ndim) - 2]
@@ -79,13 +79,13 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
     ):
         out, a, b, batch, m = flat, rows, b.reshaped((k, n)), (), out.size // n
     a, b = a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n))
-    if turns := _turns_round(m, n, out):
+    if transposes := _should_transpose(m, n, out):
         out, a, b, m, n = _swapped(out), _swapped(b), _swapped(a), n, m  # type: ignore[assignment]
-    panels = None if batch else packed[0 if turns else 1]
+    panels = None if batch else packed[0 if transposes else 1]
 
-    is_tiny = not out.size or (out.size <= MOST_IN_REGISTERS and out.size * k <= 64)
+    is_tiny = not out.size or (out.size <= MAX_IN_REGISTERS and out.size * k <= 64)
     is_strided = (m < _NARROW and not (panels or _rows_are_adjacent(b))) or 1 in out.strides[:-2]
-    is_thin = k <= 1 or n < _NARROW or (turns and k <= _NARROW)
+    is_thin = k <= 1 or n < _NARROW or (transposes and k <= _NARROW)
     if depth is None and (is_tiny or is_strided or is_thin):
         return _sum_of_products(g, out, a, b)
     _in_tiles(g, out, a, b, panels, depth)
@@ -100,21 +100,21 @@ def _in_tiles(
     if depth is not None:
         g.copy(total, out)
     tile = panels.tile if panels else Tile.choose(g.fn, m, n, dtype)
-    is_scattered = a.size > _MOST_SCATTERED and not _rows_are_adjacent(a) and n > 8 * tile.columns
+    is_scattered = a.size > _MAX_SCATTERED and not _rows_are_adjacent(a) and n > 8 * tile.columns
     if is_scattered or (not isinstance(a, Memory) and n > tile.columns):
         a = g.stored(a)
     nbytes = k * n * dtype.itemsize
     # Every thread reads the whole of the operand that is not split.
-    is_right_large = n >= m or (nbytes > _MOST_SHARED_BYTES and n >= 4 * tile.columns)
+    is_right_large = n >= m or (nbytes > _MAX_SHARED_BYTES and n >= 4 * tile.columns)
     by_columns = not batch and n >= 2 * tile.columns and (m < 8 * tile.rows or is_right_large)
     is_fine_unpacked = _rows_are_adjacent(b) and (
-        m <= 2 * tile.rows or nbytes <= _MOST_UNPACKED_BYTES
+        m <= 2 * tile.rows or nbytes <= _MAX_UNPACKED_BYTES
     )
     if not (panels or batch or by_columns or is_fine_unpacked or depth is not None):
         panels = _pack(g, b, m)
         panels.memory.buffer.is_dead = True
     packs = not (panels or is_fine_unpacked)
-    g.schedule.add_task(Product(g, total, a, panels or b, tile, by_columns, packs, depth))
+    g.schedule.add_task(MatmulTask(g, total, a, panels or b, tile, by_columns, packs, depth))
     g.copy(out, total)
 
 

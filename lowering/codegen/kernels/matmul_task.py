@@ -1,25 +1,26 @@
-"""A matrix product as a task: layers of its depth, panels of its columns, tiles of its rows."""
+"""The blocked loops of a matrix product, as in BLIS: over depth, column panels and row tiles."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from pir.core.ir.types import Shape, TensorType
 from pir.core.support.integer_math import even_size
 from pir.lowering.codegen.kernels.matmul_tile import Tile, multiply
 from pir.lowering.codegen.llvm.affine import Position
-from pir.lowering.codegen.schedule.loop_nests import Statement, Sweep
+from pir.lowering.codegen.schedule.loop_nests import LoopNest, Statement
 from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.tensors.accesses import Footprint, Index
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loops import at_most, blocks, loop, loops, quotient
-from pir.lowering.codegen.tensors.tensor import Memory, Tensor, in_room
+from pir.lowering.codegen.tensors.tensor import Memory, Tensor, reused_on_stack
 
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
 
-_MOST_DEPTH = 512  # of a panel, which then stays in the second cache; this also bounds rounding
+_MAX_DEPTH = 512  # of a panel, which then stays in the L2 cache; this also bounds rounding
 
 T = TypeVar("T", bound=Tensor)
 
@@ -31,41 +32,39 @@ class Panels(NamedTuple):
     tile: Tile
 
 
-class Product(Task):
-    """Its rows are the first axis of the result, or the last if it goes `by_columns`."""
+@dataclass(eq=False)
+class MatmulTask(Task):
+    """`out = a @ b`. Its rows are the first axis of `out`, or the last if it goes `by_columns`."""
 
-    def __init__(
-        self,
-        g: Emitter,
-        out: Memory,
-        a: Tensor,
-        b: Tensor | Panels,
-        tile: Tile,
-        by_columns: bool,
-        packs: bool,
-        depth: Position | None,
-    ) -> None:
-        self.g, self.out, self.a, self.b, self.tile, self.depth = g, out, a, b, tile, depth
-        self.by_columns, self.has_own_frame = by_columns, packs
-        self.right = b.memory if isinstance(b, Panels) else b
+    g: Emitter
+    out: Memory
+    a: Tensor
+    b: Tensor | Panels
+    tile: Tile
+    by_columns: bool
+    packs: bool  # each block packs the panels of `b` that it needs
+    depth: Position | None  # as for `matmul`
+
+    def __post_init__(self) -> None:
+        out, a, tile, by_columns = self.out, self.a, self.tile, self.by_columns
+        self.has_own_frame = self.packs
+        self.right = self.b.memory if isinstance(self.b, Panels) else self.b
         self.touched = dict.fromkeys([*a.buffers, *self.right.buffers, out.buffer])
         self.written = {out.buffer: None}
         self.rows = out.shape[-1 if by_columns else 0]
         weight = self.right.size if by_columns else a.size
         self.row_bytes = max(out.size, weight) * out.dtype.itemsize // self.rows
         if by_columns:
-            self.least_rows = self.row_alignment = tile.columns
+            self.min_rows = self.row_alignment = tile.columns
         elif out.ndim == 2:
-            self.least_rows = min(self.rows, tile.rows * (8 if packs else 2))
+            self.min_rows = min(self.rows, tile.rows * (8 if self.packs else 2))
 
     def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
         for x in (self.out, self.a, self.right):
             has_rows = not self.by_columns and (x is not self.right or self.out.ndim > 2)
             for buffer, strides, offset, _ in (access for access in x.accesses if access.is_memory):
-                yield (
-                    buffer,
-                    Footprint.of(strides, x.shape, offset) if strides and has_rows else None,
-                )
+                footprint = Footprint.of(strides, x.shape, offset) if strides and has_rows else None
+                yield buffer, footprint
 
     def emit(self, start: Position, count: int, block: Position) -> None:
         *batch, m, n = self.out.shape
@@ -74,35 +73,29 @@ class Product(Task):
         elif not batch:
             self._matrix((), start, count, 0, n)
         else:
-            sizes = dict(enumerate([count, *batch[1:]]))
+            sizes, zero = dict(enumerate([count, *batch[1:]])), [0] * len(batch)
             loops(
-                self.g.fn,
-                [0] * len(batch),
-                sizes,
-                lambda i: self._matrix([i[0] + start, *i[1:]], 0, m, 0, n),
+                self.g.fn, zero, sizes, lambda i: self._matrix([i[0] + start, *i[1:]], 0, m, 0, n)
             )
 
     def _matrix(self, batch: Index, top: Position, height: int, left: Position, width: int) -> None:
         fn, k = self.g.fn, self.a.shape[-1]
-        step = even_size(k, _MOST_DEPTH)
-        room = (
-            in_room(fn, "panel", (step, self.tile.columns), self.out.dtype)
-            if self.has_own_frame
-            else None
-        )
+        step = even_size(k, _MAX_DEPTH)
+        shape = step, self.tile.columns
+        storage = reused_on_stack(fn, "panel", shape, self.out.dtype) if self.packs else None
 
-        def layer(first: Position, most: int, adds: bool) -> None:
-            depth: Position = most
+        def layer(first: Position, max_depth: int, adds: bool) -> None:
+            depth: Position = max_depth
             if self.depth is not None:
-                depth = at_most(fn, self.depth - first, most)
+                depth = at_most(fn, self.depth - first, max_depth)
 
             def panel(offset: Position, columns: int) -> None:
-                right = self._panel(batch, first, most, left + offset, columns)
-                if room is not None:
-                    right = self._packed(right, room, depth)
+                right = self._panel(batch, first, max_depth, left + offset, columns)
+                if storage is not None:
+                    right = self._packed(right, storage, depth)
 
                 def tile(row: Position, rows: int) -> None:
-                    a = _part(self.a, (rows, most), batch, top + row, first)
+                    a = _part(self.a, (rows, max_depth), batch, top + row, first)
                     out = _part(self.out, (rows, columns), batch, top + row, left + offset)
                     multiply(out, a, right, depth, adds)
 
@@ -115,7 +108,7 @@ class Product(Task):
         if self.depth is None:
             zeros = self.g.splat(TensorType((height, width), self.out.dtype), 0)
             _copy_now(self.g, _part(self.out, zeros.shape, batch, top, left), zeros)
-        blocks(fn, k, step, lambda first, most: layer(first, most, True))
+        blocks(fn, k, step, lambda first, max_depth: layer(first, max_depth, True))
 
     def _panel(
         self, batch: Index, first: Position, depth: int, left: Position, columns: int
@@ -125,8 +118,8 @@ class Product(Task):
             return _part(self.right, (depth, columns), [number], first, 0)
         return _part(self.right, (depth, columns), batch, first, left)
 
-    def _packed(self, panel: Tensor, room: Memory, depth: Position) -> Tensor:
-        packed = room.view(panel.shape, lambda index: index)
+    def _packed(self, panel: Tensor, storage: Memory, depth: Position) -> Tensor:
+        packed = storage.view(panel.shape, lambda index: index)
 
         def copy_row(k: Position) -> None:
             _copy_now(self.g, *(x.window(0, k, k + 1) for x in (packed, panel)))
@@ -134,7 +127,7 @@ class Product(Task):
         if isinstance(depth, int):
             _copy_now(self.g, packed, panel)
         else:
-            loop(self.g.fn, 0, depth, copy_row, most_iterations=panel.shape[0])
+            loop(self.g.fn, 0, depth, copy_row, max_iterations=panel.shape[0])
         return packed
 
 
@@ -143,4 +136,4 @@ def _part(x: T, shape: Shape, batch: Index, top: Position, left: Position) -> T:
 
 
 def _copy_now(g: Emitter, target: Memory, source: Tensor) -> None:
-    Sweep(g.arena, Statement.of(target, source)).emit_whole()
+    LoopNest(g.arena, Statement.of(target, source)).emit_whole()

@@ -1,4 +1,4 @@
-"""The inner loop of a matrix product: a tile of the result, summed in registers."""
+"""The micro-kernel of a matrix product: a tile of the result, accumulated in registers."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from pir.core.ir.types import DType
 from pir.core.support.integer_math import blocks_in
 from pir.lowering.codegen.llvm.affine import LANE, Position
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.llvm.outlining import call_apart
+from pir.lowering.codegen.llvm.outlining import call_outlined
 from pir.lowering.codegen.llvm.vector import Variable, Vector, mul_add
 from pir.lowering.codegen.tensors.loops import lanes_for, loop
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor
 
-_WORTH_A_CALL = 256  # multiply-adds of vectors
+_MIN_OUTLINED = 256  # multiply-adds of vectors
 _IN_FLIGHT = 8  # independent multiply-adds that keep a core's pipelines full
 
 
@@ -58,21 +58,21 @@ def _step_cost(rows: int, vectors: int) -> float:
 def multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
     """`out = a[:, :depth] @ b[:depth]`, or `+=` if it `adds`, for an `out` that fits registers."""
     fn = out.fn
-    if out.size * a.shape[1] < _WORTH_A_CALL * lanes_for(fn, out.dtype):
+    if out.size * a.shape[1] < _MIN_OUTLINED * lanes_for(fn, out.dtype):
         return _multiply(out, a, b, depth, adds)
-    # Given pointers of its own, the code does not show where in its tensors the tile lies.
+    # With pointers of its own, every tile of this shape outlines to the same function.
     parts: list[Any] = [x.rebased() if isinstance(x, Memory) else x for x in (out, a, b)]
-    call_apart(fn, lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
+    call_outlined(fn, lambda: _multiply(parts[0], parts[1], parts[2], depth, adds))
     for buffer in (*out.buffers, *a.buffers, *b.buffers):
         buffer.touch(fn)
 
 
 def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) -> None:
     fn, dtype, (rows, columns) = out.fn, out.dtype, out.shape
-    lanes, most_depth = lanes_for(fn, dtype) if columns > 1 else 1, a.shape[1]
+    lanes, max_depth = lanes_for(fn, dtype) if columns > 1 else 1, a.shape[1]
     vectors = [(start + LANE, min(lanes, columns - start)) for start in range(0, columns, lanes)]
-    # A small tile sums every other step apart, so that no step waits for the one before.
-    ways = max(1, min(_IN_FLIGHT // (rows * len(vectors)), most_depth // 8))
+    # A small tile uses several accumulators in turn, to hide the latency of a multiply-add.
+    ways = max(1, min(_IN_FLIGHT // (rows * len(vectors)), max_depth // 8))
     ways = next(
         n for n in range(ways, 0, -1) if n == 1 or (isinstance(depth, int) and depth % n == 0)
     )
@@ -91,7 +91,7 @@ def _multiply(out: Memory, a: Tensor, b: Tensor, depth: Position, adds: bool) ->
                     total.set(mul_add(factor, other, total.get()))
 
     with fn.lanes(1):
-        loop(fn, 0, depth, step, ways, most_depth)
+        loop(fn, 0, depth, step, ways, max_depth)
     for row in range(rows):
         for position, (column, active) in enumerate(vectors):
             with fn.lanes(lanes, active):

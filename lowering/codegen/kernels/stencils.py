@@ -1,4 +1,4 @@
-"""Windows that stay within one channel: pooling, and depthwise convolution."""
+"""Stencils: pooling and depthwise convolution, whose windows stay within one channel."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from pir.lowering.codegen.tensors.tensor import Memory, Tensor, row_major
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
 
-MOST_TAPS = 49  # of a stencil, which unrolls them
-_MOST_TERMS = 192  # in a tile
-_MOST_VECTORS = 8  # in a tile
+MAX_TAPS = 49  # of a stencil, which unrolls them
+_MAX_TERMS = 192  # in a tile
+_MAX_VECTORS = 8  # in a tile
 
 
 def reduce_windows(
@@ -38,15 +38,15 @@ def reduce_windows(
     combine: Callable[..., Vector],
     identity: Any,
 ) -> None:
-    """Store in `out` each window of `x`, folded by a scalar formula."""
-    if out.size and math.prod(sliding.kernel_size) <= MOST_TAPS:
+    """Store in `out` each window of `x`, reduced by a scalar formula."""
+    if out.size and math.prod(sliding.kernel_size) <= MAX_TAPS:
         return g.schedule.add_task(Stencil(out, Planes(g, x, sliding, fill), combine))
     patches = sliding.padded(g, x, fill).view(sliding.patches_shape, sliding.source)
     g.reduce(out, patches, range(2, x.ndim), combine, identity)
 
 
 class Stencil(Task):
-    """A row is one channel of one image. With `weights`, `[channel, copy, tap]`, it has copies.
+    """A row is one channel of one image. `weights` are `[channel, multiplier, tap]`.
 
     A tile is some vectors, one below the other, so that the taps of different ones share loads.
     Where lines of windows are short, a vector holds several.
@@ -73,7 +73,7 @@ class Stencil(Task):
         self.row_bytes = max(size, out.size // self.rows) * out.dtype.itemsize
         self.lanes = lanes_for(self.fn, out.dtype)
         #: The lines in a vector.
-        self.together = max(self.lanes - self.windows[-1], 0) // self.pitches[-2] + 1
+        self.lines_per_vector = max(self.lanes - self.windows[-1], 0) // self.pitches[-2] + 1
 
     def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
         for x in (self.out, self.source):
@@ -83,8 +83,8 @@ class Stencil(Task):
 
     def emit(self, start: Position, count: int, block: Position) -> None:
         fn, (*outer, height, width) = self.fn, (self.out.shape[1], *self.windows)
-        vectors = min(_MOST_TERMS // len(self.starts), _MOST_VECTORS)
-        tall = self.together * even_size(blocks_in(height, self.together), vectors)
+        vectors = min(_MAX_TERMS // len(self.starts), _MAX_VECTORS)
+        tall = self.lines_per_vector * even_size(blocks_in(height, self.lines_per_vector), vectors)
 
         def image(index: Index) -> None:
             def band(top: Position, lines: int) -> None:
@@ -97,12 +97,14 @@ class Stencil(Task):
 
     def _tile(self, corner: Index, lines: int, width: int) -> None:
         fn, pitch, dtype = self.fn, self.pitches[-2], working_dtype(self.out.dtype)
-        (row, copy, *place), tops = corner, range(0, lines, self.together)
-        origin, weight = dot(place, self.pitches), self._weights(row, copy)
+        (row, multiplier, *place), tops = corner, range(0, lines, self.lines_per_vector)
+        origin, weight = dot(place, self.pitches), self._weights(row, multiplier)
         # For each vector, the lanes that hold windows.
         kept = {
             top: [
-                k * pitch + x for k in range(min(self.together, lines - top)) for x in range(width)
+                k * pitch + x
+                for k in range(min(self.lines_per_vector, lines - top))
+                for x in range(width)
             ]
             for top in tops
         }
@@ -115,9 +117,9 @@ class Stencil(Task):
         # Column by column, so that few weights are in registers at a time.
         for offset in sorted(users, key=lambda offset: (offset % pitch, offset)):
             with fn.lanes(lanes, max(kept[top][-1] for top, _ in users[offset]) + 1):
-                seen = self.source.load([row, origin + offset + LANE]).astype(dtype)
+                loaded = self.source.load([row, origin + offset + LANE]).astype(dtype)
             for top, tap in users[offset]:
-                term = seen if weight is None else seen * weight(tap)
+                term = loaded if weight is None else loaded * weight(tap)
                 totals[top] = (
                     self.combine(scalar_math, totals[top], term) if top in totals else term
                 )
@@ -126,11 +128,11 @@ class Stencil(Task):
                 total = total.shuffled(picks + [0] * (lanes - len(picks)))
             first = dot(place, row_major(self.windows)) + top * self.windows[-1]
             with fn.lanes(lanes, len(picks)):
-                self.out.store([row, copy, first + LANE], total)
+                self.out.store([row, multiplier, first + LANE], total)
 
-    def _weights(self, row: Position, copy: Position) -> Callable[[int], Vector] | None:
+    def _weights(self, row: Position, multiplier: Position) -> Callable[[int], Vector] | None:
         if (weights := self.weights) is None:
             return None
         _, channel = unravelled(self.fn, row, (self.rows // self.channels, self.channels))
         dtype = working_dtype(weights.dtype)
-        return cache(lambda tap: weights.load([channel, copy, tap]).astype(dtype))
+        return cache(lambda tap: weights.load([channel, multiplier, tap]).astype(dtype))

@@ -1,4 +1,4 @@
-"""A layout of `[batch, channel, *spatial]` in which vectors can run along the windows."""
+"""A polyphase layout of `[batch, channel, *spatial]`, so that vectors can run along windows."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class _Phase(NamedTuple):
 class Planes:
     """Each channel laid out so that one tap of all the windows is one run of adjacent elements.
 
-    The padded channel is dealt out by the remainders of its positions over the strides, which
+    The padded channel is split up by the remainders of its positions over the strides, which
     turns every stride into 1. Its rows then follow each other, with the padding after one serving
     as that before the next. The few windows that straddle two rows are computed like the others,
     and dropped by `cropped`.
@@ -78,9 +78,9 @@ class Planes:
         if sum(math.prod(len(p.cells) for p in plane) for plane in planes) < len(planes) * size:
             g.copy(self.memory, g.splat(TensorType(self.memory.shape, x.dtype), fill))
         for plane, origin in zip(planes, origins.values()):
-            self._deal(g, x, axes, plane, origin)
+            self._copy_phase(g, x, axes, plane, origin)
 
-    def _deal(
+    def _copy_phase(
         self, g: Emitter, x: Tensor, axes: Sequence[Axis], plane: Sequence[_Phase], origin: int
     ) -> None:
         shape = (*x.shape[:2], *(len(phase.cells) for phase in plane))

@@ -1,4 +1,4 @@
-"""Positions along an axis, kept affine so that a load can tell how its lanes lie in memory."""
+"""Affine indices. They stay symbolic so that a load can tell the stride between its lanes."""
 
 from __future__ import annotations
 
@@ -21,6 +21,10 @@ class Affine:
     @staticmethod
     def of(register: Vector) -> Affine:
         return Affine(0, {register.astype(INT64): 1}, 0)
+
+    @property
+    def varies_by_lane(self) -> bool:
+        return bool(self.step) or any(register.width > 1 for register in self.terms)
 
     def __add__(self, other: Position) -> Position:
         if isinstance(other, int):

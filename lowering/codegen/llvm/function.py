@@ -1,4 +1,4 @@
-"""The text of one LLVM function, written top to bottom with structured control flow."""
+"""A builder for the text of an LLVM function, with structured control flow."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pir.core.diagnostics.errors import Error
-from pir.lowering.codegen.llvm.function_splitting import Chapter, bind, body_text
+from pir.lowering.codegen.llvm.function_splitting import Fragment, body_text, link_fragments
 
 if TYPE_CHECKING:
     from pir.core.operation import Op
 
-# Instructions between two looks at the clock: well under a millisecond's worth.
+# Instructions between two polls for signals: well under a millisecond's worth.
 FUEL = 1 << 20
 _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 100000}'
-_CHAPTER_LINES = 1500
+_FRAGMENT_LINES = 1500
 
 
 class _Frame:
@@ -24,10 +24,10 @@ class _Frame:
     def __init__(self) -> None:
         self.prologue: list[Any] = ["%fuel = alloca i64", f"store i64 {FUEL}, ptr %fuel"]
         self.lines: list[Any] = []
-        self.rooms: dict[Hashable, tuple[str, int, int]] = {}  # register, line and bytes
+        self.reused: dict[Hashable, tuple[str, int, int]] = {}  # register, line and bytes
 
 
-class Bookmark(NamedTuple):
+class InsertionPoint(NamedTuple):
     frame: _Frame
     lines: list[Any]
 
@@ -40,55 +40,56 @@ class Function:
         self.vector_registers = vector_registers
         #: The lanes that a load or store covers, and how many of them are in bounds.
         self.width = self.active = 1
-        #: Results that are available here, by what they were computed from.
+        #: Available expressions, for common subexpression elimination.
         self.known: dict[Hashable, Any] = {}
-        #: The lanes in each register that is not a pointer.
+        #: The value in each register that is not a pointer.
         self.registers: dict[str, Any] = {}
         #: The least and the greatest value of loop counters.
         self.bounds: dict[str, tuple[int, int]] = {}
         #: The op being emitted, which is blamed for errors.
         self.op: Op | None = None
-        #: What the function can ask of Python, by number, each with the op to blame.
+        #: Callbacks into Python, by number, each with the op to blame.
         self.requests: list[tuple[Op, Callable[[int], Error | None]]] = []
-        #: Emits the work that has been put off. It is called wherever control flow splits or joins.
-        self.settle: Callable[[], None] = lambda: None
-        #: The readings of the clock at which each loop was opened and closed.
+        #: Emits the deferred work. It is called wherever control flow splits or joins.
+        self.flush: Callable[[], None] = lambda: None
+        #: The values of `clock` at the start and the end of each loop.
         self.loops: list[tuple[int, int]] = []
-        #: The work in each loop that threads may share. They do if it reaches `%least_shared`.
-        self.shareable: set[int] = set()
-        self.clock = self.settled_at = 0
+        #: The work of each parallel loop. It uses threads if that reaches `%parallel_threshold`.
+        self.parallel_work: set[int] = set()
+        #: Counts the names given out, which orders the instructions for live ranges.
+        self.clock = self.scope_start = 0
         self.globals: dict[str, str] = {}
-        #: What stands for functions of the C library, on a target that has none.
+        #: Replacements for functions of the C library, on a target that has none.
         self.substitutes: Mapping[str, Callable[..., Any]] = {}
-        self.subroutines: dict[str, str] = {}  # names by text
+        self.outlined: dict[str, str] = {}  # names by text
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
-        self._main_lines, self._chapter_start = self._lines, 0
-        self._chapters: list[Chapter] = []
+        self._main_lines, self._fragment_start = self._lines, 0
+        self._fragments: list[Fragment] = []
         #: The instructions that have been emitted, times how often each runs at most.
         self.work = 0
 
     def text(self) -> str:
-        main = Chapter("body", self._frame.lines, self.prologue)
-        chapters = bind(main, self._chapters, self.type_of) if self._chapters else []
+        main = Fragment("body", self._frame.lines, self.prologue)
+        definitions = link_fragments(main, self._fragments, self.type_of) if self._fragments else []
         head = "define i1 @body(ptr %arrays, ptr %state) nounwind {"
         body = body_text(main.prologue, main.lines)
-        return "\n".join([head, body, "}", *chapters, *self.globals.values()])
+        return "\n".join([head, body, "}", *definitions, *self.globals.values()])
 
     def type_of(self, register: str) -> str:
         return self.registers[register].type if register in self.registers else "ptr"
 
-    def may_end_chapter(self) -> None:
-        """Called between ops and tasks, where a long function can be cut."""
-        lines, start = self._lines, self._chapter_start
-        if lines is self._main_lines and len(lines) - start > _CHAPTER_LINES:
-            self._chapters.append(Chapter(self.name(), lines[start:]))
-            lines[start:], self._chapter_start = self._chapters[-1:], start + 1
+    def maybe_split(self) -> None:
+        """Called between ops and tasks, where a long function can be split."""
+        lines, start = self._lines, self._fragment_start
+        if lines is self._main_lines and len(lines) - start > _FRAGMENT_LINES:
+            self._fragments.append(Fragment(self.name(), lines[start:]))
+            lines[start:], self._fragment_start = self._fragments[-1:], start + 1
 
     def text_of(self, body: Callable[[], str | None]) -> str:
         """The blocks of another function. One that cannot fail has `body` return its `ret`."""
         frame = _Frame()
-        with self.at(Bookmark(frame, frame.lines)):
+        with self.at(InsertionPoint(frame, frame.lines)):
             ending = body()
         return body_text(frame.prologue, frame.lines, ending)
 
@@ -124,24 +125,24 @@ class Function:
         self._frame.prologue.append(f"{register} = alloca {kind}, align {alignment}")
         return register
 
-    def room(self, purpose: Hashable, nbytes: int) -> str:
-        """Memory until the next call for this `purpose`, so that a frame stays small."""
-        rooms, prologue = self._frame.rooms, self._frame.prologue
-        register, line, most = rooms.get(purpose) or (f"%{self.name()}", len(prologue), 0)
-        rooms[purpose] = register, line, (most := max(most, nbytes))
-        prologue[line : line + 1] = [f"{register} = alloca [{most} x i8], align 64"]
+    def reused_alloca(self, purpose: Hashable, nbytes: int) -> str:
+        """Stack memory that the next call with this `purpose` reuses, so the frame stays small."""
+        reused, prologue = self._frame.reused, self._frame.prologue
+        register, line, size = reused.get(purpose) or (f"%{self.name()}", len(prologue), 0)
+        reused[purpose] = register, line, (size := max(size, nbytes))
+        prologue[line : line + 1] = [f"{register} = alloca [{size} x i8], align 64"]
         return register
 
-    def bookmark(self) -> Bookmark:
-        """A place here, for straight-line instructions that may turn out to be needed."""
+    def insertion_point(self) -> InsertionPoint:
+        """This position, where straight-line instructions can be inserted later."""
         self._lines.append(place := list[Any]())
-        return Bookmark(self._frame, place)
+        return InsertionPoint(self._frame, place)
 
     @contextmanager
-    def at(self, bookmark: Bookmark) -> Iterator[None]:
+    def at(self, point: InsertionPoint) -> Iterator[None]:
         outer = self._frame, self._lines
-        self._frame, self._lines = bookmark
-        with self.lanes(1), self.aside():
+        self._frame, self._lines = point
+        with self.lanes(1), self.isolated():
             yield
         self._frame, self._lines = outer
 
@@ -155,26 +156,26 @@ class Function:
     # Control flow.
 
     @contextmanager
-    def aside(self, known: Mapping[Hashable, Any] = {}) -> Iterator[None]:
-        """For code that neither sees nor leaves known results, nor emits what has been put off."""
-        outer = self.known, self.settle
-        self.known, self.settle = dict(known), lambda: None
+    def isolated(self, known: Mapping[Hashable, Any] = {}) -> Iterator[None]:
+        """A scope that shares no available expressions with the outside, and never flushes."""
+        outer = self.known, self.flush
+        self.known, self.flush = dict(known), lambda: None
         yield
-        self.known, self.settle = outer
+        self.known, self.flush = outer
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        outer, self.known, self.settled_at = self.known, {}, self.clock
-        outer_start, self._chapter_start = self._chapter_start, len(self._lines)
+        outer, self.known, self.scope_start = self.known, {}, self.clock
+        outer_start, self._fragment_start = self._fragment_start, len(self._lines)
         yield
-        self.settle()
-        self.known, self.settled_at, self._chapter_start = outer, self.clock, outer_start
+        self.flush()
+        self.known, self.scope_start, self._fragment_start = outer, self.clock, outer_start
 
     def _enter(self, label: str) -> None:
         self._lines.append(f"{label}:")
 
     def branch(self, cond: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
-        self.settle()
+        self.flush()
         first, second, join = self.name(), self.name(), self.name()
         self.do(f"br i1 {cond}, label %{first}, label %{second}")
         for label, emit_side in ((first, yes), (second, no)):
@@ -186,39 +187,39 @@ class Function:
 
     @contextmanager
     def when(self, cond: str, *, rarely: bool = False) -> Iterator[None]:
-        """What happens only `rarely` must not touch tensors, and does not count as work."""
+        """An `if`. With `rarely` it is cold: it must not touch tensors, and counts as no work."""
         if not rarely:
-            self.settle()
+            self.flush()
         inside, after, work = self.name(), self.name(), self.work
         self.do(f"br i1 {cond}, label %{inside}, label %{after}" + f", {_UNLIKELY}" * rarely)
         self._enter(inside)
-        with self.aside() if rarely else self._scope():
+        with self.isolated() if rarely else self._scope():
             yield
         self.do(f"br label %{after}")
         self._enter(after)
         self.work = work if rarely else self.work
 
     def repeat(
-        self, enter: str, trip: Callable[[], str], most_iterations: int | None = None
+        self, enter: str, iteration: Callable[[], str], max_iterations: int | None = None
     ) -> None:
-        """If `enter`, run `trip` until the condition that it returns is false."""
-        self.settle()
+        """If `enter`, run `iteration` until the condition that it returns is false."""
+        self.flush()
         inside, after = self.name(), self.name()
         opened, work_before = self.clock, self.work
         self.do(f"br i1 {enter}, label %{inside}, label %{after}")
         self._enter(inside)
         with self._scope():
-            again = trip()
+            again = iteration()
         work = self.work - work_before
-        if most_iterations is None or most_iterations * work > FUEL:
-            self.burn(work)
+        if max_iterations is None or max_iterations * work > FUEL:
+            self.consume_fuel(work)
         self.do(f"br i1 {again}, label %{inside}, label %{after}")
         self._enter(after)
-        self.work = work_before + (most_iterations or 1) * work
+        self.work = work_before + (max_iterations or 1) * work
         self.loops.append((opened, self.clock))
 
-    def burn(self, work: int) -> None:
-        """Count work, and after enough of it let the runtime look for Ctrl-C."""
+    def consume_fuel(self, work: int) -> None:
+        """Count work, and once the fuel runs out let the runtime poll for Ctrl-C."""
         left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, FUEL + 1)}")
         self.do(f"store i64 {left}, ptr %fuel")
         with self.when(self.emit(f"icmp slt i64 {left}, 0"), rarely=True):
@@ -235,10 +236,10 @@ class Function:
         arguments = ("ptr", "%state"), ("i64", str(request)), ("i64", number)
         self.fail_unless(self.call("i1", "pir_ask_host", *arguments))
 
-    def request(self, serve: Callable[[int], Error | None], number: str) -> None:
-        """Have Python call `serve(number)`, and raise the error that it returns."""
+    def request(self, callback: Callable[[int], Error | None], number: str) -> None:
+        """Have Python call `callback(number)`, and raise the error that it returns."""
         assert self.op is not None
-        self.requests.append((self.op, serve))
+        self.requests.append((self.op, callback))
         self.ask_host(len(self.requests) - 1, number)
 
     def raise_if(self, cond: str, error: Callable[[int], Error], number: str = "0") -> None:

@@ -1,6 +1,10 @@
-"""Cutting a long function into chapters, since LLVM's time grows faster than a function's length.
+"""Function splitting: moves runs of instructions out of a long function, into fragments.
 
-A register that is needed outside the chapter that defines it goes through `%spills`.
+LLVM's compile time grows faster than a function's length. A register that is used outside the
+fragment that defines it is passed through the memory at `%spills`.
+
+    body: %a = ...; %b = f(%a)   ->   body: call @fragment; %a = load %spills; %b = f(%a)
+                                      fragment: %a = ...; store %a, %spills
 """
 
 from __future__ import annotations
@@ -16,20 +20,22 @@ REGISTER = re.compile(r"%v\d+")
 # LLVM schedules a block in time quadratic in its loads and stores, and merges blocks again unless
 # something like an empty `asm goto` stands between them.
 _SPILLS_PER_BLOCK = 64
-# What every chapter is given.
-_GIVEN = "ptr %state, ptr %fuel, ptr %spills, ptr %arena, i64 %least_shared, ptr %workspace"
+# The parameters of every fragment.
+_PARAMETERS = (
+    "ptr %state, ptr %fuel, ptr %spills, ptr %arena, i64 %parallel_threshold, ptr %workspace"
+)
 
 
 @dataclass(eq=False)
-class Chapter:
-    """Lines with one way in and one way on. Nested lists of them are filled in later."""
+class Fragment:
+    """Single-entry, single-exit code. Nested lists in `lines` are insertion points."""
 
     name: str
     lines: list[Any]
     prologue: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        call = f"%{self.name}.done = call i1 @{self.name}({_GIVEN})"
+        call = f"%{self.name}.done = call i1 @{self.name}({_PARAMETERS})"
         return f"{call}\nbr i1 %{self.name}.done, label %{self.name}, label %failed\n{self.name}:"
 
 
@@ -50,21 +56,23 @@ def _defined(line: Any) -> str | None:
     return line.partition(" ")[0] if isinstance(line, str) and line.startswith("%v") else None
 
 
-def _room(kind: str) -> int:
+def _spill_bytes(kind: str) -> int:
     return 8 * (int(kind[1:].partition(" ")[0]) if kind.startswith("<") else 1)
 
 
-def bind(main: Chapter, chapters: list[Chapter], type_of: Callable[[str], str]) -> list[str]:
-    """The definitions of `chapters`. `main`, which calls them, is changed to match."""
-    users: defaultdict[str, set[Chapter]] = defaultdict(set)
-    for chapter in (main, *chapters):
-        chapter.lines = list(flattened(chapter.lines))
-        for register in REGISTER.findall("\n".join(map(str, chapter.lines))):
-            users[register].add(chapter)
-    _share_out_prologue(main, users)
+def link_fragments(
+    main: Fragment, fragments: list[Fragment], type_of: Callable[[str], str]
+) -> list[str]:
+    """The definitions of `fragments`. `main`, which calls them, is changed to match."""
+    users: defaultdict[str, set[Fragment]] = defaultdict(set)
+    for fragment in (main, *fragments):
+        fragment.lines = list(flattened(fragment.lines))
+        for register in REGISTER.findall("\n".join(map(str, fragment.lines))):
+            users[register].add(fragment)
+    _distribute_prologue(main, users)
     slots, nbytes = {}, 0
     for register in (x for x in users if len(users[x]) > 1):
-        slots[register], nbytes = nbytes, nbytes + _room(type_of(register))
+        slots[register], nbytes = nbytes, nbytes + _spill_bytes(type_of(register))
     numbers = itertools.count(1)
 
     def slot(register: str, lines: list[str]) -> str:
@@ -74,7 +82,7 @@ def bind(main: Chapter, chapters: list[Chapter], type_of: Callable[[str], str]) 
         lines.append(f"{pointer} = getelementptr i8, ptr %spills, i64 {slots[register]}")
         return pointer
 
-    def connected(old: list[Any], own: set[str | None]) -> list[Any]:
+    def with_spills(old: list[Any], own: set[str | None]) -> list[Any]:
         def local(found: re.Match[str]) -> str:
             if found[0] in own or found[0] not in slots:
                 return found[0]
@@ -91,27 +99,28 @@ def bind(main: Chapter, chapters: list[Chapter], type_of: Callable[[str], str]) 
                 new.append(f"store {type_of(register)} {register}, ptr {pointer}, align 8")
         return new
 
-    for chapter in (main, *chapters):
-        own = set(map(_defined, [*chapter.prologue, *chapter.lines]))
-        chapter.prologue, chapter.lines = (
-            connected(lines, own) for lines in (chapter.prologue, chapter.lines)
+    for fragment in (main, *fragments):
+        own = set(map(_defined, [*fragment.prologue, *fragment.lines]))
+        fragment.prologue, fragment.lines = (
+            with_spills(lines, own) for lines in (fragment.prologue, fragment.lines)
         )
     main.prologue.insert(0, f"%spills = alloca [{nbytes} x i8], align 8")
+    head = f"({_PARAMETERS}) nounwind"
     return [
-        f"define internal i1 @{x.name}({_GIVEN}) nounwind {{\n{body_text(x.prologue, x.lines)}\n}}"
-        for x in chapters
+        f"define internal i1 @{x.name}{head} {{\n{body_text(x.prologue, x.lines)}\n}}"
+        for x in fragments
     ]
 
 
-def _share_out_prologue(main: Chapter, users: dict[str, set[Chapter]]) -> None:
-    """Memory that only one chapter uses becomes its own; a place in the arena is found anew."""
+def _distribute_prologue(main: Fragment, users: dict[str, set[Fragment]]) -> None:
+    """Sink each alloca into its only user, and rematerialise pointers into the arena."""
     prologue, main.prologue = main.prologue, []
     for line in prologue:
         register = _defined(line)
         needing = users.get(register or "", set())
         if register and ("ptr %arena," in line or (" alloca " in line and len(needing) == 1)):
-            for chapter in users.pop(register, ()):
-                chapter.prologue.append(line)
+            for fragment in users.pop(register, ()):
+                fragment.prologue.append(line)
         else:
             main.prologue.append(line)
             needing.add(main)

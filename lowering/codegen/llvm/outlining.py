@@ -1,4 +1,7 @@
-"""Code that becomes an LLVM function of its own, to be compiled once or shared between threads."""
+"""Outlining: emits code as an LLVM function of its own, whose parameters are what it captures.
+
+Identical functions are then compiled once, and a loop's body can be handed to the thread pool.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ from collections.abc import Callable
 from pir.lowering.codegen.llvm.function import FUEL, Function
 from pir.lowering.codegen.llvm.function_splitting import REGISTER
 
-_WORTH_A_THREAD = 12_000  # instructions; about a microsecond
+_MIN_WORK_PER_THREAD = 12_000  # instructions; about a microsecond
 _LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
 _DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
 
-def _apart(fn: Function, body: Callable[[], None]) -> tuple[str, dict[str, str]]:
+def _outline(fn: Function, body: Callable[[], None]) -> tuple[str, dict[str, str]]:
     """The text of `body`, and the types of the registers that it needs."""
     text = fn.text_of(body)
     defined = {f"%{name}" for name in _DEFINITION.findall(text)}
@@ -27,25 +30,22 @@ def _define(fn: Function, parameters: str, text: str) -> str:
         lambda found: f"r{numbers.setdefault(found[0], len(numbers))}",
         f"({parameters}) nounwind {{\n{text}\n}}",
     )
-    name = fn.subroutines.setdefault(definition, fn.name())
+    name = fn.outlined.setdefault(definition, fn.name())
     fn.globals[name] = f"define internal i1 @{name}{definition}"
     return name
 
 
-def call_apart(fn: Function, body: Callable[[], None]) -> None:
-    text, captured = _apart(fn, body)
+def call_outlined(fn: Function, body: Callable[[], None]) -> None:
+    text, captured = _outline(fn, body)
     arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
     fn.fail_unless(fn.emit(f"call i1 @{_define(fn, arguments, text)}({arguments})"))
 
 
-def spread(fn: Function, count: int, body: Callable[[str, str], None]) -> None:
-    """`body(first, stop)` covers a range of `count` parts, which do not depend on one another.
-
-    Threads share them if that pays.
-    """
+def parallel_for(fn: Function, count: int, body: Callable[[str, str], None]) -> None:
+    """A parallel loop over `count` iterations, of which `body(first, stop)` runs a range."""
     requests, work_before = len(fn.requests), fn.work
-    text, captured = _apart(fn, lambda: body("%first", "%stop"))
-    context, unpacking = fn.room("context", 8 * len(captured)), []
+    text, captured = _outline(fn, lambda: body("%first", "%stop"))
+    context, unpacking = fn.reused_alloca("context", 8 * len(captured)), []
     for field, (x, kind) in enumerate(captured.items()):
         slot = fn.emit(f"getelementptr i64, ptr {context}, i64 {field}")
         fn.do(f"store {kind} {x}, ptr {slot}")
@@ -55,14 +55,14 @@ def spread(fn: Function, count: int, body: Callable[[str, str], None]) -> None:
     name = _define(fn, parameters, "\n".join([*unpacking, text]))
     work, job = min(fn.work - work_before, 1 << 62), f"ptr {context}, ptr %state"
     # Only the calling thread can raise.
-    if (useful := min(work // _WORTH_A_THREAD, count)) > 1 and len(fn.requests) == requests:
-        fn.shareable.add(work)
-        is_shared = fn.emit(f"icmp sge i64 {work}, %least_shared")
-        threads = fn.emit(f"select i1 {is_shared}, i64 {useful}, i64 1")
-        fn.globals["pir_spread"] = "declare i1 @pir_spread(ptr, ptr, ptr, i64, i64)"
-        call = f"call i1 @pir_spread(ptr @{name}, {job}, i64 {count}, i64 {threads})"
+    if (useful := min(work // _MIN_WORK_PER_THREAD, count)) > 1 and len(fn.requests) == requests:
+        fn.parallel_work.add(work)
+        is_parallel = fn.emit(f"icmp sge i64 {work}, %parallel_threshold")
+        threads = fn.emit(f"select i1 {is_parallel}, i64 {useful}, i64 1")
+        fn.globals["pir_parallel_for"] = "declare i1 @pir_parallel_for(ptr, ptr, ptr, i64, i64)"
+        call = f"call i1 @pir_parallel_for(ptr @{name}, {job}, i64 {count}, i64 {threads})"
     else:
         call = f"call i1 @{name}({job}, i64 0, i64 {count})"
     fn.fail_unless(fn.emit(call))
     if work > FUEL:
-        fn.burn(work)
+        fn.consume_fuel(work)

@@ -1,4 +1,4 @@
-"""A scalar or a vector in a register, with NumPy's operators, each rounded as by NumPy."""
+"""A scalar or vector SSA value, with NumPy's operators, type promotion and rounding."""
 
 from __future__ import annotations
 
@@ -201,7 +201,7 @@ class Vector:
         raise Error("a scalar formula cannot use Python's `if` on an element", hint="use m.where")
 
 
-Operand: TypeAlias = Any  # lanes, or a Python number that takes the dtype of the lanes beside it
+Operand: TypeAlias = Any  # a `Vector`, or a Python number that takes the other operand's dtype
 
 
 def unify(*operands: Operand) -> list[Vector]:
@@ -261,7 +261,7 @@ def any_lane(cond: Vector) -> Vector:
 
 
 class Variable:
-    """Vector that change in a loop or branch. LLVM turns the memory back into registers."""
+    """A mutable value, for loops and branches. LLVM promotes its alloca to registers."""
 
     def __init__(self, initial: Vector) -> None:
         self._like = initial

@@ -1,4 +1,4 @@
-"""AVX-512's instructions for taking floats apart and putting them together, at any width."""
+"""AVX-512's `scalef`, `getexp` and `getmant` instructions, at any vector width."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`exp` and its kin. Each takes `x = n ln 2 + r` apart, and approximates on the small `r`."""
+"""`exp` and related functions, by range reduction to `x = n ln 2 + r` with a small `r`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the elementary functions are made of: polynomials, rounding, exponents and mantissas."""
+"""Building blocks of the elementary functions: polynomials, rounding, exponents and mantissas."""
 
 from __future__ import annotations
 

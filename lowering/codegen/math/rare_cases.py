@@ -1,4 +1,4 @@
-"""Keeping what few elements need out of the way of the rest."""
+"""Slow paths for rare elements, kept behind a cold branch."""
 
 from __future__ import annotations
 

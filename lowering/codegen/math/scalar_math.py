@@ -1,4 +1,4 @@
-"""The `m` of scalar formulas: NumPy's functions, on lanes."""
+"""The `m` of scalar formulas: NumPy's functions, on vector values."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def require(cond: Vector, error: Callable[[], Error]) -> None:
 
 
 def _of_floats(function: Callable[..., Operand], of_numbers: Callable[..., Operand]) -> Operand:
-    """`function` for any lanes, and for Python numbers too, as in `m.sqrt(2)`."""
+    """`function` for vectors of any dtype, and for Python numbers too, as in `m.sqrt(2)`."""
 
     def apply(*operands: Operand) -> Operand:
         if not any(isinstance(x, Vector) for x in operands):
@@ -199,7 +199,7 @@ def _integer_power(x: Vector, y: Vector) -> Vector:
         exponent.set(bits >> 1)
         return any_lane(bits > 1).name
 
-    x.fn.repeat("true", next_bit, most_iterations=64)
+    x.fn.repeat("true", next_bit, max_iterations=64)
     return result.get()
 
 

@@ -1,4 +1,8 @@
-"""Which values of a native region are never stored, but computed inside the loops that use them."""
+"""Producer-consumer fusion: which values are never stored, but inlined into their users' loops.
+
+%0 = exp(%x)            for i in range(n):
+%1 = add(%0, %y)   ->       out[i] = exp(x[i]) + y[i]
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,19 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, walk
 from pir.dialects import pd_op
-from pir.lowering.codegen.tensors.tensor import MOST_IN_REGISTERS
+from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS
 from pir.lowering.memory.alias_sets import moves, reads_part_of_update
 
-# Of formulas within formulas, which are emitted recursively. A sum counts once for each term.
-_MOST_DEPTH = 48
+# The nesting of inlined ops, which are emitted recursively. A sum counts once for each term.
+_MAX_DEPTH = 48
 
 
 def is_small(value: SSAValue) -> bool:
-    return not isinstance(value.type, TensorType) or value.type.size <= MOST_IN_REGISTERS
+    return not isinstance(value.type, TensorType) or value.type.size <= MAX_IN_REGISTERS
 
 
 def inlined_ops(block: Block) -> set[Op]:
-    """Views and constants always are; a computation is if that does not repeat any of its work."""
+    """Views and constants are inlined, and so is a computation if no element is then recomputed."""
     # For each inlined op, the distinct ways in which its result is read, and its depth there.
     readers: dict[Op, set[Hashable]] = {}
     depth: dict[Op, int] = {}
@@ -43,7 +47,7 @@ def inlined_ops(block: Block) -> set[Op]:
         must_run_here = op.has(Trait.ELEMENTWISE) and op.definition.can_raise(op)
         if (
             (is_free or is_read_once)
-            and deepest < _MOST_DEPTH
+            and deepest < _MAX_DEPTH
             and not must_run_here
             and not reads_part_of_update(op, overwritten)
         ):
@@ -59,9 +63,7 @@ def _ways(op: Op, user: Op, position: int, readers: dict[Op, set[Hashable]]) -> 
         return {(user, position)}  # it is copied out, once
     if user.parent is not op.parent or definition.has(Trait.REREADS_OPERANDS):
         return {None}
-    if (
-        definition.has(Trait.TERMINATOR) or user.regions
-    ):  # stored, so that it can be where they want it
+    if definition.has(Trait.TERMINATOR) or user.regions:  # stored, so it can share their buffer
         return {None}
     if definition.has(Trait.ELEMENTWISE):
         return readers.get(user, {user}) if shape == tensor_type(user.results[0]).shape else {None}

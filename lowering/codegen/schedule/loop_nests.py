@@ -1,4 +1,8 @@
-"""Stores and reductions over one shape that share a loop nest, element by element."""
+"""Loop fusion: stores and reductions over one shape share a loop nest.
+
+for i: t[i] = exp(x[i])        for i:
+for i: s += t[i]          ->       s += exp(x[i])       # a private t is never stored
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,11 @@ from typing import Any, NamedTuple
 from pir.core.ir.types import working_dtype
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.llvm.vector import Vector
-from pir.lowering.codegen.schedule.loop_order import Traversal
-from pir.lowering.codegen.schedule.reductions import Fold, Partials
+from pir.lowering.codegen.schedule.loop_order import LoopOrder
+from pir.lowering.codegen.schedule.reductions import Combiner, Partials, Reducer
 from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.tensors.accesses import (
-    SEAM,
+    SPLIT_POINT,
     Access,
     Footprint,
     Index,
@@ -25,37 +29,38 @@ from pir.lowering.codegen.tensors.accesses import (
 from pir.lowering.codegen.tensors.arena import Arena, Buffer
 from pir.lowering.codegen.tensors.tensor import STORES_ARE_KNOWN, Memory, Tensor
 
-_MOST_ACCESSES = 24  # in one loop; more would spill its pointers
-_MOST_STATEMENTS = 64
-_MOST_PARTIALS = 4096  # elements that each block may leave for a reduction across blocks
+_MAX_ACCESSES = 24  # in one loop; more would spill its pointers
+_MAX_STATEMENTS = 64
+_MAX_PARTIALS = 4096  # elements that each block may leave for a reduction across blocks
 
 
 class Statement(NamedTuple):
-    """`target[i] = source[i]`; with a `fold`, over the axes along which `target` does not move."""
+    """`target[i] = source[i]`, or with a `combiner` a reduction over the target's stride-0 axes."""
 
     target: Memory
     source: Tensor
-    fold: Fold | None = None
+    combiner: Combiner | None = None
 
     @classmethod
-    def of(cls, target: Memory, source: Tensor, fold: Fold | None = None) -> Statement:
-        """Without axes of size 1, which would tell equal loops apart."""
+    def of(cls, target: Memory, source: Tensor, combiner: Combiner | None = None) -> Statement:
+        """Drops the axes of size 1, so that equal loops have equal shapes."""
         shape = tuple(source.shape[axis] for axis in long_axes(source.shape)) or (1,)
-        return cls(target.reshaped(shape), source.reshaped(shape), fold)
+        return cls(target.reshaped(shape), source.reshaped(shape), combiner)
 
     @property
     def reduced(self) -> tuple[int, ...]:
         strides = enumerate(self.target.strides)
-        return tuple(axis for axis, stride in strides if not stride) if self.fold else ()
+        return tuple(axis for axis, stride in strides if not stride) if self.combiner else ()
 
 
-class Sweep(Task):
+class LoopNest(Task):
     def __init__(self, arena: Arena, first: Statement) -> None:
         self.fn, self.shape, self._arena = first.source.fn, first.source.shape, arena
         self.statements: list[Statement] = []
+        self.reductions: list[Statement] = []
         self.accesses: dict[Access, None] = {}
         self.touched, self.written = {}, {}
-        #: Buffers that it loads from ahead of any store.
+        #: Buffers that it loads from before any store.
         self.read: set[Buffer] = set()
         self.reduced: tuple[int, ...] = ()
         #: Buffers whose contents no other code reads, so that they are never stored.
@@ -67,26 +72,35 @@ class Sweep(Task):
         stored = {each.target.access for each in self.statements}
         self.read.update(x.buffer for x in statement.source.accesses if x not in stored)
         self.statements.append(statement)
+        if statement.combiner:
+            self.reductions.append(statement)
         self.accesses |= dict.fromkeys([*statement.source.accesses, statement.target.access])
         self.touched |= dict.fromkeys([*statement.source.buffers, statement.target.buffer])
         self.written[statement.target.buffer] = None
         self.reduced = self.reduced or statement.reduced
 
-    def accepts(self, new: Statement) -> bool:
-        """Whether `new` meets what is written here only at the very element being visited."""
+    def try_fuse(self, other: Task) -> bool:
+        """`other` is new, so if it is a loop nest it has one statement."""
+        if not (isinstance(other, LoopNest) and self._can_fuse(*other.statements)):
+            return False
+        self.add(*other.statements)
+        return True
+
+    def _can_fuse(self, new: Statement) -> bool:
+        """Whether every dependence between `new` and this nest stays within one iteration."""
         accesses = {*self.accesses, *new.source.accesses, new.target.access}
-        if new.source.shape != self.shape or len(self.statements) >= _MOST_STATEMENTS:
+        if new.source.shape != self.shape or len(self.statements) >= _MAX_STATEMENTS:
             return False
-        if len(accesses) > _MOST_ACCESSES or len({self.reduced, new.reduced} - {()}) > 1:
+        if len(accesses) > _MAX_ACCESSES or len({self.reduced, new.reduced} - {()}) > 1:
             return False
-        totals = {each.target.buffer for each in self.statements if each.fold}
+        totals = {each.target.buffer for each in self.reductions}
         if not totals.isdisjoint([*new.source.buffers, new.target.buffer]):
             return False
-        if new.fold and new.target.buffer in self.touched:
+        if new.combiner and new.target.buffer in self.touched:
             return False
         written = {*self.written, new.target.buffer}
         return all(
-            a.buffer is not b.buffer or a.is_apart_from(b, self.shape)
+            a.buffer is not b.buffer or a.is_disjoint_from(b, self.shape)
             for a, b in combinations((x for x in accesses if x.buffer in written), 2)
         )
 
@@ -94,7 +108,7 @@ class Sweep(Task):
 
     @cached_property
     def sizes(self) -> dict[int, int]:
-        """The loops, outermost first. Axes that can be walked as one go by the last of them."""
+        """The loop sizes, outermost first. Collapsed axes are keyed by the last of them."""
         sizes = {0: self.shape[0]}
         for outer, inner in pairwise(range(len(self.shape))):
             merges = can_merge(self.accesses, self.shape, outer, inner)
@@ -103,7 +117,7 @@ class Sweep(Task):
         if (
             first in self.reduced
             and kept
-            and (sizes[first] < 64 or math.prod(sizes[k] for k in kept) > _MOST_PARTIALS)
+            and (sizes[first] < 64 or math.prod(sizes[k] for k in kept) > _MAX_PARTIALS)
         ):
             return {kept[0]: sizes[kept[0]], **sizes}
         return sizes
@@ -112,11 +126,17 @@ class Sweep(Task):
     def _leading(self) -> int:
         return next(iter(self.sizes))
 
+    def reducer(self) -> Reducer:
+        dtypes = [working_dtype(each.source.dtype) for each in self.reductions]
+        return Reducer(
+            self.fn, [each.combiner for each in self.reductions if each.combiner], dtypes
+        )
+
     def stored(self) -> Iterable[Buffer]:
         return (buffer for buffer in self.touched if buffer not in self.private)
 
     def close(self, private: set[Buffer]) -> None:
-        totals = {each.target.buffer for each in self.statements if each.fold}
+        totals = {each.target.buffer for each in self.reductions}
         self.private = private - totals - self.read
         self.rows, elements = self.sizes[self._leading], math.prod(self.shape)
         self.row_bytes = (
@@ -126,10 +146,10 @@ class Sweep(Task):
             steps = ([a.strides[k] for k in self.sizes] for a in self.accesses if a.strides)
             rows_are_lanes = any(first == 1 and any(others) for first, *others in steps)
             if rows_are_lanes or self._leading in self.reduced:
-                self.least_rows = 64 if rows_are_lanes and self.reduced else 32
-        seams = (access.strides for access in self.accesses if access.buffer is SEAM)
-        if len(self.sizes) == 1 and any(seams):  # the vectors must know where the seams are
-            self.least_rows = self.rows
+                self.min_rows = 64 if rows_are_lanes and self.reduced else 32
+        splits = (access.strides for access in self.accesses if access.buffer is SPLIT_POINT)
+        if len(self.sizes) == 1 and any(splits):  # split points must be at constant offsets
+            self.min_rows = self.rows
 
     def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
         shape = tuple(self.sizes.values())
@@ -141,24 +161,23 @@ class Sweep(Task):
         """Where blocks cut a reduced axis, each leaves a partial result."""
         if blocks > 1 and self._leading in self.reduced:
             shape = (blocks, *(1 if k in self.reduced else n for k, n in enumerate(self.shape)))
-            for statement in (each for each in self.statements if each.fold):
+            for statement in self.reductions:
                 dtype = working_dtype(statement.source.dtype)
                 buffer = self._arena.reserve(shape, dtype)
                 buffer.touch(self.fn)
                 self._partials[statement] = Memory(self.fn, shape, dtype, buffer)
 
     def finish(self) -> None:
-        for (target, _, fold), partials in self._partials.items():
-            spread = target.view(partials.shape, lambda index: index[1:])
-            Sweep(self._arena, Statement.of(spread, partials, fold)).emit_whole()
+        for (target, _, combiner), partials in self._partials.items():
+            broadcast = target.view(partials.shape, lambda index: index[1:])
+            LoopNest(self._arena, Statement.of(broadcast, partials, combiner)).emit_whole()
 
     def emit_whole(self) -> None:
         self.emit(0, self.sizes[self._leading], 0)
 
     def emit(self, start: Position, count: int, block: Position) -> None:
         leading, rank = self._leading, len(self.shape)
-        reductions = [statement for statement in self.statements if statement.fold]
-        scalars = dict(self._scalars())
+        invariants = dict(self._invariants())
 
         def placed(index: Index) -> Index:
             return [
@@ -168,40 +187,39 @@ class Sweep(Task):
         def visit(
             index: Index,
             loaded: Mapping[Access, Vector] = {},
-            rooms: Mapping[Access, tuple[Memory, Index]] = {},
+            redirected: Mapping[Access, tuple[Memory, Index]] = {},
         ) -> Partials:
             index = placed(index)
             known = {self.memory(access).key(index): lanes for access, lanes in loaded.items()}
-            return self.visit(index, scalars | known, rooms)
+            return self.visit(index, invariants | known, redirected)
 
-        def keep(index: Index, totals: Partials) -> None:
-            for statement, total in zip(reductions, totals):
+        def store_totals(index: Index, totals: Partials) -> None:
+            for statement, total in zip(self.reductions, totals):
                 if statement in self._partials:
                     self._partials[statement].store([block, *index], total)
                 else:
                     statement.target.store(placed(index), total)
 
-        moved = [a for a in self.accesses if a.buffer not in self.private]
         origin = placed([0] * rank)
-        Traversal(self, {**self.sizes, leading: count}, moved, origin, visit, keep).emit()
+        LoopOrder(self, {**self.sizes, leading: count}, origin, visit, store_totals).emit()
 
     def visit(
         self,
         index: Index,
         known: Mapping[Any, object] = {},
-        rooms: Mapping[Access, tuple[Memory, Index]] = {},
+        redirected: Mapping[Access, tuple[Memory, Index]] = {},
     ) -> Partials:
         """Make the stores at `index`, and give the terms of the reductions there."""
         fn, terms = self.fn, []
-        with fn.aside({STORES_ARE_KNOWN: True, **known}):
-            for target, source, fold in self.statements:
+        with fn.isolated({STORES_ARE_KNOWN: True, **known}):
+            for target, source, combiner in self.statements:
                 element = source.load(index)
-                if fold:
+                if combiner:
                     terms.append(element.astype(working_dtype(source.dtype)))
                     continue
                 fn.known[target.key(index)] = element = element.astype(target.dtype)
                 if target.buffer not in self.private:
-                    memory, place = rooms.get(target.access, (target, index))
+                    memory, place = redirected.get(target.access, (target, index))
                     memory.store(place, element)
         assert not any(x.is_used for x in self.private), "a load from memory that is never stored"
         return terms
@@ -212,8 +230,8 @@ class Sweep(Task):
             self.fn, self.shape, access.dtype, access.buffer, access.strides, access.offset
         )
 
-    def _scalars(self) -> Iterator[tuple[object, object]]:
-        """What is the same for every element is loaded once."""
+    def _invariants(self) -> Iterator[tuple[object, object]]:
+        """Loop-invariant loads, which are hoisted."""
         for access in self.accesses:
             is_fixed = access.is_memory and access.strides and not any(access.strides)
             if is_fixed and access.buffer not in self.written:

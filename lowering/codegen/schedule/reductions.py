@@ -1,4 +1,4 @@
-"""Folding axes away, in blocks, so that rounding errors grow with the logarithm of the length."""
+"""Reductions, summed as a tree so that rounding errors grow with the logarithm of the length."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from pir.lowering.codegen.tensors.accesses import Index
 from pir.lowering.codegen.tensors.loops import at_most, loop, unrolled, with_position
 
 _BLOCK = 8  # terms added one after another before their sum starts a new level
-_MOST_UNROLLED = 4
+_MAX_UNROLLED = 4
 
 # One partial result for each of the reductions that share a loop.
 Partials = list[Vector]
 
 
-class Fold(NamedTuple):
+class Combiner(NamedTuple):
     """An associative and commutative scalar formula, `combine(m, x, y)`, and its identity."""
 
     combine: Callable[..., Vector]
@@ -31,16 +31,21 @@ class Fold(NamedTuple):
 
 
 @dataclass
-class Folder:
+class Reducer:
     fn: Function
-    folds: Sequence[Fold]
+    combiners: Sequence[Combiner]
     dtypes: Sequence[DType]
 
     def identities(self) -> Partials:
-        return [Vector.constant(self.fn, f.identity, t) for f, t in zip(self.folds, self.dtypes)]
+        return [
+            Vector.constant(self.fn, f.identity, t) for f, t in zip(self.combiners, self.dtypes)
+        ]
 
     def combine(self, left: Partials, right: Partials) -> Partials:
-        return [fold.combine(scalar_math, x, y) for fold, x, y in zip(self.folds, left, right)]
+        return [
+            combiner.combine(scalar_math, x, y)
+            for combiner, x, y in zip(self.combiners, left, right)
+        ]
 
     def all_of(self, terms: Iterable[Partials]) -> Partials:
         """The identity comes first, since it makes a sum of negative zeros positive."""
@@ -52,7 +57,7 @@ class Folder:
         """`leaf` combined, in each lane, over the axes in `sizes`."""
         if not sizes:
             return leaf(index)
-        if math.prod(sizes.values()) <= _MOST_UNROLLED:
+        if math.prod(sizes.values()) <= _MAX_UNROLLED:
             return self.all_of(map(leaf, unrolled(index, sizes)))
         (axis, size), *rest = sizes.items()
         step = 1
@@ -87,13 +92,13 @@ class Folder:
             for total, combined in zip(totals, self.combine(parts, [x.get() for x in totals])):
                 total.set(combined)
 
-        loop(self.fn, start, stop, add, step, most_iterations=_BLOCK)
+        loop(self.fn, start, stop, add, step, max_iterations=_BLOCK)
         return [total.get() for total in totals]
 
     def along(
         self, index: Index, axis: int, size: int, leaf: Callable[[Index], Partials]
     ) -> Partials:
-        """One row combined into the lanes of a vector."""
+        """One row reduced to a vector of partial results."""
         fn, width = self.fn, self.fn.width
         whole, rest = divmod(size, width)
 
@@ -108,7 +113,7 @@ class Folder:
         return [x.widened(width) for x in (self.all_of(parts) if rest else parts[0])]
 
     def across(self, parts: Partials, width: int = 1) -> Partials:
-        """The lanes of each combined, until `width` are left."""
+        """A horizontal reduction of each part, until `width` lanes are left."""
         while (half := parts[0].width // 2) >= width:
             parts = self.combine(
                 [x.part(0, half) for x in parts], [x.part(half, half) for x in parts]
@@ -121,15 +126,13 @@ class Folder:
         That takes three instructions a row, where `across` takes two for each halving.
         """
         width = len(rows)
+
+        def every_other(left: Partials, right: Partials, first: int) -> Partials:
+            return [a.shuffled(range(first, 2 * width, 2), b) for a, b in zip(left, right)]
+
         while len(rows) > 1:
-            pairs = list(zip(rows[::2], rows[1::2]))
             rows = [
-                self.combine(
-                    *(
-                        [a.shuffled(range(k, 2 * width, 2), b) for a, b in zip(*pair)]
-                        for k in (0, 1)
-                    )
-                )
-                for pair in pairs
+                self.combine(every_other(a, b, 0), every_other(a, b, 1))
+                for a, b in zip(rows[::2], rows[1::2])
             ]
         return rows[0]

@@ -1,4 +1,4 @@
-"""Work on large tensors, which is put off so that it can share loops with the work that follows."""
+"""A task: deferred work on large tensors, which can be tiled together with its neighbours."""
 
 from __future__ import annotations
 
@@ -18,14 +18,18 @@ class Task:
     #: What a row costs in cache, which sets the size of a block.
     row_bytes: int
     #: A block with fewer rows would be inefficient.
-    least_rows: int = 1
+    min_rows: int = 1
     #: Each block must start at a multiple of this many rows.
     row_alignment: int = 1
-    #: It needs much room on the stack, which it should not hold for longer than it runs.
+    #: It needs much stack memory, so it is outlined to hold that only while it runs.
     has_own_frame: bool = False
     #: The buffers that it reads or writes, and those that it writes.
     touched: dict[Buffer, None]
     written: dict[Buffer, None]
+
+    def try_fuse(self, other: Task) -> bool:
+        """Take over the work of a later task, if it can share all loops with this one."""
+        return False
 
     def close(self, private: set[Buffer]) -> None:
         """Called once nothing more is added, with the buffers that no other code uses."""
@@ -46,7 +50,7 @@ class Task:
         return by_buffer
 
     def prepare(self, blocks: int) -> None:
-        """Called ahead of all blocks."""
+        """Called before all blocks."""
 
     def emit(self, start: Position, count: int, block: Position) -> None:
         raise NotImplementedError

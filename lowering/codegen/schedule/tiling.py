@@ -1,6 +1,10 @@
-"""Tasks that go through their rows together, a block at a time.
+"""Tiling: fuses the outermost loops of several tasks, and cuts that loop into blocks.
 
-What one leaves for the next is then still in the cache, and threads can share out the blocks.
+A producer's block is then still in the cache for its consumer, and blocks can run in parallel.
+
+    t = x @ w               parallel for rows in blocks:
+    y = tanh(t)        ->       t = x[rows] @ w         # t shrinks to one block
+                                y[rows] = tanh(t)
 """
 
 from __future__ import annotations
@@ -12,7 +16,7 @@ from pir.core.ir.types import INT8, INT64
 from pir.core.support.integer_math import blocks_in, rounded_up
 from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.llvm.outlining import spread
+from pir.lowering.codegen.llvm.outlining import parallel_for
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.math.scalar_math import minimum
 from pir.lowering.codegen.schedule.tasks import Task
@@ -22,9 +26,9 @@ from pir.lowering.codegen.tensors.loops import loop
 from pir.lowering.codegen.tensors.tensor import on_stack
 
 _BLOCK_BYTES = 1 << 14  # of one tensor
-_LEAST_BLOCK_BYTES = 1 << 12
-_MOST_LOCAL_BYTES = 1 << 18  # on a thread's stack
-_MOST_TASKS = 32
+_MIN_BLOCK_BYTES = 1 << 12
+_MAX_LOCAL_BYTES = 1 << 18  # on a thread's stack
+_MAX_TASKS = 32
 
 
 class Tiling:
@@ -34,45 +38,41 @@ class Tiling:
         self.fn, self.tasks, self.units = fn, [first], first.rows
         self.touched, self.written = dict(first.touched), dict(first.written)
 
-    def add(self, task: Task) -> None:
-        self.tasks.append(task)
-        self.units = math.gcd(self.units, task.rows)
+    def try_fuse(self, other: Tiling) -> bool:
+        """Add the one task of `other`, if each of its units depends only on the same unit here."""
+        (task,) = other.tasks
+        tasks, units = [*self.tasks, task], math.gcd(self.units, task.rows)
+        if len(tasks) > _MAX_TASKS or units < min(self.units, task.rows, 8):
+            return False
+        if _max_blocks(tasks) < min(4, max(_max_blocks(self.tasks), _max_blocks([task]))):
+            return False
+        conflicts = (task.touched.keys() & self.written) | (task.written.keys() & self.touched)
+        if not all(_footprint(tasks, units, buffer) for buffer in conflicts):
+            return False
+        self.tasks, self.units = tasks, units
         self.touched |= task.touched
         self.written |= task.written
-
-    def accepts(self, task: Task) -> bool:
-        """Whether each unit of `task` depends only on the same unit of the tasks here."""
-        tasks, units = [*self.tasks, task], math.gcd(self.units, task.rows)
-        if len(tasks) > _MOST_TASKS or units < min(self.units, task.rows, 8):
-            return False
-        if _most_blocks(tasks) < min(4, max(_most_blocks(self.tasks), _most_blocks([task]))):
-            return False
-        shared = (
-            x
-            for x in task.touched
-            if x in self.written or (x in task.written and x in self.touched)
-        )
-        return all(_footprint(tasks, units, buffer) for buffer in shared)
+        return True
 
     def _units_per_block(self) -> int:
         unit_bytes = max(task.row_bytes * task.rows for task in self.tasks) // self.units
-        wanted = min(_BLOCK_BYTES, max(unit_bytes * self.units // 8, _LEAST_BLOCK_BYTES))
+        wanted = min(_BLOCK_BYTES, max(unit_bytes * self.units // 8, _MIN_BLOCK_BYTES))
         size = 1 << max(wanted // max(unit_bytes, 1), 1).bit_length() - 1
-        least = max(blocks_in(task.least_rows * self.units, task.rows) for task in self.tasks)
+        least = max(blocks_in(task.min_rows * self.units, task.rows) for task in self.tasks)
         step = math.lcm(*(_aligned_units(task, self.units) for task in self.tasks))
         least = rounded_up(least, step)
         size = rounded_up(size, least)
-        # A divisor spares the code for a last, shorter block.
+        # With a divisor, no code is needed for a last, shorter block.
         nearby = range(size, size // 2, -1) if size < 16 else range(size, size // 2, -16)
         return next((n for n in nearby if self.units % n == 0 and n % least == 0), size)
 
     def emit(self, private: Collection[Buffer]) -> None:
-        """The `private` buffers are used nowhere else, so a block needs room only for its part."""
+        """The `private` buffers are used nowhere else, so each shrinks to one block's part."""
         fn, size = self.fn, self._units_per_block()
         whole, rest = divmod(self.units, size)
         if self.units < 2 * size and not any(task.has_own_frame for task in self.tasks):
             for task in self.tasks:
-                fn.may_end_chapter()
+                fn.maybe_split()
                 task.emit(0, task.rows, 0)
             return
         local = dict(self._local(private, size))
@@ -84,14 +84,14 @@ class Tiling:
 
         def some_blocks(first: str, stop: str) -> None:
             start, end = Vector(fn, first, INT64), Vector(fn, stop, INT64)
-            rooms = {x: on_stack(fn, (nbytes,), INT8).buffer for x, (_, nbytes) in local.items()}
+            storage = {x: on_stack(fn, (nbytes,), INT8).buffer for x, (_, nbytes) in local.items()}
 
             def block(number: Position, units: int) -> None:
                 for buffer, (footprint, _) in local.items():
                     ahead = footprint.offset + footprint.low + number * (footprint.step * size)
                     shift = as_vector(fn, -ahead * buffer.itemsize)
                     buffer.pointer = fn.emit(
-                        f"getelementptr i8, ptr {rooms[buffer].pointer}, {shift}"
+                        f"getelementptr i8, ptr {storage[buffer].pointer}, {shift}"
                     )
                 for task in self.tasks:
                     rows = task.rows // self.units
@@ -104,7 +104,7 @@ class Tiling:
                 with fn.when((end > whole).name):
                     block(whole, rest)
 
-        spread(fn, whole + bool(rest), some_blocks)
+        parallel_for(fn, whole + bool(rest), some_blocks)
         for buffer in kept:
             buffer.touch(fn)
         for buffer in local:
@@ -115,12 +115,12 @@ class Tiling:
     def _local(
         self, private: Collection[Buffer], size: int
     ) -> Iterator[tuple[Buffer, tuple[Footprint, int]]]:
-        room = _MOST_LOCAL_BYTES
+        budget = _MAX_LOCAL_BYTES
         for buffer in dict.fromkeys(x for task in self.tasks for x in task.stored()):
             if buffer in private and (footprint := _footprint(self.tasks, self.units, buffer)):
                 nbytes = footprint.step * size * buffer.itemsize
-                if nbytes <= room:
-                    room -= nbytes
+                if nbytes <= budget:
+                    budget -= nbytes
                     yield buffer, (footprint, nbytes)
 
 
@@ -128,8 +128,8 @@ def _aligned_units(task: Task, units: int) -> int:
     return task.row_alignment // math.gcd(task.row_alignment, task.rows // units)
 
 
-def _most_blocks(tasks: Collection[Task]) -> int:
-    return min(task.rows // task.least_rows for task in tasks)
+def _max_blocks(tasks: Collection[Task]) -> int:
+    return min(task.rows // task.min_rows for task in tasks)
 
 
 def _footprint(tasks: Collection[Task], units: int, buffer: Buffer) -> Footprint | None:

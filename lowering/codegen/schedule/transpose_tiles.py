@@ -1,4 +1,7 @@
-"""Sweeps over tensors that lie across one another, a square at a time, turned in registers."""
+"""Transpose tiles: for a loop nest whose tensors are contiguous along different axes.
+
+Square tiles are loaded along one axis and transposed in registers, which avoids gathers.
+"""
 
 from __future__ import annotations
 
@@ -12,22 +15,24 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.tensors.accesses import Index
 from pir.lowering.codegen.tensors.loops import at_most, blocks, loop, with_position
-from pir.lowering.codegen.tensors.tensor import Memory, in_room
+from pir.lowering.codegen.tensors.tensor import Memory, reused_on_stack
 
-_BAND = 16  # squares
-_ABREAST = 3  # squares, which share the cache lines that unaligned vectors straddle
-_ONE_SET = 2048  # bytes; lines that far apart compete for the same few places in the cache
-_MOST_UNROLLED = 32  # instructions for a row
+_BAND = 16  # tiles
+_SIDE_BY_SIDE = 3  # tiles, which share the cache lines that unaligned vectors straddle
+_CACHE_SET_STRIDE = (
+    2048  # bytes; lines that far apart map to the same cache set, and evict each other
+)
+_MAX_UNROLLED = 32  # instructions for a row
 
-Span = tuple[Position, int]  # where a side of a square starts, and its length
+Span = tuple[Position, int]  # where a side of a tile starts, and its length
 
 
 @dataclass
-class Squares:
-    """Vectors lie along `axis`, but the elements of `read` and `written` along `other`.
+class TransposeTiles:
+    """Vectors lie along `axis`, but `read` and `written` are contiguous along `other`.
 
-    `visit(index, loaded, rooms)` does the work on one vector. It is given the lanes of each tensor
-    in `read`, and a row to store in for each in `written`.
+    `visit(index, loaded, redirected)` computes one vector. It is given a value for each tensor in
+    `read`, and a tile's row to store into for each in `written`.
     """
 
     fn: Function
@@ -47,27 +52,27 @@ class Squares:
         fn, side = self.fn, self.side
         length, breadth = (height, width) if self.written else (width, height)
         whole = length - length % side
-        together = 1 if any(n and n % _ONE_SET == 0 for n in pitches) else _ABREAST
+        together = 1 if any(n and n % _CACHE_SET_STRIDE == 0 for n in pitches) else _SIDE_BY_SIDE
 
-        def square(along: Span, across: Span) -> None:
-            self._square(index, *((across, along) if self.written else (along, across)))
+        def tile(along: Span, across: Span) -> None:
+            self._tile(index, *((across, along) if self.written else (along, across)))
 
         def band(start: Position) -> None:
             stop = at_most(fn, start + _BAND * side, whole)
 
             def column(first: Position, count: int) -> None:
-                def abreast(k: Position) -> None:
-                    blocks(fn, count, side, lambda j, n: square((k, side), (first + j, n)))
+                def side_by_side(k: Position) -> None:
+                    blocks(fn, count, side, lambda j, n: tile((k, side), (first + j, n)))
 
-                loop(fn, start, stop, abreast, side, most_iterations=_BAND)
+                loop(fn, start, stop, side_by_side, side, max_iterations=_BAND)
 
             blocks(fn, breadth, together * side, column)
 
         loop(fn, 0, whole, band, _BAND * side)
         if whole < length:
-            blocks(fn, breadth, side, lambda *across: square((whole, length - whole), across))
+            blocks(fn, breadth, side, lambda *across: tile((whole, length - whole), across))
 
-    def _square(self, index: Index, columns: Span, rows: Span) -> None:
+    def _tile(self, index: Index, columns: Span, rows: Span) -> None:
         fn, side, (left, width), (top, height) = self.fn, self.side, columns, rows
         corner, lane = with_position(index, self.other, top + LANE), LANE if width > 1 else 0
         lines = [
@@ -75,33 +80,36 @@ class Squares:
             for k in range(width)
         ]
         sources, sinks = (
-            [in_room(fn, (purpose, k), (side, side), x.dtype) for k, x in enumerate(tensors)]
+            [
+                reused_on_stack(fn, (purpose, k), (side, side), x.dtype)
+                for k, x in enumerate(tensors)
+            ]
             for purpose, tensors in (("source", self.read), ("sink", self.written))
         )
-        for memory, square in zip(self.read, sources):
+        for memory, tile in zip(self.read, sources):
             with fn.lanes(side, height):
                 loaded = [memory.load(line) for line in lines]
             with fn.lanes(side):
                 for k, row in enumerate(transposed(loaded, side)[:height]):
-                    square.store([k, LANE], row)
+                    tile.store([k, LANE], row)
 
         def visit_row(k: Position) -> None:
             place = with_position(with_position(index, self.axis, left + lane), self.other, top + k)
             with fn.lanes(next_power_of_two(width), width):
                 given = {x.access: s.load([k, lane]) for x, s in zip(self.read, sources)}
-                rooms = {x.access: (s, [k, lane]) for x, s in zip(self.written, sinks)}
-                self.visit(place, given, rooms)
+                redirected = {x.access: (s, [k, lane]) for x, s in zip(self.written, sinks)}
+                self.visit(place, given, redirected)
 
         before = fn.clock
         visit_row(0)
-        if fn.clock - before > _MOST_UNROLLED or min(width, height) < side:
+        if fn.clock - before > _MAX_UNROLLED or min(width, height) < side:
             loop(fn, 1, height, visit_row)
-        else:  # the squares then stay in registers
+        else:  # the tiles then stay in registers
             for k in range(1, height):
                 visit_row(k)
-        for memory, square in zip(self.written, sinks):
+        for memory, tile in zip(self.written, sinks):
             with fn.lanes(side):
-                computed = [square.load([k, LANE]) for k in range(height)]
+                computed = [tile.load([k, LANE]) for k in range(height)]
             with fn.lanes(side, height):
                 for line, lanes in zip(lines, transposed(computed, side)):
                     memory.store(line, lanes)

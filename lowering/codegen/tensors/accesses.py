@@ -1,4 +1,7 @@
-"""Which memory a tensor's elements come from, as affine maps of their index."""
+"""Access maps: the memory that a tensor reads, as affine functions of its index.
+
+Fusion and tiling use them for dependence analysis.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,10 @@ from pir.lowering.codegen.tensors.arena import Buffer
 
 Index: TypeAlias = Sequence[Position]
 
-#: Stands in an access for what depends on the index but is no memory, such as `arange`.
+#: The buffer of an access that depends on the index but reads no memory, such as `arange`.
 NO_MEMORY = Buffer("poison")
-#: Stands in an access for a jump in the elements, at the position where the offset reaches zero.
-SEAM = Buffer("poison")
+#: The buffer of an access that marks a discontinuity, at the index where its offset is zero.
+SPLIT_POINT = Buffer("poison")
 
 
 def dot(index: Index, strides: Sequence[int]) -> Position:
@@ -35,7 +38,7 @@ class Access(NamedTuple):
 
     @property
     def is_memory(self) -> bool:
-        return self.buffer is not NO_MEMORY and self.buffer is not SEAM
+        return self.buffer is not NO_MEMORY and self.buffer is not SPLIT_POINT
 
     def through(self, affine_map: AffineMap) -> Access:
         """The access of a view. Its stride along an axis of size 1 is 0."""
@@ -45,7 +48,7 @@ class Access(NamedTuple):
         strides: tuple[Any, ...] = tuple(dot(column, self.strides) for column in columns)
         return Access(self.buffer, strides, self.offset + dot(origin, self.strides), self.dtype)
 
-    def is_apart_from(self, other: Access, shape: Shape) -> bool:
+    def is_disjoint_from(self, other: Access, shape: Shape) -> bool:
         """Whether the two, of one buffer, are known to have no element in common."""
         shift = other.offset - self.offset
         if self.strides is None or self.strides != other.strides or not isinstance(shift, int):
@@ -81,7 +84,7 @@ class AffineMap(NamedTuple):
 
 
 def can_merge(accesses: Collection[Access], shape: Shape, outer: int, inner: int) -> bool:
-    """Whether the position along `inner` may run on past its size, in place of steps of `outer`."""
+    """Whether the loops over `outer` and `inner` can be collapsed into one."""
     return all(
         access.strides is not None and access.strides[outer] == access.strides[inner] * shape[inner]
         for access in accesses
@@ -98,18 +101,18 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, strides: Sequence[int], shape: Shape, offset: Position) -> Footprint:
-        """For a task whose rows are the first axis of `shape`."""
+        """The footprint of an access in a task whose rows are the first axis of `shape`."""
         reaches = [stride * (size - 1) for stride, size in zip(strides[1:], shape[1:])]
         return cls(
             strides[0], offset, sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
         )
 
     def of_rows(self, rows: int) -> Footprint:
-        """With `rows` rows taken as one."""
+        """The footprint of a group of `rows` rows."""
         return self._replace(step=self.step * rows, high=self.high + self.step * (rows - 1))
 
     def union(self, other: Footprint) -> Footprint | None:
-        """Both together, if row r of one can meet only row r of the other."""
+        """Both together, if row r of one can overlap only row r of the other."""
         shift = other.offset - self.offset
         if not isinstance(shift, int) or self.step != other.step:
             return None

@@ -1,4 +1,4 @@
-"""One block of memory for all of a region's intermediate tensors."""
+"""The arena: one allocation for a region's temporaries, placed first-fit by live range."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ALIGNMENT = 64
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory behind a pointer. In the arena, it is in use between two readings of the clock."""
+    """Memory behind a pointer. In the arena, it has a live range in `Function.clock`."""
 
     pointer: str
     nbytes: int = 0
@@ -24,21 +24,21 @@ class Buffer:
     first_use: int = 0
     last_use: int = 0
     is_used: bool = False
-    #: Work that reads it, or that writes it, has been put off.
-    awaits_read: bool = False
-    awaits_write: bool = False
+    #: Deferred work reads it, or writes it.
+    has_pending_read: bool = False
+    has_pending_write: bool = False
     #: No op that is still to come reads it.
     is_dead: bool = False
 
     def touch(self, fn: Function) -> None:
-        """Note a use. Until the first one it takes no room, unless a loop has opened meanwhile."""
-        if not self.is_used and self.first_use > fn.settled_at:
+        """Note a use. The live range starts at the first, unless a scope has opened since."""
+        if not self.is_used and self.first_use > fn.scope_start:
             self.first_use = fn.clock
         self.is_used, self.last_use = True, fn.clock
 
 
-class _Gaps:
-    """Free ranges of bytes, in order. The last one has no end."""
+class _FreeList:
+    """A free list of byte ranges, in order. The last one has no end."""
 
     def __init__(self) -> None:
         self._ranges = [(0, 1 << 128)]
@@ -78,12 +78,12 @@ class Arena:
         used = (buffer for buffer in self._buffers if buffer.is_used)
         self._buffers = sorted(used, key=lambda buffer: buffer.first_use)
         self._extend_around_loops()
-        size, instructions, gaps = 0, [], _Gaps()
+        size, instructions, free = 0, [], _FreeList()
         in_use: list[tuple[int, int, int]] = []  # a heap of last use, offset and end
         for buffer in self._buffers:
             while in_use and in_use[0][0] < buffer.first_use:
-                gaps.release(*heapq.heappop(in_use)[1:])
-            offset = gaps.take(buffer.nbytes)
+                free.release(*heapq.heappop(in_use)[1:])
+            offset = free.take(buffer.nbytes)
             heapq.heappush(in_use, (buffer.last_use, offset, offset + buffer.nbytes))
             size = max(size, offset + buffer.nbytes)
             instructions.append(f"{buffer.pointer} = getelementptr i8, ptr %arena, i64 {offset}")

@@ -1,4 +1,4 @@
-"""Moving lanes to and from memory, in the cheapest way that their addresses allow."""
+"""Vector loads and stores: contiguous, masked, shuffled, or gather and scatter, by stride."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector, llvm_type, mangled
 from pir.lowering.codegen.tensors.arena import Buffer
 
-#: Vector at most this far apart are moved as whole vectors and shuffled, which beats a gather.
-MOST_SHUFFLED_STEP = 4
+#: Up to this stride, loading whole vectors and shuffling them is faster than a gather.
+MAX_SHUFFLED_STEP = 4
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -24,7 +24,7 @@ def stored_type(dtype: DType) -> str:
 def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str:
     buffer.touch(fn)
     pointer, element = buffer.pointer, stored_type(dtype)
-    if isinstance(offset, Affine) and not _is_vector(offset):
+    if isinstance(offset, Affine) and not offset.varies_by_lane:
         # Neighbours share all but the constant, which keeps the code short.
         moving = Affine(0, offset.terms, 0)
         if (key := (pointer, element, moving)) not in fn.known:
@@ -36,19 +36,15 @@ def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str
     return fn.emit(f"getelementptr {element}, ptr {pointer}, {as_vector(fn, offset)}")
 
 
-def _is_vector(offset: Affine) -> bool:
-    return bool(offset.step) or any(register.width > 1 for register in offset.terms)
-
-
 class _Span:
-    """Where the lanes lie. With a `step` they are evenly spread over `width` adjacent elements."""
+    """The lanes' addresses. With a `step` they are evenly spread over `width` adjacent elements."""
 
     def __init__(self, fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> None:
         self.step: int | None = 0
         self.width, self.places = 1, range(1)
         if isinstance(offset, Affine):
             step = offset.step if fn.width > 1 else 0
-            if abs(step) > MOST_SHUFFLED_STEP or any(r.width > 1 for r in offset.terms):
+            if abs(step) > MAX_SHUFFLED_STEP or any(r.width > 1 for r in offset.terms):
                 self.step, self.width, self.places = None, fn.width, range(fn.active)
             elif step:
                 lowest = min(0, step * (fn.active - 1))

@@ -13,7 +13,7 @@ from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Variable
 from pir.lowering.codegen.math.scalar_math import minimum, truncated_divide
 from pir.lowering.codegen.tensors.accesses import Index, long_axes
-from pir.lowering.codegen.tensors.tensor import MOST_IN_REGISTERS, all_indices
+from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, all_indices
 
 
 def lanes_for(fn: Function, dtype: DType) -> int:
@@ -27,16 +27,16 @@ def loop(
     stop: Position,
     body: Callable[[Position], None],
     step: int = 1,
-    most_iterations: int | None = None,
+    max_iterations: int | None = None,
 ) -> None:
     """`for i in range(start, stop, step): body(i)`, for a positive step."""
     steps = range(start, stop, step) if isinstance(start, int) and isinstance(stop, int) else None
-    if steps is not None and (most_iterations := len(steps)) <= 1:
+    if steps is not None and (max_iterations := len(steps)) <= 1:
         return body(start) if steps else None
     first, end = as_vector(fn, start), as_vector(fn, stop)
     counter = Variable(first)
 
-    def trip() -> str:
+    def iteration() -> str:
         position = counter.get()
         if steps:
             fn.bounds[position.name] = steps[0], steps[-1]
@@ -45,7 +45,7 @@ def loop(
         again: str = (following < end).name
         return again
 
-    fn.repeat((first < end).name, trip, most_iterations)
+    fn.repeat((first < end).name, iteration, max_iterations)
 
 
 def strips(
@@ -53,11 +53,11 @@ def strips(
     count: int,
     width: int,
     body: Callable[[Position], None],
-    seams: Iterable[int] = (),
+    splits: Iterable[int] = (),
 ) -> None:
-    """Cover `count` positions with vectors of `width`, and what is left with one narrower.
+    """Strip-mine `count` positions into vectors of `width`, and one narrower for the tail.
 
-    No loop runs across one of the `seams`.
+    The loop is split at each of the `splits`.
     """
 
     def strip(start: Position, active: int) -> None:
@@ -65,7 +65,7 @@ def strips(
             body(start + LANE if active > 1 else start)
 
     whole = count - count % width
-    ends = {end for seam in seams for end in (seam // width * width, rounded_up(seam, width))}
+    ends = {end for split in splits for end in (split // width * width, rounded_up(split, width))}
     for start, stop in pairwise(sorted({0, whole, *(end for end in ends if 0 < end < whole)})):
         loop(fn, start, stop, lambda start: strip(start, width), width)
     if whole < count:
@@ -120,7 +120,7 @@ def unrolled(index: Index, sizes: Mapping[int, int]) -> list[Index]:
 def each(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
     """Call `body` for each index in row-major order, `width` at a time along the last long axis."""
     sizes = {axis: shape[axis] for axis in long_axes(shape)}
-    if math.prod(shape) <= MOST_IN_REGISTERS:
+    if math.prod(shape) <= MAX_IN_REGISTERS:
         for index in all_indices(shape):
             body(index)
         return

@@ -1,4 +1,4 @@
-"""Tensors in generated code. Each can give the elements at an index; few of them are memory."""
+"""Tensors in generated code: strided memory, lazy formulas, or a register for each element."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from pir.lowering.codegen.tensors.loads import address, load, store, stored_type
 STORES_ARE_KNOWN = "stores are known"
 
 #: A tensor with at most this many elements lives in registers, and its loops are unrolled.
-MOST_IN_REGISTERS = 12
+MAX_IN_REGISTERS = 12
 
 
 def row_major(shape: Shape) -> tuple[int, ...]:
@@ -102,8 +102,8 @@ class Tensor:
 
         def source(index: Index) -> Index:
             old: list[Position] = [0] * self.ndim
-            for position, axis, pace in moves:
-                old[axis] += index[position] * pace
+            for position, axis, stride in moves:
+                old[axis] += index[position] * stride
             return old
 
         return self.view(shape, source)
@@ -160,7 +160,7 @@ class Memory(Tensor):
         return Memory(self.fn, shape, self.dtype, self.buffer, strides, offset)
 
     def rebased(self) -> Memory:
-        """The same elements behind a pointer to the first, which no schedule or arena watches."""
+        """The same elements behind a new base pointer, which scheduler and arena do not track."""
         first = Buffer(address(self.fn, self.buffer, self.offset, self.dtype))
         return Memory(self.fn, self.shape, self.dtype, first, self.strides)
 
@@ -168,13 +168,13 @@ class Memory(Tensor):
         return isinstance(other, Memory) and self.access == other.access
 
     def key(self, index: Index) -> tuple[Buffer, Position]:
-        """Vector under this key in `fn.known` are loaded from there, and not from memory."""
+        """A value under this key in `fn.known` is forwarded to loads of the element."""
         return self.buffer, self.offset + dot(index, self.strides)
 
     def load(self, index: Index) -> Vector:
         buffer, offset = key = self.key(index)
-        if buffer.awaits_write:
-            self.fn.settle()
+        if buffer.has_pending_write:
+            self.fn.flush()
         fn, again = self.fn, (*key, self.fn.width, self.fn.active)
         lanes: Vector | None = fn.known.get(key, fn.known.get(again))
         if lanes is None:
@@ -185,8 +185,8 @@ class Memory(Tensor):
 
     def store(self, index: Index, value: Vector) -> None:
         buffer, offset = self.key(index)
-        if buffer.awaits_write or buffer.awaits_read:
-            self.fn.settle()
+        if buffer.has_pending_write or buffer.has_pending_read:
+            self.fn.flush()
         store(buffer, offset, value.astype(self.dtype))
 
 
@@ -197,9 +197,11 @@ def on_stack(fn: Function, shape: Shape, dtype: DType) -> Memory:
     return Memory(fn, shape, dtype, Buffer(pointer))
 
 
-def in_room(fn: Function, purpose: Hashable, shape: Shape, dtype: DType) -> Memory:
-    """In the function's frame, until that is next wanted for the same `purpose`."""
-    return Memory(fn, shape, dtype, Buffer(fn.room(purpose, math.prod(shape) * dtype.itemsize)))
+def reused_on_stack(fn: Function, purpose: Hashable, shape: Shape, dtype: DType) -> Memory:
+    """In the function's frame, until the next call with the same `purpose` reuses it."""
+    return Memory(
+        fn, shape, dtype, Buffer(fn.reused_alloca(purpose, math.prod(shape) * dtype.itemsize))
+    )
 
 
 class Registers(Tensor):
@@ -210,7 +212,7 @@ class Registers(Tensor):
         accesses = [Access(NO_MEMORY, self._strides)] if source.size > 1 else []
         super().__init__(source.fn, source.shape, source.dtype, accesses)
         self._elements = [source.load(index) for index in all_indices(source.shape)]
-        self._bookmark = source.fn.bookmark()
+        self._definition_point = source.fn.insertion_point()
         self._spilled: Memory | None = None
 
     def load(self, index: Index) -> Vector:
@@ -218,7 +220,7 @@ class Registers(Tensor):
         if isinstance(position, int) and 0 <= position < self.size:
             return self._elements[position]
         if self._spilled is None:
-            with self.fn.at(self._bookmark):
+            with self.fn.at(self._definition_point):
                 self._spilled = on_stack(self.fn, (max(self.size, 2),), self.dtype)
                 for k, element in enumerate(self._elements):
                     self._spilled.store([k], element)

@@ -11,7 +11,7 @@ import pir
 from tests.fuzzing.oracle import Reference, outcome
 from tests.fuzzing.program_generator import Author
 from tests.fuzzing.recipes import Recipe, Step
-from tests.support.codegen_options import in_chapters_of
+from tests.support.codegen_options import in_fragments_of
 
 SHAPES = [
     (3, 5),
@@ -38,7 +38,7 @@ def test_random_programs_and_their_gradients(seed):
     if seed % 4 == 0:
         steps = Step("counted_loop", 1, steps[:2]), *steps[2:]
     author = Author(Recipe(seed, SHAPES[seed % len(SHAPES)], "float64", steps, derivatives=1))
-    with in_chapters_of(10) if seed % 3 == 0 else nullcontext():
+    with in_fragments_of(10) if seed % 3 == 0 else nullcontext():
         found = outcome(pir.compile(author.program), author.arrays)
     reference = Reference(author.program, author.arrays)
     reference.check(found)

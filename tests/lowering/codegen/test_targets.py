@@ -12,7 +12,7 @@ import pir
 from pir.interpreter.native import runtime, target, thread_pool
 from pir.lowering.codegen.region import generate
 from pir.lowering.pipeline import lower
-from tests.support.codegen_options import compiling_for, in_chapters_of
+from tests.support.codegen_options import compiling_for, in_fragments_of
 
 
 def loss(w, xs, points):
@@ -59,7 +59,7 @@ def test_kernels_and_the_runtime_compile_for_arm():
     (body,) = next(op for op in kernels.walk() if op.name == "pd_kernel.jit_kernel").blocks
     assembly = arm.emit_assembly(llvm.parse_assembly(generate(body, 16, 32).llvm))
     assert "fmla\tv" in assembly
-    with in_chapters_of(60):
+    with in_fragments_of(60):
         cut_up = generate(body, 16, 32).llvm
     assert "callbr" in cut_up
     for text in (
