@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pir.core.building.builder import state
 from pir.core.building.operands import as_array
+from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.tracebacks import shorten
 from pir.core.ir.types import Array, as_ints
 from pir.core.operation import has_loop
@@ -93,6 +94,8 @@ class Jitted:
                     self._forget()
                 elif (results := latest.call(args, kwargs)) is not MISS:
                     return results
+                elif (plain := unwrapped(args)) is not args:  # the state of a loop outside a trace
+                    return self(*plain, **kwargs)
             arguments = Arguments(args, kwargs, self._rule)
             version = self._versions.get(signature := arguments.signature())
             if version is not None and version is not latest and not version.guard.holds():

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -62,10 +63,10 @@ def test_a_flag_in_the_state(jit):
     def f(limit):
         step = lambda n, done: (n + 1, n + 1 >= limit)
         n, done = pir.while_loop(lambda n, done: ~done, step, (0, False))
-        return n, ~done, pir.scan(lambda odd, x: (~odd, odd), False, SINGLE)[1]
+        return n, done, pir.scan(lambda odd, x: (~odd, odd), False, SINGLE)[1]
 
-    for n, goes_on, parities in (f(4), jit(f)(4)):
-        assert (n, goes_on, parities.tolist()) == (4, False, [False, True, False])
+    for n, done, parities in (f(4), jit(f)(4)):
+        assert (n, done, parities.tolist()) == (4, True, [False, True, False])
 
 
 def test_a_number_from_the_body_takes_the_dtype_of_its_variable(jit):
@@ -95,6 +96,23 @@ UPDATES = {
         lambda x: pir.while_loop(lambda a: bumped(a)[0] < 4, lambda a: (a * 2,), (x,))[0],
         [4, 8],
     ),
+    "old value": (
+        lambda x: pir.fori_loop(0, 2, lambda i, a: (bumped(a) * a,), (x,))[0],
+        [6, 42],
+    ),
+    "view": (lambda x: pir.fori_loop(0, 1, lambda i, a: (bumped(a[::-1]),), (x,))[0], [3, 2]),
+    "view from pir": (
+        lambda x: pir.fori_loop(
+            0, 1, lambda i, a: (bumped(pir.split(a, 2)[0]) + bumped(pir.reshape(a, 2)),), (x,)
+        )[0],
+        [4, 5],
+    ),
+    "inner branch": (
+        lambda x: pir.fori_loop(
+            0, 2, lambda i, a: (a + bumped(pir.cond(i > 0, lambda: x, lambda: a)),), (x,)
+        )[0],
+        [5, 8],
+    ),
     "no iteration": (lambda x: bumped(pir.fori_loop(0, 0, lambda i, a: (a,), (x,))[0]), [2, 3]),
     "branch": (lambda x: bumped(pir.cond(x[0] > 0, lambda: x, lambda: -x)), [2, 3]),
     "carry": (lambda x: pir.scan(lambda c, _: (c := bumped(c), c), x, x)[1], [[2, 3], [3, 4]]),
@@ -117,8 +135,72 @@ def test_a_matrix_in_the_state_is_refused(jit):
             run(np.ones((2, 2)).view(np.matrix))
 
 
+def test_an_element_of_the_state_cannot_be_assigned_but_one_of_a_copy_can():
+    def step(i, a):
+        with pytest.raises(ValueError, match="read-only"):
+            a[i] = 0
+        head = (own := a.copy())[:1]
+        head += 1
+        return (own,)
+
+    assert pir.fori_loop(0, 2, step, (np.array([1, 2]),))[0].tolist() == [3, 2]
+
+
+def test_results_are_plain_numbers_and_arrays():
+    state = (0, 0.0, False, SINGLE)
+    step = lambda i, n, x, flag, a: (n + i, x + 0.5, ~flag, a)
+    with pytest.raises(KeyError):  # a loop that fails must not leave later ones counted as nested
+        pir.fori_loop(0, 1, lambda i: {}[i], ())
+    for results in (
+        pir.fori_loop(0, 3, step, state),
+        pir.fori_loop(0, 2, lambda i, *inner: pir.fori_loop(0, i, step, inner), state),
+        pir.while_loop(lambda n, *rest: n < 2, lambda *state: step(1, *state), state),
+        pir.scan(lambda carry, x: (step(1, *carry), None), state, SINGLE)[0],
+        pir.cond(True, lambda: pir.fori_loop(0, 3, step, state), lambda: state),
+    ):
+        assert list(map(type, results)) == [int, float, bool, np.ndarray]
+
+
+# Loops that give the state to `look`, and pass it on unchanged.
+PASSING_ON = {
+    "fori_loop": lambda look, x: pir.fori_loop(0, 3, lambda i, a: (look(a),), (x,)),
+    "test": lambda look, x: pir.while_loop(
+        lambda n, a: n < look(a).ndim, lambda n, a: (n + 1, a), (0, x)
+    ),
+    "carry": lambda look, x: pir.scan(lambda a, row: (look(a), None), x, SINGLE),
+    "rows": lambda look, x: pir.scan(lambda n, row: (n, look(row)[0]), 0, x),
+    "nested": lambda look, x: pir.fori_loop(
+        0, 3, lambda i, a: (look(pir.cond(i > 0, lambda: a, lambda: a.T)),), (x,)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PASSING_ON)
+def test_an_iteration_does_not_copy_the_state(name):
+    state, peaks = np.zeros((1000, 1000)), []
+
+    def look(a):
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        return a
+
+    tracemalloc.start()
+    try:
+        PASSING_ON[name](look, state)
+    finally:
+        tracemalloc.stop()
+    assert len(peaks) >= 3 and max(peaks) < state.nbytes / 4
+
+
+def test_compiled_functions_take_and_close_over_the_state():
+    scaled = pir.jit(lambda a, k: a * k)
+    step = lambda i, a: (scaled(a, i) + pir.grad(lambda x: pir.sum(x * a))(SINGLE),)
+    assert_array_equal(pir.fori_loop(0, 3, step, (SINGLE,))[0], 6 * SINGLE, strict=True)
+
+
 def test_outside_jit_python_can_use_the_numbers_of_a_loop():
-    n, half = pir.fori_loop(0, 2, lambda i, n, x: (n + 1 if i < 5 else n, x / 2), (0, 2.0))
+    seen = []
+    pir.fori_loop(2, 3, lambda i, x: (seen.extend([i, x]) or x,), (0.5,))
+    n, half = seen
     assert f"{n} {n:03d} {half:.2f} {[half]}" == "2 002 0.50 [0.5]"
     assert (list(range(n)), "abc"[n], {2: "two"}[n], [0] * n) == ([0, 1], "c", "two", [0, 0])
     assert (SINGLE[n], SINGLE[:n].size, np.array([n, half]).tolist()) == (3, 2, [2, 0.5])

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from xdsl.ir import SSAValue
 
 from pir.core.building.builder import state
+from pir.core.building.read_only_array import rewrapped
 from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.tracebacks import reject_call, shorten
@@ -47,16 +48,17 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
     """Make a function that builds several ops leave none behind when it fails.
 
     The `__call__` of an op also lends its name to an error that names no op yet.
-    The function gets plain numbers for those of a loop that runs outside a trace.
+    The state of a loop that runs outside a trace reaches the function as plain numbers and arrays.
     """
 
     @functools.wraps(build)
     def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
-        args, kwargs = unwrapped(args), cast(Any, {k: unwrapped(x) for k, x in kwargs.items()})
+        plain, kwargs = unwrapped(args), cast(Any, {k: unwrapped(x) for k, x in kwargs.items()})
         try:
             with transaction():
                 try:
-                    return build(*args, **kwargs)
+                    result = build(*plain, **kwargs)
+                    return result if plain is args else cast(R, rewrapped(result))
                 except TypeError as error:
                     reject_call(error, build)
                     raise

@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.read_only_array import ReadOnlyArray
+
 PYTHON_NUMBERS = (bool, int, float)  # each promotes to the next
 
 
 def unwrapped(x: Any) -> Any:
-    """`x` with the Python number in place of each `WeakScalar`, also in sequences and slices."""
+    """The plain form of each `WeakScalar` and `ReadOnlyArray`, also in sequences and slices."""
     kind = type(x)
     if kind is WeakScalar:
         return x._number
+    if kind is ReadOnlyArray:
+        return np.asarray(x)
     if kind is slice:
         return slice(*unwrapped((x.start, x.stop, x.step)))
     if (kind is tuple or kind is list) and not _MAY_HOLD_ONE.isdisjoint(map(type, x)):
@@ -32,8 +36,8 @@ def _call_unwrapped(function: Callable[..., Any], args: Any, kwargs: dict[str, A
 
 def _operator(apply: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        operands = unwrapped(operands[::-1] if reflected else operands)
-        if not all(type(x) in PYTHON_NUMBERS for x in operands):
+        operands = tuple(map(unwrapped, operands[::-1] if reflected else operands))
+        if type(operands[0]) not in PYTHON_NUMBERS or type(operands[-1]) not in PYTHON_NUMBERS:
             return apply(*operands)
         try:
             result = apply(*operands)
@@ -127,4 +131,4 @@ class WeakScalar:
 
 
 numbers.Real.register(WeakScalar)
-_MAY_HOLD_ONE = frozenset({WeakScalar, slice, tuple, list})
+_MAY_HOLD_ONE = frozenset({WeakScalar, ReadOnlyArray, slice, tuple, list})

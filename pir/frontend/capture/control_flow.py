@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, cast
 
 import numpy as np
 
 from pir.core.building.builder import Builder, is_building
+from pir.core.building.read_only_array import read_only
 from pir.core.building.transactions import atomic, discard, transaction
 from pir.core.building.value import Tensor, Value, is_weak
 from pir.core.building.weak_scalar import PYTHON_NUMBERS, WeakScalar, unwrapped
@@ -28,6 +30,8 @@ from pir.interpreter.executor.feeds import as_feed
 
 State = tuple[Any, ...]
 
+_in_eager_region = ContextVar("in_eager_region", default=False)
+
 
 def _as_state(state: Any) -> State:
     if not isinstance(state, tuple | list):
@@ -44,6 +48,8 @@ def _next_state(structure: Structure, returned: Any) -> list[Any]:
 
 
 def _holds(test: Any) -> bool:
+    if isinstance(test := unwrapped(test), bool | np.bool):
+        return bool(test)
     test = import_cupy().from_dlpack(test).get() if is_on_gpu(test) else np.asarray(test)
     pd_op.if_.check_condition(pd_op.assign_value.infer(values=test))
     if test.any() != test.all():
@@ -54,16 +60,35 @@ def _holds(test: Any) -> bool:
 
 
 def as_if_traced(leaf: Any) -> Any:
-    """Outside a trace, what acts as a value would in one: `+=` on an array changes no other."""
+    """Outside a trace, a stand-in with the operators of a traced value."""
     if is_weak(leaf):
         return WeakScalar(unwrapped(leaf))
-    return leaf if isinstance(leaf, np.generic) or not is_numeric(leaf) else as_feed(leaf).copy()
+    if isinstance(leaf, np.generic) or not is_numeric(leaf):
+        return leaf
+    array = as_feed(unwrapped(leaf))
+    return array.copy() if is_on_gpu(array) else read_only(array)  # CuPy has no read-only views
+
+
+def _as_result(leaf: Any) -> Any:
+    """A plain number, or an array that shares no memory with the caller's."""
+    leaf = unwrapped(as_if_traced(leaf))
+    return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
+
+
+def _run_eagerly(run: Callable[[], Any]) -> Any:
+    """The results of a loop or branch. They stay stand-ins only inside another one."""
+    is_nested = _in_eager_region.get()
+    token = _in_eager_region.set(True)
+    try:
+        return tree_map(as_if_traced if is_nested else _as_result, run())
+    finally:
+        _in_eager_region.reset(token)
 
 
 def _promoted(before: Any, following: Any) -> Any:
     """Outside a trace too, a Python number from the body takes the dtype of its loop variable."""
     before, following = unwrapped(before), unwrapped(following)
-    if not is_weak(following):
+    if type(before) is type(following) or not is_weak(following):
         return following
     if is_weak(before):
         return max(type(before), type(following), key=PYTHON_NUMBERS.index)(following)
@@ -73,15 +98,12 @@ def _promoted(before: Any, following: Any) -> Any:
     return following
 
 
-def _run_loop(test: Callable[..., Tensor], body: Callable[..., Any], state: State) -> State:
+def _run_loop(test: Callable[..., Tensor], body: Callable[..., Any], state: State) -> Any:
     leaves, structure = flatten(state)
-
-    def current() -> State:
-        return cast(State, structure.build(map(as_if_traced, leaves)))
-
-    while _holds(test(*current())):
-        leaves = list(map(_promoted, leaves, _next_state(structure, body(*current()))))
-    return current()
+    while _holds(test(*structure.build(map(as_if_traced, leaves)))):
+        returned = body(*structure.build(map(as_if_traced, leaves)))
+        leaves = list(map(_promoted, leaves, _next_state(structure, returned)))
+    return structure.build(leaves)
 
 
 @atomic
@@ -102,7 +124,7 @@ def while_loop(
         require_takes(function, what, len(state), "lambda x, y: ... for the state (x, y)")
     pd_op.while_.check_checkpoints(checkpoints)
     if not is_building():
-        return _run_loop(test, body, state)
+        return cast(State, _run_eagerly(lambda: _run_loop(test, body, state)))
 
     # Each round settles the dtype of one more Python number, so this ends.
     starts = [as_value(leaf, "the loop's state") for leaf in leaves]
@@ -197,7 +219,7 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     for function in (yes, no):
         require_takes(function, "a branch of cond", 0, "lambda: a, lambda: b")
     if not is_building():
-        return tree_map(as_if_traced, yes() if _holds(test) else no())
+        return _run_eagerly(yes if _holds(test) else no)
     if isinstance(test, bool):
         return yes() if test else no()
     branch = pd_op.if_(test)
