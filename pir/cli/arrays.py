@@ -13,7 +13,7 @@ import numpy as np
 
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array
-from pir.formats.archive import DAMAGE, require_fair_sizes
+from pir.formats.archive import CORRUPTION_ERRORS, reject_zip_bomb
 from pir.formats.disk import file_error, reading, replacing
 
 
@@ -26,7 +26,7 @@ def read_feeds(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Any]
             name, source = "", argument
         found = _read(source)
         if isinstance(found, dict) and (name in found or list(found) == ["arr_0"]):
-            found = found[name if name in found else "arr_0"]  # which NumPy calls a nameless array
+            found = found[name if name in found else "arr_0"]  # NumPy's name for an unnamed array
         elif isinstance(found, dict) and name:
             raise file_error(source, f"it has no array {name!r}", f"it has {', '.join(found)}")
         if not isinstance(found, dict):
@@ -50,9 +50,9 @@ def _read(source: str) -> Any:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return loaded
-            require_fair_sizes(loaded.zip, file.seek(0, os.SEEK_END), source)
+            reject_zip_bomb(loaded.zip, file.seek(0, os.SEEK_END), source)
             return dict(loaded)
-        except DAMAGE:
+        except CORRUPTION_ERRORS:
             raise file_error(source, "this is not a whole .npy or .npz file of numbers") from None
 
 

@@ -23,9 +23,9 @@ from pir.formats.disk import MOST_TEXT_BYTES, file_error, require_short_text
 
 VERSION = 2
 _MANIFEST, _TEXT = "manifest.json", "program.mlir"
-_MOST_EXPANSION = 16  # of deflated members, once they pass the limit for text
-# What zipfile, json and NumPy raise over bytes that are not what they should be.
-DAMAGE = (
+_MAX_EXPANSION = 16  # of deflated members, once they pass the limit for text
+# What zipfile, json and NumPy raise on a corrupt file.
+CORRUPTION_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -60,17 +60,17 @@ def read(file: BinaryIO, path: str) -> Program:
     size = file.seek(0, io.SEEK_END)
     try:
         with zipfile.ZipFile(file) as archive:
-            require_fair_sizes(archive, size, path)
+            reject_zip_bomb(archive, size, path)
             return _Reader(archive, path).program()
-    except DAMAGE as cause:
+    except CORRUPTION_ERRORS as cause:
         raise file_error(path, f"the file is truncated or damaged: {cause}") from None
 
 
-def require_fair_sizes(archive: zipfile.ZipFile, size: int, path: str) -> None:
+def reject_zip_bomb(archive: zipfile.ZipFile, size: int, path: str) -> None:
     """A small file must not be able to claim much memory."""
     if sum(entry.compress_size for entry in archive.infolist()) > size:
         raise zipfile.BadZipFile("its members are larger than it is")
-    most = max(_MOST_EXPANSION * size, MOST_TEXT_BYTES)
+    most = max(_MAX_EXPANSION * size, MOST_TEXT_BYTES)
     if (total := sum(entry.file_size for entry in archive.infolist())) > most:
         problem = f"it expands to {total:,} bytes, past the limit of {most:,} for its size"
         raise file_error(path, problem, hint="store its members without compression")
@@ -105,7 +105,7 @@ class _Reader:
         return program
 
     def versions(self, manifest: Any) -> tuple[int, Mapping[str, Any]]:
-        """That of the format, and those of the ops."""
+        """The version of the format, and that of each op."""
         match manifest:
             case {"format": "pir", "version": int(version)} if version > VERSION:
                 problem = f"format version {version} is newer than this pir's {VERSION}"
@@ -118,8 +118,8 @@ class _Reader:
         """Reads no more than the member holds, whatever size its header or the text claim."""
         member = self.open(f"{name}.npy")
         npy.read_magic(member)
-        shape, is_transposed, dtype = npy.read_array_header_1_0(member)
-        if is_transposed or TensorType(shape, dtype) != declared:
+        shape, is_column_major, dtype = npy.read_array_header_1_0(member)
+        if is_column_major or TensorType(shape, dtype) != declared:
             raise Error(f"{name}.npy does not hold a {declared} in row-major order")
         size = self.archive.getinfo(f"{name}.npy").file_size - member.tell()
         if size != declared.nbytes:

@@ -16,7 +16,7 @@ _CHUNK = 1 << 24
 
 
 def file_error(path: object, message: str, *details: str, hint: str | None = None) -> Error:
-    """An error that blames a file, and not the line that opened it."""
+    """An error located at a file, and not at the line of Python that opened it."""
     error = Error(message, *details, hint=hint)
     error.where = str(path)
     return error
@@ -52,23 +52,23 @@ def reading(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` only once all of it is on the disk."""
+    """An atomic write: the new file replaces `path` only once all of it is on the disk."""
     try:
         if path.exists() and not path.is_file():  # such as a pipe, which must stay one
             with path.open("wb") as file:
                 yield file
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".pir-{os.urandom(6).hex()}.tmp")
+        temporary = target.with_name(f".pir-{os.urandom(6).hex()}.tmp")
         try:
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 if target.exists():
-                    draft.chmod(target.stat().st_mode)
+                    temporary.chmod(target.stat().st_mode)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as cause:
         raise file_error(path, f"cannot be written: {cause.strerror or cause}") from cause

@@ -26,7 +26,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def load(path: PathLike, weights: PathLike | None = None) -> Program:
     """The program in one of pir's files, in IR text, or in Paddle's `model.json`.
 
-    The contents tell which. Paddle's `weights` are by default the `.pdiparams` beside the model.
+    The format is detected. Paddle's `weights` are by default the `.pdiparams` beside the model.
     """
     path = _as_path(path)
     with reading(path) as file:
@@ -50,7 +50,7 @@ def read(file: BinaryIO, path: Path, weights: Path | None = None) -> Program:
 
 
 def parse(text: str, filename: str = "<text>") -> Program:
-    """The program that `text` spells out, verified. Errors cite `filename`, line and column."""
+    """The program in `text`, verified. Errors cite `filename`, line and column."""
     program = Program(parse_unverified(text, filename))
     expand_old_grad_ops(program)
     program.verify()

@@ -61,7 +61,7 @@ def migrate_attributes(program: Program, versions: Mapping[str, Any]) -> None:
 def expand_old_grad_ops(program: Program) -> None:
     """Replace `tanh_grad(out, grad)` and its like, which now take `x` as well.
 
-    The number of operands tells the old form, also in text. Anything else is left to the verifier.
+    The operand count identifies the old form, also in text. Anything else is left to the verifier.
     """
     for op in list(program.walk()):
         if op.definition in _FROM_RESULT and (len(op.operands), len(op.results)) == (2, 1):
@@ -77,7 +77,7 @@ def expand_old_grad_ops(program: Program) -> None:
 def keep_absorbing_zeros(program: Program) -> None:
     """From format 1 to 2, for a verified program.
 
-    Its gradients have no masks. They count on a zero absorbing NaN inside each `<op>_grad`, so
+    Its gradients have no masks. They rely on a zero absorbing NaN inside each `<op>_grad`, so
     those ops are expanded, with `absorbing_multiply` for each product that takes a gradient.
     """
     for op in list(program.walk()):

@@ -1,4 +1,4 @@
-"""What Paddle's kernels refuse, where NumPy's semantics would clip, wrap around or give zero."""
+"""Run-time checks that raise as Paddle's kernels do, where NumPy would clip, wrap or give 0."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pir.dialects.pd_op.support.constant_analysis import constant_of
 def require(holds: Tensor, problem: str) -> None:
     """Raise `problem` when a run gets here, unless every element of `holds` is true.
 
-    The check stands alone. Passing a size through it would hide that the size is static.
+    No value passes through the check, since a static size would come out as a dynamic one.
     """
     if not constant_of(holds):
         is_tensor = isinstance(holds, Value) and holds.ndim

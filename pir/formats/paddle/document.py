@@ -19,18 +19,25 @@ from pir.formats.disk import file_error
 
 VERSION = 4  # that of Paddle 3.3
 ABSENT = 0  # the id of an optional operand that is left out
-#: What Python raises over a document that has the wrong shape.
+#: What Python raises on a document with the wrong structure.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 _ELEMENTS = {**DTYPES_BY_NAME, "bool": np.dtype(bool)}
 _DTYPES = {dtype.name: dtype for dtype in DTYPES} | {"Undefined(ALL_DTYPE)": None}
 _NOT_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
-_LABELS = ("struct_name", "place", "op_callstack", "op_namescope", "stop_gradient", "persistable")
+_IGNORED_ATTRS = (
+    "struct_name",
+    "place",
+    "op_callstack",
+    "op_namescope",
+    "stop_gradient",
+    "persistable",
+)
 
 
 @dataclass(frozen=True)
-class Foreign:
+class UnsupportedType:
     """A type or a dtype that pir does not have."""
 
     name: str
@@ -51,7 +58,7 @@ class Block:
 
 @dataclass(eq=False)
 class Node:
-    """An op. A declared type is a `TensorType`, a `Foreign`, or None for what is no tensor."""
+    """An op. A declared type is a `TensorType`, an `UnsupportedType`, or None if no tensor."""
 
     number: int
     name: str
@@ -109,7 +116,7 @@ def _node(op: Any, numbers: Iterator[int], depth: int) -> Node:
         f"{_DIALECTS.get(dialect, dialect)}.{name}",
         [_id(operand["%"]) for operand in op["I"]],
         _results(op["O"]),
-        {str(x["N"]): _attribute(x["AT"]) for x in op["A"] if x["N"] not in _LABELS},
+        {str(x["N"]): _attribute(x["AT"]) for x in op["A"] if x["N"] not in _IGNORED_ATTRS},
         [_block(region, numbers, depth + 1) for region in op.get("regions", ())],
     )
 
@@ -124,14 +131,16 @@ def _results(results: Any) -> dict[int, Any]:
     return {_id(result["%"]): _type(result["TT"]) for result in results}
 
 
-def _type(kind: Any) -> TensorType | Foreign | None:
+def _type(kind: Any) -> TensorType | UnsupportedType | None:
     if kind["#"] in ("NULL", "0.t_vec", "1.t_dense_tensor_array"):
         return None
     if kind["#"] != "0.t_dtensor":
-        return Foreign(kind["#"].partition(".t_")[2])
+        return UnsupportedType(kind["#"].partition(".t_")[2])
     element = kind["D"][0]["#"].removeprefix("0.t_")
     shape = [max(size, DYNAMIC) for size in kind["D"][1]]  # Paddle multiplies -1 like any size
-    return TensorType(shape, _ELEMENTS[element]) if element in _ELEMENTS else Foreign(element)
+    return (
+        TensorType(shape, _ELEMENTS[element]) if element in _ELEMENTS else UnsupportedType(element)
+    )
 
 
 def _attribute(attribute: Any) -> Any:
@@ -141,7 +150,7 @@ def _attribute(attribute: Any) -> Any:
     if tag == "0.a_array":
         return tuple(map(_attribute, data))
     if tag == "1.a_dtype":
-        return _DTYPES.get(data, Foreign(data))
+        return _DTYPES.get(data, UnsupportedType(data))
     if tag == "1.a_scalar":  # a dtype's name, then the number
         return data[1]
     return tuple(data) if isinstance(data, list) else data

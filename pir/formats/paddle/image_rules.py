@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +22,17 @@ PADDINGS = ["EXPLICIT", "VALID", "SAME"]
 _BORDERS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def channels_first(data_format: str, x: Value, layer: Callable[[Value], Tensor]) -> Tensor:
-    if not data_format.endswith("C") or x.ndim == 2:
-        return layer(x)
-    return layer(x.transpose(0, -1, *range(1, x.ndim - 1))).transpose(0, *range(2, x.ndim), 1)
+def channels_first(layer: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Gives a rule the attribute `data_format`, by transposing around it if channels come last."""
+
+    @functools.wraps(layer)
+    def build(x: Value, *operands: Any, data_format: str, **attrs: Any) -> Tensor:
+        if not data_format.endswith("C") or x.ndim == 2:
+            return layer(x, *operands, **attrs)
+        out = layer(x.transpose(0, -1, *range(1, x.ndim - 1)), *operands, **attrs)
+        return out.transpose(0, *range(2, x.ndim), 1)
+
+    return build
 
 
 def paddings_of(paddings: Sequence[int], algorithm: str, rank: int) -> Any:
@@ -38,6 +46,7 @@ def _pairs(numbers: Sequence[int]) -> list[tuple[int, int]]:
 
 
 @rule("conv2d", "depthwise_conv2d", "conv3d", data_format=FORMATS, padding_algorithm=PADDINGS)
+@channels_first
 def _conv(
     x: Value,
     w: Value,
@@ -47,12 +56,11 @@ def _conv(
     padding_algorithm: str,
     dilations: Shape,
     groups: int,
-    data_format: str,
 ) -> Tensor:
     conv = pd_op.conv3d if x.ndim == 5 else pd_op.conv2d
     padded = paddings_of(paddings, padding_algorithm, x.ndim - 2)
-    apart = 1 if padded == "SAME" else dilations  # Paddle drops the dilation there
-    return channels_first(data_format, x, lambda x: conv(x, w, strides, padded, apart, groups))
+    dilation = 1 if padded == "SAME" else dilations  # Paddle ignores it with "SAME"
+    return conv(x, w, strides, padded, dilation, groups)
 
 
 @rule(
@@ -62,6 +70,7 @@ def _conv(
     data_format=FORMATS,
     padding_algorithm=PADDINGS,
 )
+@channels_first
 def _conv_transpose(
     x: Value,
     w: Value,
@@ -73,66 +82,55 @@ def _conv_transpose(
     padding_algorithm: str,
     dilations: Shape,
     groups: int,
-    data_format: str,
     output_size: Shape = (),
 ) -> Tensor:
     conv = pd_op.conv3d_transpose if x.ndim == 5 else pd_op.conv2d_transpose
     wanted = list(output_size) if size is None else sizes(size)
-
-    def layer(x: Value) -> Tensor:
-        cut, apart = paddings_of(paddings, padding_algorithm, x.ndim - 2), dilations
-        if cut == "SAME":  # as for a convolution of `x` itself, which is Paddle's way
-            each = zip(sizes_of(x)[2:], w.shape[2:], strides)
-            # With a stride of 1 the size makes no difference, and the padding stays a constant.
-            cut = [same_padding(n if k > 1 else 1, taps - 1, k) for n, taps, k in each]
-            apart = (1,) * len(cut)
-        late = cut if any(isinstance(before, Value) for before, _ in cut) else []
-        cut = [(0, 0)] * len(cut) if late else cut
-        # A size is at most a stride beyond the least that it could be.
-        more = [stride - 1 for stride in strides] if wanted else output_padding or [0] * len(cut)
-        cut = [(before, after - n) for (before, after), n in zip(cut, more, strict=True)]
-        out = conv(x, w, strides, cut, apart, groups)
-        if late:  # the op's paddings are attributes, so those that depend on a size are sliced off
-            ends = zip(late, sizes_of(out)[2:])
-            out = out[:, :, *(slice(before, n - after) for (before, after), n in ends)]
-        for length, most, stride in zip(wanted, sizes_of(out)[2:], strides):
-            problem = "the output size does not match the input, filters and stride"
-            require_within(length, most - stride + 1, most, problem)
-        return out[:, :, *map(slice, wanted)] if wanted else out
-
-    return channels_first(data_format, x, layer)
+    padding = paddings_of(paddings, padding_algorithm, x.ndim - 2)
+    if padding == "SAME":  # Paddle computes it as for a forward convolution of `x`
+        each = zip(sizes_of(x)[2:], w.shape[2:], strides)
+        # With a stride of 1 the size makes no difference, and the padding stays a constant.
+        padding = [same_padding(n if k > 1 else 1, taps - 1, k) for n, taps, k in each]
+        dilations = (1,) * len(padding)
+    dynamic = padding if any(isinstance(before, Value) for before, _ in padding) else []
+    padding = [(0, 0)] * len(padding) if dynamic else padding
+    # A requested size is less than a stride above the smallest, so compute that much and crop.
+    extra = [stride - 1 for stride in strides] if wanted else output_padding or [0] * len(padding)
+    padding = [(before, after - n) for (before, after), n in zip(padding, extra, strict=True)]
+    out = conv(x, w, strides, padding, dilations, groups)
+    if dynamic:  # the op's paddings are attributes, so dynamic ones are sliced off afterwards
+        ends = zip(dynamic, sizes_of(out)[2:])
+        out = out[:, :, *(slice(before, n - after) for (before, after), n in ends)]
+    for length, largest, stride in zip(wanted, sizes_of(out)[2:], strides):
+        problem = "the output size does not match the input, filters and stride"
+        require_within(length, largest - stride + 1, largest, problem)
+    return out[:, :, *map(slice, wanted)] if wanted else out
 
 
 @rule(data_format=FORMATS)
-def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str) -> Tensor:
-    def layer(x: Value) -> Tensor:
-        (batch, channels, height, width), n = sizes_of(x), upscale_factor
-        blocks = reshape_to(x, [batch, channels // n**2, n, n, height, width])
-        shape = [batch, channels // n**2, height * n, width * n]
-        return reshape_to(blocks.transpose(0, 1, 4, 2, 5, 3), shape)
-
-    return channels_first(data_format, x, layer)
+@channels_first
+def pixel_shuffle(x: Value, *, upscale_factor: int) -> Tensor:
+    (batch, channels, height, width), n = sizes_of(x), upscale_factor
+    blocks = reshape_to(x, [batch, channels // n**2, n, n, height, width])
+    shape = [batch, channels // n**2, height * n, width * n]
+    return reshape_to(blocks.transpose(0, 1, 4, 2, 5, 3), shape)
 
 
 @rule(data_format=FORMATS)
-def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str) -> Tensor:
-    def layer(x: Value) -> Tensor:
-        (batch, channels, height, width), n = sizes_of(x), downscale_factor
-        blocks = reshape_to(x, [batch, channels, height // n, n, width // n, n])
-        shape = [batch, channels * n**2, height // n, width // n]
-        return reshape_to(blocks.transpose(0, 1, 3, 5, 2, 4), shape)
-
-    return channels_first(data_format, x, layer)
+@channels_first
+def pixel_unshuffle(x: Value, *, downscale_factor: int) -> Tensor:
+    (batch, channels, height, width), n = sizes_of(x), downscale_factor
+    blocks = reshape_to(x, [batch, channels, height // n, n, width // n, n])
+    shape = [batch, channels * n**2, height // n, width // n]
+    return reshape_to(blocks.transpose(0, 1, 3, 5, 2, 4), shape)
 
 
 @rule(data_format=FORMATS)
-def channel_shuffle(x: Value, *, groups: int, data_format: str) -> Tensor:
-    def layer(x: Value) -> Tensor:
-        batch, channels, *spatial = sizes_of(x)
-        grouped = reshape_to(x, [batch, groups, channels // groups, *spatial])
-        return pd_op.reshape_as(grouped.transpose(0, 2, 1, 3, 4), x)
-
-    return channels_first(data_format, x, layer)
+@channels_first
+def channel_shuffle(x: Value, *, groups: int) -> Tensor:
+    batch, channels, *spatial = sizes_of(x)
+    grouped = reshape_to(x, [batch, groups, channels // groups, *spatial])
+    return pd_op.reshape_as(grouped.transpose(0, 2, 1, 3, 4), x)
 
 
 def _window(size: Shape, strides: Shape, paddings: Shape, dilations: Shape) -> dict[str, Any]:
@@ -144,9 +142,9 @@ def _window(size: Shape, strides: Shape, paddings: Shape, dilations: Shape) -> d
 def unfold(
     x: Value, *, kernel_sizes: Shape, strides: Shape, paddings: Shape, dilations: Shape
 ) -> Tensor:
-    seen = pd_op.patches(x, **_window(kernel_sizes, strides, paddings, dilations))
-    batch, *shape = sizes_of(seen)
-    return reshape_to(seen, [batch, product(shape[:3]), product(shape[3:])])
+    patches = pd_op.patches(x, **_window(kernel_sizes, strides, paddings, dilations))
+    batch, *shape = sizes_of(patches)
+    return reshape_to(patches, [batch, product(shape[:3]), product(shape[3:])])
 
 
 @rule()

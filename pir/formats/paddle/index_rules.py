@@ -23,18 +23,18 @@ from pir.formats.paddle.operands import (
     entries,
     integer,
     is_exactly,
-    is_like_a_shape,
+    is_shape_vector,
     sizes,
 )
 from pir.formats.paddle.rules import rule
 from pir.formats.paddle.shape_rules import assign_value, broadcast_tensors
 
-_MOST_PIECES = 1 << 16
-_FAR = 2**31 - 1  # what Paddle writes for a bound that is left out
+_MAX_PIECES = 1 << 16
+_OPEN_END = 2**31 - 1  # what Paddle writes for a bound that is left out
 
 
 def _select(x: Value, key: tuple[Any, ...]) -> Tensor:
-    if is_like_a_shape(x) and len(key) == 1:
+    if is_shape_vector(x) and len(key) == 1:
         (part,) = key
         bounds = (part.start, part.stop, part.step) if isinstance(part, slice) else (part,)
         if not any(isinstance(bound, Value) for bound in bounds):
@@ -50,9 +50,9 @@ def _pieces(x: Value, lengths: Sequence[Size], axis: int) -> list[Tensor]:
     return [_select(x, along(axis, slice(start, stop))) for start, stop in ends]
 
 
-def _count(pieces: int) -> int:
-    if not 0 < pieces <= _MOST_PIECES:
-        raise Error(f"it needs a fixed number of pieces, up to {_MOST_PIECES}, not {pieces}")
+def _checked_count(pieces: int) -> int:
+    if not 0 < pieces <= _MAX_PIECES:
+        raise Error(f"it needs a fixed number of pieces, up to {_MAX_PIECES}, not {pieces}")
     return pieces
 
 
@@ -68,17 +68,17 @@ def split(x: Value, sections: Value, axis: Value) -> list[Tensor]:
 @rule()
 def split_with_num(x: Value, axis: Value, *, num: int) -> list[Tensor]:
     k, shape = normalise_axis(integer(axis), x.ndim), sizes_of(x)
-    if x.shape[k] != DYNAMIC and x.shape[k] % _count(num) == 0:
+    if x.shape[k] != DYNAMIC and x.shape[k] % _checked_count(num) == 0:
         return _pieces(x, [x.shape[k] // num] * num, k)
     # A reshape fails unless the pieces are equal.
-    grouped = reshape_to(x, [*shape[:k], _count(num), shape[k] // num, *shape[k + 1 :]])
+    grouped = reshape_to(x, [*shape[:k], _checked_count(num), shape[k] // num, *shape[k + 1 :]])
     return unbind(grouped, axis=k, num=num)
 
 
 @rule("unbind", "unstack")
 def unbind(x: Value, *, axis: int, num: int = 0) -> list[Tensor]:
     axis = normalise_axis(axis, x.ndim)
-    return [_select(x, along(axis, k)) for k in range(_count(num or x.shape[axis]))]
+    return [_select(x, along(axis, k)) for k in range(_checked_count(num or x.shape[axis]))]
 
 
 def _key(x: Value, axes: Shape, dropped: Shape, *bounds: Value) -> list[Any]:
@@ -88,13 +88,13 @@ def _key(x: Value, axes: Shape, dropped: Shape, *bounds: Value) -> list[Any]:
         if axis in dropped:
             key[axis] = limits[0]
         else:
-            if distance(*limits[:2]) not in (None, 1):  # a window would refuse to be cut short
+            if distance(*limits[:2]) not in (None, 1):  # pir would raise here; Paddle clamps
                 limits[1] = pd_op.minimum(limits[1], size_of(x, axis))
             step = limits[2] if limits[2:] else 1
             if not isinstance(step, Value):
-                ends = (0, _FAR) if step > 0 else (_FAR, -_FAR - 1)
+                ends = (0, _OPEN_END) if step > 0 else (_OPEN_END, -_OPEN_END - 1)
                 limits = [
-                    None if is_exactly(n, usual) else n for n, usual in zip(limits, (*ends, 1))
+                    None if is_exactly(n, default) else n for n, default in zip(limits, (*ends, 1))
                 ]
             key[axis] = slice(*limits)
     return key

@@ -16,13 +16,7 @@ from pir.formats.paddle.operands import number_like
 from pir.formats.paddle.rules import rule
 
 
-@rule(
-    "batch_norm",
-    "batch_norm_",
-    ignoring="momentum",
-    is_test=[True],
-    data_format=FORMATS,
-)
+@rule("batch_norm", "batch_norm_", ignoring="momentum", is_test=[True], data_format=FORMATS)
 def _batch_norm(
     x: Value,
     mean: Value,
@@ -65,20 +59,12 @@ def instance_norm(x: Value, scale: Value | None, bias: Value | None, *, epsilon:
 
 
 @rule(data_format=FORMATS)
+@channels_first
 def group_norm(
-    x: Value,
-    scale: Value | None,
-    bias: Value | None,
-    *,
-    epsilon: float,
-    groups: int,
-    data_format: str,
+    x: Value, scale: Value | None, bias: Value | None, *, epsilon: float, groups: int
 ) -> Tensor:
-    def layer(x: Value) -> Tensor:
-        normal = pd_op.layer_norm(reshape_to(x, [sizes_of(x)[0], groups, -1]), epsilon=epsilon)
-        return _scaled_channels(pd_op.reshape_as(normal, x), scale, bias)
-
-    return channels_first(data_format, x, layer)
+    normalised = pd_op.layer_norm(reshape_to(x, [sizes_of(x)[0], groups, -1]), epsilon=epsilon)
+    return _scaled_channels(pd_op.reshape_as(normalised, x), scale, bias)
 
 
 @rule(data_format=FORMATS, mode=["all", "channel", "element"])
@@ -121,7 +107,7 @@ def embedding(ids: Value, weight: Value, *, padding_idx: int) -> Tensor:
 
 
 @rule(
-    gives=3,
+    result_count=3,
     ignoring="dropout_prob input_size hidden_size seed",
     is_test=[True],
     mode=["LSTM", "GRU", "RNN_TANH", "RNN_RELU"],
@@ -138,16 +124,16 @@ def rnn(
     mode: str,
 ) -> Any:
     """`weights` holds both matrices of each layer and direction, and then their biases."""
-    directions, ends = 1 + is_bidirec, []
+    directions, final_states = 1 + is_bidirec, []
     matrices, biases = np.split(np.arange(len(weights)).reshape(-1, 2), [num_layers * directions])
     for layer in range(num_layers):
         outputs = []
         for direction in range(directions):
             cell = layer * directions + direction
-            own = [weights[k] for k in (*matrices[cell], *biases[cell])]
+            parameters = [weights[k] for k in (*matrices[cell], *biases[cell])]
             state = [each[cell] for each in start] + ([] if lengths is None else [lengths])
-            out, *end = pd_op.rnn(x, *own, *state, mode=mode, reverse=direction)
+            out, *end = pd_op.rnn(x, *parameters, *state, mode=mode, reverse=direction)
             outputs.append(out)
-            ends.append(end)
+            final_states.append(end)
         x = pd_op.concat(outputs, -1) if is_bidirec else outputs[0]
-    return x, random_state, [pd_op.stack(each) for each in zip(*ends)]
+    return x, random_state, [pd_op.stack(each) for each in zip(*final_states)]

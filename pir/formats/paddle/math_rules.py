@@ -1,4 +1,4 @@
-"""Paddle's elementwise ops, reductions and products. Most are then cast as Paddle declares."""
+"""Paddle's elementwise ops, reductions and products. Most results get the declared dtype."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from pir.dialects.pd_op.support.promotion import convert
 from pir.dialects.pd_op.support.shape_rules import normalise_axis
 from pir.formats.paddle.checks import require, require_within
 from pir.formats.paddle.operands import integer, integers, is_exactly, number, number_like, sizes
-from pir.formats.paddle.rules import rule
+from pir.formats.paddle.rules import add_rules, rule
 
-_ALIKE = """
+_SAME_AS_PIR = """
     abs add atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil copysign divide elu floor gelu
     greater_equal greater_than hardsigmoid hardswish isfinite isinf isnan leaky_relu lerp less_equal
     less_than logical_and logical_not logical_or logical_xor maximum minimum multiply nextafter relu
@@ -28,10 +28,9 @@ _FLOAT_VALUED = """
     acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal rsqrt
     sigmoid sin sinh sqrt tan tanh
 """
-_RENAMED = {"bmm": "matmul", "mv": "matmul"}
 
-for _name, _own in ({name: name for name in _ALIKE.split()} | _RENAMED).items():
-    rule(_name)(getattr(pd_op, _own))
+add_rules({name: getattr(pd_op, name) for name in _SAME_AS_PIR.split()})
+rule("bmm", "mv")(pd_op.matmul)
 
 
 def _float_valued(op: Any) -> Callable[[Value], Tensor]:
@@ -67,16 +66,14 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "softmax": lambda x, *, axis: pd_op.softmax(x, axis if x.ndim else None),
     "log_softmax": lambda x, *, axis: pd_op.log_softmax(x, axis if x.ndim else None),
 }
-for _name, _formula in _FORMULAS.items():
-    rule(_name)(_formula)
-
+add_rules(_FORMULAS)
 
 for _name in ("bitwise_left_shift", "bitwise_right_shift"):
     rule(_name, is_arithmetic=[True])(getattr(pd_op, _name))
 
 
 @rule("assign", "memcpy", "memcpy_d2h", "memcpy_h2d", ignoring="dst_place_type")
-def _same(x: Value) -> Tensor:
+def _identity(x: Value) -> Tensor:
     return x
 
 
@@ -152,7 +149,7 @@ def elementwise_pow(x: Value, y: Value) -> Tensor:
     if x.dtype.kind != "i" or y.dtype.kind != "i":
         return x**y
     require((x != 0) | (y >= 0), "the integer 0 is raised to a negative power")
-    # A negative power is rounded towards zero, which leaves only those of 1 and -1.
+    # A negative power is truncated, so it is zero unless the base is 1 or -1.
     return pd_op.where((y < 0) & (abs(x) != 1), 0, x ** pd_op.where(y < 0, y & 1, y))
 
 
@@ -281,7 +278,7 @@ def searchsorted(table: Value, values: Value, *, right: bool, out_int32: bool) -
     return (~is_later).sum(-1, dtype=dtype)
 
 
-def _search(op: Any) -> Callable[..., Tensor]:
+def _arg_reduction(op: Any) -> Callable[..., Tensor]:
     def search(
         x: Value, axis: Value, *, keepdims: bool, flatten: bool, dtype: DType | None
     ) -> Tensor:
@@ -291,8 +288,8 @@ def _search(op: Any) -> Callable[..., Tensor]:
     return search
 
 
-rule("argmax")(_search(pd_op.argmax))
-rule("argmin")(_search(pd_op.argmin))
+rule("argmax")(_arg_reduction(pd_op.argmax))
+rule("argmin")(_arg_reduction(pd_op.argmin))
 
 
 @rule(exclusive=[False])
@@ -302,7 +299,7 @@ def cumsum(x: Value, axis: Value, *, flatten: bool, reverse: bool) -> Tensor:
     return pd_op.cumsum(x, None if flatten else integer(axis), reverse=reverse)
 
 
-@rule(gives=2, ignoring="stable")
+@rule(result_count=2, ignoring="stable")
 def argsort(x: Value, *, axis: int, descending: bool) -> Any:
     if not x.ndim:
         return x, pd_op.zeros_like(x, INT64)
@@ -310,14 +307,13 @@ def argsort(x: Value, *, axis: int, descending: bool) -> Any:
     return pd_op.take_along_axis(x, order, axis), order
 
 
-@rule(gives=2, ignoring="sorted")
+@rule(result_count=2, ignoring="sorted")
 def topk(x: Value, k: Value, *, axis: int, largest: bool) -> Any:
     if not x.ndim:
         return x, pd_op.zeros_like(x, INT64)
     (count,), axis = sizes(k), normalise_axis(axis, x.ndim)
     require_within(count, 0, size_of(x, axis), "k is negative, or more than the size of the axis")
-    first = along(axis, slice(count))
-    order = pd_op.argsort(x, axis, descending=largest)[first]
+    order = pd_op.argsort(x, axis, descending=largest)[along(axis, slice(count))]
     return pd_op.take_along_axis(x, order, axis), order
 
 
@@ -328,8 +324,8 @@ def one_hot(x: Value, classes: Value) -> Tensor:
 
 
 @rule()
-def sequence_mask(lengths: Value, most: Value, *, out_dtype: DType) -> Tensor:
-    (count,) = sizes(most)
+def sequence_mask(lengths: Value, max_length: Value, *, out_dtype: DType) -> Tensor:
+    (count,) = sizes(max_length)
     count = convert(lengths.max(), INT64) if is_exactly(count, -1) else count
     return convert(pd_op.arange(count) < pd_op.unsqueeze(lengths, -1), out_dtype)
 
@@ -339,7 +335,7 @@ def cumprod(x: Value, *, dim: int, reverse: bool) -> Tensor:
     return pd_op.cumprod(x, dim, reverse=reverse) if x.ndim else x
 
 
-@rule(gives=2, ignoring="numeric_stable_mode", use_softmax=[True])
+@rule(result_count=2, ignoring="numeric_stable_mode", use_softmax=[True])
 def cross_entropy_with_softmax(
     logits: Value, labels: Value, *, soft_label: bool, ignore_index: int, axis: int
 ) -> Any:

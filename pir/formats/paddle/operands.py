@@ -13,22 +13,22 @@ from pir.dialects.pd_op.shape.dynamic_shapes import Size, settled
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.dialects.pd_op.support.promotion import convert
 
-_MOST_DEPTH = 6
-_LONGEST = 4096
+_MAX_DEPTH = 6
+_MAX_LENGTH = 4096
 
 
-def is_like_a_shape(x: Value) -> bool:
+def is_shape_vector(x: Value) -> bool:
     return x.ndim == 1 and x.dtype.kind == "i" and 0 <= x.size <= MAX_RANK
 
 
-def entries(x: Value, depth: int = _MOST_DEPTH) -> list[Value]:
-    """The elements of `x` as values of rank 0, made straight from what `x` was made of.
+def entries(x: Value, depth: int = _MAX_DEPTH) -> list[Value]:
+    """The elements of `x` as scalars, found by scalarising the ops that produce `x`.
 
     Sizes then stay scalars, which are constants wherever the shapes are static.
     """
     if x.ndim == 0:
         return [x]
-    if not 0 <= x.size <= _LONGEST:
+    if not 0 <= x.size <= _MAX_LENGTH:
         raise Error(f"a {x.type} cannot serve as a short list of numbers")
     op = x.op
     if op is not None and depth:
@@ -93,7 +93,7 @@ def as_vector(scalars: list[Value], like: Value) -> Tensor:
 
 
 def as_item(x: Value, array: Value) -> Tensor:
-    """A list has the dtype that Paddle declares, which must not cut off a fraction."""
+    """A list has the dtype that Paddle declares, so refuse to truncate a float to it."""
     if x.dtype.kind == "f" and array.dtype.kind != "f":
         raise Error(f"a list of {array.dtype} cannot hold a {x.type}")
     return convert(x, array.dtype)

@@ -1,4 +1,4 @@
-"""Paddle's pooling, and its inverse."""
+"""Paddle's pooling, and unpooling."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from pir.formats.paddle.operands import integers, sizes
 from pir.formats.paddle.rules import rule
 from pir.formats.paddle.shape_rules import flatten
 
-_LEAST = float(np.finfo(np.float32).min)
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 @rule(
     "pool2d", "pool3d", data_format=FORMATS, padding_algorithm=PADDINGS, pooling_type=["max", "avg"]
 )
+@channels_first
 def _pool(
     x: Value,
     window: Value | None = None,
@@ -38,20 +39,16 @@ def _pool(
     exclusive: bool = True,
     pooling_type: str = "max",
     padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NCHW",
 ) -> Tensor:
     kernel = kernel_size if window is None else integers(window)
-
-    def layer(x: Value) -> Tensor:
-        if global_pooling or adaptive:
-            return pd_op.adaptive_pool(x, 1 if global_pooling else kernel, pooling_type)
+    if global_pooling or adaptive:
+        out = pd_op.adaptive_pool(x, 1 if global_pooling else kernel, pooling_type)
+    else:
         pool = pd_op.pool3d if x.ndim == 5 else pd_op.pool2d
         padded = paddings_of(paddings, padding_algorithm, x.ndim - 2)
-        return pool(x, kernel, strides, padded, pooling_type, ceil_mode, exclusive)
-
-    out = channels_first(data_format, x, layer)
-    # Paddle's search for a maximum starts from the least float32.
-    return pd_op.clip(out, _LEAST) if pooling_type == "max" else out
+        out = pool(x, kernel, strides, padded, pooling_type, ceil_mode, exclusive)
+    # Paddle's search for a maximum starts from the lowest float32.
+    return pd_op.clip(out, _LOWEST) if pooling_type == "max" else out
 
 
 @rule(
@@ -61,6 +58,7 @@ def _pool(
     adaptive=[False],
     global_pooling=[False],
 )
+@channels_first
 def lp_pool2d(
     x: Value,
     *,
@@ -69,22 +67,18 @@ def lp_pool2d(
     paddings: Shape,
     ceil_mode: bool,
     padding_algorithm: str,
-    data_format: str,
     norm_type: float,
 ) -> Tensor:
     window: Any = {"kernel_size": kernel_size, "strides": strides, "ceil_mode": ceil_mode}
     if norm_type == math.inf:  # the maximum of `x` itself, not of its magnitude
-        layout: Any = {"padding_algorithm": padding_algorithm, "data_format": data_format}
-        return _pool(x, **window, **layout, paddings=paddings, global_pooling=False, adaptive=False)
+        window |= {"paddings": paddings, "padding_algorithm": padding_algorithm}
+        return _pool(x, **window, global_pooling=False, adaptive=False, data_format="NCHW")
     padded = as_paddings(paddings_of(paddings, padding_algorithm, 2), 2)
-
-    def total(x: Value) -> Tensor:
-        return pd_op.reduce_windows(x, combine="sum", paddings=padded, **window)
-
-    return channels_first(data_format, x**norm_type, total) ** (1 / norm_type)
+    total = pd_op.reduce_windows(x**norm_type, combine="sum", paddings=padded, **window)
+    return total ** (1 / norm_type)
 
 
-@rule("max_pool2d_with_index", "max_pool3d_with_index", gives=2, global_pooling=[False])
+@rule("max_pool2d_with_index", "max_pool3d_with_index", result_count=2, global_pooling=[False])
 def _pool_with_index(
     x: Value,
     *,
@@ -95,33 +89,34 @@ def _pool_with_index(
     ceil_mode: bool = False,
 ) -> Any:
     window: Any = {"kernel_size": kernel_size, "strides": strides, "paddings": paddings}
-    out = _pool(x, **window, global_pooling=False, adaptive=adaptive, ceil_mode=ceil_mode)
-    places = []
+    window |= {"adaptive": adaptive, "ceil_mode": ceil_mode}
+    out = _pool(x, **window, global_pooling=False, data_format="NCHW")
+    indices = []
     for axis, (taps, stride, before) in enumerate(zip(kernel_size, strides, paddings), 2):
         size, number = size_of(x, axis), pd_op.arange(size_of(out, axis))[:, None]
         if adaptive:
             start, stop = number * size // taps, -(-(number + 1) * size // taps)
-            places.append(np.minimum(start + pd_op.arange(size // taps + 2), stop - 1))
+            indices.append(np.minimum(start + pd_op.arange(size // taps + 2), stop - 1))
         else:
-            places.append(pd_op.clip(number * stride - before + pd_op.arange(taps), 0, size - 1))
-    return out, _first_match(x, out, places)
+            indices.append(pd_op.clip(number * stride - before + pd_op.arange(taps), 0, size - 1))
+    return out, _first_match(x, out, indices)
 
 
-def _first_match(x: Value, out: Value, places: Sequence[Tensor]) -> Tensor:
-    """Where in its channel each of `out` first occurs among the `[window, tap]` of every axis."""
+def _first_match(x: Value, out: Value, indices: Sequence[Tensor]) -> Tensor:
+    """The flat index of each window's first maximum. `indices` has `[window, tap]` per axis."""
     spatial = sizes_of(x)[2:]
     flat = reshape_to(pd_op.arange(product(spatial)), [1, 1, *spatial])
-    for axis, place in reversed(list(enumerate(places, 2))):
-        x, flat = pd_op.take(x, place, axis), pd_op.take(flat, place, axis)
+    for axis, index in reversed(list(enumerate(indices, 2))):
+        x, flat = pd_op.take(x, index, axis), pd_op.take(flat, index, axis)
     taps = range(3, x.ndim, 2)
     first = pd_op.where(x == pd_op.unsqueeze(out, taps), flat, product(spatial)).min(taps)
-    return pd_op.where(out == _LEAST, -1, first)
+    return pd_op.where(out == _LOWEST, -1, first)
 
 
 @rule(ignoring="ksize strides padding", data_format=["NCHW"])
-def unpool(x: Value, places: Value, size: Value) -> Tensor:
+def unpool(x: Value, indices: Value, size: Value) -> Tensor:
     lead, spatial = sizes_of(x)[:2], sizes(size)
-    x, places = (flatten(each, start_axis=2, stop_axis=-1) for each in (x, places))
+    x, indices = (flatten(each, start_axis=2, stop_axis=-1) for each in (x, indices))
     out = pd_op.full_with_tensor([*lead, product(spatial)], 0, x.dtype)
-    out = pd_op.index_put(out, (coordinates(x, 0), coordinates(x, 1), places), x)
+    out = pd_op.index_put(out, (coordinates(x, 0), coordinates(x, 1), indices), x)
     return reshape_to(out, [*lead, *spatial])

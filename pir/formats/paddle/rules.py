@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from pir.formats.paddle.document import Block, Foreign, Node
+from pir.formats.paddle.document import Block, Node, UnsupportedType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,8 +32,8 @@ class Rule:
 
     build: Callable[..., Any]
     #: How many results it makes. The others, such as the mask of a dropout, must not be used.
-    gives: int
-    #: The attributes that make no difference to those.
+    result_count: int
+    #: The attributes that do not affect those results.
     ignoring: Collection[str]
     #: The only values that these attributes may have.
     only: Mapping[str, Collection[Any]]
@@ -44,8 +44,11 @@ class Rule:
 
     @cached_property
     def attributes(self) -> set[str]:
-        parameters = inspect.signature(self.build).parameters.values()
-        return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+        """The keyword-only parameters of `build`, and of its decorator if it has one."""
+        signatures = (inspect.signature(self.build, follow_wrapped=x) for x in (True, False))
+        return {
+            p.name for s in signatures for p in s.parameters.values() if p.kind is p.KEYWORD_ONLY
+        }
 
 
 RULES: dict[str, Rule] = {}
@@ -53,20 +56,28 @@ RULES: dict[str, Rule] = {}
 
 def rule(
     *names: str,
-    gives: int = 1,
+    result_count: int = 1,
     ignoring: str = "",
     writes: int | None = None,
     misdeclared: bool = False,
     **only: Any,
 ) -> Callable[[Function], Function]:
-    """Decorate the translation of these ops, by default the one that it is named after."""
+    """Decorate the translation of these ops, by default of the op with the function's name."""
 
     def register(build: Function) -> Function:
         for name in names or [build.__name__]:
-            RULES[f"pd_op.{name}"] = Rule(build, gives, ignoring.split(), only, writes, misdeclared)
+            RULES[f"pd_op.{name}"] = Rule(
+                build, result_count, ignoring.split(), only, writes, misdeclared
+            )
         return build
 
     return register
+
+
+def add_rules(table: Mapping[str, Callable[..., Any]]) -> None:
+    """Register the ops whose translation is one expression."""
+    for name, build in table.items():
+        rule(name)(build)
 
 
 def rule_for(name: str) -> Rule | None:
@@ -84,7 +95,7 @@ def unsupported(block: Block) -> list[str]:
 
 def _problems(node: Node, used: set[int]) -> Iterator[str]:
     for described in (*node.results.values(), *node.attrs.values()):
-        if isinstance(described, Foreign):
+        if isinstance(described, UnsupportedType):
             yield f"the type {described.name}"
     if node.name in STRUCTURAL:
         return
@@ -97,7 +108,7 @@ def _problems(node: Node, used: set[int]) -> Iterator[str]:
         if not (value in found.only[name] if name in found.only else is_known):
             yield f"{node.name} with {name} = {value!r:.60}"
     for position, result in enumerate(node.results):
-        if position >= found.gives and result in used:
+        if position >= found.result_count and result in used:
             yield f"result {position} of {node.name}"
 
 

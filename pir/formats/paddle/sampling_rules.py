@@ -1,4 +1,4 @@
-"""Paddle's ops that read an image between its pixels."""
+"""Paddle's ops that interpolate images: resizing and grid sampling."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ from pir.formats.paddle.rules import rule
     interp_method=["nearest", "linear", "bilinear", "trilinear", "bicubic"],
     align_mode=[0, 1],
 )
+@channels_first
 def _interpolate(
     x: Value,
     size: Value | None,
     size_list: list[Value] | None,
     factors: Value | None,
     *,
-    data_format: str,
     out_d: int,
     out_h: int,
     out_w: int,
@@ -56,9 +56,7 @@ def _interpolate(
         wanted = [out_d, out_h, out_w][-rank:]
     resize = getattr(pd_op, f"{interp_method}_interp")
     scale = list(scale) * (rank if len(scale) == 1 else 1)
-    return channels_first(
-        data_format, x, lambda x: resize(x, wanted, scale, align_corners, align_mode)
-    )
+    return resize(x, wanted, scale, align_corners, align_mode)
 
 
 @rule()
@@ -67,19 +65,19 @@ def affine_grid(theta: Value, shape: Value, *, align_corners: bool) -> Tensor:
     grid = pd_op.unsqueeze(theta[..., -1], range(1, 1 + len(lengths)))
     for k, length in enumerate(reversed(lengths)):
         span = np.maximum(length - 1, 1) if align_corners else length
-        places = convert((2 * pd_op.arange(length) + (not align_corners)) / span - 1, theta.dtype)
+        coords = convert((2 * pd_op.arange(length) + (not align_corners)) / span - 1, theta.dtype)
         slope = pd_op.unsqueeze(theta[..., k], range(1, 1 + len(lengths)))
-        grid = grid + slope * pd_op.unsqueeze(places, range(1, 2 + k))
+        grid = grid + slope * pd_op.unsqueeze(coords, range(1, 2 + k))
     return grid
 
 
-def _in_pixels(place: Tensor, size: Size, padding_mode: str, align_corners: bool) -> Tensor:
-    """`place` runs from -1 to 1 over the image, and may lie outside it."""
-    last = convert(pd_op.add(size, -1), place.dtype)
+def _in_pixels(coord: Tensor, size: Size, padding_mode: str, align_corners: bool) -> Tensor:
+    """`coord` runs from -1 to 1 over the image, and may lie outside it."""
+    last = convert(pd_op.add(size, -1), coord.dtype)
     if padding_mode == "reflection":
-        place = abs((place - 1) % 4 - 2) - 1
-    place = (place + 1) * last / 2 if align_corners else ((place + 1) * (last + 1) - 1) / 2
-    return place if padding_mode == "zeros" else pd_op.clip(place, 0, last)
+        coord = abs((coord - 1) % 4 - 2) - 1
+    coord = (coord + 1) * last / 2 if align_corners else ((coord + 1) * (last + 1) - 1) / 2
+    return coord if padding_mode == "zeros" else pd_op.clip(coord, 0, last)
 
 
 @rule(mode=["bilinear", "nearest"], padding_mode=["zeros", "border", "reflection"])
@@ -88,20 +86,20 @@ def grid_sample(
 ) -> Tensor:
     lengths, neighbours = sizes_of(x)[2:], []
     for k, length in enumerate(lengths):  # the grid names the last axis first
-        place = _in_pixels(grid[:, None, ..., -1 - k], length, padding_mode, align_corners)
-        low = pd_op.rint(place) if mode == "nearest" else pd_op.floor(place)
-        near = [(low, 1)] if mode == "nearest" else [(low, 1 + low - place), (low + 1, place - low)]
+        coord = _in_pixels(grid[:, None, ..., -1 - k], length, padding_mode, align_corners)
+        low = pd_op.rint(coord) if mode == "nearest" else pd_op.floor(coord)
+        near = [(low, 1)] if mode == "nearest" else [(low, 1 + low - coord), (low + 1, coord - low)]
         neighbours.append([(*_inside(convert(at, INT64), length), weight) for at, weight in near])
     terms = []
     for corner in product(*neighbours):
-        places, are_inside, weights = zip(*corner)
-        pixels = x[coordinates(x, 0), coordinates(x, 1), *places]
+        coords, are_inside, weights = zip(*corner)
+        pixels = x[coordinates(x, 0), coordinates(x, 1), *coords]
         # A weight of 0 would not hide an infinite pixel at the border.
         pixels = pd_op.where(reduce(pd_op.logical_and, are_inside), pixels, 0)
         terms.append(pixels * convert(reduce(pd_op.multiply, weights), x.dtype))
     return reduce(pd_op.add, terms)
 
 
-def _inside(place: Tensor, length: Size) -> tuple[Tensor, Tensor]:
-    nearest = pd_op.clip(place, 0, length - 1)
-    return nearest, nearest == place
+def _inside(coord: Tensor, length: Size) -> tuple[Tensor, Tensor]:
+    nearest = pd_op.clip(coord, 0, length - 1)
+    return nearest, nearest == coord

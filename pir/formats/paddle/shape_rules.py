@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -23,25 +23,23 @@ from pir.dialects.pd_op.shape.dynamic_shapes import (
 from pir.dialects.pd_op.support.promotion import convert
 from pir.dialects.pd_op.support.shape_rules import normalise_axes, normalise_axis
 from pir.formats.paddle.checks import require
-from pir.formats.paddle.operands import (
-    entries,
-    integer,
-    integers,
-    is_exactly,
-    number,
-    sizes,
-)
-from pir.formats.paddle.rules import rule
+from pir.formats.paddle.operands import entries, integer, integers, is_exactly, number, sizes
+from pir.formats.paddle.rules import add_rules, rule
 
-
-@rule()
-def data(*, name: str, shape: Shape, dtype: DType) -> Tensor:
-    return pd_op.data(name, shape, dtype)
-
-
-@rule()
-def full(*, shape: Shape, value: float, dtype: DType) -> Tensor:
-    return pd_op.full(shape, value, dtype)
+# pir has these ops too, with the same meaning.
+_FORWARDED: dict[str, Callable[..., Tensor]] = {
+    "data": lambda *, name, shape, dtype: pd_op.data(name, shape, dtype),
+    "full": lambda *, shape, value, dtype: pd_op.full(shape, value, dtype),
+    "shape64": lambda x: pd_op.shape64(x),
+    "transpose": lambda x, *, perm: pd_op.transpose(x, perm),
+    "concat": lambda parts, axis: pd_op.concat(parts, integer(axis)),
+    "stack": lambda parts, *, axis: pd_op.stack(parts, axis),
+    "flip": lambda x, *, axis: pd_op.flip(x, axis),
+    "roll": lambda x, shifts, *, axis: pd_op.roll(x, sizes(shifts), axis or None),
+    "tril": lambda x, *, diagonal: pd_op.tril(x, diagonal),
+    "triu": lambda x, *, diagonal: pd_op.triu(x, diagonal),
+}
+add_rules(_FORWARDED)
 
 
 @rule()
@@ -93,11 +91,6 @@ def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
     return convert(steps * stride + first, dtype)
 
 
-@rule()
-def shape64(x: Value) -> Tensor:
-    return pd_op.shape64(x)
-
-
 @rule("shape")
 def _shape32(x: Value) -> Tensor:
     return convert(pd_op.shape64(x), INT32)
@@ -105,7 +98,7 @@ def _shape32(x: Value) -> Tensor:
 
 @rule()
 def reshape(x: Value, shape: Value) -> Tensor:
-    copies = x.size != 0  # in an empty tensor, 0 is a size like any other
+    copies = x.size != 0  # 0 means the input's size, unless the input is empty
     given = enumerate(sizes(shape))
     return reshape_to(x, [size_of(x, k) if copies and is_exactly(n, 0) else n for k, n in given])
 
@@ -121,7 +114,7 @@ def flatten(x: Value, *, start_axis: int, stop_axis: int) -> Tensor:
 
 @rule()
 def squeeze(x: Value, axes: Value) -> Tensor:
-    """Paddle leaves an axis that is longer than 1. A dynamic one that is named must be 1."""
+    """Paddle skips an axis that is longer than 1. A dynamic axis, if named, must have size 1."""
     named = normalise_axes(listed, x.ndim) if (listed := integers(axes)) and x.ndim else None
     if named is None:
         return pd_op.squeeze(x, [k for k, size in enumerate(x.shape) if size == 1])
@@ -130,14 +123,9 @@ def squeeze(x: Value, axes: Value) -> Tensor:
 
 @rule()
 def unsqueeze(x: Value, axes: Value) -> Tensor:
-    for axis in integers(axes):  # each counts in the result of those before it
+    for axis in integers(axes):  # each axis refers to the result of the previous ones
         x = pd_op.unsqueeze(x, axis)
     return x
-
-
-@rule()
-def transpose(x: Value, *, perm: Shape) -> Tensor:
-    return pd_op.transpose(x, perm)
 
 
 @rule()
@@ -164,38 +152,8 @@ def tile(x: Value, repeats: Value) -> Tensor:
 
 
 @rule()
-def concat(parts: list[Value], axis: Value) -> Tensor:
-    return pd_op.concat(parts, integer(axis))
-
-
-@rule()
-def stack(parts: list[Value], *, axis: int) -> Tensor:
-    return pd_op.stack(parts, axis)
-
-
-@rule()
-def flip(x: Value, *, axis: Shape) -> Tensor:
-    return pd_op.flip(x, axis)
-
-
-@rule()
-def roll(x: Value, shifts: Value, *, axis: Shape) -> Tensor:
-    return pd_op.roll(x, sizes(shifts), axis or None)
-
-
-@rule()
-def tril(x: Value, *, diagonal: int) -> Tensor:
-    return pd_op.tril(x, diagonal)
-
-
-@rule()
-def triu(x: Value, *, diagonal: int) -> Tensor:
-    return pd_op.triu(x, diagonal)
-
-
-@rule()
 def linspace(start: Value, stop: Value, count: Value, *, dtype: DType) -> Tensor:
-    """Each half counts from its own end, which decides how integers are rounded."""
+    """Paddle computes each half from its nearer end, which affects how integers round."""
     low, high = (convert(convert(entries(x)[0], dtype), FLOAT64) for x in (start, stop))
     (n,) = sizes(count)
     require(n >= 0, "the number of points is negative")

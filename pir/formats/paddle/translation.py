@@ -16,15 +16,14 @@ from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import describe, file_location
 from pir.core.ir.types import FLOAT32, Array, DType, TensorType
-from pir.core.operation import add_results, erase
+from pir.core.operation import erase
 from pir.core.program import Program
 from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.support.promotion import convert
 from pir.formats.paddle.checks import is_check
+from pir.formats.paddle.control_flow import translate_if, translate_loop
 from pir.formats.paddle.document import ABSENT, MALFORMED, Block, Node, explained
-from pir.formats.paddle.joins import as_condition, fitted, type_of_either
 from pir.formats.paddle.list_rules import empty_list
-from pir.formats.paddle.loops import translate_loop
 from pir.formats.paddle.rules import rule_for
 from pir.formats.paddle.variables import Variables
 
@@ -35,12 +34,12 @@ def translate(block: Block, weights: Mapping[str, Array], path: Path) -> Program
         translation = Translation(block, weights, path)
         translation.nodes(block.nodes)
         translation.finish()
-        _tidy(program)
+        _remove_dead_ops(program)
     program.verify()
     return program
 
 
-def _tidy(program: Program) -> None:
+def _remove_dead_ops(program: Program) -> None:
     """Drop the constants and the shape arithmetic that became attributes."""
     ops = list(program.walk())
     prune(ops, [op.results[0] for op in ops if is_check(op)])
@@ -55,7 +54,7 @@ class Translation:
         self.is_read = self.variables.is_read
         #: What each variable holds here: a value, a Python list of them, a `Tail` or None.
         self.values: ChainMap[int, Any] = ChainMap({ABSENT: None})
-        #: Where each loop variable settled before, lest nested loops take 2**depth rounds.
+        #: Each loop variable's type at the last fixpoint, so nested loops avoid 2**depth rounds.
         self.carried: dict[tuple[Node, int], TensorType] = {}
         self.parameters: dict[int, tuple[str, Value]] = {}
         self.outputs: dict[str, list[tuple[int, Node, str, Value]]] = {"fetch": [], "shadow": []}
@@ -67,7 +66,7 @@ class Translation:
             "pd_op.fetch": self.output,
             "pd_op.create_array": self.create_array,
             "pd_op.while": partial(translate_loop, self),
-            "pd_op.if": self.branch,
+            "pd_op.if": partial(translate_if, self),
         }
 
     def location(self, node: Node) -> LocationAttr:
@@ -86,10 +85,10 @@ class Translation:
                 build: Callable[..., Any] = self.structural.get(node.name, self.ordinary)
                 results = build(node, *self.read(node.operands))
             except (*MALFORMED, Error) as cause:
-                raise self.blamed(cause, node) from None
+                raise self.located(cause, node) from None
             self.values.update(zip(map(self.variables.of, node.results), results))
 
-    def blamed(self, cause: Exception, node: Node) -> Error:
+    def located(self, cause: Exception, node: Node) -> Error:
         malformed = f"its operands or attributes are malformed: {explained(cause)}"
         error = cause if isinstance(cause, Error) else Error(malformed)
         if not error.where.startswith(f"{self.path}:op:"):  # by an op in one of its regions
@@ -100,10 +99,10 @@ class Translation:
     def ordinary(self, node: Node, *operands: Any) -> Sequence[Any]:
         found = rule_for(node.name)
         if found is None:
-            raise Error("it cannot stand here")
+            raise Error("this op is not allowed here")
         attrs = {name: value for name, value in node.attrs.items() if name in found.attributes}
         built = found.build(*operands, **attrs)
-        results = built if found.gives > 1 else [built]
+        results = built if found.result_count > 1 else [built]
         if found.misdeclared:
             return results
         # Paddle infers types from declared ones, so a wrong dtype spreads to the ops that follow.
@@ -116,7 +115,7 @@ class Translation:
         ]
 
     def parameter(self, node: Node) -> Sequence[Value | None]:
-        """One that is not stored is the random state of an RNN, which inference does not read."""
+        """A parameter without weights is the random state of an RNN, unused in inference."""
         name = node.attrs["name"]
         if name not in self.weights:
             return [None]
@@ -136,13 +135,13 @@ class Translation:
         names: set[str] = set()
         for column, node, name, x in sorted(outputs, key=lambda output: output[0]):
             state.origin = self.location(node)
-            # An output that is an input, or that is given twice, bears that one's name.
+            # Paddle repeats a name if an output is an input, or is returned twice.
             name = f"{name}_{column}" if name in names else name
             names.add(name)
             try:
                 pd_op.fetch(x, name)
             except Error as error:
-                raise self.blamed(error, node) from None
+                raise self.located(error, node) from None
         for variable, (name, start) in self.parameters.items():
             if (end := self.values[variable]) is not start:
                 builtin.set_parameter(end, name)
@@ -166,20 +165,3 @@ class Translation:
 
     def written_by(self, node: Node) -> list[int]:
         return [x for x in self.variables.written_in(node) if x in self.values]
-
-    def branch(self, node: Node, cond: Value) -> Sequence[Value | None]:
-        written = self.written_by(node)
-        kept = [k for k, x in enumerate(node.results) if self.is_read(x)]
-        branch, sides = pd_op.if_(as_condition(cond)), []
-        for block, new in zip(node.blocks, branch.op.blocks, strict=True):
-            with Builder(new):
-                yielded, left = self.region(block, (), written)
-            sides.append([*(yielded[k] for k in kept), *left])
-        types = [type_of_either(x, y) for x, y in zip(*sides)]
-        add_results(branch.op, types)
-        for new, side in zip(branch.op.blocks, sides):
-            with Builder(new):
-                cf.yield_(list(map(fitted, side, types)))
-        self.values.update(zip(written, branch.results[len(kept) :]))
-        results = dict(zip(kept, branch.results))
-        return [results.get(k) for k in range(len(node.results))]

@@ -1,4 +1,4 @@
-"""Paddle's ops may overwrite a value. This finds what has to be carried to make that SSA."""
+"""Analysis for SSA construction: Paddle's in-place ops overwrite values, which pir's cannot."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pir.core.ir.types import DType
 from pir.formats.paddle.document import Block, Node
 from pir.formats.paddle.rules import rule_for
 
-_LOOKS_AT_LIST = ("pd_op.array_length", "pd_op.array_read", "pd_op.slice_array_dense")
+_LIST_READS = ("pd_op.array_length", "pd_op.array_read", "pd_op.slice_array_dense")
 
 
 def _written(node: Node) -> list[int]:
@@ -58,13 +58,13 @@ class Variables:
         return list(dict.fromkeys(self.of(x) for inner in inside for x in _written(inner)))
 
     def may_only_grow(self, variable: int, loop: Node) -> bool:
-        """Whether this is a list that `loop` writes as often on every trip, and passes nowhere."""
+        """Whether this is a list that `loop` writes only unconditionally, and never passes on."""
         (body,) = loop.blocks
         uses = (node for node in body.walk() if variable in map(self.of, node.operands))
-        every_trip = set(body.nodes)
+        unconditional = set(body.nodes)
         return all(
-            node.name in _LOOKS_AT_LIST
-            or (node.name == "pd_op.array_write_" and node in every_trip)
+            node.name in _LIST_READS
+            or (node.name == "pd_op.array_write_" and node in unconditional)
             for node in uses
         )
 

@@ -13,9 +13,9 @@ import numpy as np
 from pir.core.ir.types import Array, TensorType
 from pir.formats.disk import file_error, reading
 
-# Two versions, the levels of detail between them, and the length of the description.
+# A version, the number of LoD levels, another version, and the length of the description.
 _HEADER = struct.Struct("<IQII")
-_LONGEST_DESCRIPTION = 400
+_MAX_DESCRIPTION_BYTES = 400
 _DTYPES = {
     0: "bool",
     1: "int16",
@@ -60,7 +60,7 @@ class _Reader:
 
     def record(self, name: str, declared: Any) -> Array:
         *zeros, length = _HEADER.unpack(self.take(_HEADER.size, name))
-        if any(zeros) or length > _LONGEST_DESCRIPTION:
+        if any(zeros) or length > _MAX_DESCRIPTION_BYTES:
             problem = f"the weights file is damaged, or not Paddle's: no record starts at {name!r}"
             raise file_error(self.path, problem, hint=_HINT)
         # A protobuf message of (tag, number) pairs: the dtype, and then each size.
