@@ -29,8 +29,8 @@ __all__ = ["NotFiniteError", "intermediates", "print", "stop_at_nan"]
 def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) -> Any:
     """A copy of a program or function that raises `NotFiniteError` at the first NaN or infinity.
 
-    The error names the op, your line and the trip of each loop around it. To check a backward pass
-    too, wrap the gradient: `stop_at_nan(grad(f))`. With `infinities=False` only NaN stops a run.
+    The error names the op, your line and the iteration of each enclosing loop. To check a
+    backward pass too, write `stop_at_nan(grad(f))`. With `infinities=False` only NaN stops a run.
     """
     if isinstance(checked, Program):
         PassManager([("stop_at_nan", {"infinities": infinities})]).run(copy := checked.clone())

@@ -1,4 +1,4 @@
-"""The processes of an MPI job, kept in step: a rank that fails or strays ends the job."""
+"""The processes of an MPI job, kept in step: a rank that fails or diverges aborts the job."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ _OUTPUT_SECONDS = 10
 
 class World:
     def __init__(self) -> None:
-        self._mpi, self._ranks = _wait_for_every_rank_to_import_pir_distributed()
-        self.rank: int = self._ranks.rank
-        self.size: int = self._ranks.size
-        self._turn, self._process = threading.Lock(), os.getpid()
+        self._mpi, self._communicator = _wait_for_every_rank_to_import_pir_distributed()
+        self.rank: int = self._communicator.rank
+        self.size: int = self._communicator.size
+        self._lock, self._pid = threading.Lock(), os.getpid()
         if self.size > 1:
-            self._report, sys.excepthook = sys.excepthook, self._fail
+            self._excepthook, sys.excepthook = sys.excepthook, self._fail
             atexit.register(leave := cache(self._leave))  # once, whichever comes first
             # A user's `MPI.Finalize()` waits for the other ranks, but first deletes this attribute.
             key = self._mpi.Comm.Create_keyval(delete_fn=lambda *_: leave())
@@ -39,34 +39,34 @@ class World:
 
     @contextmanager
     def together(self, what: str) -> Iterator[Any]:
-        """The communicator, once every rank has come to do just `what`.
+        """The communicator, once every rank has reached the collective `what`.
 
-        Left to itself, MPI would hang or mix the data of different calls.
+        Without this check, MPI would hang or mix the data of different calls.
         """
-        if self.size > 1 and os.getpid() != self._process:
+        if self.size > 1 and os.getpid() != self._pid:
             raise Error("a forked process is no rank of the job, so it cannot take part")
         digest = hashlib.blake2b(what.encode(), digest_size=8).digest()
         digests = np.empty(self.size, np.int64)
-        with self._turn:
-            self._ranks.Allgather(np.frombuffer(digest, np.int64), digests)
+        with self._lock:
+            self._communicator.Allgather(np.frombuffer(digest, np.int64), digests)
             if digests.tobytes() != digest * self.size:
                 raise Error(
                     "the ranks are out of step",
-                    *_by_rank(self._ranks.allgather(what)),
+                    *_by_rank(self._communicator.allgather(what)),
                     hint="every rank must reach the same collectives in the same order: "
                     "make a condition agree with all_reduce, and sort the keys of a dict",
                 )
-            yield self._ranks
+            yield self._communicator
 
     @property
     def _is_rank(self) -> bool:
-        return os.getpid() == self._process and not self._mpi.Is_finalized()
+        return os.getpid() == self._pid and not self._mpi.Is_finalized()
 
     def _fail(self, *exception: Any) -> None:
-        self._report(*exception)
+        self._excepthook(*exception)
         if self._is_rank:
             try:
-                _hand_over_output()
+                _drain_output()
             finally:
                 self._mpi.COMM_WORLD.Abort(1)
 
@@ -80,7 +80,7 @@ class World:
 
 
 def _wait_for_every_rank_to_import_pir_distributed() -> tuple[Any, Any]:
-    """The module `MPI`, and a communicator apart from the user's own messages.
+    """The module `MPI`, and a communicator separate from the user's.
 
     MPI waits for ever for a rank that has failed before it came here, and holds the GIL meanwhile.
     Only faulthandler's watchdog can end that. It prints a traceback, hence this function's name.
@@ -102,7 +102,7 @@ def _wait_for_every_rank_to_import_pir_distributed() -> tuple[Any, Any]:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _hand_over_output() -> None:
+def _drain_output() -> None:
     """On an abort, mpiexec drops what it has not yet read from a rank's pipes."""
     import fcntl
     import termios
@@ -116,7 +116,7 @@ def _hand_over_output() -> None:
 
 
 def _by_rank(places: list[str]) -> list[str]:
-    """The first rank at each place."""
+    """A line for the first rank at each distinct collective."""
     return [f"rank {places.index(place)} is at {place}" for place in dict.fromkeys(places)]
 
 

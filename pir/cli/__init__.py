@@ -1,4 +1,4 @@
-"""The `pir` command: its arguments, and how it ends. `commands.py` does the work."""
+"""The `pir` command: its arguments and exit status. `commands.py` does the work."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command(options)
         sys.stdout.flush()
     except Error as error:
-        if error.where.startswith((sys.argv[0], "<frozen runpy>")):  # no line of the user's
+        if error.where.startswith((sys.argv[0], "<frozen runpy>")):  # not raised in user code
             error.where = "pir"
         print(error, file=sys.stderr)
         return 1

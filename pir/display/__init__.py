@@ -1,4 +1,4 @@
-"""Looking at programs and runs. Libraries for highlighting and layout load on first use."""
+"""Inspecting programs and runs. Libraries for highlighting and layout load on first use."""
 
 from pir.display import reports
 from pir.display.dataflow import graph

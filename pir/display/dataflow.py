@@ -18,15 +18,7 @@ from pir.core.diagnostics.tracebacks import public
 from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType
-from pir.core.operation import (
-    Op,
-    defining_op,
-    ops_of,
-    parent_of,
-    producer,
-    terminator,
-    walk,
-)
+from pir.core.operation import Op, defining_op, ops_of, parent_of, producer, terminator, walk
 from pir.core.program import Program
 from pir.core.support.rich_display import Displayed, html_of
 from pir.dialects import builtin, cf, pd_kernel, pd_op
@@ -35,8 +27,8 @@ from pir.display.markup import Html, element, page
 from pir.display.subject import Subject
 from pir.formats.disk import file_error, replacing
 
-_MOST_SINGLE_OPS = 100
-_MOST_NODES, _MOST_EDGES = 600, 1500  # past these, layout takes minutes
+_MAX_SINGLE_OPS = 100
+_MAX_NODES, _MAX_EDGES = 600, 1500  # past these, layout takes minutes
 
 # A node has its own fill and lines are mid-tones, so the picture suits light and dark pages alike.
 _FORWARD = {"color": "#4c8fe0", "fillcolor": "#dcebff"}
@@ -47,29 +39,29 @@ _FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "11"}
 
 
 def _text(*lines: str) -> Any:
-    """Graphviz reads backslashes, `&name;` and a label in angle brackets."""
+    """Escapes what Graphviz would interpret: backslashes, `&name;` and angle brackets."""
     import graphviz
 
     plain = (graphviz.escape(printable(line)).replace("&", "&amp;") for line in lines if line)
     return graphviz.nohtml("\\n".join(plain))
 
 
-def _meaning(op: Op) -> OpDef:
+def _semantics(op: Op) -> OpDef:
     return op.definition.semantics(op)
 
 
 def _number_in(value: SSAValue) -> str | None:
-    """A constant with one number in it is written into the ops that use it."""
+    """A splat constant has no node: its number appears in the labels of its users."""
     op = producer(value)
-    return f"{op.attrs['value']:.4g}" if op and _meaning(op) is pd_op.full else None
+    return f"{op.attrs['value']:.4g}" if op and _semantics(op) is pd_op.full else None
 
 
 def _is_drawn(op: Op) -> bool:
-    return _meaning(op) not in (pd_op.full, cf.stack_create, builtin.combine)
+    return _semantics(op) not in (pd_op.full, cf.stack_create, builtin.combine)
 
 
 def _backward_ops(program: Program) -> set[Op]:
-    """A loop or branch that pops is a backward one, also if it was built by hand."""
+    """A loop or branch that pops a stack counts as backward, also if it was built by hand."""
     ops = list(program.walk())
     popping = (parent_of(op.parent) for op in ops if op.definition is cf.tuple_pop)
     roots = {*filter(is_backward, ops), *filter(None, popping)}
@@ -81,7 +73,7 @@ def _computes(op: Op) -> bool:
 
 
 def _name(op: Op) -> str:
-    return _meaning(op).name.removeprefix("pd_op.").removeprefix("cf.")
+    return _semantics(op).name.removeprefix("pd_op.").removeprefix("cf.")
 
 
 def _label(ops: Sequence[Op]) -> Any:
@@ -104,7 +96,7 @@ def _label(ops: Sequence[Op]) -> Any:
 
 
 def _groups(block: Block, detail: str) -> Iterator[list[Op]]:
-    """The ops of each node. Only neighbours share one, so that no cycle arises."""
+    """The ops of each node. Only adjacent ops share a node, so that no cycle arises."""
 
     def key(op: Op) -> Hashable:
         moves_tuples = op.definition in (cf.tuple_push, cf.tuple_pop)
@@ -184,7 +176,7 @@ class _Drawing:
 
 _EDGES = {
     "value": {},
-    "again": {"style": "dotted", "constraint": "false"},
+    "back edge": {"style": "dotted", "constraint": "false"},
     "enter": {"style": "dotted"},
     "tape": {"style": "dashed", "color": _STACK["color"], "penwidth": "1.8"},
 }
@@ -197,9 +189,9 @@ def _edges(op: Op) -> Iterator[tuple[Op, Op, str]]:
         if source is not producer(value):
             yield source, op, "value"
         elif _is_drawn(source):
-            yield from ((x, op, "value") for x in _ends(source) or [source])
+            yield from ((x, op, "value") for x in _terminators(source) or [source])
     if op.implements(LoopLike):
-        yield from ((end, op, "again") for end in _ends(op))
+        yield from ((end, op, "back edge") for end in _terminators(op))
     elif op.implements(IfLike):
         yield from (
             (op, first, "enter")
@@ -210,8 +202,8 @@ def _edges(op: Op) -> Iterator[tuple[Op, Op, str]]:
         yield from ((op, pop, "tape") for pop in cf.pops(cf.stack_of(op)))
 
 
-def _ends(op: Op) -> list[Op]:
-    """A region that is still being built has no end yet."""
+def _terminators(op: Op) -> list[Op]:
+    """A region that is still being built has no terminator yet."""
     lasts = (terminator(block) for block in op.blocks if block.last_op)
     return [last for last in lasts if last.has(Trait.TERMINATOR)]
 
@@ -227,10 +219,10 @@ class Graph(Displayed):
         import graphviz
 
         nodes, edges = self._drawing.node_count, len(self._drawing.edges)
-        if nodes > _MOST_NODES or edges > _MOST_EDGES:
+        if nodes > _MAX_NODES or edges > _MAX_EDGES:
             raise Error(
                 f"{nodes:,} nodes and {edges:,} edges are past the limits of a picture, "
-                f"{_MOST_NODES} and {_MOST_EDGES:,}",
+                f"{_MAX_NODES} and {_MAX_EDGES:,}",
                 hint='pass detail="line" or "block", or use .save("graph.dot")',
             )
         try:
@@ -284,4 +276,4 @@ def graph(subject: Any, /, *args: Any, detail: str | None = None, **kwargs: Any)
     program = Subject.of(subject, args, kwargs).program
     drawn = list(filter(_is_drawn, program.walk()))
     coarse = "block" if any(op.implements(RegionBranch) for op in drawn) else "line"
-    return Graph(program, detail or ("op" if len(drawn) <= _MOST_SINGLE_OPS else coarse))
+    return Graph(program, detail or ("op" if len(drawn) <= _MAX_SINGLE_OPS else coarse))

@@ -12,7 +12,7 @@ _WINDOW = 400  # lines compared at once, since difflib's time grows with their s
 
 
 def marked_lines(before: Sequence[Line], after: Sequence[Line]) -> list[tuple[str, Line]]:
-    """Every line, marked "-", "+" or " ". A line that is only indented anew is the same line."""
+    """Every line, marked "-", "+" or " ". Changes of indentation are ignored."""
     old, new = ([line.text.strip() for line in lines] for lines in (before, after))
     marked: list[tuple[str, Line]] = []
     for (i, j), (stop_i, stop_j) in _windows(old, new):
@@ -24,7 +24,7 @@ def marked_lines(before: Sequence[Line], after: Sequence[Line]) -> list[tuple[st
 
 
 def _windows(old: list[str], new: list[str]) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
-    """Both texts, cut now and then at a definition that they share. Names make those unique."""
+    """Split both texts into windows, at definitions that they share. SSA names are unique."""
     positions = {text: j for j, text in enumerate(new) if text.startswith("%")}
     start = 0, 0
     for i, text in enumerate(old):
@@ -34,7 +34,7 @@ def _windows(old: list[str], new: list[str]) -> Iterator[tuple[tuple[int, int], 
 
 
 def hunks(marked: Sequence[tuple[str, Line]], limit: int | None) -> list[tuple[str, Line]]:
-    """The changes with a little of what is around them, up to `limit` lines."""
+    """The changed lines with their context, up to `limit` lines."""
     changed = (k for k, (mark, _) in enumerate(marked) if mark != " ")
     near = {j for k in changed for j in range(k - _CONTEXT, k + _CONTEXT + 1)}
     kept = sorted(near.intersection(range(len(marked))))

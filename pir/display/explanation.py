@@ -26,7 +26,7 @@ from pir.interpreter.cuda.generated_kernel import to_ptx
 from pir.lowering.cuda.kernel_codegen import generate
 from pir.lowering.places import Place
 
-_DIRECTIVE = r"(?m)^(\t\..*|\.LCPI.*|)\n"  # with the constants, which would come first
+_DIRECTIVE = r"(?m)^(\t\..*|\.LCPI.*|)\n"  # assembler directives, and the constant pools
 
 
 class Stage(Displayed):
@@ -142,7 +142,7 @@ class Explanation(Displayed):
     def details(self, limit: int | None = None) -> str:
         parts = [stage.details(limit) for stage in self.stages]
         for number, region in enumerate(self.regions):
-            lines = _cut(region.llvm, limit, f"; see .regions[{number}].llvm")
+            lines = _truncated(region.llvm, limit, f"; see .regions[{number}].llvm")
             parts.append("\n".join([f"// native region {number}: {region.summary}", *lines]))
         return "\n\n".join(parts)
 
@@ -158,7 +158,7 @@ def _heading(name: str, summary: str) -> Html:
     return joined([element("span", "stage", name), " ", element("span", "note", summary)])
 
 
-def _cut(text: str, limit: int | None, advice: str) -> list[str]:
+def _truncated(text: str, limit: int | None, advice: str) -> list[str]:
     lines = text.splitlines()
     rest = len(lines) - len(lines[:limit])
     return lines[:limit] + [f"{advice} for {rest:,} more lines"] * bool(rest)
@@ -177,7 +177,9 @@ def _explanation(explanation: Explanation, limit: int | None) -> Html:
     shown = explanation.regions[: limit and max(limit // 100, 1)]
     for number, region in enumerate(shown):
         for field, title, language, comment in _FORMS:
-            lines = _cut(getattr(region, field), each, f"{comment} see .regions[{number}].{field}")
+            lines = _truncated(
+                getattr(region, field), each, f"{comment} see .regions[{number}].{field}"
+            )
             head = _heading(f"native region {number}: {title}", region.summary)
             sections.append(folded(head, plain_code(lines, language)))
     rest = len(explanation.regions) - len(shown)

@@ -35,7 +35,7 @@ class IRLexer(RegexLexer):
     }
 
 
-# The classes of style.css. The first that holds a token's type applies.
+# The classes of style.css. The first that matches a token's type applies.
 _CLASSES: tuple[tuple[Any, str], ...] = (
     (Comment, "comment"),
     (String, "string"),

@@ -1,4 +1,12 @@
-"""Meters around the ops of a kernel program, and in the loops and stacks of its native regions."""
+"""Instrumentation for `pir.profile`: inserts timers and counters into a kernel program.
+
+Python callbacks time each interpreted op. Native code fuses ops, so it gets only a counter for each
+block and stack, and a timer for each loop:
+
+    pd_op.while ... { body }    ->    debug.start
+                                      pd_op.while ... { debug.tally; body }
+                                      debug.stop
+"""
 
 from __future__ import annotations
 
@@ -22,7 +30,7 @@ from pir.dialects.debug.meters import CALLS, PEAK, STARTED, TOTAL, Meter, now
 from pir.interpreter.cuda.device import device_of
 from pir.lowering.kernels.selection import select_kernel
 
-_MOST_SPANS = 100_000  # kept for a trace; the counts go on
+_MAX_SPANS = 100_000  # limits only the Chrome trace, not the counts
 
 
 def native_region_of(op: Op) -> Op | None:
@@ -31,11 +39,11 @@ def native_region_of(op: Op) -> Op | None:
 
 @dataclass
 class Timer:
-    """For an op that Python runs. `wait` returns once the device has done what it was given."""
+    """For an op that Python runs. `synchronise` waits for the device to finish."""
 
     op: Op
     spans: list[tuple[Op, int, int]]
-    wait: Callable[[], object]
+    synchronise: Callable[[], object]
     calls: int = 0
     nanoseconds: int = 0
     started: int = 0
@@ -44,21 +52,21 @@ class Timer:
         self.started = now()
 
     def stop(self) -> None:
-        self.wait()
+        self.synchronise()
         elapsed = now() - self.started
         self.calls += 1
         self.nanoseconds += elapsed
-        if len(self.spans) < _MOST_SPANS or self.calls == 1:
+        if len(self.spans) < _MAX_SPANS or self.calls == 1:
             self.spans.append((self.op, self.started, elapsed))
 
 
 class Instruments:
-    """Adds its ops to `kernels`, and holds what they count."""
+    """Instruments `kernels` in place, and holds the measurements."""
 
     def __init__(self, kernels: Program) -> None:
         self.ops = [op for op in kernels.walk() if _does_work(op)]
         device = device_of(kernels.block)
-        self._wait = device.current.synchronize if device else lambda: None
+        self._synchronise = device.current.synchronize if device else lambda: None
         self._spans: list[tuple[Op, int, int]] = []
         self._timers: dict[Op, Timer] = {}
         #: The time of each loop in native code, the entries to each block, the bytes on each stack.
@@ -86,7 +94,7 @@ class Instruments:
             return self.calls(cast(Op, native_region_of(op)))
         return int(self._entries[op.parent].cells[CALLS])
 
-    def trips(self, op: Op) -> int | None:
+    def iterations(self, op: Op) -> int | None:
         return int(self._entries[op.blocks[0]].cells[CALLS]) if op.implements(LoopLike) else None
 
     def nanoseconds(self, op: Op) -> int | None:
@@ -111,9 +119,9 @@ class Instruments:
             with Builder(block):
                 debug.tally(meter=self._entries[block])
         if op.definition in (cf.tuple_push, cf.tuple_pop):
-            self._weigh(op)
+            self._count_bytes(op)
         if native_region_of(op) is None:
-            self._timers[op] = timer = Timer(op, self._spans, self._wait)
+            self._timers[op] = timer = Timer(op, self._spans, self._synchronise)
             with Builder.before(op):
                 debug.watch(listener=Labelled("start", timer.start))
             with Builder.after(op):
@@ -125,18 +133,18 @@ class Instruments:
             with Builder.after(op):
                 debug.stop(meter=self._loops[op])
 
-    def _weigh(self, op: Op) -> None:
+    def _count_bytes(self, op: Op) -> None:
         meter, is_push = self._tapes[cf.stack_of(op)], op.definition is cf.tuple_push
         values, sign = (handles(op.operands[1:]), 1) if is_push else (handles(op.results), -1)
 
-        def weigh(*arrays: Array) -> None:
+        def count(*arrays: Array) -> None:
             debug.tally.kernel(None, meter=meter, amount=sign * sum(x.nbytes for x in arrays))
 
         with Builder.after(op):
             if all(x.type.is_static for x in values):
                 debug.tally(meter=meter, amount=sign * sum(x.type.nbytes for x in values))
             else:
-                debug.watch(*values, listener=Labelled("tape", weigh))
+                debug.watch(*values, listener=Labelled("tape", count))
 
 
 def _does_work(op: Op) -> bool:

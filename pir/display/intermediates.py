@@ -1,4 +1,4 @@
-"""Any value of a run, without adding a fetch."""
+"""`pir.debug.intermediates`: read any value of a run, without adding a fetch."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ class Intermediates:
             return self[key,][0]
         self.program.verify()
         names, copy = printed_names(self.program.block), self.program.clone()
-        twins = dict(zip(names, printed_names(copy.block)))
+        clones = dict(zip(names, printed_names(copy.block)))
         values = [_find(each, names) for each in key]
         with compiling():
-            heard = [_listen(twins[x]) for x in values]
+            recorded = [_record(clones[x]) for x in values]
         with muted():
             self._subject.runner(self._subject.lowered(copy))()
         return tuple(
-            arrays if parent_of(block_of(x)) else arrays[0] for x, arrays in zip(values, heard)
+            arrays if parent_of(block_of(x)) else arrays[0] for x, arrays in zip(values, recorded)
         )
 
     def __iter__(self) -> Iterator[str]:
@@ -79,15 +79,15 @@ def _find(key: object, names: Mapping[SSAValue, str]) -> SSAValue:
     return found
 
 
-def _listen(value: SSAValue) -> list[Array]:
-    heard: list[Array] = []
+def _record(value: SSAValue) -> list[Array]:
+    recorded: list[Array] = []
     if source := producer(value):
         builder = Builder.after(source)
     else:
         builder = Builder(cast(Block, value.owner))
     with builder:
-        debug.watch(Value.of(value), listener=Labelled("kept", lambda x: heard.append(x.copy())))
-    return heard
+        debug.watch(Value.of(value), listener=Labelled("kept", lambda x: recorded.append(x.copy())))
+    return recorded
 
 
 def intermediates(

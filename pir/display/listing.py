@@ -1,4 +1,4 @@
-"""A program as lines that know where they come from, and a selection of them when it is long."""
+"""A program as lines with source locations, and the shortening of long listings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pir.core.operation import Op
 from pir.core.program import Program
 from pir.core.text.printer import Printer
 
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 
 
 class Line(NamedTuple):
@@ -71,7 +71,7 @@ def shortened(lines: Sequence[Line], limit: int | None) -> list[Line]:
         gap = Line(f"{indent}// {count:,} more ops; pir.show(..., limit=None) shows all")
         around = (line for heads in opened for line in heads)
         lines = [*lines[:start], gap, *closed, *around, *lines[stop:]]
-    return [line._replace(text=clipped(line.text, _MOST_COLUMNS)) for line in lines]
+    return [line._replace(text=clipped(line.text, _MAX_COLUMNS)) for line in lines]
 
 
 def clipped(text: str, columns: int) -> str:
@@ -79,7 +79,7 @@ def clipped(text: str, columns: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text on one line, with nothing in it that a terminal or an XML parser would act on."""
+    """`text` on one line, with control characters escaped for terminals and XML parsers."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -93,7 +93,7 @@ def code_at(location: LocationAttr) -> str:
 
 
 def with_sources(lines: Sequence[Line]) -> Iterator[tuple[Line, bool]]:
-    """Each line, and whether it is the first of a run of ops from one line of the user's."""
+    """Each line, and whether it is the first of a run of ops from the same source line."""
     latest = ""
     for line in lines:
         place = place_of(line.location) if line.is_op else latest

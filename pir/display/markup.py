@@ -43,7 +43,7 @@ def page(*children: str) -> Html:
 
 
 class _Code:
-    """Highlights lines, and gives each value a class by which hovering lights all its mentions."""
+    """Highlights lines, and gives each value a class by which hovering marks all its uses."""
 
     def __init__(self, language: str) -> None:
         self._language = language

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from pir.dialects.debug.printing import muted
 from pir.display.instrumentation import Instruments, native_region_of
 from pir.display.listing import clipped, code_at, place_of
 from pir.display.markup import Html, page
-from pir.display.reports import most_rows
+from pir.display.reports import max_rows
 from pir.display.subject import Subject
 from pir.display.tables import Table, format_seconds
 from pir.formats.disk import replacing
@@ -39,6 +39,7 @@ class OpRow(NamedTuple):
     #: The number of the native region that it is, or is in.
     region: int | None
     calls: int
+    #: For a loop, its iterations in all calls.
     trips: int | None
     seconds: float | None
     why_not_native: str | None
@@ -65,18 +66,22 @@ class Profile(Displayed):
     ops: list[OpRow]
     tapes: list[TapeRow]
     results: Any
-    _spans: list[Span] = field(default_factory=list)
+    _spans: list[Span]
 
     def tables(self, limit: int | None) -> Iterator[Table]:
-        most = most_rows(limit and limit // 2)
+        row_limit = max_rows(limit and limit // 2)
         timed = (row for row in self.ops if row.seconds is not None and row.calls)
         rows = list(map(self._cells, sorted(timed, key=lambda row: -(row.seconds or 0))))
         headers = "op", ">calls", ">trips", ">time", ">share", "line", ""
-        yield Table(f"One run took {format_seconds(self.seconds)}", headers, rows, most)
+        yield Table(f"One run took {format_seconds(self.seconds)}", headers, rows, row_limit)
         if tapes := [(x.pushes, format_bytes(x.peak_bytes), *_source(x)) for x in self.tapes]:
-            yield Table("Tapes", (">pushes", ">peak", "line", ""), tapes, most)
-        if left := {(x.name, x.why_not_native, x.where): 0 for x in self.ops if x.why_not_native}:
-            yield Table("Not in native code", ("op", "reason", "line"), list(left), most)
+            yield Table("Tapes", (">pushes", ">peak", "line", ""), tapes, row_limit)
+        if interpreted := {
+            (x.name, x.why_not_native, x.where): 0 for x in self.ops if x.why_not_native
+        }:
+            yield Table(
+                "Not in native code", ("op", "reason", "line"), list(interpreted), row_limit
+            )
 
     def _cells(self, row: OpRow) -> tuple[object, ...]:
         seconds = row.seconds or 0
@@ -148,7 +153,7 @@ def _rows(instruments: Instruments, reasons: dict[Op, str | None]) -> dict[Op, O
             differentiated_op(op.location) is not None,
             numbers.get(native_region_of(op) or op),
             calls,
-            instruments.trips(op),
+            instruments.iterations(op),
             None if nanoseconds is None else nanoseconds / 1e9,
             reasons.get(op),
         )
@@ -164,10 +169,10 @@ def profile(
     scope: Scope | None = None,
     **kwargs: Any,
 ) -> Profile:
-    """Time one run of `function(*args)`, or of `(program, feed)`, in a copy that has meters.
+    """Time one run of `function(*args)`, or of `(program, feed)`, in an instrumented copy.
 
-    A silent run comes first. Native code fuses its ops, so there only regions and
-    loops have times; `native=False` times every op. No parameter changes.
+    A warm-up run, which prints nothing, comes first. Native code fuses its ops, so there only
+    regions and loops have times; `native=False` times every op. No parameter changes.
     """
     found = Subject.of(subject, args, kwargs, native, place, scope)
     kernels = found.lowered(found.program.clone())

@@ -19,11 +19,11 @@ from pir.display.tables import Table, format_seconds
 from pir.interpreter import Scope
 from pir.lowering.memory.report import MemoryReport, format_bytes
 
-_LINES_PER_ROW = 10  # of a limit: a table's row takes more of a reader than a line of IR
-_MOST_COLUMNS = 200  # of a list of tenants
+_LINES_PER_ROW = 10  # a table's row counts as this many lines towards a limit
+_MAX_COLUMNS = 200  # of the list of values that share a buffer
 
 
-def most_rows(limit: int | None) -> int | None:
+def max_rows(limit: int | None) -> int | None:
     return None if limit is None else max(limit // _LINES_PER_ROW, 1)
 
 
@@ -43,7 +43,7 @@ def _scope(scope: Scope, limit: int | None) -> Html:
         (name, TensorType(x.shape, x.dtype), format_bytes(x.nbytes)) for name, x in scope.items()
     ]
     title = f"Scope of {format_bytes(sum(x.nbytes for x in scope.values()))}"
-    return page(Table(title, ("parameter", "type", ">size"), rows, most_rows(limit)).html())
+    return page(Table(title, ("parameter", "type", ">size"), rows, max_rows(limit)).html())
 
 
 @html_of.register
@@ -55,14 +55,14 @@ def _passes(report: PassReport, limit: int | None) -> Html:
 @html_of.register
 def _memory(report: MemoryReport, limit: int | None) -> Html:
     totals = "; ".join(f"{title} {total}" for title, total in report.totals())
-    lanes = list(_lanes(report, most_rows(limit)))
-    rest = len(report.pool) - len(lanes)
+    rows = list(_buffer_rows(report, max_rows(limit)))
+    rest = len(report.pool) - len(rows)
     key = (
         "A row is a buffer, and the program runs from left to right. Blue allocates, green reuses."
     )
     return page(
         element("div", "title", f"Memory: {totals}"),
-        *lanes,
+        *rows,
         element("div", "note", key, f" {rest:,} smaller buffers are left out." * bool(rest)),
     )
 
@@ -72,29 +72,27 @@ def _memory_text(report: MemoryReport, limit: int | None) -> str:
     if limit is None:
         return str(report)
     largest = report.pool[-limit:]
-    lines = [
-        clipped(line, _MOST_COLUMNS) for line in str(replace(report, pool=largest)).split("\n")
-    ]
+    lines = [clipped(line, _MAX_COLUMNS) for line in str(replace(report, pool=largest)).split("\n")]
     rest = len(report.pool) - len(largest)
     return "\n".join(lines + [f"{rest:,} smaller buffers are left out"] * bool(rest))
 
 
-def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
-    """The largest buffers, in the order of allocation. In a crowded one, neighbours share a bar."""
+def _buffer_rows(report: MemoryReport, limit: int | None) -> Iterator[Html]:
+    """The largest buffers, in the order of allocation. Bars are merged if there are too many."""
     names = printed_names(report.program.block)
-    everyone = [tenancy for tenancies in report.tenancies for tenancy in tenancies]
-    first = min((x.start for x in everyone), default=0)
-    # A value that is fetched never stops.
-    ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in everyone)
+    live_ranges = [tenancy for tenancies in report.tenancies for tenancy in tenancies]
+    first = min((x.start for x in live_ranges), default=0)
+    # The live range of a fetched value has no end.
+    ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in live_ranges)
     length = max(ends, default=1) + 1 - first
-    largest = list(zip(report.pool, report.tenancies))[::-1][:most]
+    largest = list(zip(report.pool, report.tenancies))[::-1][:limit]
     for buffer, tenancies in sorted(largest, key=lambda pair: pair[1][0].start):
-        bars, step = [], -(-len(tenancies) // (most or len(tenancies)))
-        for sharing in (tenancies[k : k + step] for k in range(0, len(tenancies), step)):
-            x, instants = sharing[0], (sharing[0].start, sharing[-1].stop)
+        bars, step = [], -(-len(tenancies) // (limit or len(tenancies)))
+        for merged in (tenancies[k : k + step] for k in range(0, len(tenancies), step)):
+            x, instants = merged[0], (merged[0].start, merged[-1].stop)
             start, stop = (min(instant - first, length) / length for instant in instants)
-            tenants = (names[value] for each in sharing for value in each.values)
-            label = clipped(" ".join(tenants), _MOST_COLUMNS)
+            values = (names[value] for each in merged for value in each.values)
+            label = clipped(" ".join(values), _MAX_COLUMNS)
             op = cast(Op, defining_op(x.values[0]))
             size = format_bytes(x.size.nbytes, x.size.growth)
             where = f"{place_of(op.location)} {code_at(op.location)}"
@@ -108,4 +106,4 @@ def _lanes(report: MemoryReport, most: int | None) -> Iterator[Html]:
                 )
             )
         size = format_bytes(buffer.nbytes, buffer.growth)
-        yield element("div", "lane", element("div", "size", size), element("div", "track", *bars))
+        yield element("div", "buffer", element("div", "size", size), element("div", "track", *bars))

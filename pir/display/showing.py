@@ -1,4 +1,4 @@
-"""`pir.show`: the best picture that the notebook or the terminal can take."""
+"""`pir.show`: the richest output that the notebook or the terminal supports."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class Subject:
     scope: Scope | None = None
     place: Place = field(default_factory=CPUPlace)
     native: bool = True
-    #: From the fetches to what the function or the program returns.
+    #: Converts the fetches to what the function or the program returns.
     pack: Callable[[dict[str, Array]], Any] = dict
 
     @staticmethod
@@ -56,7 +56,7 @@ class Subject:
     def lowered(
         self, program: Program, after_each: Observer = lambda name, program: None
     ) -> Program:
-        """The kernel program for a copy of the subject's own, with sizes from the feed."""
+        """Lower `program`, a copy of the subject's, with the sizes of the feed."""
         program.verify()
         if self.is_lowered:
             return program

@@ -1,1 +1,1 @@
-"""The function level: Python functions traced into programs."""
+"""The front end: Python functions traced into programs."""

@@ -1,4 +1,4 @@
-"""Ops that users add."""
+"""`define_op`: user-defined ops."""
 
 from __future__ import annotations
 

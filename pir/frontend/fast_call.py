@@ -1,4 +1,4 @@
-"""The short way through a call whose arguments look just like those of an earlier one."""
+"""`jit`'s fast path: generated Python that checks a call against one signature, and runs it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def fast_call(
     bind, leaves = source.bind, list[str]()
     miss = bind(MISS)
 
-    def refuse(test: str) -> None:
+    def miss_if(test: str) -> None:
         source.lines.append(f" if {test}: return {miss}")
 
     def differs(name: str, fixed: Any) -> str:
@@ -36,14 +36,14 @@ def fast_call(
         if structure.kind is None:
             return leaves.append(name)
         if not is_typed:
-            refuse(f"type({name}) is not {bind(structure.kind)}")
+            miss_if(f"type({name}) is not {bind(structure.kind)}")
         if not structure.children:
-            return refuse(name)
-        refuse(f"len({name}) != {len(structure.children)}")
+            return miss_if(name)
+        miss_if(f"len({name}) != {len(structure.children)}")
         if keys := {f"a{next(numbers)}": key for key in structure.keys}:
             source.lines.append(f" {', '.join(keys)}, = {name}")
             for key_name, key in keys.items():
-                refuse(f"{key_name} is not {bind(key)} and {differs(key_name, key)}")
+                miss_if(f"{key_name} is not {bind(key)} and {differs(key_name, key)}")
         names = [f"a{next(numbers)}" for _ in structure.children]
         source.lines.append(f" {', '.join(names)}, = {name}{'.values()' * bool(structure.keys)}")
         for child, child_name in zip(structure.children, names):
@@ -63,15 +63,15 @@ def fast_call(
     inputs = []
     for name, leaf, is_static in zip(leaves, arguments.leaves, arguments.is_static):
         if is_static:
-            refuse(differs(name, leaf))
+            miss_if(differs(name, leaf))
         elif type(leaf) is np.ndarray:
             inputs.append(name)
         else:
-            refuse(f"type({name}) is not {bind(type(leaf))}")
+            miss_if(f"type({name}) is not {bind(type(leaf))}")
             is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray)
             inputs.append(f"{bind(as_feed if is_foreign else np.asanyarray)}({name})")
     inputs += map(bind, hidden)
     source.lines.append(f" out = {bind(executable.strict)}({', '.join(inputs)})")
-    refuse("out is None")
+    miss_if("out is None")
     source.lines.append(f" return {packed(results, (f'out[{k}]' for k in count()))}")
     return source.function("call")

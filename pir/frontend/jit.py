@@ -39,7 +39,7 @@ _SMALL_BYTES = 1 << 20  # up to here, padding costs less than native code gains 
 
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
-    """Tracing again mostly gives a program that was compiled a moment ago."""
+    """Cached by the program's contents, since a retrace mostly gives a recent program again."""
     if not all(op.definition.is_built_in for op in program.walk()):  # its rules may have changed
         return Executable(lower(program, {}, place, native))
     key = fingerprint(program, locations=True), place, native
@@ -58,7 +58,7 @@ class _Version:
     results: Structure
     hidden: list[Array]
     guard: Guard
-    #: The short way in. A version that borrows its code has none.
+    #: The fast path. A version that runs padded code has none.
     call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class Jitted:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
         self._policy = Policy()
-        self._forget()
+        self._clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -91,7 +91,7 @@ class Jitted:
                 return self._function(*args, **kwargs)
             if (latest := self._latest) is not None:
                 if not latest.guard.holds():
-                    self._forget()
+                    self._clear_cache()
                 elif (results := latest.call(args, kwargs)) is not MISS:
                     return results
                 elif (plain := unwrapped(args)) is not args:  # the state of a loop outside a trace
@@ -99,7 +99,7 @@ class Jitted:
             arguments = Arguments(args, kwargs, self._rule)
             version = self._versions.get(signature := arguments.signature())
             if version is not None and version is not latest and not version.guard.holds():
-                self._forget()
+                self._clear_cache()
                 version = None
             if version is None:
                 build = partial(self._compile, arguments)
@@ -113,7 +113,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        """Code stays behind: another process compiles for its own machine."""
+        """Compiled code is not pickled: another process compiles for its own machine."""
         name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
         if self.__module__ != "__main__" and getattr(module, name, None) is self:
             return name
@@ -133,7 +133,7 @@ class Jitted:
         feed = dict(zip(traced.program.feeds, [*arguments.arrays.values(), *inputs.arrays()]))
         return Staged(traced, feed, traced.place(self._place), self._native)
 
-    def _forget(self) -> None:
+    def _clear_cache(self) -> None:
         self._versions = Versions[_Version](self._policy)
         self._latest: _Version | None = None
 
@@ -150,11 +150,11 @@ class Jitted:
     def _compile(self, arguments: Arguments, is_exact: bool) -> _Version:
         others = [x for x in {version.guard for version in self._versions.kept} if x.holds()]
         traced, inputs = self._trace(arguments)
-        guard = guard_for(inputs.surroundings, others)
+        guard = guard_for(inputs.captured_state, others)
         program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
         native = self._native
         if not is_exact:
-            # Array kernels serve well enough without a loop, but can take a thousandfold with one.
+            # Array kernels are fast enough without a loop, but can be 1000 times slower with one.
             loops = has_loop(program.block)
             pads = loops or largest_bytes(program) <= _SMALL_BYTES
             if pads and (borrowed := self._versions.borrow(program, {}, place, native)):

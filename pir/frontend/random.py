@@ -35,8 +35,8 @@ def uniform(
     if _is_number(low, 0) and _is_number(high, 1):
         return unit
     low, high = _parameters(unit, low=low, high=high)
-    stretched = pd_op.lerp(low, high, unit)
-    return pd_op.where((stretched == high) & (low != high), low, stretched)  # it may round up
+    scaled = pd_op.lerp(low, high, unit)
+    return pd_op.where((scaled == high) & (low != high), low, scaled)  # it may round up
 
 
 @array_function
@@ -68,7 +68,7 @@ def _is_number(x: Tensor, number: int) -> bool:
 
 
 def _parameters(drawn: Tensor, **given: Tensor) -> list[Tensor]:
-    """In the dtype of `drawn`. Broadcasting that instead would repeat its numbers unnoticed."""
+    """In the dtype of `drawn`. They must not broadcast it, which would repeat its numbers."""
     parameters = [convert(as_operand(x), drawn.dtype) for x in given.values()]
     for name, x in zip(given, parameters):
         sizes = zip(x.shape[::-1], drawn.shape[::-1])

@@ -229,9 +229,9 @@ def test_explain_takes_dynamic_sizes_from_the_feed():
 
 def test_the_memory_picture_has_a_bar_for_each_tenancy():
     report = pir.memory_report(pir.trace(lambda x: pir.tanh(pir.exp(x) @ x) @ x, np.ones((9, 9))))
-    lanes = [with_class(lane, "bar") for lane in with_class(tree_of(report), "lane")]
-    assert [[bar.text for bar in bars] for bars in lanes] == [["%0", "%3"], ["%1 %2"]]
-    (a, width), (b, rest) = (map(float, re.findall(r"[\d.]+", x.get("style"))) for x in lanes[0])
+    rows = [with_class(row, "bar") for row in with_class(tree_of(report), "buffer")]
+    assert [[bar.text for bar in bars] for bars in rows] == [["%0", "%3"], ["%1 %2"]]
+    (a, width), (b, rest) = (map(float, re.findall(r"[\d.]+", x.get("style"))) for x in rows[0])
     assert 0 <= a < a + width <= b < b + rest <= 100.01
 
 

@@ -1,4 +1,4 @@
-"""What stands for a traced array when a loop or branch runs outside a trace."""
+"""The stand-in for a traced array when a loop or branch runs outside a trace."""
 
 from __future__ import annotations
 

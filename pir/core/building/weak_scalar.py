@@ -1,4 +1,4 @@
-"""What stands for a traced Python number when a loop or branch runs outside a trace."""
+"""The stand-in for a traced Python number when a loop or branch runs outside a trace."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def unwrapped(x: Any) -> Any:
         return np.asarray(x)
     if kind is slice:
         return slice(*unwrapped((x.start, x.stop, x.step)))
-    if (kind is tuple or kind is list) and not _MAY_HOLD_ONE.isdisjoint(map(type, x)):
+    if (kind is tuple or kind is list) and not _NEEDS_UNWRAPPING.isdisjoint(map(type, x)):
         items = list(map(unwrapped, x))
         return x if all(map(operator.is_, items, x)) else kind(items)
     return x
@@ -123,7 +123,7 @@ class WeakScalar:
         return _call_unwrapped(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        """Those of the number, and those of an array, since a traced number has them too."""
+        """The number's attributes, and an array's, since a traced number has those too."""
         if name.startswith("_"):
             raise AttributeError(name)
         number = self._number
@@ -131,4 +131,4 @@ class WeakScalar:
 
 
 numbers.Real.register(WeakScalar)
-_MAY_HOLD_ONE = frozenset({WeakScalar, ReadOnlyArray, slice, tuple, list})
+_NEEDS_UNWRAPPING = frozenset({WeakScalar, ReadOnlyArray, slice, tuple, list})

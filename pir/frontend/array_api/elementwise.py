@@ -1,4 +1,4 @@
-"""Elementwise functions that are made of ops, or have another name as an op."""
+"""Elementwise functions that are composed of several ops, or whose op has another name."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ def round(x: Tensor, /, decimals: int = 0) -> Tensor:
     x, scale = as_tensor(x), 10.0 ** min(abs(operator.index(decimals)), sys.float_info.max_10_exp)
     if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
         return pd_op.round(x)
-    there, back = (multiply, divide) if decimals > 0 else (divide, multiply)
-    return pd_op.cast(back(pd_op.round(there(x, scale)), scale), x.dtype)
+    apply_scale, undo_scale = (multiply, divide) if decimals > 0 else (divide, multiply)
+    return pd_op.cast(undo_scale(pd_op.round(apply_scale(x, scale)), scale), x.dtype)
 
 
 def real(x: Tensor, /) -> Tensor:

@@ -1,4 +1,4 @@
-"""The parts of neural networks. None overflows on the way to its result."""
+"""Neural-network layers, computed so that no intermediate value overflows."""
 
 from __future__ import annotations
 

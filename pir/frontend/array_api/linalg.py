@@ -73,7 +73,7 @@ def vector_norm(
         raise Error(f"the order of a vector norm is a number, not {ord!r}")
     ord = float(ord)
     if ord == math.inf and any(x.shape[k] == 0 for k in normalise_axes(axis, x.ndim)):
-        ord = 1.0  # the norm of nothing is zero
+        ord = 1.0  # the norm of an empty vector is zero
     if math.isinf(ord):
         return (pd_op.max if ord > 0 else pd_op.min)(abs(x), axis, keepdims)
     if ord in (0, 1):

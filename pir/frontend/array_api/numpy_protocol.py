@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,8 +25,7 @@ from pir.frontend.array_api import (
     statistics,
     ufuncs,
 )
-
-Function = Callable[..., Any]
+from pir.frontend.capture.callables import Function
 
 _RENAMED = {
     "ddof": "correction",
@@ -51,29 +50,34 @@ def _size(x: Tensor, axis: Any = None) -> Tensor:
     return count
 
 
-def _call(theirs: Function, ours: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _call(
+    numpy_function: Function, pir_function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     """Leading arguments go by position, and the rest by name, since the two orders may differ."""
-    wanted = inspect.signature(ours)
-    args, kwargs = _by_name(theirs, wanted, args, kwargs)
+    wanted = inspect.signature(pir_function)
+    args, kwargs = _by_name(numpy_function, wanted, args, kwargs)
     options = {_RENAMED.get(name, name): x for name, x in kwargs.items() if name not in _IGNORED}
     try:
         wanted.bind(*args, **options)
     except TypeError as error:
         raise Error(
-            f"numpy.{theirs.__name__} of a traced value: {error}",
+            f"numpy.{numpy_function.__name__} of a traced value: {error}",
             hint=f"it takes ({', '.join(wanted.parameters)})",
         ) from None
-    return ours(*args, **options)
+    return pir_function(*args, **options)
 
 
 def _by_name(
-    theirs: Function, wanted: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+    numpy_function: Function,
+    wanted: inspect.Signature,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
     kinds = [parameter.kind for parameter in wanted.parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds or isinstance(theirs, np.ufunc):
+    if inspect.Parameter.VAR_POSITIONAL in kinds or isinstance(numpy_function, np.ufunc):
         return args, kwargs
     try:
-        signature = inspect.signature(theirs)
+        signature = inspect.signature(numpy_function)
     except ValueError:  # older NumPy has none for functions written in C
         return args, kwargs
     given = signature.bind(*args, **kwargs).arguments
@@ -89,10 +93,10 @@ def _register() -> None:
     exports = [(np, family, family.__all__) for family in families]
     exports += [(np, ufuncs, dir(ufuncs)), (np.linalg, linalg, linalg.__all__)]
     functions: dict[Any, Function] = {
-        getattr(theirs, name): getattr(ours, name)
-        for theirs, ours, names in exports
+        getattr(numpy_module, name): getattr(module, name)
+        for numpy_module, module, names in exports
         for name in names
-        if callable(getattr(theirs, name, None))
+        if callable(getattr(numpy_module, name, None))
     }
     functions |= {
         np.trace: _trace,
@@ -103,9 +107,8 @@ def _register() -> None:
         np.ndim: lambda x: x.ndim,
         np.size: _size,
     }
-    NUMPY_FUNCTIONS.update(
-        {theirs: partial(_call, theirs, ours) for theirs, ours in functions.items()}
-    )
+    for numpy_function, pir_function in functions.items():
+        NUMPY_FUNCTIONS[numpy_function] = partial(_call, numpy_function, pir_function)
 
 
 _register()

@@ -42,12 +42,12 @@ def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
     `axes` may also be two lists, one for each operand.
     """
     x1, x2 = as_strong(x1), as_strong(x2)
-    mine, theirs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    mine, theirs = normalise_axes(mine, x1.ndim), normalise_axes(theirs, x2.ndim)
-    if len(mine) != len(theirs):
+    axes1, axes2 = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    axes1, axes2 = normalise_axes(axes1, x1.ndim), normalise_axes(axes2, x2.ndim)
+    if len(axes1) != len(axes2):
         raise Error("axes must name equally many axes of both operands")
     left, right = ascii_letters[: x1.ndim], list(ascii_letters[x1.ndim :][: x2.ndim])
-    for i, j in zip(mine, theirs):
+    for i, j in zip(axes1, axes2):
         _require_same_size(x1.shape[i], x2.shape[j])
         right[j] = left[i]
     kept = [label for label in (*left, *right) if (label in left) != (label in right)]

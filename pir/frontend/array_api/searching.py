@@ -29,7 +29,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 @array_function
 def where(condition: Tensor, x1: Tensor = None, x2: Tensor = None, /) -> Tensor:
-    """`x1` where `condition` holds and `x2` elsewhere. Vector left out get no gradient.
+    """`x1` where `condition` holds and `x2` elsewhere. The side not chosen gets no gradient.
 
     With the condition alone, it is `nonzero`.
     """

@@ -1,4 +1,4 @@
-"""Folding axes away. `axis` is one axis, several, or None for all."""
+"""Reductions and scans. `axis` is one axis, several, or None for all."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def cumprod(x: Tensor, /, axis: int | None = None, *, dtype: Any = None) -> Tens
     return pd_op.cumprod(x, axis, dtype=dtype)
 
 
-def _running(op: Any, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
+def _cumulative(op: Any, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
     x = as_tensor(x)
     if axis is None and x.ndim > 1:
         raise Error(f"a tensor of rank {x.ndim} needs an axis")
@@ -96,7 +96,7 @@ def cumulative_sum(
     x: Tensor, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
     """The running sum along `axis`, with a zero in front on request."""
-    return _running(pd_op.cumsum, x, axis, dtype, include_initial)
+    return _cumulative(pd_op.cumsum, x, axis, dtype, include_initial)
 
 
 @array_function
@@ -104,7 +104,7 @@ def cumulative_prod(
     x: Tensor, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
     """The running product along `axis`, with a one in front on request."""
-    return _running(pd_op.cumprod, x, axis, dtype, include_initial)
+    return _cumulative(pd_op.cumprod, x, axis, dtype, include_initial)
 
 
 @array_function

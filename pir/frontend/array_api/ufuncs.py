@@ -1,4 +1,4 @@
-"""The elementwise ops that are array functions as they stand: each family's `__all__`."""
+"""The elementwise ops that serve as array functions unchanged: each family's `__all__`."""
 
 # ruff: noqa: F403
 from pir.dialects.pd_op.elementwise.activation import *

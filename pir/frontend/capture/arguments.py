@@ -1,4 +1,4 @@
-"""The arguments of one call, split into those that are traced and those that are fixed."""
+"""The arguments of one call, split into those that are traced and those that are static."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from pir.frontend.capture.callables import signature_of
 from pir.frontend.capture.trees import Structure, flatten
 from pir.interpreter.executor.feeds import as_feed
 
-# Given the position or keyword of an argument and a leaf of it, whether tracing fixes that leaf.
+# Given the position or keyword of an argument and a leaf of it, whether that leaf is static.
 StaticRule = Callable[[int | str, Any], bool]
 
-_KEYED_WHOLE = frozenset({bool, int, float, str, bytes, type(None)})
+_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -30,7 +30,7 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:
-    """These arguments are fixed, also if passed by keyword; so is what cannot be an array."""
+    """These arguments are static, also if passed by keyword; so is what cannot be an array."""
     names = list(signature_of(function).parameters) if positions else []
     named = [k % len(names) for k in positions if -len(names) <= k < len(names)]
     fixed: set[int | str] = {*positions, *named, *(names[k] for k in named)}
@@ -56,7 +56,7 @@ def static_key(leaf: Any) -> Hashable:
 
     `==` takes 2 for 2.0 and 0.0 for -0.0 at any depth, and may skip a field.
     """
-    if type(leaf) in _KEYED_WHOLE or type(leaf) is np.ndarray:
+    if type(leaf) in _ATOMS or type(leaf) is np.ndarray:
         return cast(Hashable, exact_key(leaf))
     if not _is_hashable(leaf):  # so it may change, which a guard notices
         return id(leaf)
@@ -64,12 +64,12 @@ def static_key(leaf: Any) -> Hashable:
     pending, seen = [leaf], dict[int, int]()
     while pending:  # not by recursion: objects may hold each other, or form a long chain
         kind: Any = type(part := pending.pop())
-        if kind in _KEYED_WHOLE or isinstance(part, np.number | np.bool | np.dtype):
+        if kind in _ATOMS or isinstance(part, np.number | np.bool | np.dtype):
             key.append((kind, exact_key(part)))
         elif kind.__eq__ is object.__eq__:
             key.append(part if _is_hashable(part) else id(part))
         elif id(part) in seen:
-            key.append(("as at", seen[id(part)]))
+            key.append(("back reference", seen[id(part)]))
         elif kind in (tuple, list, dict) or _is_hashable(part):
             if kind is not tuple:
                 seen[id(part)] = len(key)
@@ -98,7 +98,7 @@ def _held_by(value: Any) -> list[Any]:
 
 
 def _own_value(value: Any) -> Hashable:
-    """Its text shows what is no object of its own, as the digits of a `Decimal` or a `complex`."""
+    """The `repr` covers state that is not a Python object, such as the digits of a `Decimal`."""
     if type(value) in (tuple, list, dict):
         return None
     return value, repr(value) if isinstance(value, Number) or not gc.is_tracked(value) else None
@@ -122,7 +122,7 @@ class Arguments:
             structures.append(structure)
         by_position = Structure(tuple, (), tuple(structures[: len(args)]))
         by_keyword = Structure(dict, tuple(kwargs), tuple(structures[len(args) :]))
-        #: That of `(args, kwargs)`.
+        #: The structure of `(args, kwargs)`.
         self.structure = Structure(tuple, (), (by_position, by_keyword))
         self.is_static = list(map(rule, self.places, self.leaves))
         self.static = [leaf for leaf, fixed in zip(self.leaves, self.is_static) if fixed]
@@ -148,6 +148,6 @@ class Arguments:
         return self.structure, *types, *map(static_key, fixed)
 
     def sizes(self) -> Hashable:
-        """The shapes and the fixed numbers. Objects are left out: each call may make new ones."""
+        """The shapes and the static numbers. Objects are left out: each call may make new ones."""
         numbers = (exact_key(x) for x in self.static if is_weak(x))
         return *(x.shape for x in self.arrays.values()), *numbers

@@ -1,4 +1,4 @@
-"""Refusing what is no function, or a function that does not take the arguments that it gets."""
+"""Checking that a user's function is callable, and accepts the arguments that it will get."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from pir.core.program import Program
 Function = Callable[..., Any]
 
 
-def require_callable(function: Any, taker: str) -> None:
+def require_callable(function: Any, caller: str) -> None:
     if not callable(function):
         hint = "for a program, use pir.compile" if isinstance(function, Program) else None
-        raise Error(f"{taker} takes a function, not {type(function).__name__}", hint=hint)
+        raise Error(f"{caller} takes a function, not {type(function).__name__}", hint=hint)
 
 
 def require_takes(function: Any, what: str, count: int, example: str) -> None:
@@ -23,14 +23,14 @@ def require_takes(function: Any, what: str, count: int, example: str) -> None:
     if not callable(function):
         raise Error(f"{what} must be a function", hint=f"write {example}")
     signature = signature_of(function, follow_wrapped=False)
-    if _misfit(signature, range(count), {}):
+    if _binding_error(signature, range(count), {}):
         problem = f"{what} takes {signature}, but it is called with {count} arguments"
         raise Error(problem, hint=f"write {example}")
 
 
 def require_fit(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """For the user's own call, about which Python would complain from deep inside pir."""
-    if problem := _misfit(signature := signature_of(function), args, kwargs):
+    """Check the user's own call, which Python would otherwise reject from deep inside pir."""
+    if problem := _binding_error(signature := signature_of(function), args, kwargs):
         name = getattr(function, "__name__", "the function")
         takes = f"it takes ({', '.join(signature.parameters)})"
         raise CallError(f"in this call of {name}: {problem}", hint=takes) from None
@@ -44,7 +44,9 @@ def signature_of(function: Function, follow_wrapped: bool = True) -> inspect.Sig
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-def _misfit(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def _binding_error(
+    signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> str:
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:

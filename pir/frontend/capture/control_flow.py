@@ -23,7 +23,7 @@ from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
 from pir.dialects.pd_op.support.promotion import common_dtype, convert
 from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.capture.callables import require_takes
-from pir.frontend.capture.tracing import as_value, as_weak_as
+from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values
 from pir.frontend.capture.trees import Structure, flatten, tree_map
 from pir.interpreter.cuda.loading import import_cupy
 from pir.interpreter.executor.feeds import as_feed
@@ -85,17 +85,17 @@ def _run_eagerly(run: Callable[[], Any]) -> Any:
         _in_eager_region.reset(token)
 
 
-def _promoted(before: Any, following: Any) -> Any:
+def _promoted(before: Any, updated: Any) -> Any:
     """Outside a trace too, a Python number from the body takes the dtype of its loop variable."""
-    before, following = unwrapped(before), unwrapped(following)
-    if type(before) is type(following) or not is_weak(following):
-        return following
+    before, updated = unwrapped(before), unwrapped(updated)
+    if type(before) is type(updated) or not is_weak(updated):
+        return updated
     if is_weak(before):
-        return max(type(before), type(following), key=PYTHON_NUMBERS.index)(following)
+        return max(type(before), type(updated), key=PYTHON_NUMBERS.index)(updated)
     is_typed = isinstance(getattr(before, "dtype", None), np.dtype)
-    if is_typed and common_dtype(before, following) == before.dtype:
-        return convert(following, before.dtype)
-    return following
+    if is_typed and common_dtype(before, updated) == before.dtype:
+        return convert(updated, before.dtype)
+    return updated
 
 
 def _run_loop(test: Callable[..., Tensor], body: Callable[..., Any], state: State) -> Any:
@@ -116,7 +116,7 @@ def while_loop(
     """`while test(*state): state = body(*state)`, giving the last state.
 
     A Python number in `state` takes the dtype that the body gives it. With `checkpoints=n`, the
-    gradient keeps about n states and recomputes the others, instead of taping every trip.
+    gradient keeps about n states and recomputes the others, instead of taping every iteration.
     """
     state = _as_state(state)
     leaves, structure = flatten(state)
@@ -126,7 +126,7 @@ def while_loop(
     if not is_building():
         return cast(State, _run_eagerly(lambda: _run_loop(test, body, state)))
 
-    # Each round settles the dtype of one more Python number, so this ends.
+    # A fixpoint over the dtypes. Each round promotes a Python number, so it terminates.
     starts = [as_value(leaf, "the loop's state") for leaf in leaves]
     while True:
         with transaction() as built:
@@ -135,15 +135,15 @@ def while_loop(
             with Builder(loop.body):
                 returned = body(*structure.build(map(as_weak_as, loop.args, starts)))
                 nexts = [as_value(x, "the body's result") for x in _next_state(structure, returned)]
-                wanted = list(map(_settled, starts, nexts))
+                wanted = list(map(_joined_dtype, starts, nexts))
                 if wanted == [(x.dtype, x.weak) for x in starts]:
-                    _finish(loop, starts, nexts, lambda values: test(*structure.build(values)))
+                    _yield_state(loop, starts, nexts, lambda values: test(*structure.build(values)))
                     return cast(State, structure.build(map(as_weak_as, loop.results, starts)))
         discard(built)
         starts = [_retyped(x, *kind) for x, kind in zip(starts, wanted)]
 
 
-def _finish(
+def _yield_state(
     loop: Loop, starts: Sequence[Value], nexts: Sequence[Value], test: Callable[..., Tensor]
 ) -> None:
     nexts = [
@@ -155,11 +155,11 @@ def _finish(
     cf.yield_([as_value(test(nexts), "the loop's condition"), *nexts])
 
 
-def _settled(start: Value, following: Value) -> tuple[DType, bool]:
-    """The dtype of a loop variable, and whether it is still a Python number."""
+def _joined_dtype(start: Value, updated: Value) -> tuple[DType, bool]:
+    """The dtype of a loop variable after an iteration, and whether it is still a Python number."""
     if not start.weak:
         return start.dtype, False
-    return common_dtype(start, following), following.weak
+    return common_dtype(start, updated), updated.weak
 
 
 def _retyped(x: Value, dtype: DType, weak: bool) -> Value:
@@ -197,16 +197,16 @@ def fori_loop(
         body, "the loop's body", len(state) + 1, "lambda i, x, y: ... for the state (x, y)"
     )
 
-    def trip(i: Tensor, *state: Any) -> State:
+    def step(i: Tensor, *state: Any) -> State:
         if isinstance(i, Value):
             i.bound = bound_of_counter(start, stop)
-        following = structure.build(_next_state(structure, body(i, *state)))
-        return (*following, i + 1)
+        updated = structure.build(_next_state(structure, body(i, *state)))
+        return (*updated, i + 1)
 
     # The counter goes last, so that errors number the loop variables as the user does.
     last = while_loop(
         lambda *state: state[-1] < stop,
-        lambda *state: trip(state[-1], *state[:-1]),
+        lambda *state: step(state[-1], *state[:-1]),
         (*state, start),
         checkpoints,
     )
@@ -224,8 +224,7 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
         return yes() if test else no()
     branch = pd_op.if_(test)
     with Builder(branch.then_block):
-        leaves, structure = flatten(yes())
-        first = [as_value(x, "a branch's result") for x in leaves]
+        first, structure = flatten_values(yes(), "a branch's result")
     with Builder(branch.else_block):
         leaves = structure.leaves_of(no(), "the second branch's result")
         second = [as_value(x, "a branch's result") for x in leaves]
@@ -241,6 +240,6 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
 
 
 def _type_of_result(first: Value, second: Value, dtype: DType) -> TensorType:
-    """That of the first branch. Static shapes that differ are left for `cf.yield` to refuse."""
+    """The join of both types. If there is none, the first, so that `cf.yield` reports it."""
     kind = first.type.with_dtype(dtype)
     return kind if kind.is_static and second.type.is_static else kind.join(second.type) or kind

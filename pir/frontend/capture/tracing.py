@@ -1,4 +1,4 @@
-"""Running a Python function on values, to get its program."""
+"""Tracing: running a Python function on symbolic values, to record its program."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ from pir.lowering.places import CPUPlace, Place
 
 
 class HiddenInputs:
-    """Turns the arrays that a function closes over into inputs of its program."""
+    """Closure conversion: the arrays that a function closes over become inputs of its program."""
 
-    def __init__(self, surroundings: CapturedState) -> None:
-        arrays = (array for array, _ in surroundings.arrays.values())
+    def __init__(self, captured_state: CapturedState) -> None:
+        arrays = (array for array, _ in captured_state.arrays.values())
         self._owners = {id(owner_of(x)) for x in arrays}
         self._captured: list[tuple[Array, bytes]] = []
         self._values: dict[Any, tuple[Value, bytes]] = {}
-        self.surroundings = surroundings
+        self.captured_state = captured_state
 
     def capture(self, anchor: Op, array: Any) -> Value | None:
         """A new input goes ahead of `anchor`, so that all are in order and visible everywhere.
@@ -53,7 +53,7 @@ class HiddenInputs:
             address = array.ctypes.data
         else:
             return None
-        self.surroundings.handovers.receive(user_frame(), array)
+        self.captured_state.handovers.receive(user_frame(), array)
         key = address, array.shape, array.strides, array.dtype
         if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
             name = f"outer.array{len(self._captured)}"
@@ -64,7 +64,7 @@ class HiddenInputs:
         return self._values[key][0]
 
     def arrays(self) -> list[Array]:
-        """What to feed. One that the function itself went on to change is fed as it was read."""
+        """The arrays to feed. One that the function changed later is fed as it was when read."""
         return [
             array
             if has_contents(array, array.dtype, read)
@@ -79,11 +79,11 @@ class Traced:
 
     program: Program
     results: Structure
-    #: Those that the functions under `jit` in it were given.
+    #: The places given to the `jit` functions that it calls.
     places: set[Place]
 
     def place(self, given: Place | None = None) -> Place:
-        """Unless it is told otherwise, a function runs on the device of those that it calls."""
+        """By default, a function runs on the device of the `jit` functions that it calls."""
         devices = self.places - {CPUPlace()}
         if given is None and len(devices) > 1:
             raise Error(
@@ -108,7 +108,7 @@ def trace_call(
         anchor = pd_op.full((), 0).op
         state.capture = partial(hidden.capture, anchor) if hidden else None
         args, kwargs = arguments.structure.build(leaves)
-        with hidden.surroundings.handovers.followed() if hidden else nullcontext():
+        with hidden.captured_state.handovers.followed() if hidden else nullcontext():
             results, structure = flatten(_call(function, args, kwargs))
         for name, result in zip(_numbered(["out"] * len(results)), results):
             pd_op.fetch(as_value(result, "the function's result"), name)
@@ -133,6 +133,11 @@ def as_value(leaf: Any, what: str) -> Any:
         error.message = f"{what}: {error.message}"
         raise
     return as_weak_as(value, leaf) if isinstance(value, Value) else value
+
+
+def flatten_values(tree: Any, what: str) -> tuple[list[Value], Structure]:
+    leaves, structure = flatten(tree)
+    return [as_value(leaf, what) for leaf in leaves], structure
 
 
 def as_weak_as(value: Value, original: Any) -> Value:

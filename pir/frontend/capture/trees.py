@@ -1,4 +1,4 @@
-"""Arrays nested in tuples, lists and dicts."""
+"""Trees, like JAX's pytrees: arrays nested in tuples, lists and dicts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Structure(NamedTuple):
         return self._build(iter(leaves))
 
     def build_with(self, leaves: Sequence[Any], replaced: Mapping[int, Any]) -> Any:
-        """The tree of `leaves`, but for those whose positions are in `replaced`."""
+        """The tree of `leaves`, with those at the positions in `replaced` substituted."""
         return self.build(replaced.get(position, leaf) for position, leaf in enumerate(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
@@ -91,7 +91,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _flatten_into(leaves: list[Any], tree: Any) -> Structure:
-    """As a closure that calls itself, this would be a cycle that keeps the leaves alive."""
+    """Not nested in `flatten`: a recursive closure is a cycle that would keep the leaves alive."""
     if not _is_container(tree):
         leaves.append(tree)
         return _LEAF

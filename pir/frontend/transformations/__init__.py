@@ -1,1 +1,1 @@
-"""Functions of functions: `grad`, `vmap` and their relatives."""
+"""Function transformations: `grad`, `vmap` and their relatives."""

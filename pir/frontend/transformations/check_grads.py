@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def check_grads(
     }
     if not floats:
         raise Error("no argument is a float, so there is no derivative to check")
-    places = [k for k, arg in enumerate(args) for _ in flatten(arg)[0]]
+    argnums = [k for k, arg in enumerate(args) for _ in flatten(arg)[0]]
 
     def of_floats(*arrays: Any) -> list[Any]:
         given = {k: as_weak_as(x.copy(), leaves[k]) for k, x in zip(floats, arrays)}
@@ -65,31 +66,28 @@ def check_grads(
             raise Error("no result is a float, so there is no derivative to check")
         return results
 
-    checker = _Checker(list(floats.values()), [places[k] for k in floats], native, step, tolerance)
+    checker = _Checker(list(floats.values()), [argnums[k] for k in floats], native, step, tolerance)
     checker.check(of_floats, order, modes, ())
 
 
+@dataclass
 class _Checker:
-    def __init__(
-        self,
-        arrays: list[Array],
-        places: list[int],
-        native: bool,
-        step: float | None,
-        tolerance: float | None,
-    ) -> None:
-        self.arrays, self.places, self.native = arrays, places, native
-        self.step, self.tolerance = step, tolerance
-        self.random = np.random.default_rng(0)
+    arrays: list[Array]
+    #: For each array, the position of the argument that holds it.
+    argnums: list[int]
+    native: bool
+    step: float | None
+    tolerance: float | None
+    random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def jit(self, f: Function) -> Any:
         """For the CPU. Arrays that `f` closes over become constants, also those on a GPU."""
 
-        def standing_alone(*args: Any, **kwargs: Any) -> Any:
+        def without_capture(*args: Any, **kwargs: Any) -> Any:
             state.capture = None
             return f(*args, **kwargs)
 
-        return jit(standing_alone, self.native, CPUPlace())
+        return jit(without_capture, self.native, CPUPlace())
 
     def noise(self, arrays: Sequence[Array]) -> list[Array]:
         return [np.asarray(self.random.standard_normal(x.shape), x.dtype) for x in arrays]
@@ -127,7 +125,7 @@ class _Checker:
                     found = _dot(tangent_of(*self.arrays, tangents=only), weights)
                 if not abs(found - expected) <= tolerance * scale + rounding < np.inf:
                     return WrongDerivativeError(
-                        f"the derivative by argument {self.places[k]} is wrong in "
+                        f"the derivative by argument {self.argnums[k]} is wrong in "
                         f"{' over '.join((mode, *before))} mode",
                         f"along a random direction it is {found:.9g}",
                         f"finite differences give       {expected:.9g}",
@@ -140,7 +138,8 @@ class _Checker:
             error = disagreement(k, np.asarray(direction * size))
             is_tiny = (array != 0) & (np.abs(array) < 10 * step**0.5 * size)
             if error and is_tiny.any():
-                # The step may have dwarfed these. One in proportion counts only if it is sharp.
+                # The step may be too long for tiny elements, so retry those with a relative one.
+                # That gets no allowance for rounding, which would let anything pass.
                 error = disagreement(k, np.where(is_tiny, 0, direction * size))
                 error = error or disagreement(k, np.where(is_tiny, direction * array, 0), ulps=0)
             if error:

@@ -1,4 +1,4 @@
-"""Functions with a gradient of the user's own."""
+"""`custom_vjp`: functions with a user-defined gradient."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pir.core.ir.types import as_ints
 from pir.dialects import pd_op
 from pir.frontend.capture.arguments import positions_among
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
-from pir.frontend.capture.tracing import as_value, as_weak_as
+from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values
 from pir.frontend.capture.trees import Structure, flatten
 from pir.frontend.transformations.derivatives import stop_gradient
 from pir.frontend.transformations.linearisation import matching
@@ -53,8 +53,8 @@ class custom_vjp:
             raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")
         call = _Call(self, bound.args)
         with Recording() as recording:
-            returned, results = flatten(self._function(*call.arguments(call.values)))
-            outputs = [as_value(x, f"the result of {self._name}") for x in returned]
+            returned = self._function(*call.arguments(call.values))
+            outputs, results = flatten_values(returned, f"the result of {self._name}")
         if not outputs:
             return results.build(())
         forward = functools.partial(call.forward, results)
@@ -62,7 +62,7 @@ class custom_vjp:
         return results.build(map(as_weak_as, marked, outputs))
 
 
-class _Traced:
+class _TracedLeaves:
     """A tree of which only the traced leaves pass through the op."""
 
     def __init__(self, tree: Any) -> None:
@@ -70,19 +70,19 @@ class _Traced:
         self._positions = [k for k, x in enumerate(self._leaves) if isinstance(x, Value)]
         self.values = [self._leaves[k] for k in self._positions]
 
-    def holding(self, values: Iterable[Value]) -> Any:
+    def rebuild(self, values: Iterable[Value]) -> Any:
         return self._structure.build_with(self._leaves, dict(zip(self._positions, values)))
 
 
 class _Call:
-    """Between the trees of a user's rules and the flat `values` of the op: inputs, then fixed."""
+    """Converts between the rules' trees and the op's flat `values`: inputs, then nondiff ones."""
 
     def __init__(self, owner: custom_vjp, args: Sequence[Any]) -> None:
         self._owner, self._name = owner, owner._name
         self._nondiff = sorted(positions_among(len(args), owner._nondiff, "nondiff_argnums"))
-        self._fixed = _Traced([stop_gradient(args[k]) for k in self._nondiff])
-        leaves, self._inputs = flatten([x for k, x in enumerate(args) if k not in self._nondiff])
-        inputs = [as_value(leaf, f"an argument of {self._name}") for leaf in leaves]
+        self._fixed = _TracedLeaves([stop_gradient(args[k]) for k in self._nondiff])
+        differentiable = [x for k, x in enumerate(args) if k not in self._nondiff]
+        inputs, self._inputs = flatten_values(differentiable, f"an argument of {self._name}")
         # Copies, so that the function's use of an argument differs from a use of the same value
         # that it closes over.
         inputs = [as_weak_as(pd_op.assign(x), x) if x.type.is_float else x for x in inputs]
@@ -90,7 +90,7 @@ class _Call:
 
     def arguments(self, values: Sequence[Value]) -> list[Any]:
         arguments: list[Any] = self._inputs.build(values)
-        for position, x in zip(self._nondiff, self._fixed.holding(values[self._count :])):
+        for position, x in zip(self._nondiff, self._fixed.rebuild(values[self._count :])):
             arguments.insert(position, x)
         return arguments
 
@@ -101,11 +101,14 @@ class _Call:
         pair = forward_rule(*self.arguments(list(map(as_weak_as, values, self.values))))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error(f"the forward rule of {self._name} must return (result, residuals)")
-        outs, residuals = results.leaves_of(pair[0], "the forward rule's result"), _Traced(pair[1])
+        outs, residuals = (
+            results.leaves_of(pair[0], "the forward rule's result"),
+            _TracedLeaves(pair[1]),
+        )
 
         def backward(saved: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
-            fixed = self._fixed.holding(saved[self._count :])
-            held = residuals.holding(saved[len(values) :])
+            fixed = self._fixed.rebuild(saved[self._count :])
+            held = residuals.rebuild(saved[len(values) :])
             found = backward_rule(*fixed, held, results.build(grads))
             none = [None] * len(self._fixed.values)
             return [*self._gradients(self._inputs.build(saved), found), *none]

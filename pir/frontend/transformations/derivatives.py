@@ -32,7 +32,7 @@ def stop_gradient(tree: Any) -> Any:
 
 
 def as_inputs(tree: Any, what: str) -> Any:
-    """Values of their own, so that a derivative leaves out other uses of the same ones."""
+    """Copies of the values, so that a derivative does not count other uses of the originals."""
 
     def as_input(leaf: Any) -> Value:
         value = as_value(leaf, what)
@@ -57,7 +57,7 @@ def split_aux(returned: Any, has_aux: bool) -> tuple[Any, Any]:
 def of_arguments(
     name: str, function: Function, argnums: Any, derive: Callable[[Function, tuple[Any, ...]], Any]
 ) -> Function:
-    """One that calls `derive(f, chosen)`, where `f` takes only the arguments in `argnums`."""
+    """A function that calls `derive(f, chosen)`, where `f` takes only those in `argnums`."""
     require_callable(function, name)
     numbers = as_ints(argnums, "argnums")
 
@@ -76,11 +76,11 @@ def of_arguments(
 
 
 def compiled_outside_traces(function: Function) -> Function:
-    """Python's integers and bools are fixed, so the function can use them as it would untraced."""
-    return Jitted(function, native=True, place=None, rule=_is_fixed)
+    """`jit` with Python's integers and bools static, so the function can use them as untraced."""
+    return Jitted(function, native=True, place=None, rule=_is_static)
 
 
-def _is_fixed(place: int | str, leaf: Any) -> bool:
+def _is_static(place: int | str, leaf: Any) -> bool:
     return type(leaf) in (int, bool) or not is_numeric(leaf)
 
 
@@ -114,7 +114,7 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
 
 
 def grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
-    """The gradient of a function that returns one float, by the arguments in `argnums`.
+    """The gradient of a function that returns one float, with respect to `argnums`.
 
     With `has_aux` the function returns `(float, aux)`, and its gradient `(gradient, aux)`.
     """

@@ -1,4 +1,4 @@
-"""`vjp` and `jvp`, and the Jacobians that are made of them."""
+"""`vjp` and `jvp`, and the Jacobians that are built from them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.support.promotion import convert
 from pir.frontend.capture.arguments import Arguments
 from pir.frontend.capture.callables import Function, require_callable
-from pir.frontend.capture.tracing import as_value, trace_call
+from pir.frontend.capture.tracing import as_value, flatten_values, trace_call
 from pir.frontend.capture.trees import Structure, flatten, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import as_inputs, of_arguments, per_argnums, split_aux
@@ -45,11 +45,6 @@ def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: st
     return list(map(match, primals, structure.leaves_of(tree, what)))
 
 
-def _as_outputs(tree: Any) -> tuple[list[Value], Structure]:
-    leaves, structure = flatten(tree)
-    return [as_value(leaf, "the function's result") for leaf in leaves], structure
-
-
 @atomic
 def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`function(*args)`, and a pullback from a gradient of that to a gradient for each argument.
@@ -63,7 +58,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of vjp"))
     with Recording(inputs) as recording:
         returned, aux = split_aux(function(*chosen), has_aux)
-        outputs, results = _as_outputs(returned)
+        outputs, results = flatten_values(returned, "the function's result")
 
     @atomic
     def pullback(gradient: Any) -> Any:
@@ -100,7 +95,7 @@ def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> t
 
 @atomic
 def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`function(*args)`, and how fast that changes as `args` move along `tangents`."""
+    """`function(*args)`, and its directional derivative along `tangents`."""
     require_callable(function, "jvp")
     if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
         raise Error("jvp takes its arguments and tangents as tuples", hint="for one, write (x,)")
@@ -110,7 +105,7 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of jvp"))
     seeds = list(zip(inputs, matching(inputs, structure, tangents, "a tangent")))
     with Recording(inputs) as recording:
-        outputs, results = _as_outputs(function(*chosen))
+        outputs, results = flatten_values(function(*chosen), "the function's result")
     return results.build(outputs), results.build(push_forward(recording.ops, seeds, outputs))
 
 
@@ -121,7 +116,7 @@ def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Fun
         inputs, structure = flatten(chosen)
         with Recording(inputs) as recording:
             returned, aux = split_aux(of_chosen(*chosen), has_aux)
-            outputs, results = _as_outputs(returned)
+            outputs, results = flatten_values(returned, "the function's result")
 
         def rows(output: Value) -> Any:
             if not all(x.type.is_static for x in (output, *inputs)) or not output.type.is_float:

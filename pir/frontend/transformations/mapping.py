@@ -1,4 +1,4 @@
-"""Functions of each row of an array: side by side with `vmap`, or in order with `scan`."""
+"""Mapping over a leading axis: batched with `vmap`, or sequentially with `scan`."""
 
 from __future__ import annotations
 
@@ -20,20 +20,20 @@ from pir.dialects import pd_op
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
 from pir.frontend.capture.control_flow import as_if_traced, fori_loop
-from pir.frontend.capture.tracing import as_value
+from pir.frontend.capture.tracing import as_value, flatten_values
 from pir.frontend.capture.trees import flatten, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import compiled_outside_traces
 from pir.transforms.loop_utils import stack_rows
 
 
-def _with_same_rows(arrays: Sequence[Tensor], taker: str) -> list[Tensor]:
-    """Numbers of rows that are dynamic are compared when the program runs."""
+def _with_same_rows(arrays: Sequence[Tensor], caller: str) -> list[Tensor]:
+    """Check that the leading sizes agree. Dynamic ones are compared at run time."""
     if not arrays:
-        raise Error(f"{taker} needs at least one array to map over")
+        raise Error(f"{caller} needs at least one array to map over")
     if any(x.ndim == 0 for x in arrays):
-        raise Error(f"{taker} cannot map over a scalar")
-    problem = f"{taker} maps over arrays with different numbers of rows"
+        raise Error(f"{caller} cannot map over a scalar")
+    problem = f"{caller} maps over arrays with different numbers of rows"
     if len(counts := {x.shape[0] for x in arrays} - {DYNAMIC}) > 1:
         raise Error(f"{problem}: {sorted(counts)}")
     like = max(arrays, key=lambda x: x.shape[0])
@@ -41,7 +41,7 @@ def _with_same_rows(arrays: Sequence[Tensor], taker: str) -> list[Tensor]:
 
 
 def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
-    """An axis or None for each leaf. One that stands for a container applies to all in it."""
+    """An axis or None for each leaf. One given for a container applies to all its leaves."""
     if axes is None or isinstance(axes, int | np.integer):
         return [axes] * len(flatten(tree)[0])
     if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
@@ -73,19 +73,19 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         arrays = _with_same_rows(arrays, "vmap")
         returned = []
 
-        def one_lane(rows: Sequence[Value]) -> Sequence[Value]:
+        def one_element(rows: Sequence[Value]) -> Sequence[Value]:
             given = dict(zip(axes, rows))
             returned.append(
                 function(*structure.build(given.get(*x) for x in enumerate(leaves)), **kwargs)
             )
-            return [as_value(x, "the function's result") for x in flatten(returned[0])[0]]
+            return flatten_values(returned[0], "the function's result")[0]
 
         def placed(result: Lane, axis: int | None) -> Tensor:
             if axis is None and result.varies:
                 raise Error("out_axes is None for a result that depends on a mapped argument")
             return result.value if axis is None else _move_axis(result.spread(arrays[0]), 0, axis)
 
-        results = on_lanes(one_lane, arrays)
+        results = on_lanes(one_element, arrays)
         targets = _axes_for(out_axes, returned[0], "out_axes")
         return flatten(returned[0])[1].build(map(placed, results, targets))
 
@@ -101,25 +101,25 @@ def _as_row(y: Any) -> Tensor:
 def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
     """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
     require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
-    leaves, structure = flatten(xs)
-    arrays = _with_same_rows([as_value(leaf, "what scan maps over") for leaf in leaves], "scan")
+    arrays, structure = flatten_values(xs, "what scan maps over")
+    arrays = _with_same_rows(arrays, "scan")
     arrays = arrays if is_building() else list(map(as_if_traced, arrays))
-    trips: list[tuple[Tensor, Any]] = []
+    iterations: list[tuple[Tensor, Any]] = []
 
-    def trip(i: Tensor, carry: Any) -> tuple[Any]:
+    def step(i: Tensor, carry: Any) -> tuple[Any]:
         pair = body(carry, structure.build(x[i] for x in arrays))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error("the body of scan must return (carry, y)", hint="y may be None")
-        trips.append((i, tree_map(_as_row, pair[1])))
+        iterations.append((i, tree_map(_as_row, pair[1])))
         return (pair[0],)
 
     if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`
         empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both))(carry, xs)
         return empty
-    (carry,) = fori_loop(0, pd_op.numel(arrays[0], 0), trip, (carry,), checkpoints)
+    (carry,) = fori_loop(0, pd_op.numel(arrays[0], 0), step, (carry,), checkpoints)
     if not is_building():
-        return carry, tree_map(lambda *rows: pd_op.stack(rows), *(y for _, y in trips))
-    position, ys = trips[-1]  # the body is traced again while the carry's dtypes settle
+        return carry, tree_map(lambda *rows: pd_op.stack(rows), *(y for _, y in iterations))
+    position, ys = iterations[-1]  # the body is traced again until the carry's dtypes converge
     loop = cast(Op, parent_of(block_of(position.ssa)))
     rows, results = flatten(ys)
     return carry, results.build(stack_rows(loop, position, rows, arrays[0]))
