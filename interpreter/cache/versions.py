@@ -13,6 +13,7 @@ from pir.interpreter.executor.executable import Executable
 from pir.lowering.buckets.steadiness import steady_parts
 from pir.lowering.places import CPUPlace, Place
 
+# Limits that docs/performance.md states. They bound the time and memory that compiling takes.
 _MAX_EXACT_SIZES, _MAX_VERSIONS = 32, 64
 _MAX_BORROWERS, _MAX_BORROWED_BYTES = 1024, 256 << 20
 

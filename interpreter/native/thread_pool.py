@@ -10,7 +10,7 @@ from __future__ import annotations
 import platform
 
 MAX_THREADS = 256
-_SPINS = 1 << 15
+_SPINS = 1 << 15  # about half a millisecond, after which an idle thread sleeps
 
 _PAUSE = {"x86_64": "call void @llvm.x86.sse2.pause()"}.get(platform.machine(), "fence seq_cst")
 

@@ -6,6 +6,7 @@ No op declares a rule for it. A `vjp` is linear in its gradient, and its transpo
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 from xdsl.ir import OpResult, SSAValue
 
@@ -32,7 +33,8 @@ def push_forward(
 ) -> list[Value]:
     """The tangents of `outputs`, given pairs of a value that `ops` read and its tangent."""
     activity = Activity(ops, [x.ssa for x, _ in seeds], [x.ssa for x in outputs], is_forward=True)
-    tangents = Cotangents((x.ssa, Cotangent(tangent)) for x, tangent in seeds)
+    with Builder.before(ops[0]) if ops else nullcontext():  # where float16 is widened
+        tangents = Cotangents((x.ssa, Cotangent(tangent)) for x, tangent in seeds)
     _ForwardPass(activity, tangents).run(ops)
     return [tangents.rounded(x.ssa) for x in outputs]
 

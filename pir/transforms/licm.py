@@ -17,7 +17,7 @@ from pir.core.rewrite.passes import register_pass
 from pir.dialects import pd_kernel
 from pir.transforms.constants import splat_of
 
-_SAFE_TO_ALLOCATE = 1 << 26  # bytes
+_SAFE_TO_ALLOCATE = 1 << 26  # bytes; more might fail, in a loop that would never have run
 
 
 @register_pass
