@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
+from pir.core.definition.op_def import EXPENSIVE, SCATTERED
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import tensor_type
 from pir.core.operation import Op
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.read_write import Index, Update, selection_of
 from pir.transforms.constants import is_constant
-from pir.transforms.cost_model import EXPENSIVE, SCATTERED, work_of
 
 
 def work(op: Op) -> int:
@@ -24,4 +24,4 @@ def work(op: Op) -> int:
         )  # reads go a vector at a time
         return math.prod(selection.shape) * (by_index if selection.array_shape else 1)
     *operands, result = map(tensor_type, (*op.operands, op.results[0]))
-    return work_of(family, operands, result, max(x.size for x in (*operands, result)))
+    return family.cost(operands, result, max(x.size for x in (*operands, result)))

@@ -11,6 +11,7 @@ from functools import singledispatch
 
 from pir.core.building.value import Value, handles
 from pir.core.definition import OpDef
+from pir.core.definition.op_def import safe_operands_of
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, INT64, TensorType
@@ -57,13 +58,12 @@ from pir.lowering.padding.padded import Padded, Size, Sizes, Span, with_capacity
 from pir.lowering.padding.rules import Site, padded
 from pir.lowering.padding.subscripts import Subscript, between
 from pir.transforms.mask_predication.masks import flat_mask
-from pir.transforms.safe_operands import safe_operands
 
 
 @singledispatch
 def bounded(family: OpDef, op: Op, p: Bounds, *operands: Padded) -> Padded | list[Padded]:
     """The results of `op` in static shapes. Raises `Error` if it cannot have them."""
-    idle = safe_operands(op)
+    idle = safe_operands_of(op)
     if (
         idle is None
         or family.has_effect

@@ -7,13 +7,13 @@ from functools import partial
 
 from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, INT64, Array, TensorType
 from pir.core.operation import Op
 from pir.dialects.pd_op.indexing.subscript import from_front
 from pir.dialects.pd_op.indexing.windows import Window, window_fits
-from pir.transforms.safe_operands import Idle, idle_for
 
 UNFIT_INDICES = "the sizes of its index arrays do not broadcast"
 _SCALAR = TensorType((), INT64)
@@ -66,6 +66,9 @@ class CheckIndex(OpDef):
         g.each(result.shape, check)
         return g.map(result, from_front, indices, bounds[0])
 
+    def safe_operands(self, op: Op) -> SafeOperands:
+        return {0: lambda: 0, 1: lambda: 1, 2: lambda: 0, 3: lambda: 0}
+
 
 class CheckSize(OpDef):
     """`size`, or unless `holds` the error `problem`, which shows it and the `other` size."""
@@ -96,15 +99,8 @@ class CheckSize(OpDef):
         _require(g, holds, partial(self.error, problem=problem), size, other)
         return g.map(result, lambda m, x: x, operands[0])
 
-
-@idle_for.register
-def _first_of_one(family: CheckIndex, op: Op) -> Idle:
-    return {0: lambda: 0, 1: lambda: 1, 2: lambda: 0, 3: lambda: 0}
-
-
-@idle_for.register
-def _holding(family: CheckSize, op: Op) -> Idle:
-    return {2: lambda: True}
+    def safe_operands(self, op: Op) -> SafeOperands:
+        return {2: lambda: True}
 
 
 check_index = CheckIndex("pd_kernel.check_index")

@@ -17,12 +17,12 @@ from xdsl.ir import Block, SSAValue
 from pir.autodiff.custom_vjp import rule_of
 from pir.batching.divergence import Divergence
 from pir.batching.predication import keeps_zeros, lanes_per_group
-from pir.batching.rules import Lane, batched
 from pir.core.building.builder import Builder, derived_from, is_for_gpu, state
 from pir.core.building.value import Value, handles
 from pir.core.cloning import Cloner
 from pir.core.definition import unpack
 from pir.core.definition.composite import expand
+from pir.core.definition.op_def import safe_operands_of
 from pir.core.ir.attributes import Labelled
 from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.types import BOOL, INT64, TensorType, tensor_type
@@ -31,10 +31,10 @@ from pir.dialects import builtin, cf, pd_op
 from pir.dialects.pd_op.control.custom_gradient import Backward, Forward
 from pir.dialects.pd_op.control.loops import repeat
 from pir.dialects.pd_op.shape.dynamic_shapes import size_of
+from pir.dialects.pd_op.support.batching import Batched
 from pir.transforms.cost_model import FOR_GPU
 from pir.transforms.loop_utils import stack_rows
 from pir.transforms.mask_predication.rewriting import uncompact
-from pir.transforms.safe_operands import safe_operands
 
 LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
@@ -48,12 +48,12 @@ class Mask(NamedTuple):
 
 def batch(function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None) -> list[Value]:
     """`function` of each row of `inputs`, with its results stacked."""
-    return [x.spread(inputs[0]) for x in on_lanes(function, inputs, mask)]
+    return [x.stacked() for x in on_lanes(function, inputs, mask)]
 
 
 def on_lanes(
     function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None
-) -> list[Lane]:
+) -> list[Batched]:
     """Like `batch`, but a result that is the same for each row is given only once."""
     # One lane is traced into a region of its own, which is then dropped.
     starts = [_one_lane_like(x) for x in inputs]
@@ -102,11 +102,11 @@ class _Batcher:
             cf.tuple_pop: self.pop,
         }
 
-    def lane(self, value: SSAValue) -> Lane:
-        return Lane(self.cloner[value], value in self.varying)
+    def lane(self, value: SSAValue) -> Batched:
+        return Batched(self.cloner[value], value in self.varying, self.lanes_of)
 
     def spread(self, value: SSAValue) -> Any:
-        return self.lane(value).spread(self.lanes_of)
+        return self.lane(value).stacked()
 
     def like(self, value: SSAValue, target: Hashable) -> Any:
         """`value` with an axis of lanes if `target`, a value or a slot, has one."""
@@ -148,7 +148,8 @@ class _Batcher:
         if definition is builtin.split:
             return list(map(self.like, op.inputs, op.results))
         guarded = self.guarded(op, operands)
-        if guarded and (results := batched(definition, op, guarded, self.lanes_of)) is not None:
+        rule = definition.vmap
+        if rule and guarded and (results := rule(*guarded, **op.attrs)) is not None:
             return results
         is_static = all(tensor_type(x).is_static for x in op.inputs)
         if definition.expand is None or not (is_static or definition.kernel is None):
@@ -162,7 +163,7 @@ class _Batcher:
 
         return batch(expanded, [x.value for x in operands if x.varies], self.mask)
 
-    def once_for_all(self, op: Op, operands: Sequence[Lane]) -> Sequence[Value]:
+    def once_for_all(self, op: Op, operands: Sequence[Batched]) -> Sequence[Value]:
         """Any operand that varies is read only for its shape."""
         definition = op.definition
         values = [_one_lane_like(x.value) if x.varies else x.value for x in operands]
@@ -175,18 +176,18 @@ class _Batcher:
             return build()
         return _only_if(self.mask.lanes.any(), build, op.results)
 
-    def guarded(self, op: Op, operands: Sequence[Lane]) -> Sequence[Lane] | None:
+    def guarded(self, op: Op, operands: Sequence[Batched]) -> Sequence[Batched] | None:
         """So that a lane which has dropped out neither raises, nor leaks NaN into a gradient."""
         if self.mask is None:
             return operands
-        if (idle := safe_operands(op)) is None:
+        if (idle := safe_operands_of(op)) is None:
             return None
-        guarded, active = list(operands), Lane(self.mask.lanes, True)
+        guarded, active = list(operands), Batched.of(self.mask.lanes)
         for k, x in enumerate(operands):
             may_leak = x.varies and x.value.type.is_float and not keeps_zeros(op.definition)
             if may_leak or (k in idle and (x.varies or self.mask.may_be_empty)):
                 matters = active.aligned(x.ndim) if x.varies else active.value.any()
-                guarded[k] = Lane(pd_op.where(matters, x.value, idle.get(k, int)()), x.varies)
+                guarded[k] = x._replace(value=pd_op.where(matters, x.value, idle.get(k, int)()))
         return guarded
 
     def lane_by_lane(self, ops: Sequence[Op], kept: Sequence[SSAValue]) -> None:
@@ -205,7 +206,8 @@ class _Batcher:
             return self.group_by_group(ops, needed, width)
 
         def one_lane() -> Sequence[Value]:
-            cloner = Cloner((x, self.lane(x).row(lane)) for x in outer_values(ops))
+            outer = ((x, self.cloner[x]) for x in outer_values(ops))
+            cloner = Cloner((x, new[lane] if x in self.varying else new) for x, new in outer)
             cloner.copy(ops)
             return [cloner[x] for x in needed]
 
@@ -337,7 +339,7 @@ def _only_if(
 
 
 def _select(mask: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Value]:
-    chooser = Lane(mask, True)
+    chooser = Batched.of(mask)
     return [
         a if a is b else pd_op.where(chooser.aligned(a.ndim - 1), a, b) for a, b in zip(yes, no)
     ]

@@ -13,7 +13,6 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, parent_of, walk
 from pir.dialects import builtin, cf, pd_op
-from pir.dialects.pd_op.reduction.reductions import AnyOf, Extreme, Mean, ReduceAs, Sum
 
 _GROUP_LANES, _GROUP_ELEMENTS = 16, 32  # the most in one value; more would gain little speed
 
@@ -42,8 +41,7 @@ def keeps_zeros(kind: OpDef) -> bool:
     """Whether a gradient of zero stays zero through it, though its operands hold NaN."""
     if isinstance(kind, GradOp):
         return keeps_zeros(kind.forward)
-    is_fold = isinstance(kind, Sum | Mean | Extreme | AnyOf | ReduceAs)
-    return is_fold or kind.has(Trait.ELEMENTWISE, Trait.CHEAP, Trait.UPDATE)
+    return kind.has(Trait.KEEPS_ZEROS, Trait.ELEMENTWISE, Trait.CHEAP, Trait.UPDATE)
 
 
 def can_run_masked(op: Op, with_tapes: bool) -> bool:

@@ -1,6 +1,6 @@
 """How much work and tape it is worth to give a dynamic shape a static one.
 
-Work is counted in elements of a cheap op, such as an add.
+Work is counted in elements of a cheap op, such as an add, as `OpDef.cost` does.
 """
 
 from __future__ import annotations
@@ -11,21 +11,12 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from pir.core.definition import OpDef
 from pir.core.ir.interfaces import LoopLike
-from pir.core.ir.traits import Trait
-from pir.core.ir.types import TensorType, tensor_type
+from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, ancestors
-from pir.dialects import cf, pd_op
+from pir.dialects import cf
 from pir.dialects.pd_op.control.loops import constant_iterations
-from pir.dialects.pd_op.linalg.linear_systems import OnSquareMatrices
-from pir.dialects.pd_op.nn.convolution import Conv
-from pir.dialects.pd_op.reduction.reductions import Numel, ReduceAs, Reduction
-from pir.dialects.pd_op.reduction.sorting import Ordering
 
-EXPENSIVE, SCATTERED = 4, 16  # for an element of an op such as `exp`, and one that an index finds
-_MERGING = 32  # for an element in one pass of a merge sort
-_PRODUCTS_AT_ONCE = 4
 _ENTRY_BYTES = 1 << 10  # about what the Python objects take in an entry with dynamic shapes
 _MOST_GROWTH = 1 << 26  # bytes, of one tape
 
@@ -49,20 +40,3 @@ class Budget(NamedTuple):
 FOR_NATIVE_CODE = Budget(per_op=1 << 14, entries=1 << 12)
 #: For `vmap` on CUDA, which would otherwise launch kernels for each batch element.
 FOR_GPU = Budget(per_op=1 << 22, entries=1 << 6)
-
-
-def work_of(family: OpDef, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
-    """For an op without a subscript, on static types. `size` is that of the largest that counts."""
-    if family.has(Trait.VIEW) or isinstance(family, Numel):
-        return 0
-    if family is pd_op.matmul:
-        return max(size, result.size * operands[0].shape[-1] // _PRODUCTS_AT_ONCE)
-    if isinstance(family, Conv):
-        return max(size, result.size * math.prod(operands[1].shape[1:]) // _PRODUCTS_AT_ONCE)
-    if isinstance(family, OnSquareMatrices):
-        return size * max(operands[0].shape[-1], SCATTERED)
-    if isinstance(family, Ordering):
-        return size * size.bit_length() * (_MERGING if family is pd_op.argsort else 1)
-    return size * (
-        1 if family.has(Trait.CHEAP) or isinstance(family, Reduction | ReduceAs) else EXPENSIVE
-    )

@@ -24,6 +24,7 @@ from pir.dialects.pd_op.elementwise.base import (
     Unary,
     require_numbers,
 )
+from pir.dialects.pd_op.support.batching import Batched
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.dialects.pd_op.support.promotion import common_dtype, promote
 from pir.dialects.pd_op.support.shape_rules import shapes_agree
@@ -276,6 +277,9 @@ class AddN(Elementwise):
 
     def needs_mask(self, op: Op) -> bool:
         return False
+
+    def vmap(self, *operands: Batched, **attrs: Any) -> Tensor:
+        return self.build(*(x.stacked() for x in operands))
 
 
 add = Add("pd_op.add")

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pir.core.building.value import Tensor, Value, handles
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule, unpack
+from pir.core.definition import Attrs, Emitter, Namespace, Operand, Rule, unpack
+from pir.core.definition.op_def import SafeOperands
 from pir.core.definition.signature import positional_names
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
@@ -19,6 +20,7 @@ from pir.core.ir.types import BOOL, Array, DType, TensorType, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.array_math import array_math
 from pir.dialects.pd_op.shape.creation import zeros_like
+from pir.dialects.pd_op.support.batching import Broadcasting
 from pir.dialects.pd_op.support.promotion import (
     as_operand,
     common_dtype,
@@ -29,7 +31,7 @@ from pir.dialects.pd_op.support.promotion import (
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes
 
 
-class Elementwise(OpDef):
+class Elementwise(Broadcasting):
     """Declare `scalar` and `partials`; types, kernels, gradients and native code follow.
 
     scalar(m, *operands, **attrs)
@@ -180,6 +182,10 @@ class Check(Elementwise):
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
         return super().kernel(xp, *xp.broadcast_arrays(*arrays), **attrs)
+
+    def safe_operands(self, op: Op) -> SafeOperands:
+        """Zero, then ones. They are bools, which take on the dtype of any operand."""
+        return {0: lambda: False} | dict.fromkeys(range(1, len(op.operands)), lambda: True)
 
 
 def require_numbers(attrs: Attrs) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pir.core.building.value import Tensor
 from pir.core.definition import Namespace, Operand
+from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import tensor_type
 from pir.core.operation import Op
@@ -58,6 +59,9 @@ class Pow(Elementwise):
 
     def can_raise(self, op: Op) -> bool:
         return tensor_type(op.results[0]).dtype.kind == "i"
+
+    def safe_operands(self, op: Op) -> SafeOperands:
+        return {0: lambda: False, 1: lambda: True}  # bools take on the dtype of the operand
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         if y.dtype.kind == "i":

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
@@ -20,12 +21,14 @@ from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.dynamic_slices import Places, visit
 from pir.dialects.pd_op.indexing.masks import as_condition, as_entries, without_masks
-from pir.dialects.pd_op.indexing.selection import Selection
+from pir.dialects.pd_op.indexing.selection import Pick, Run, Selection
 from pir.dialects.pd_op.indexing.subscript import encode, entries, fill, for_numpy, with_axes
 from pir.dialects.pd_op.indexing.windows import as_window
-from pir.dialects.pd_op.reduction.reductions import reduce_as
+from pir.dialects.pd_op.reduction.reductions import numel, reduce_as
 from pir.dialects.pd_op.shape.creation import full_like, positions, zeros_like
-from pir.dialects.pd_op.shape.layout import View, reshape_as
+from pir.dialects.pd_op.shape.layout import View, reshape_as, transpose, unsqueeze
+from pir.dialects.pd_op.shape.ranges import iota
+from pir.dialects.pd_op.support.batching import Batched
 from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, convert, kind_of
 from pir.dialects.pd_op.support.shape_rules import (
     broadcast_shapes,
@@ -44,6 +47,33 @@ def _picks_from_dynamic_axis(op: Op) -> bool:
     shape = tensor_type(op.operands[0]).shape
     parts = with_axes(entries(op.attrs["key"]), len(shape)) if DYNAMIC in shape else ()
     return any(isinstance(part, int) and shape[axis] == DYNAMIC for part, axis in parts)
+
+
+def _batched_subscript(
+    key: str, x: Batched, indices: Sequence[Batched]
+) -> tuple[tuple[Any, ...], list[int]]:
+    """A subscript for the whole batch, and the transpose that then puts the batch axis first."""
+    own = Selection(key, (DYNAMIC,) * x.ndim, [i.type for i in indices])
+    rank, position = len(own.array_shape), own.array_position
+    subscript = fill(key, [i.aligned(rank) for i in indices])
+    axes = list(range(len(own.shape) + 1))
+    if not any(i.varies for i in indices):
+        subscript, batch_axis = (np.s_[:], *subscript), 0 if own.arrays_stay else rank
+    elif not x.varies:
+        batch_axis = position
+    else:  # an index array for the batch axis moves the axes of the other arrays to the front
+        subscript, batch_axis = (Batched.of(iota(numel(x.value, 0))).aligned(rank), *subscript), 0
+        axes[1 : 1 + rank + position] = axes[1 + rank : 1 + rank + position] + axes[1 : 1 + rank]
+    return subscript, [axes.pop(batch_axis), *axes]
+
+
+def _zero_indices(op: Op) -> SafeOperands | None:
+    """Zero is in range unless an axis is empty, or shorter than its window."""
+    for read, size in zip(selection_of(op).reads, tensor_type(op.operands[0]).shape):
+        window = read.window if isinstance(read, Run) else None
+        if (isinstance(read, Pick) and not size) or (window and not window.fits(0, size)):
+            return None
+    return dict.fromkeys(index_operands(op), lambda: 0)
 
 
 class Slice(View):
@@ -74,6 +104,9 @@ class Slice(View):
 
     def vjp(self, grad: Tensor, x: Tensor, *, key: str) -> Tensor:
         return index_add(zeros_like(x, grad.dtype), entries(key), grad)
+
+    def vmap(self, x: Batched, *, key: str) -> Tensor:
+        return index.vmap(x, key=key)
 
 
 class Index(OpDef):
@@ -119,6 +152,14 @@ class Index(OpDef):
 
     def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
         return index_add.update(zeros_like(x, grad.dtype), fill(key, indices), grad)
+
+    def vmap(self, x: Batched, *indices: Batched, key: str) -> Tensor:
+        subscript, order = _batched_subscript(key, x, indices)
+        part = self.select(x.value, subscript)
+        return part if order == sorted(order) else transpose(part, order)
+
+    def safe_operands(self, op: Op) -> SafeOperands | None:
+        return _zero_indices(op)
 
 
 class Update(OpDef):
@@ -206,6 +247,18 @@ class Update(OpDef):
         dtype = None if selection.ends_in_arrays else x.dtype
         visit(g, stretches, lambda places: g.each(shape, partial(update, places), dtype))
         return out
+
+    def vmap(self, x: Batched, value: Batched, *indices: Batched, key: str) -> Tensor:
+        x = Batched.of(x.stacked())
+        subscript, order = _batched_subscript(key, x, indices)
+        part = value.aligned(len(order) - 1)
+        if order != sorted(order):
+            part = unsqueeze(part, range(len(order) - part.ndim))
+            part = transpose(part, [order.index(axis) for axis in range(len(order))])
+        return self.update(x.value, subscript, part)
+
+    def safe_operands(self, op: Op) -> SafeOperands | None:
+        return _zero_indices(op)
 
 
 class IndexPut(Update):

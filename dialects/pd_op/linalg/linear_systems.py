@@ -9,7 +9,8 @@ import numpy as np
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.definition.op_def import SCATTERED, SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_type
@@ -17,6 +18,8 @@ from pir.core.operation import Op
 from pir.dialects.pd_op.indexing.gathering import tril
 from pir.dialects.pd_op.reduction.reductions import reduce_as
 from pir.dialects.pd_op.shape.layout import squeeze, unsqueeze
+from pir.dialects.pd_op.shape.ranges import iota
+from pir.dialects.pd_op.support.batching import Broadcasting
 from pir.dialects.pd_op.support.promotion import convert, floating, promote, widened
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes, require_one_dtype, sizes_agree
 
@@ -27,7 +30,7 @@ class LinAlgError(Error, np.linalg.LinAlgError):
     """A matrix is singular, or not positive definite."""
 
 
-class OnSquareMatrices(OpDef):
+class OnSquareMatrices(Broadcasting):
     """Declare `failure`, the message for a matrix that does not suit."""
 
     failure: str
@@ -35,6 +38,14 @@ class OnSquareMatrices(OpDef):
 
     def can_raise(self, op: Op) -> bool:
         return True
+
+    def safe_operands(self, op: Op) -> SafeOperands:
+        """The identity matrix."""
+        size = tensor_type(op.operands[0]).shape[-1]
+        return {0: lambda: (rows := iota(size))[:, None] == rows}
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return size * max(operands[0].shape[-1], SCATTERED)
 
     def prefers_kernel(self, op: Op) -> bool:
         return tensor_type(op.operands[0]).shape[-1] > _MOST_UNBLOCKED

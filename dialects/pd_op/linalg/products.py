@@ -10,6 +10,7 @@ import numpy as np
 
 from pir.core.building.value import Tensor, Value, handles
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, Array, TensorType
@@ -18,6 +19,7 @@ from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.reduction.reductions import reduce_as
 from pir.dialects.pd_op.shape.creation import full, positions
 from pir.dialects.pd_op.shape.layout import reshape, squeeze, unsqueeze
+from pir.dialects.pd_op.support.batching import Batched, Broadcasting
 from pir.dialects.pd_op.support.promotion import promote
 from pir.dialects.pd_op.support.shape_rules import (
     broadcast_shapes,
@@ -27,7 +29,7 @@ from pir.dialects.pd_op.support.shape_rules import (
 )
 
 
-class Matmul(OpDef):
+class Matmul(Broadcasting):
     """`x @ y`: leading axes broadcast, and a vector is a row on the left, a column on the right."""
 
     traits = {Trait.ANY_LAYOUT, Trait.REREADS_OPERANDS}
@@ -68,6 +70,21 @@ class Matmul(OpDef):
         if x.ndim > y.ndim == 2 and is_static(x, grad):  # one product sums over the batch as well
             x, grad = as_matrix(x), as_matrix(grad)
         return x_grad, reduce_as(x.mT @ grad, y)
+
+    def vmap(self, *operands: Batched, **attrs: Any) -> Tensor:
+        x, y = operands
+        if not y.varies and y.ndim <= 2:
+            return x.value @ y.value
+        if not x.varies and x.ndim <= 2 and y.ndim == 1:
+            return y.value @ x.value.T
+        vectors = [axis for axis, side in ((-2, x), (-1, y)) if side.ndim == 1]
+        x = x._replace(value=unsqueeze(x.value, -2)) if x.ndim == 1 else x
+        y = y._replace(value=unsqueeze(y.value, -1)) if y.ndim == 1 else y
+        product = super().vmap(x, y)
+        return squeeze(product, vectors) if vectors else product
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return max(size, result.size * operands[0].shape[-1] // PRODUCTS_PER_UNIT)
 
     def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
         """Whole rows of `x`, and whole columns of `y`."""

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.definition.composite import Composite
+from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, Array, TensorType
-from pir.dialects.pd_op.nn.sliding_windows import Sliding, SlidingLayer, as_paddings, per_axis
+from pir.dialects.pd_op.nn.sliding_windows import (
+    Sliding,
+    SlidingLayer,
+    SlidingPrimitive,
+    as_paddings,
+    per_axis,
+)
 from pir.dialects.pd_op.nn.unfolding import add_patches, patches
 from pir.dialects.pd_op.shape.dynamic_shapes import (
     Size,
@@ -75,7 +84,7 @@ class Convolution(SlidingLayer):
             raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
 
 
-class Conv(Convolution):
+class Conv(Convolution, SlidingPrimitive):
     """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
 
     traits = {Trait.FUSABLE}  # the result lies as suits the loops, and its user reads in place
@@ -109,6 +118,9 @@ class Conv(Convolution):
         columns = _grouped(patches(x, kernel_size=w.shape[2:], **window), groups, depth, self.rank)
         w_grad = (_grouped(grad, groups, rows, self.rank) @ columns.mT).sum(0)
         return _transposed(grad, w, x, groups, **window), reshape_as(w_grad, w)
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return max(size, result.size * math.prod(operands[1].shape[1:]) // PRODUCTS_PER_UNIT)
 
 
 class ConvTranspose(Convolution, Composite):

@@ -17,6 +17,7 @@ from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.reduction.reductions import OverAxesInFloats, mean, restore_axes, sum
 from pir.dialects.pd_op.reduction.statistics import centred, constant_peak
 from pir.dialects.pd_op.shape.layout import Axes, squeeze
+from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.promotion import convert, floating, widened
 from pir.dialects.pd_op.support.shape_rules import normalise_axes
 
@@ -31,7 +32,7 @@ def _log_total(lowered: Tensor, axis: Axes) -> Tensor:
     return np.log(sum(np.exp(lowered), axis, keepdims=True))
 
 
-class WithinLines(Composite):
+class WithinLines(AlongAxis, Composite):
     """Each element of the result depends on all of its line along `axis`."""
 
     def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:

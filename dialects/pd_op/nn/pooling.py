@@ -20,7 +20,7 @@ from pir.dialects.pd_op.indexing.gathering import take
 from pir.dialects.pd_op.nn.sliding_windows import (
     Sliding,
     SlidingLayer,
-    SlidingOp,
+    SlidingPrimitive,
     as_paddings,
     per_axis,
     same_padding,
@@ -76,7 +76,7 @@ def _counts(x: Tensor, pooled: Tensor, window: dict[str, Any], exclusive: bool) 
         yield np.minimum(start + taps, high) - np.maximum(start, low)
 
 
-class ReduceWindows(SlidingOp):
+class ReduceWindows(SlidingPrimitive):
     """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
 
     lacks = ("dilations",)

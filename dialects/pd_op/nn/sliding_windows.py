@@ -9,9 +9,13 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, OpDef, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints
+from pir.dialects.pd_op.reduction.reductions import numel
+from pir.dialects.pd_op.shape.dynamic_shapes import reshape_to, sizes_of
+from pir.dialects.pd_op.support.batching import Batched
 
 # (before, after) for each axis, or "SAME" for a window at every stride-th element.
 Paddings: TypeAlias = tuple[tuple[int, int], ...] | str
@@ -175,6 +179,21 @@ class SlidingOp(OpDef):
         _shape, *shared = inspect.signature(Sliding).parameters.values()
         window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.lacks]
         return sorted([*window, *own], key=lambda parameter: parameter.kind)
+
+
+class SlidingPrimitive(SlidingOp):
+    """Its first `image_count` operands have a batch axis, into which `vmap` merges its own."""
+
+    image_count: ClassVar[int] = 1
+
+    def vmap(self, *operands: Batched, **attrs: Any) -> Tensor:
+        shared = operands[self.image_count :]
+        if any(x.varies for x in shared):
+            return None
+        images = [x.stacked() for x in operands[: self.image_count]]
+        merged = (reshape_to(x, [numel(x, (0, 1)), *sizes_of(x)[2:]]) for x in images)
+        result = self.build(*merged, *(x.value for x in shared), **attrs)
+        return reshape_to(result, [*sizes_of(images[0])[:2], *sizes_of(result)[1:]])
 
 
 class SlidingLayer(SlidingOp):

@@ -12,12 +12,12 @@ from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, TensorType
 from pir.core.operation import Op
-from pir.dialects.pd_op.nn.sliding_windows import Sliding, SlidingOp
+from pir.dialects.pd_op.nn.sliding_windows import Sliding, SlidingPrimitive
 from pir.dialects.pd_op.shape.creation import full
 from pir.dialects.pd_op.support.shape_rules import shapes_agree
 
 
-class Patches(SlidingOp):
+class Patches(SlidingPrimitive):
     """`[batch, channel, *kernel, *windows]`: what each window covers, with `fill` as padding."""
 
     def infer(self, x: TensorType, *, fill: float = 0, **window: Any) -> TensorType:
@@ -40,8 +40,10 @@ class Patches(SlidingOp):
         return add_patches(grad, x, **window)
 
 
-class AddPatches(SlidingOp):
+class AddPatches(SlidingPrimitive):
     """The transpose of `patches`: each added where it lies in zeros of the shape of `like`."""
+
+    image_count = 2
 
     def infer(self, patches: TensorType, like: TensorType, **window: Any) -> TensorType:
         shape = Sliding(like.shape, **window).patches_shape

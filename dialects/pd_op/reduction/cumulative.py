@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition import Emitter, Namespace, Operand, Rule
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, DType, TensorType, as_dtype, working_dtype
 from pir.core.operation import Op
@@ -17,6 +17,7 @@ from pir.dialects.pd_op.reduction.reductions import Reduction, restore_axes, sum
 from pir.dialects.pd_op.shape.creation import full_like
 from pir.dialects.pd_op.shape.joining import along
 from pir.dialects.pd_op.shape.layout import Axes, expand_as
+from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.promotion import convert
 from pir.dialects.pd_op.support.shape_rules import require_axes, require_one_dtype, shapes_agree
 
@@ -29,7 +30,7 @@ def shifted(x: Tensor, axis: int, reverse: bool, first: float) -> Tensor:
     return index_put(full_like(x, first), along(axis, later), x[along(axis, earlier)])
 
 
-class Sweep(OpDef):
+class Sweep(AlongAxis):
     """Carries a state along `axis`. Declare its `start`, and `step(m, state, *elements)`.
 
     `sweep(xp, *arrays, axis)` does the same for whole arrays, from first to last.

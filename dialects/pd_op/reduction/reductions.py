@@ -29,7 +29,15 @@ from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise import arithmetic
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.shape.creation import full
-from pir.dialects.pd_op.shape.layout import Axes, ShapedLike, expand_as, reshape, unsqueeze
+from pir.dialects.pd_op.shape.layout import (
+    Axes,
+    ShapedLike,
+    expand_as,
+    reshape,
+    reshape_as,
+    unsqueeze,
+)
+from pir.dialects.pd_op.support.batching import AlongAxis, Batched
 from pir.dialects.pd_op.support.promotion import convert, limits, widened
 from pir.dialects.pd_op.support.shape_rules import (
     normalise_axes,
@@ -38,7 +46,7 @@ from pir.dialects.pd_op.support.shape_rules import (
 )
 
 
-class OverAxes(OpDef):
+class OverAxes(AlongAxis):
     """An op that removes `axis` (one, several, or None for all), or with `keepdims` leaves 1s."""
 
     def operand_dtype(self, dtype: DType) -> DType:
@@ -87,11 +95,15 @@ class Reduction(OverAxes):
         g.reduce(out, x, axis, self.combine.scalar, self.identity(x.dtype))
         return out
 
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return size
+
 
 class Sum(Reduction):
     """The sum over `axis`. Integers and bools are summed as int64."""
 
     combine = arithmetic.add
+    traits = {Trait.KEEPS_ZEROS}
 
     def operand_dtype(self, dtype: DType) -> DType:
         return dtype if dtype.kind == "f" else INT64
@@ -109,7 +121,7 @@ class Sum(Reduction):
 class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
 
-    traits = {Trait.SELECTS}
+    traits = {Trait.KEEPS_ZEROS, Trait.SELECTS}
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)
@@ -173,6 +185,7 @@ class AnyOf(Reduction):
     """Whether any element over `axis` is true."""
 
     combine: Any = arithmetic.maximum
+    traits = {Trait.KEEPS_ZEROS}
 
     def operand_dtype(self, dtype: DType) -> DType:
         return BOOL
@@ -225,6 +238,9 @@ class Numel(OpDef):
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
         return xp.asarray(math.prod(x.shape[k] for k in axis), INT64)
 
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return 0
+
 
 class OverAxesInFloats(OverAxes, Composite):
     def operand_dtype(self, dtype: DType) -> DType:
@@ -233,6 +249,8 @@ class OverAxesInFloats(OverAxes, Composite):
 
 class Mean(OverAxesInFloats):
     """The mean over `axis`. That of integers or bools is a float64."""
+
+    traits = {Trait.KEEPS_ZEROS}
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         total = sum(widened(x), axis, keepdims)
@@ -249,6 +267,8 @@ class Mean(OverAxesInFloats):
 
 class ReduceAs(ShapedLike):
     """`x` summed to the shape of `like`: the transpose of a broadcast."""
+
+    traits = {Trait.KEEPS_ZEROS}
 
     def axes(self, source: Shape, target: Shape) -> Axes:
         aligned = (1,) * (len(source) - len(target)) + target
@@ -270,6 +290,13 @@ class ReduceAs(ShapedLike):
 
     def vjp(self, grad: Tensor, x: Tensor) -> Tensor:
         return expand_as(grad, x)
+
+    def vmap(self, x: Batched, like: Batched) -> Tensor:
+        target = Batched.of(like.stacked())
+        return reshape_as(self(x.value, target.aligned(x.ndim)), target.value)
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return size
 
 
 sum = Sum("pd_op.sum")

@@ -18,11 +18,12 @@ from pir.dialects.pd_op.reduction import reductions
 from pir.dialects.pd_op.reduction.sorting import precedes
 from pir.dialects.pd_op.shape.layout import reshape
 from pir.dialects.pd_op.shape.ranges import coordinates
+from pir.dialects.pd_op.support.batching import AlongAxis, Batched
 from pir.dialects.pd_op.support.promotion import convert, promote
 from pir.dialects.pd_op.support.shape_rules import require_one_dtype
 
 
-class ArgExtreme(Composite):
+class ArgExtreme(AlongAxis, Composite):
     extreme: ClassVar[reductions.Extreme]
     differentiable = False
 
@@ -95,6 +96,9 @@ class SearchSorted(OpDef):
             return low
 
         return g.formula(result, bisect, table, values)
+
+    def vmap(self, table: Batched, values: Batched, *, side: str) -> Tensor:
+        return None if table.varies else self.build(table.value, values.value, side=side)
 
 
 argmax = Argmax("pd_op.argmax")

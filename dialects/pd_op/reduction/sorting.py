@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, Array, TensorType, tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.indexing.gathering import along_lines, with_axis
 from pir.dialects.pd_op.indexing.read_write import index_add
 from pir.dialects.pd_op.shape.creation import zeros_like
+from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.shape_rules import require_axes
 
 _MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
 _LEAST_IN_NETWORK = 16  # elements; from here, values alone are best sorted by a network
 _ALWAYS_NATIVE = 12  # for lines this short, NumPy spends its time going from one to the next
+_MERGE_COST = 32  # of an element in one pass of a merge sort
 
 Order = Callable[[Operand, Operand], Operand]
 # Takes a position of the sorted line, the element that belongs there, and where that came from.
@@ -87,7 +89,7 @@ def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
     g.each(line.shape, lambda i: put(i[0], keys.load([final, *i]), origins.load([final, *i])))
 
 
-class Ordering(OpDef):
+class Ordering(AlongAxis):
     """Declare `result(element, origin)`: which of the two goes in the sorted place."""
 
     result: Callable[..., Any]
@@ -100,6 +102,9 @@ class Ordering(OpDef):
     def infer(self, x: TensorType, *, axis: int, descending: bool) -> TensorType:
         require_axes((axis,), x.ndim)
         return x
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return size * size.bit_length()
 
     def prefers_kernel(self, op: Op) -> bool:
         kind = tensor_type(op.operands[0])
@@ -167,6 +172,9 @@ class Argsort(Ordering):
         if not descending:
             return xp.argsort(x, axis, kind="stable")
         return x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        return super().cost(operands, result, size) * _MERGE_COST
 
 
 sort = Sort("pd_op.sort")

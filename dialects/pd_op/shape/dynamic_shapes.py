@@ -14,6 +14,7 @@ from pir.core.building.value import Tensor, Value
 from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import (
     BOOL,
@@ -26,17 +27,14 @@ from pir.core.ir.types import (
     as_dtype,
     as_ints,
 )
-from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.creation import full
-from pir.dialects.pd_op.shape.joining import stack
-from pir.dialects.pd_op.shape.layout import expand, expand_as, reshape, reshape_as
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 
 Size: TypeAlias = Any  # an int, or an integer value of rank 0
 
 
 def size_of(x: Tensor, axis: int) -> Size:
-    return numel(x, axis) if x.shape[axis] == DYNAMIC else x.shape[axis]
+    return lookup("pd_op.numel")(x, axis) if x.shape[axis] == DYNAMIC else x.shape[axis]
 
 
 def sizes_of(x: Tensor) -> list[Size]:
@@ -112,33 +110,34 @@ class Shape64(Composite):
     """The sizes of `x`, as a vector of int64."""
 
     def expand(self, x: Tensor) -> Tensor:
-        return stack([numel(x, axis) for axis in range(x.ndim)]) if x.ndim else full(0, 0, INT64)
+        sizes = [lookup("pd_op.numel")(x, axis) for axis in range(x.ndim)]
+        return lookup("pd_op.stack")(sizes) if sizes else full(0, 0, INT64)
 
 
 def expand_to(x: Tensor, sizes: Iterable[Size]) -> Tensor:
     """`x` broadcast to `sizes`."""
     x, (shape, operands) = as_tensor(x), as_shape(sizes)
     if operands:
-        return expand_as(x, full_with_tensor(as_sizes(shape, operands), False, BOOL))
-    return x if x.shape == shape else expand(x, shape)
+        like = full_with_tensor(as_sizes(shape, operands), False, BOOL)
+        return lookup("pd_op.expand_as")(x, like)
+    return x if x.shape == shape else lookup("pd_op.expand")(x, shape)
 
 
 def reshape_to(x: Tensor, sizes: Iterable[Size]) -> Tensor:
     """`x` reshaped to `sizes`, of which one may be -1."""
     x, sizes = as_tensor(x), list(map(settled, sizes))
-    shape = [DYNAMIC if isinstance(size, Value) else size for size in sizes]
     if not any(isinstance(size, Value) for size in sizes):
-        return reshape(x, shape)
+        return lookup("pd_op.reshape")(x, sizes)
     sizes = [_rest(x, sizes) if type(size) is int and size == -1 else size for size in sizes]
     shape = [DYNAMIC if isinstance(size, Value) else size for size in sizes]
     if shape.count(DYNAMIC) == 1 and 0 not in shape:
-        return reshape(x, shape)
-    return reshape_as(x, full_with_tensor(sizes, False, BOOL))
+        return lookup("pd_op.reshape")(x, shape)
+    return lookup("pd_op.reshape_as")(x, full_with_tensor(sizes, False, BOOL))
 
 
 def _rest(x: Value, sizes: Sequence[Size]) -> Size:
     """What -1 stands for. Sizes that were read off `x` cancel, which may leave a constant."""
-    axes, others = list(range(x.ndim)), []
+    numel, axes, others = lookup("pd_op.numel"), list(range(x.ndim)), []
     for size in sizes:
         op = size.op if isinstance(size, Value) else None
         is_own = op and op.definition is numel and op.operands[0] is x.ssa

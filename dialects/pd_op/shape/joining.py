@@ -7,13 +7,14 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, unpack
+from pir.core.definition import Attrs, Emitter, Namespace, Operand, unpack
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, TensorType
 from pir.core.operation import Op
 from pir.dialects.pd_op.shape.layout import reshape, reshape_as, unsqueeze
+from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.promotion import promote
 from pir.dialects.pd_op.support.shape_rules import (
     is_static,
@@ -41,7 +42,7 @@ def _spans(parts: Sequence[Any], axis: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-class Concat(OpDef):
+class Concat(AlongAxis):
     """A list of tensors joined along `axis`; with None, flattened and joined."""
 
     traits = {Trait.ANY_LAYOUT, Trait.CHEAP, Trait.MOVES_ELEMENTS}
@@ -77,7 +78,7 @@ class Concat(OpDef):
         return split_as(grad, values, axis)
 
 
-class SplitAs(OpDef):
+class SplitAs(AlongAxis):
     """`x` cut along `axis` into pieces with the shapes of `likes`: the inverse of `concat`."""
 
     traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS}
@@ -108,7 +109,7 @@ class SplitAs(OpDef):
         return concat(unpack(grads), axis)
 
 
-class Stack(Composite):
+class Stack(AlongAxis, Composite):
     """A list of tensors of one shape, joined along a new axis."""
 
     traits = {Trait.CHEAP, Trait.MOVES_ELEMENTS}

@@ -14,6 +14,8 @@ from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints
 from pir.core.operation import Op
+from pir.dialects.pd_op.shape.dynamic_shapes import expand_to, reshape_to, size_of
+from pir.dialects.pd_op.support.batching import AlongAxis, Batched
 from pir.dialects.pd_op.support.shape_rules import (
     is_static,
     normalise_axes,
@@ -57,8 +59,11 @@ class Transpose(View):
     def vjp(self, grad: Tensor, *, perm: Axes) -> Tensor:
         return self(grad, [perm.index(axis) for axis in range(len(perm))])
 
+    def vmap(self, x: Batched, *, perm: Axes) -> Tensor:
+        return self(x.value, [0, *(axis + 1 for axis in perm)])
 
-class Unsqueeze(View):
+
+class Unsqueeze(View, AlongAxis):
     """`x` with new axes of size 1, at these positions of the result."""
 
     def __call__(self, x: Tensor, axis: Any = 0) -> Tensor:
@@ -80,7 +85,7 @@ class Unsqueeze(View):
         return squeeze(grad, axis)
 
 
-class Squeeze(View):
+class Squeeze(View, AlongAxis):
     """`x` without these axes of size 1; by default without all of them."""
 
     def __call__(self, x: Tensor, axis: Any = None) -> Tensor:
@@ -128,6 +133,9 @@ class Expand(View):
     def vjp(self, grad: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
         return lookup("pd_op.reduce_as")(grad, x)
 
+    def vmap(self, x: Batched, *, shape: Shape) -> Tensor:
+        return expand_to(x.aligned(len(shape)), [size_of(x.batch, 0), *shape])
+
 
 class Reshape(View):
     """The elements of `x` in row-major order, in `shape`. One size may be -1, to be inferred."""
@@ -155,6 +163,9 @@ class Reshape(View):
     def vjp(self, grad: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
         return reshape_as(grad, x)
 
+    def vmap(self, x: Batched, *, shape: Shape) -> Tensor:
+        return reshape_to(x.value, [size_of(x.value, 0), *self.infer(x.type, shape=shape).shape])
+
 
 class ShapedLike(OpDef):
     """Gives `x` the shape of `like`, which is how rules name a dynamic shape.
@@ -179,6 +190,9 @@ class ShapedLike(OpDef):
 
     def shape_only(self, op: Op) -> Collection[int]:
         return (1,)
+
+    def vmap(self, x: Batched, like: Batched) -> Tensor:
+        return self(x.aligned(max(x.ndim, like.ndim)), like.stacked())
 
 
 class ExpandAs(ShapedLike):
@@ -215,7 +229,7 @@ class ReshapeAs(ShapedLike):
         return self(grad, x)
 
 
-class CheckSizes(OpDef):
+class CheckSizes(AlongAxis):
     """`x` if its sizes along `axis` are those of `like`, and otherwise the error `problem`."""
 
     traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.VIEW}

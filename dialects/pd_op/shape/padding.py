@@ -13,12 +13,15 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType
 from pir.dialects.pd_op.elementwise.arithmetic import maximum, minimum
+from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.elementwise.rounding import remainder
 from pir.dialects.pd_op.indexing.gathering import take
 from pir.dialects.pd_op.indexing.read_write import index, index_put
 from pir.dialects.pd_op.reduction.reductions import numel, sum
+from pir.dialects.pd_op.shape.creation import ones_like
 from pir.dialects.pd_op.shape.joining import concat
 from pir.dialects.pd_op.shape.ranges import arange
+from pir.dialects.pd_op.support.batching import Batched
 from pir.dialects.pd_op.support.promotion import as_operand, convert
 from pir.dialects.pd_op.support.shape_rules import require_one_dtype
 
@@ -124,6 +127,13 @@ class Pad(OpDef):
     def vjp(self, grad: Tensor, *, widths: Widths) -> Any:
         interior = _interior(widths)
         return index(grad, interior), sum(index_put(grad, interior, grad.dtype.type(0)))
+
+    def vmap(self, x: Batched, value: Batched, *, widths: Widths) -> Tensor:
+        widths = (0, 0), *widths
+        if not value.varies:
+            return self(x.value, widths, constant_values=value.value)
+        is_inside = self(ones_like(stacked := x.stacked(), bool), widths)
+        return where(is_inside, self(stacked, widths), value.aligned(x.ndim))
 
 
 pad = Pad("pd_op.pad")

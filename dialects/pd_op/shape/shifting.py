@@ -8,17 +8,18 @@ import numpy as np
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType, as_ints
 from pir.dialects.pd_op.indexing.gathering import take
 from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.layout import reshape, reshape_as
 from pir.dialects.pd_op.shape.ranges import arange
+from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes, normalise_axis, require_axes
 
 
-class Roll(OpDef):
+class Roll(AlongAxis):
     """`x` moved `shift` places along `axis`. What leaves at one end comes in at the other."""
 
     traits = {Trait.CHEAP, Trait.FUSABLE, Trait.MOVES_ELEMENTS}

@@ -24,7 +24,7 @@ from pir.core.ir.attributes import Literal, cache_key, freeze
 from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.registry import lookup, register
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import Array, TensorType, VectorType, format_types
+from pir.core.ir.types import Array, TensorType, VectorType, format_types, tensor_type
 from pir.core.operation import Op, contents_read, read_in_regions
 from pir.core.support.graphs import Flow
 
@@ -33,6 +33,13 @@ if TYPE_CHECKING:
 
 Attrs: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Callable[..., Any]
+#: By operand position, a function that builds a replacement, which broadcasts to the operand.
+SafeOperands: TypeAlias = dict[int, Callable[[], Tensor]]
+
+# Costs, in elements of a cheap op such as an add.
+EXPENSIVE = 4  # an element of an op such as `exp`
+SCATTERED = 16  # an element that is accessed through an index
+PRODUCTS_PER_UNIT = 4  # multiply-adds of a matrix product that cost as much as one cheap element
 
 # What rules are handed by the layers above, which a dialect may not import.
 Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codegen.scalar_math
@@ -43,8 +50,8 @@ Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
 class OpDef(OpSignature):
     """An op. Subclass it, and make one instance with the op's name; calling that builds the op.
 
-    A primitive gives `infer`, `kernel`, `vjp` and `native`; a `Composite` gives `expand` and may
-    leave out the rest. Operands are positional and attributes keyword-only in all of them.
+    A primitive gives `infer`, `kernel`, `vjp`, `native` and `vmap`; a `Composite` gives `expand`
+    and may leave out the rest. Operands are positional and attributes keyword-only in all of them.
 
     infer(*types, **attrs)
         The result types. Raises `Error` for operands or attributes that make no sense.
@@ -59,6 +66,9 @@ class OpDef(OpSignature):
         `out`, that it needs. With several results, `grad` and `out` are tuples.
     native(g, result_type, *operands, **attrs)
         The result in generated code, written with the emitter `g`.
+    vmap(*operands, **attrs)
+        The results for a whole batch, with the batch axis first, from `Batched` operands. Without
+        this rule, or if it returns None, the op is expanded or else runs in a loop over the batch.
     """
 
     infer: Rule
@@ -66,6 +76,7 @@ class OpDef(OpSignature):
     expand: Rule | None = None
     vjp: Rule | None = None
     native: Rule | None = None
+    vmap: Rule | None = None
 
     #: Set by `grad_op.py`, since a `GradOp` is itself an `OpDef`.
     grad_op_class: ClassVar[type[GradOp]]
@@ -249,6 +260,17 @@ class OpDef(OpSignature):
         """Whether running `op` may fail, shapes that do not fit aside."""
         return False
 
+    def safe_operands(self, op: Op) -> SafeOperands | None:
+        """Operands on which an op that `can_raise` does not, for elements that are masked out.
+
+        None if there are none. Passes call `safe_operands_of`, which covers the other ops too.
+        """
+        return None
+
+    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
+        """The work of an op without a subscript, whose largest tensor has `size` elements."""
+        return 0 if self.has(Trait.VIEW) else size if self.has(Trait.CHEAP) else size * EXPENSIVE
+
     def prefers_kernel(self, op: Op) -> bool:
         """Whether, at the static sizes of `op`, the array kernel is far ahead of native code."""
         return False
@@ -287,6 +309,14 @@ class OpDef(OpSignature):
         """The kernel as a function of arrays alone."""
         assert self.kernel is not None
         return functools.partial(self.kernel, xp, **attrs)
+
+
+def safe_operands_of(op: Op) -> SafeOperands | None:
+    """Empty if `op` cannot fail anyway, and None if no operands are known to be safe."""
+    if not op.definition.can_raise(op):
+        return {}
+    is_static = all(tensor_type(x).is_static for x in (*op.inputs, *op.results))
+    return op.definition.safe_operands(op) if is_static or op.has(Trait.ELEMENTWISE) else None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -25,6 +25,8 @@ class Trait(Enum):
     MOVES_ELEMENTS = auto()
     #: Leaves elements of its operands out: those that it does not move, or else `picked` says.
     SELECTS = auto()
+    #: A reduction whose `vjp` maps a zero gradient to zero, even where the operand holds NaN.
+    KEEPS_ZEROS = auto()
 
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     FUSABLE = auto()

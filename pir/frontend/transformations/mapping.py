@@ -9,7 +9,6 @@ from typing import Any, cast
 import numpy as np
 
 from pir.batching.batcher import on_lanes
-from pir.batching.rules import Lane
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Tensor, Value, is_weak
@@ -17,6 +16,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC
 from pir.core.operation import Op, block_of, parent_of
 from pir.dialects import pd_op
+from pir.dialects.pd_op.support.batching import Batched
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
 from pir.frontend.capture.control_flow import as_if_traced, fori_loop
@@ -80,10 +80,10 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             )
             return flatten_values(returned[0], "the function's result")[0]
 
-        def placed(result: Lane, axis: int | None) -> Tensor:
+        def placed(result: Batched, axis: int | None) -> Tensor:
             if axis is None and result.varies:
                 raise Error("out_axes is None for a result that depends on a mapped argument")
-            return result.value if axis is None else _move_axis(result.spread(arrays[0]), 0, axis)
+            return result.value if axis is None else _move_axis(result.stacked(), 0, axis)
 
         results = on_lanes(one_element, arrays)
         targets = _axes_for(out_axes, returned[0], "out_axes")

@@ -7,11 +7,12 @@ from collections import defaultdict
 
 from xdsl.ir import SSAValue
 
+from pir.core.definition.op_def import SCATTERED
 from pir.core.ir.types import DYNAMIC
 from pir.core.operation import Op, loop_around, producer
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.indexing.read_write import Index, Update, selection_of
-from pir.transforms.cost_model import SCATTERED, Budget, work_of
+from pir.transforms.cost_model import Budget
 from pir.transforms.mask_predication.groups import Group, hands_on, is_dynamic
 from pir.transforms.mask_predication.masks import with_rows
 from pir.transforms.mask_predication.subscripts import is_by_positions
@@ -56,4 +57,4 @@ def _work(op: Op, rows: int, numbering: Numbering) -> int:
         return part * (SCATTERED if is_by_positions(op, numbering) else 1)
     size = max(with_rows(x, rows).size for x in (*op.inputs, *op.results) if is_dynamic(x))
     operands = [with_rows(x, rows) for x in op.inputs]
-    return work_of(op.definition, operands, with_rows(op.results[0], rows), size)
+    return op.definition.cost(operands, with_rows(op.results[0], rows), size)

@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import OpDef
+from pir.core.definition.op_def import safe_operands_of
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType, tensor_type
@@ -51,7 +52,6 @@ from pir.transforms.mask_predication.masks import (
 )
 from pir.transforms.mask_predication.site import Rewrite, Site, again
 from pir.transforms.mask_predication.subscripts import subscript_rewrite
-from pir.transforms.safe_operands import safe_operands
 
 
 def rewrite_for(site: Site) -> Rewrite | None:
@@ -76,7 +76,7 @@ def _fits(op: Op, count: int) -> bool:
 
 @singledispatch
 def _rule(family: OpDef, site: Site) -> Rewrite | None:
-    idle = safe_operands(site.op)
+    idle = safe_operands_of(site.op)
     if (
         idle is None
         or family.has_effect
