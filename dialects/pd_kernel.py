@@ -14,6 +14,7 @@ from pir.core.definition.inputs_outputs import Boundary
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import Literal
 from pir.core.ir.registry import RETIRED, lookup
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import DTYPES, DTYPES_BY_NAME, DType, TensorType
 from pir.core.operation import Op, captured, ops_of
 from pir.dialects.cf import RegionOp, StackCreate, StackOp, Yield
@@ -52,6 +53,7 @@ class PhiKernel(OpDef):
     """
 
     has_effect = True  # those plans hold for the calls as they stand, so none is merged or moved
+    traits = {Trait.CAN_RAISE}
 
     def infer(
         self,
@@ -86,9 +88,6 @@ class PhiKernel(OpDef):
 
     def semantics(self, op: Op) -> OpDef:
         return lookup(self.key(op).op)
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def verify(self, op: Op) -> None:
         if tuple(self.result_types(op.operand_types, op.attrs)) != op.result_types:

@@ -13,7 +13,6 @@ from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, Array, TensorType, working_dtype
-from pir.core.operation import Op
 from pir.dialects.pd_op.support.shape_rules import sizes_agree
 from pir.mpi import world
 
@@ -27,7 +26,7 @@ class Collective(OpDef):
     """
 
     has_effect = True
-    traits = {Trait.COLLECTIVE, Trait.INLINE_GRADIENT}
+    traits = {Trait.CAN_RAISE, Trait.COLLECTIVE, Trait.INLINE_GRADIENT}
     needs_host = True
     exchange: Any
 
@@ -41,9 +40,6 @@ class Collective(OpDef):
         """An empty tag is left out of the IR."""
         operands, bound = super().bind(arguments, attrs)
         return operands, {name: x for name, x in bound.items() if name != "tag" or x != ""}
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def kernel(self, xp: Namespace, x: Array, *, tag: str = "", **attrs: Any) -> Any:
         x = np.require(x, x.dtype.newbyteorder("="), ["C", "A"])

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Namespace
+from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.ir.types import Array
 from pir.dialects import pd_op
 
 
 def solve(xp: Namespace, a: Array, b: Array) -> Any:
-    """CuPy does not broadcast a batch, and hands out the factors only of a single matrix."""
+    """CuPy does not broadcast a batch, and exposes the LU factors only for a single matrix."""
     import cupyx.lapack
 
     if not b.shape[-1]:  # CuPy fails on no columns, and `a` must be checked all the same
@@ -33,7 +33,7 @@ def solve(xp: Namespace, a: Array, b: Array) -> Any:
 
 
 def cholesky(xp: Namespace, a: Array) -> Any:
-    """cuSOLVER does not say what it leaves from the first bad pivot on, so each is found anew."""
+    """cuSOLVER's output is undefined after the first bad pivot, so the pivots are recomputed."""
     import cupyx
 
     with cupyx.errstate(linalg="ignore"):
@@ -44,3 +44,6 @@ def cholesky(xp: Namespace, a: Array) -> Any:
     has_made_nan = xp.isnan(factor).any(matrix) & xp.isfinite(xp.tril(a)).all(matrix)
     xp.require(~(has_stopped | has_made_nan), pd_op.cholesky.error)
     return factor
+
+
+OVERRIDES: dict[OpDef, Rule] = {pd_op.solve: solve, pd_op.cholesky: cholesky}

@@ -36,15 +36,12 @@ class CheckIndex(OpDef):
     With no window, both are 0.
     """
 
-    traits = {Trait.REREADS_OPERANDS}
+    traits = {Trait.CAN_RAISE, Trait.REREADS_OPERANDS}
 
     def infer(self, indices: TensorType, *bounds: TensorType, axis: int) -> TensorType:
         if indices.dtype != INT64 or bounds != (_SCALAR,) * 3:
             raise Error("it takes int64 indices, and three int64 numbers")
         return indices
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def error(self, index: int, size: int, span: int, reach: int, *, axis: int) -> Error:
         if span:
@@ -73,15 +70,14 @@ class CheckIndex(OpDef):
 class CheckSize(OpDef):
     """`size`, or unless `holds` the error `problem`, which shows it and the `other` size."""
 
+    traits = {Trait.CAN_RAISE}
+
     def infer(
         self, size: TensorType, other: TensorType, holds: TensorType, *, problem: str
     ) -> TensorType:
         if (size, other, holds) != (_SCALAR, _SCALAR, _SCALAR.with_dtype(BOOL)):
             raise Error("it takes two int64 numbers and a bool")
         return size
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def error(self, size: int, other: int, *, problem: str) -> Error:
         kind = OutOfRangeError if problem == UNFIT_INDICES else Error  # as in NumPy

@@ -5,12 +5,11 @@ A list is one tensor, with its items along the first axis. An empty one may have
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Namespace, OpDef
+from pir.core.definition import Namespace, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, DType, Shape, TensorType
@@ -23,7 +22,7 @@ from pir.dialects.pd_op.support.shape_rules import is_static
 class ArrayExtend(OpDef):
     """The items of `array` and then those of `more`."""
 
-    traits = {Trait.MOVES_ELEMENTS}
+    traits = {Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
 
     def __call__(self, array: Tensor, more: Tensor) -> Tensor:
         array, more = as_tensor(array), as_tensor(more)
@@ -31,9 +30,6 @@ class ArrayExtend(OpDef):
         if 0 in (array.shape[0], more.shape[0]):
             return array if array.shape[0] else more
         return concat([array, more]) if is_static(array, more) else self.build(array, more)
-
-    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(*operands)
 
     def infer(self, array: TensorType, more: TensorType) -> TensorType:
         joined = array.join(more)

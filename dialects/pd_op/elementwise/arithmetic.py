@@ -19,9 +19,9 @@ from pir.core.ir.types import FLOAT64, Array, DType, Shape, TensorType, VectorTy
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.base import (
     Binary,
+    CheapUnary,
     Elementwise,
     FloatFormula,
-    Unary,
     require_numbers,
 )
 from pir.dialects.pd_op.support.batching import Batched
@@ -136,21 +136,19 @@ class Negative(Elementwise):
         return -1
 
 
-class Positive(Unary):
+class Positive(CheapUnary):
     """`+x`."""
 
     ufunc = np.positive
-    traits = {Trait.CHEAP}
 
     def partials(self) -> Any:
         return 1
 
 
-class Square(Unary):
+class Square(CheapUnary):
     """`x * x`."""
 
     ufunc = np.square
-    traits = {Trait.CHEAP}
 
     def partials(self, x: Tensor) -> Any:
         return x + x

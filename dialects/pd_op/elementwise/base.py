@@ -159,6 +159,14 @@ class Binary(Elementwise):
         return getattr(m, self.ufunc.__name__)(x, y)
 
 
+class CheapUnary(Unary):
+    traits = {Trait.CHEAP}
+
+
+class CheapBinary(Binary):
+    traits = {Trait.CHEAP}
+
+
 class FloatFormula(Elementwise):
     """A function of floats that NumPy has no ufunc for. Its attributes are numbers."""
 
@@ -177,8 +185,7 @@ class FloatFormula(Elementwise):
 class Check(Elementwise):
     """Its `scalar` calls `m.require(holds, error)`, and passes on its first operand."""
 
-    def can_raise(self, op: Op) -> bool:
-        return True
+    traits = {Trait.CAN_RAISE}
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
         return super().kernel(xp, *xp.broadcast_arrays(*arrays), **attrs)

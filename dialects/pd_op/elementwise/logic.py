@@ -14,13 +14,16 @@ from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, INT64, DType
 from pir.core.operation import Op
-from pir.dialects.pd_op.elementwise.base import Binary, Check, Elementwise, Unary
+from pir.dialects.pd_op.elementwise.base import (
+    CheapBinary,
+    CheapUnary,
+    Check,
+    Elementwise,
+)
 from pir.dialects.pd_op.support.promotion import common_dtype, kind_of, limits
 
 
-class Comparison(Binary):
-    traits = {Trait.CHEAP}
-
+class Comparison(CheapBinary):
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         dtypes = super().dtypes(*operands)
         if dtypes[0].kind in "iu":
@@ -68,102 +71,88 @@ class NotEqual(Comparison):
     ufunc = np.not_equal
 
 
-class BitwiseAnd(Binary):
+class BitwiseAnd(CheapBinary):
     """`x & y`."""
 
     ufunc = np.bitwise_and
-    traits = {Trait.CHEAP}
 
 
-class BitwiseOr(Binary):
+class BitwiseOr(CheapBinary):
     """`x | y`."""
 
     ufunc = np.bitwise_or
-    traits = {Trait.CHEAP}
 
 
-class BitwiseXor(Binary):
+class BitwiseXor(CheapBinary):
     """`x ^ y`."""
 
     ufunc = np.bitwise_xor
-    traits = {Trait.CHEAP}
 
 
-class BitwiseNot(Unary):
+class BitwiseNot(CheapUnary):
     """`~x`."""
 
     ufunc = np.invert
-    traits = {Trait.CHEAP}
 
 
-class LeftShift(Binary):
+class LeftShift(CheapBinary):
     """`x << y`. A count that is negative or too large shifts every bit out."""
 
     ufunc = np.left_shift
-    traits = {Trait.CHEAP}
 
 
-class RightShift(Binary):
+class RightShift(CheapBinary):
     """`x >> y`, which keeps the sign."""
 
     ufunc = np.right_shift
-    traits = {Trait.CHEAP}
 
 
-class LogicalAnd(Binary):
+class LogicalAnd(CheapBinary):
     """Whether both are nonzero."""
 
     ufunc = np.logical_and
-    traits = {Trait.CHEAP}
 
 
-class LogicalOr(Binary):
+class LogicalOr(CheapBinary):
     """Whether either is nonzero."""
 
     ufunc = np.logical_or
-    traits = {Trait.CHEAP}
 
 
-class LogicalXor(Binary):
+class LogicalXor(CheapBinary):
     """Whether exactly one is nonzero."""
 
     ufunc = np.logical_xor
-    traits = {Trait.CHEAP}
 
 
-class LogicalNot(Unary):
+class LogicalNot(CheapUnary):
     """Whether `x` is zero."""
 
     ufunc = np.logical_not
-    traits = {Trait.CHEAP}
 
 
-class IsNan(Unary):
+class IsNan(CheapUnary):
     """Whether `x` is NaN."""
 
     ufunc = np.isnan
-    traits = {Trait.CHEAP}
 
 
-class IsInf(Unary):
+class IsInf(CheapUnary):
     """Whether `x` is an infinity."""
 
     ufunc = np.isinf
-    traits = {Trait.CHEAP}
 
 
-class IsFinite(Unary):
+class IsFinite(CheapUnary):
     """Whether `x` is neither NaN nor an infinity."""
 
     ufunc = np.isfinite
-    traits = {Trait.CHEAP}
 
 
-class SignBit(Unary):
+class SignBit(CheapUnary):
     """Whether `x` has a minus sign, as -0.0 does."""
 
     ufunc = np.signbit
-    traits = {Trait.CHEAP}
 
 
 class Where(Elementwise):

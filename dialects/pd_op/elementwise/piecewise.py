@@ -9,33 +9,30 @@ import numpy as np
 from pir.core.building.value import Tensor
 from pir.core.definition import Namespace, Operand
 from pir.core.ir.traits import Trait
-from pir.dialects.pd_op.elementwise.base import Binary, Elementwise, Unary
+from pir.dialects.pd_op.elementwise.base import CheapBinary, CheapUnary, Elementwise
 from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, limits
 
 
-class Abs(Unary):
+class Abs(CheapUnary):
     """`|x|`. Its slope at zero is zero."""
 
     ufunc = np.absolute
-    traits = {Trait.CHEAP}
 
     def partials(self, x: Tensor) -> Any:
         return sign(x)
 
 
-class Sign(Unary):
+class Sign(CheapUnary):
     """-1, 0 or 1; NaN for NaN."""
 
     ufunc = np.sign
-    traits = {Trait.CHEAP}
     differentiable = False
 
 
-class CopySign(Binary):
+class CopySign(CheapBinary):
     """The size of `x` with the sign of `y`."""
 
     ufunc = np.copysign
-    traits = {Trait.CHEAP}
 
     def partials(self, x: Tensor, out: Tensor) -> Any:
         return sign(x) * sign(out), 0

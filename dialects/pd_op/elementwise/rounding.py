@@ -10,11 +10,10 @@ from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType
-from pir.dialects.pd_op.elementwise.base import Binary, Elementwise, Unary
+from pir.dialects.pd_op.elementwise.base import Binary, CheapUnary, Elementwise
 
 
-class Rounding(Unary):
-    traits = {Trait.CHEAP}
+class Rounding(CheapUnary):
     differentiable = False
 
 

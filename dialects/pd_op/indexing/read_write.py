@@ -113,6 +113,7 @@ class Index(OpDef):
     """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
 
     traits = {
+        Trait.CAN_RAISE,
         Trait.CHEAP,
         Trait.FUSABLE,
         Trait.MOVES_ELEMENTS,
@@ -133,9 +134,6 @@ class Index(OpDef):
 
     def infer(self, x: TensorType, *indices: TensorType, key: str) -> TensorType:
         return x.with_shape(Selection(key, x.shape, indices).shape)
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def kernel(self, xp: Namespace, x: Array, *indices: Array, key: str) -> Tensor:
         part = x[for_numpy(key, indices, x.shape)]

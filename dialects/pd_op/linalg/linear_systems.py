@@ -34,10 +34,7 @@ class OnSquareMatrices(Broadcasting):
     """Declare `failure`, the message for a matrix that does not suit."""
 
     failure: str
-    traits = {Trait.REREADS_OPERANDS}
-
-    def can_raise(self, op: Op) -> bool:
-        return True
+    traits = {Trait.CAN_RAISE, Trait.REREADS_OPERANDS}
 
     def safe_operands(self, op: Op) -> SafeOperands:
         """The identity matrix."""

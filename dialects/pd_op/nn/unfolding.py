@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from pir.core.building.value import Tensor
 from pir.core.definition import Emitter, Namespace, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, TensorType
-from pir.core.operation import Op
 from pir.dialects.pd_op.nn.sliding_windows import Sliding, SlidingPrimitive
 from pir.dialects.pd_op.shape.creation import full
 from pir.dialects.pd_op.support.shape_rules import shapes_agree
@@ -44,15 +43,13 @@ class AddPatches(SlidingPrimitive):
     """The transpose of `patches`: each added where it lies in zeros of the shape of `like`."""
 
     image_count = 2
+    shape_operands = (1,)
 
     def infer(self, patches: TensorType, like: TensorType, **window: Any) -> TensorType:
         shape = Sliding(like.shape, **window).patches_shape
         if not shapes_agree(patches.shape, shape):
             raise Error(f"the patches must have shape {list(shape)}")
         return patches.with_shape(like.shape)
-
-    def shape_only(self, op: Op) -> Collection[int]:
-        return (1,)
 
     def kernel(self, xp: Namespace, patches: Array, like: Array, **window: Any) -> Tensor:
         sliding = Sliding(like.shape, **window)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -68,7 +68,7 @@ class OverAxes(AlongAxis):
         return [restore_axes(live, op.attrs["axis"], op.attrs["keepdims"])]
 
     def needs_mask(self, op: Op) -> bool:
-        return True
+        return not self.has(Trait.KEEPS_ZEROS)
 
 
 def restore_axes(reduced: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -114,9 +114,6 @@ class Sum(Reduction):
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         return expand_as(restore_axes(grad, axis, keepdims), x)
 
-    def needs_mask(self, op: Op) -> bool:
-        return False
-
 
 class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
@@ -143,9 +140,6 @@ class Extreme(Reduction):
 
     def picked(self, op: Op) -> Sequence[Tensor | None]:
         return [self.picks(Value.of(op.operands[0]), **op.attrs)]
-
-    def needs_mask(self, op: Op) -> bool:
-        return False
 
 
 class Max(Extreme):
@@ -217,7 +211,8 @@ class AllOf(AnyOf):
 class Numel(OpDef):
     """How many elements `x` has over `axis`, as an int64; by default over all axes."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.SPECIALISES}
+    shape_operands = (0,)
 
     def __call__(self, x: Tensor, axis: Any = None) -> Tensor:
         x = as_tensor(x)
@@ -225,15 +220,9 @@ class Numel(OpDef):
         sizes = [x.shape[k] for k in axes]
         return self.build(x, axis=axes) if DYNAMIC in sizes else full((), math.prod(sizes), INT64)
 
-    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(*operands, **attrs)
-
     def infer(self, x: TensorType, *, axis: Axes) -> TensorType:
         require_axes(axis, x.ndim)
         return TensorType((), INT64)
-
-    def shape_only(self, op: Op) -> Collection[int]:
-        return (0,)
 
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
         return xp.asarray(math.prod(x.shape[k] for k in axis), INT64)
@@ -260,9 +249,6 @@ class Mean(OverAxesInFloats):
         wide = widened(grad)
         share = convert(wide / convert(numel(x, axis), wide.dtype), x.dtype)
         return expand_as(restore_axes(share, axis, keepdims), x)
-
-    def needs_mask(self, op: Op) -> bool:
-        return False
 
 
 class ReduceAs(ShapedLike):

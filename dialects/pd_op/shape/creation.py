@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, Array, DType, Shape, TensorType, as_dtype, as_ints
-from pir.core.operation import Op
 from pir.core.support.dlpack import copy_to
 from pir.dialects.pd_op.support.shape_rules import is_static
 
@@ -92,12 +90,10 @@ class Positions(OpDef):
     """0, 1, 2, ... in row-major order, in the shape of `like`."""
 
     traits = {Trait.CHEAP, Trait.FUSABLE}
+    shape_operands = (0,)
 
     def infer(self, like: TensorType) -> TensorType:
         return like.with_dtype(INT64)
-
-    def shape_only(self, op: Op) -> Collection[int]:
-        return (0,)
 
     def kernel(self, xp: Namespace, like: Array) -> Tensor:
         return xp.arange(like.size, dtype=INT64).reshape(like.shape)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.building.value import Tensor
+from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints
-from pir.core.operation import Op
 from pir.dialects.pd_op.shape.dynamic_shapes import expand_to, reshape_to, size_of
 from pir.dialects.pd_op.support.batching import AlongAxis, Batched
 from pir.dialects.pd_op.support.shape_rules import (
@@ -174,7 +173,8 @@ class ShapedLike(OpDef):
     """
 
     static: Rule
-    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS}
+    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
+    shape_operands = (1,)
 
     def __call__(self, x: Tensor, like: Tensor) -> Tensor:
         x, like = as_tensor(x), as_tensor(like)
@@ -182,14 +182,8 @@ class ShapedLike(OpDef):
             return self.build(x, like)
         return x if x.shape == like.shape else self.static(x, like.shape)
 
-    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(*operands)
-
     def infer(self, x: TensorType, like: TensorType) -> TensorType:
         return x.with_shape(like.shape)
-
-    def shape_only(self, op: Op) -> Collection[int]:
-        return (1,)
 
     def vmap(self, x: Batched, like: Batched) -> Tensor:
         return self(x.aligned(max(x.ndim, like.ndim)), like.stacked())
@@ -232,7 +226,14 @@ class ReshapeAs(ShapedLike):
 class CheckSizes(AlongAxis):
     """`x` if its sizes along `axis` are those of `like`, and otherwise the error `problem`."""
 
-    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.VIEW}
+    traits = {
+        Trait.CAN_RAISE,
+        Trait.INLINE_GRADIENT,
+        Trait.MOVES_ELEMENTS,
+        Trait.SPECIALISES,
+        Trait.VIEW,
+    }
+    shape_operands = (1,)
 
     def __call__(self, x: Tensor, like: Tensor, axis: Any, problem: str) -> Tensor:
         x, like = as_tensor(x), as_tensor(like)
@@ -241,9 +242,6 @@ class CheckSizes(AlongAxis):
             return x
         return self.build(x, like, axis=axes, problem=problem)
 
-    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(operands[0], operands[1], **attrs)
-
     def infer(self, x: TensorType, like: TensorType, *, axis: Axes, problem: str) -> TensorType:
         require_axes(axis, min(x.ndim, like.ndim))
         if not all(sizes_agree(x.shape[k], like.shape[k]) for k in axis):
@@ -251,12 +249,6 @@ class CheckSizes(AlongAxis):
         return x.with_shape(
             max(n, like.shape[k]) if k in axis else n for k, n in enumerate(x.shape)
         )
-
-    def shape_only(self, op: Op) -> Collection[int]:
-        return (1,)
-
-    def can_raise(self, op: Op) -> bool:
-        return True
 
     def kernel(self, xp: Namespace, x: Array, like: Array, *, axis: Axes, problem: str) -> Tensor:
         if any(x.shape[k] != like.shape[k] for k in axis):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.transactions import array_function
-from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Namespace, OpDef
+from pir.core.building.value import Tensor
+from pir.core.definition import Namespace, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_dtype
@@ -27,15 +26,12 @@ _ENDLESS = "this range never ends: it needs finite bounds, and a step other than
 class Iota(OpDef):
     """0, 1, ... up to `count - 1`, as int64. Its size is static if `count` is a constant."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.SPECIALISES}
 
     def __call__(self, count: Tensor) -> Tensor:
         if (known := constant_of(count)) is None:
             return self.build(count)
         return positions(full(max(known, 0), False, BOOL))
-
-    def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
-        return self(*operands)
 
     def infer(self, count: TensorType) -> TensorType:
         if count.ndim or count.dtype.kind not in "iu":

@@ -1,4 +1,4 @@
-"""How an op is declared: everything about it stands in one subclass of `OpDef`."""
+"""How an op is declared: all of its rules are in one subclass of `OpDef`."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ SCATTERED = 16  # an element that is accessed through an index
 PRODUCTS_PER_UNIT = 4  # multiply-adds of a matrix product that cost as much as one cheap element
 
 # What rules are handed by the layers above, which a dialect may not import.
-Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codegen.scalar_math
+Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codegen.math.scalar_math
 Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
-Operand: TypeAlias = Any  # a tensor, an index or lanes of generated code
+Operand: TypeAlias = Any  # a tensor, an index or a vector in generated code
 
 
 class OpDef(OpSignature):
@@ -83,6 +83,8 @@ class OpDef(OpSignature):
 
     result_names: ClassVar[tuple[str, ...]] = ("out",)
     traits: ClassVar[Set[Trait]] = frozenset()
+    #: The positions of the operands that are read only for their shape.
+    shape_operands: ClassVar[tuple[int, ...]] = ()
     region_count: ClassVar[int] = 0
     interface: ClassVar[type[RegionBranch] | None] = None
     #: Goes up when the op's meaning changes, so that patterns written for the old one decline.
@@ -170,7 +172,7 @@ class OpDef(OpSignature):
 
     def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
         """The op again, on operands whose types may have become more exact."""
-        return self.build(*operands, **attrs)
+        return (self if Trait.SPECIALISES in self.traits else self.build)(*operands, **attrs)
 
     def create(
         self,
@@ -254,11 +256,11 @@ class OpDef(OpSignature):
 
     def shape_only(self, op: Op) -> Collection[int]:
         """The positions of the inputs whose contents `op` never reads."""
-        return ()
+        return self.shape_operands
 
     def can_raise(self, op: Op) -> bool:
-        """Whether running `op` may fail, shapes that do not fit aside."""
-        return False
+        """Whether running `op` may fail, other than by a shape mismatch."""
+        return Trait.CAN_RAISE in self.traits
 
     def safe_operands(self, op: Op) -> SafeOperands | None:
         """Operands on which an op that `can_raise` does not, for elements that are masked out.
@@ -268,11 +270,11 @@ class OpDef(OpSignature):
         return None
 
     def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
-        """The work of an op without a subscript, whose largest tensor has `size` elements."""
+        """For an op without a subscript, whose largest tensor has `size` elements."""
         return 0 if self.has(Trait.VIEW) else size if self.has(Trait.CHEAP) else size * EXPENSIVE
 
     def prefers_kernel(self, op: Op) -> bool:
-        """Whether, at the static sizes of `op`, the array kernel is far ahead of native code."""
+        """Whether, at the static sizes of `op`, the array kernel is much faster than native code."""
         return False
 
     def inplace_pairs(self, op: Op, place: str) -> Iterable[tuple[int, int]]:
@@ -302,7 +304,7 @@ class OpDef(OpSignature):
         return [None] * len(op.inputs)
 
     def needs_mask(self, op: Op) -> bool:
-        """Whether a slope may be NaN or infinite at elements that are not `live_operands`."""
+        """Whether a derivative may be NaN or infinite at elements that are not `live_operands`."""
         return False
 
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
@@ -323,7 +325,7 @@ def safe_operands_of(op: Op) -> SafeOperands | None:
 def _inferred(
     definition: OpDef, types: tuple[Attribute, ...], *attrs: tuple[str, Literal]
 ) -> Sequence[Attribute]:
-    """A program asks the same few questions over and over, and its ops then share their types."""
+    """Cached, since a program repeats a few signatures. Its ops then share their types too."""
     return tuple(unpack(definition.infer(*types, **{name: x.data for name, x in attrs})))
 
 

@@ -16,6 +16,10 @@ class Trait(Enum):
     UPDATE = auto()
     #: Other processes run it too, and derivatives pass through it to and from theirs.
     COLLECTIVE = auto()
+    #: Running it may raise an error. Where that depends on the operands, override `can_raise`.
+    CAN_RAISE = auto()
+    #: Calling it builds simpler ops if shapes are static, so `rebuild` calls it again.
+    SPECIALISES = auto()
 
     #: Costs less to compute again than to save for a backward loop.
     CHEAP = auto()
@@ -23,14 +27,14 @@ class Trait(Enum):
     INLINE_GRADIENT = auto()
     #: Each element of a result is a sum of elements of the operands, so `vjp` works on masks too.
     MOVES_ELEMENTS = auto()
-    #: Leaves elements of its operands out: those that it does not move, or else `picked` says.
+    #: Ignores some elements of its operands: those it does not move, or else as `picked` says.
     SELECTS = auto()
     #: A reduction whose `vjp` maps a zero gradient to zero, even where the operand holds NaN.
     KEEPS_ZEROS = auto()
 
     #: `native` gives a formula for any element, which the op's user can evaluate in its own loop.
     FUSABLE = auto()
-    #: `native` fills a `g.output()` of any strides, so that the result can lie as suits its users.
+    #: `native` fills a `g.output()` of any strides, so the result's users can choose its layout.
     ANY_LAYOUT = auto()
     #: May read an element of an operand many times, so operands are stored, not fused into it.
     REREADS_OPERANDS = auto()
