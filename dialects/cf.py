@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from pir.core.building.builder import current_builder
 from pir.core.building.operands import as_tensor
@@ -37,18 +37,10 @@ class RegionOp(OpDef):
         """Raise `Error` unless a region of `op` may yield `values`."""
         raise NotImplementedError
 
-    def create(
-        self,
-        operands: Sequence[Value],
-        result_types: Sequence[Attribute],
-        attrs: Attrs,
-        blocks: Sequence[Block] = (),
-    ) -> Op:
-        op = super().create(operands, result_types, attrs, blocks)
+    def check_placement(self, op: Op) -> None:
         if len(list(ancestors(op))) >= MAX_NESTING:
             raise Error(f"loops and branches are nested past the limit of {MAX_NESTING}")
         self.verify(op)
-        return op
 
 
 class Yield(OpDef):
@@ -89,7 +81,7 @@ class StackCreate(OpDef):
     """An empty stack of tuples, with the inlet that pushes to it and the outlet that pops.
 
     `tape=True` promises that no pop finds it empty, so that pops which nothing needs can go. A
-    gradient's tape is also `mirrored`: it is popped by regions that retrace those that pushed it.
+    gradient's tape is also `mirrored`: it is popped by regions that mirror those that pushed it.
     """
 
     result_names = ("stack", "inlet", "outlet")
@@ -225,7 +217,7 @@ def pops(stack: Op) -> list[Op]:
 
 
 def is_mirrored(stack: Op) -> bool:
-    """If so, all that the pops of such stacks give in one place is from the same forward trips."""
+    """If so, pops in one block from such stacks all belong to the same forward iteration."""
     return "mirrored" in stack.attributes and len(pushes(stack)) == 1 and len(pops(stack)) <= 1
 
 

@@ -52,7 +52,7 @@ class PhiKernel(OpDef):
     the numbers of buffers that several values share.
     """
 
-    has_effect = True  # those plans hold for the calls as they stand, so none is merged or moved
+    has_effect = True  # merging or moving a call would invalidate those memory plans
     traits = {Trait.CAN_RAISE}
 
     def infer(

@@ -1,4 +1,4 @@
-"""Ops that look at a run. They give no results, and a program without them pays nothing."""
+"""Ops that observe a run. They give no results, and a program without them pays nothing."""
 
 from pir.dialects.debug.finiteness import check_finite
 from pir.dialects.debug.meters import start, stop, tally

@@ -16,7 +16,7 @@ from pir.dialects.debug.probes import Probe
 
 
 class NotFiniteError(Error, FloatingPointError):
-    """An op gave NaN or an infinity. `trips` counts the loops around it, outermost first."""
+    """An op gave NaN or infinity. `trips` has the iteration of each loop, outermost first."""
 
     trips: tuple[int, ...] = ()
     _is_placed = False
@@ -34,7 +34,7 @@ class NotFiniteError(Error, FloatingPointError):
 class CheckFinite(Probe):
     """Raise if `op` gave a NaN, or with `infinities` an infinity, that its operands did not hold.
 
-    It takes the result, then a trip number for each of the `loops`, and then those operands.
+    It takes the result, then an iteration number for each of the `loops`, and then those operands.
     If `op` is `elementwise`, only the matching elements of its operands count.
     """
 
@@ -46,11 +46,11 @@ class CheckFinite(Probe):
         infinities: bool = True,
         elementwise: bool = False,
     ) -> None:
-        trips = list(values[1 : 1 + len(loops)])
-        if not (values and values[0].is_float and trips == [TensorType((), INT64)] * len(loops)):
+        counters = list(values[1 : 1 + len(loops)])
+        if not (values and values[0].is_float and counters == [TensorType((), INT64)] * len(loops)):
             raise Error("it takes a float tensor, and then an int64 for each loop")
 
-    def look(
+    def observe(
         self,
         result: Array,
         *rest: Array,
@@ -62,27 +62,27 @@ class CheckFinite(Probe):
         if np.isfinite(result).all():
             return
         trips, operands = tuple(map(int, rest[: len(loops)])), rest[len(loops) :]
-        wrong, overflown = np.isnan(result), np.isinf(result) & infinities
+        wrong, overflowed = np.isnan(result), np.isinf(result) & infinities
         for x in operands:
             is_matched = elementwise and _broadcasts(x, result)
             wrong = wrong & ~(np.isnan(x) if is_matched else np.isnan(x).any())
-            overflown = overflown & (np.isfinite(x) if is_matched else np.isfinite(x).all())
-        if not (wrong := wrong | overflown).any():
+            overflowed = overflowed & (np.isfinite(x) if is_matched else np.isfinite(x).all())
+        if not (wrong := wrong | overflowed).any():
             return
         index = np.unravel_index(wrong.argmax(), result.shape)
         position = f" at {list(map(int, index))}" if index else ""
-        received = ", ".join(_beside(x, result, index) for x in operands)
+        received = ", ".join(_describe_operand(x, result, index) for x in operands)
         error = NotFiniteError(
             f"gave {result[index]}{position}",
             *([f"received {received}"] if operands else []),
-            *(f"in trip {trip} of {loop}" for trip, loop in zip(trips[::-1], loops[::-1])),
+            *(f"in iteration {i} of {loop}" for i, loop in zip(trips[::-1], loops[::-1])),
             hint="if it is meant, pass infinities=False" if np.isinf(result[index]) else None,
         )
         error.op_name, error.trips = op, trips
         raise error
 
     def native(self, g: Emitter, results: tuple[()], *operands: Operand, **attrs: Any) -> None:
-        """Python is asked only about a result that is suspect."""
+        """Calls back into Python only if the result has a suspect element."""
         x, is_suspect = operands[0], g.scratch((), BOOL)
 
         def test(m: Any, element: Operand) -> Operand:
@@ -100,7 +100,7 @@ def _broadcasts(operand: Array, result: Array) -> bool:
     return operand.ndim <= result.ndim and all(size in (1, whole) for size, whole in sizes)
 
 
-def _beside(operand: Array, result: Array, index: tuple[Any, ...]) -> str:
+def _describe_operand(operand: Array, result: Array, index: tuple[Any, ...]) -> str:
     """What an operand holds at the place of the wrong element, or else its range."""
     if operand.size == 1 or operand.shape == result.shape:
         return str(operand.flat[0] if operand.size == 1 else operand[index])

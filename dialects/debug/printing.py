@@ -19,12 +19,12 @@ from pir.core.ir.types import Array, TensorType
 from pir.dialects.debug.probes import Probe
 
 _is_muted = ContextVar("is_muted", default=False)
-_HINT = 'write pir.debug.print("trip {}: {x:.3f}", i, x=x)'
+_HINT = 'write pir.debug.print("step {}: {x:.3f}", i, x=x)'
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """For a run that only repeats another."""
+    """Suppress printing, for a run that only repeats an earlier one."""
     token = _is_muted.set(True)
     try:
         yield
@@ -33,7 +33,7 @@ def muted() -> Iterator[None]:
 
 
 class _Piece(NamedTuple):
-    """A stretch of plain text, and the field after it if it has a `name`."""
+    """A run of plain text, and the field after it if it has a `name`."""
 
     plain: str
     name: str | None
@@ -129,7 +129,7 @@ class Print(Probe):
             for plain, name, spec, _ in _pieces(text)
         )
 
-    def look(self, *arrays: Array, text: str) -> None:
+    def observe(self, *arrays: Array, text: str) -> None:
         if not _is_muted.get():
             print(self._filled(text, list(arrays)))
 

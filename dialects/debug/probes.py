@@ -1,4 +1,4 @@
-"""The family of ops that hand values to Python, from native code too."""
+"""The family of ops that pass values to Python, from native code too."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from pir.core.ir.types import Array, TensorType
 
 
 class Probe(OpDef):
-    """Declare `infer` and `look(*arrays, **attrs)`, which must copy what it keeps."""
+    """Declare `infer` and `observe(*arrays, **attrs)`, which must copy what it keeps."""
 
-    look: Callable[..., None]
+    observe: Callable[..., None]
 
     has_effect = needs_host = True
     traits = {Trait.REREADS_OPERANDS}
     differentiable = False
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
-        self.look(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
+        self.observe(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
 
     def native(self, g: Emitter, results: tuple[()], *operands: Operand, **attrs: Any) -> None:
-        g.call_host(partial(self.look, **attrs), *operands)
+        g.call_host(partial(self.observe, **attrs), *operands)
 
 
 class Watch(Probe):
@@ -36,8 +36,8 @@ class Watch(Probe):
     def infer(self, *values: TensorType, listener: str) -> None:
         return None
 
-    def look(self, *arrays: Array, listener: str) -> None:
-        if isinstance(listener, Labelled):  # one that was read from text has nobody behind it
+    def observe(self, *arrays: Array, listener: str) -> None:
+        if isinstance(listener, Labelled):  # a listener parsed from text has no callback
             listener.attached(*arrays)
 
 

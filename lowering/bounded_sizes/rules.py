@@ -24,7 +24,7 @@ from pir.dialects.pd_op.linalg.products import Matmul
 from pir.dialects.pd_op.nn.convolution import Conv
 from pir.dialects.pd_op.nn.pooling import ReduceWindows
 from pir.dialects.pd_op.nn.unfolding import AddPatches, Patches
-from pir.dialects.pd_op.reduction.cumulative import Sweep
+from pir.dialects.pd_op.reduction.cumulative import Scan
 from pir.dialects.pd_op.reduction.reductions import Extreme, Numel, ReduceAs, Reduction
 from pir.dialects.pd_op.reduction.searching import ArgExtreme, SearchSorted
 from pir.dialects.pd_op.reduction.sorting import Ordering
@@ -132,7 +132,7 @@ def _best_position(family: ArgExtreme, op: Op, p: Bounds, x: Padded) -> Padded:
 
 
 @bounded.register
-def _sweep(family: Sweep, op: Op, p: Bounds, *operands: Padded) -> Padded:
+def _scan(family: Scan, op: Op, p: Bounds, *operands: Padded) -> Padded:
     operands = _alike(p, operands)
     return _as_padded(op, p, operands, operands[0].shape)
 

@@ -23,7 +23,7 @@ from pir.dialects.pd_op.nn.convolution import Conv
 from pir.dialects.pd_op.nn.pooling import ReduceWindows, border_of
 from pir.dialects.pd_op.nn.sliding_windows import Sliding
 from pir.dialects.pd_op.nn.unfolding import AddPatches, Patches
-from pir.dialects.pd_op.reduction.cumulative import Sweep
+from pir.dialects.pd_op.reduction.cumulative import Scan
 from pir.dialects.pd_op.reduction.reductions import Reduction
 from pir.dialects.pd_op.reduction.searching import SearchSorted
 from pir.dialects.pd_op.reduction.sorting import Ordering
@@ -124,7 +124,7 @@ def _matmul(family: Matmul, site: Site, p: Padding) -> Any:
 
 
 @padded.register
-def _sweep(family: Sweep, site: Site, p: Padding) -> Any:
+def _scan(family: Scan, site: Site, p: Padding) -> Any:
     axes = [site.op.attrs["axis"]] if site.op.attrs["reverse"] else []
     return site.given(*(p.masked(x, axes, family.start) for x in site.operands))
 

@@ -1,9 +1,17 @@
-"""`vmap`: the ops of one lane built again for all lanes.
+"""Batching (`vmap`): rebuild the ops of one batch element so that they compute the whole batch.
 
-Lanes run in step where they can. A loop or branch whose condition differs between them runs under
-a mask, or else lane by lane. Under a mask, a lane that has dropped out computes on, with operands
-that cannot make an op fail, and its results are left out. The tape records who took part in a trip.
-Since that makes every lane's tape as long as the longest, a processor takes a few lanes at a time.
+Each op's `vmap` rule adds a leading batch axis, which saves a loop over the batch:
+
+    y = sum(x) {axis = [0]} : 3xf32 -> f32    =>    y = sum(x) {axis = [1]} : 8x3xf32 -> 8xf32
+
+A loop or branch whose condition varies across the batch is predicated, or else runs sequentially,
+one batch element at a time. Under predication an inactive element keeps computing, on operands that
+cannot make an op fail, and its results are discarded:
+
+    while cond(x): x = f(x)    =>    while any(active := cond(x)): x = where(active, f(x), x)
+
+The tape records which elements were active in each iteration. That makes every element's tape as
+long as the longest, so a CPU runs such loops on small chunks of the batch.
 """
 
 from __future__ import annotations
@@ -16,7 +24,7 @@ from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.custom_vjp import rule_of
 from pir.batching.divergence import Divergence
-from pir.batching.predication import keeps_zeros, lanes_per_group
+from pir.batching.predication import chunk_size, keeps_zeros
 from pir.core.building.builder import Builder, derived_from, is_for_gpu, state
 from pir.core.building.value import Value, handles
 from pir.core.cloning import Cloner
@@ -36,31 +44,33 @@ from pir.transforms.cost_model import FOR_GPU
 from pir.transforms.loop_utils import stack_rows
 from pir.transforms.mask_predication.rewriting import uncompact
 
-LaneFunction = Callable[[Sequence[Value]], Sequence[Value]]
+ElementFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
 
 class Mask(NamedTuple):
-    """The lanes that take part. In a loop there is always one, but not in a branch."""
+    """The active batch elements. A loop body always has one, but a branch may have none."""
 
-    lanes: Value
+    active: Value
     may_be_empty: bool
 
 
-def batch(function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None) -> list[Value]:
+def batch(
+    function: ElementFunction, inputs: Sequence[Value], mask: Mask | None = None
+) -> list[Value]:
     """`function` of each row of `inputs`, with its results stacked."""
     return [x.stacked() for x in on_lanes(function, inputs, mask)]
 
 
 def on_lanes(
-    function: LaneFunction, inputs: Sequence[Value], mask: Mask | None = None
+    function: ElementFunction, inputs: Sequence[Value], mask: Mask | None = None
 ) -> list[Batched]:
     """Like `batch`, but a result that is the same for each row is given only once."""
-    # One lane is traced into a region of its own, which is then dropped.
-    starts = [_one_lane_like(x) for x in inputs]
+    # Trace one batch element into a temporary region.
+    starts = [_element_like(x) for x in inputs]
     draft = pd_op.while_(False, starts)
     with Builder(draft.body):
         end = cf.yield_.create(function(draft.args), (), {})
-    if is_for_gpu() and state.may_speculate:  # or each lane would have a shape of its own
+    if is_for_gpu() and state.may_speculate:  # or x[mask] would differ in shape across the batch
         uncompact(draft.body, FOR_GPU, lambda op: True, is_final=False)
     results = list(end.operands)
     erase(end)
@@ -69,10 +79,10 @@ def on_lanes(
     batcher.run(ops, results)
     for op in (draft.op, *(start.op for start in starts)):
         erase(op)
-    return list(map(batcher.lane, results))
+    return list(map(batcher.operand, results))
 
 
-def _one_lane_like(x: Value) -> Any:
+def _element_like(x: Value) -> Any:
     return pd_op.full_with_tensor([size_of(x, axis) for axis in range(1, x.ndim)], 0, x.dtype)
 
 
@@ -85,10 +95,10 @@ class _Batcher:
         prefers_masks: bool,
     ) -> None:
         self.varying = Divergence(ops, inputs, prefers_masks)
-        self.may_group = not prefers_masks
+        self.may_chunk = not prefers_masks
         self.cloner = Cloner(inputs.items())
-        self.lanes_of, self.mask = next(iter(inputs.values())), mask
-        #: The stacks that also hold the mask of each trip.
+        self.batch, self.mask = next(iter(inputs.values())), mask
+        #: The stacks that also hold the mask of each iteration.
         self.with_masks = {
             cf.stack_of(pop)
             for loop, pop in self.varying.first_pops.items()
@@ -102,71 +112,71 @@ class _Batcher:
             cf.tuple_pop: self.pop,
         }
 
-    def lane(self, value: SSAValue) -> Batched:
-        return Batched(self.cloner[value], value in self.varying, self.lanes_of)
+    def operand(self, value: SSAValue) -> Batched:
+        return Batched(self.cloner[value], value in self.varying, self.batch)
 
-    def spread(self, value: SSAValue) -> Any:
-        return self.lane(value).stacked()
+    def stacked(self, value: SSAValue) -> Any:
+        return self.operand(value).stacked()
 
-    def like(self, value: SSAValue, target: Hashable) -> Any:
-        """`value` with an axis of lanes if `target`, a value or a slot, has one."""
-        return self.spread(value) if target in self.varying else self.cloner[value]
+    def matching(self, value: SSAValue, target: Hashable) -> Any:
+        """`value` with a batch axis if `target`, a value or a slot, has one."""
+        return self.stacked(value) if target in self.varying else self.cloner[value]
 
     def type_of(self, value: SSAValue) -> TensorType:
-        kind, lanes = tensor_type(value), self.lanes_of.shape[0]
-        return kind.with_shape((lanes, *kind.shape)) if value in self.varying else kind
+        kind, size = tensor_type(value), self.batch.shape[0]
+        return kind.with_shape((size, *kind.shape)) if value in self.varying else kind
 
     def define(self, old: Sequence[SSAValue], new: Sequence[Value]) -> None:
         self.cloner.values.update(zip(old, (x.ssa for x in new), strict=True))
 
     def run(self, ops: Sequence[Op], kept: Sequence[SSAValue]) -> None:
         """`kept` are needed afterwards, though no op may use them."""
-        waiting: list[Op] = []
+        pending: list[Op] = []
         for op in ops:
-            if self.varying.runs_by_lanes(op):
-                waiting.append(op)
+            if self.varying.is_sequential(op):
+                pending.append(op)
                 continue
-            if op not in self.varying.stretches:
-                self.lane_by_lane(waiting, kept)
-                waiting = []
+            if op not in self.varying.spanned:
+                self.sequentially(pending, kept)
+                pending = []
             if op.definition is not builtin.combine:  # its users see through it
                 with derived_from(op):
                     results = self.rules.get(op.kind, self.ordinary)(op)
                 self.define(op.results, unpack(results))
-        self.lane_by_lane(waiting, kept)
+        self.sequentially(pending, kept)
 
     def region(self, ops: Sequence[Op], targets: Sequence[Hashable]) -> list[Value]:
         *computing, end = ops
         self.run(computing, ())
-        return list(map(self.like, end.operands, targets))
+        return list(map(self.matching, end.operands, targets))
 
     def ordinary(self, op: Op) -> Any:
-        definition, operands = op.definition, list(map(self.lane, op.inputs))
-        acts_on_lanes = definition.has_effect and any(x.varies for x in operands)
-        if not (acts_on_lanes or any(x in self.varying for x in op.results)):
-            return self.once_for_all(op, operands)
+        definition, operands = op.definition, list(map(self.operand, op.inputs))
+        has_varying_effect = definition.has_effect and any(x.varies for x in operands)
+        if not (has_varying_effect or any(x in self.varying for x in op.results)):
+            return self.unbatched(op, operands)
         if definition is builtin.split:
-            return list(map(self.like, op.inputs, op.results))
+            return list(map(self.matching, op.inputs, op.results))
         guarded = self.guarded(op, operands)
         rule = definition.vmap
         if rule and guarded and (results := rule(*guarded, **op.attrs)) is not None:
             return results
         is_static = all(tensor_type(x).is_static for x in op.inputs)
         if definition.expand is None or not (is_static or definition.kernel is None):
-            self.lane_by_lane([op], op.results)
+            self.sequentially([op], op.results)
             return [self.cloner[x] for x in op.results]
 
-        def expanded(lanes: Sequence[Value]) -> Sequence[Value]:
-            given = iter(lanes)
+        def expanded(elements: Sequence[Value]) -> Sequence[Value]:
+            given = iter(elements)
             values = [next(given) if x.varies else x.value for x in operands]
             return expand(definition, values, op.attrs)
 
         return batch(expanded, [x.value for x in operands if x.varies], self.mask)
 
-    def once_for_all(self, op: Op, operands: Sequence[Batched]) -> Sequence[Value]:
-        """Any operand that varies is read only for its shape."""
+    def unbatched(self, op: Op, operands: Sequence[Batched]) -> Sequence[Value]:
+        """An op with one result for the whole batch. It reads only the shape of what varies."""
         definition = op.definition
-        values = [_one_lane_like(x.value) if x.varies else x.value for x in operands]
+        values = [_element_like(x.value) if x.varies else x.value for x in operands]
 
         def build() -> Sequence[Value]:
             return handles(definition.create(values, op.result_types, op.attrs).results)
@@ -174,23 +184,23 @@ class _Batcher:
         is_safe = keeps_zeros(definition) and not definition.can_raise(op)
         if is_safe or cf.is_stack_op(definition) or not (self.mask and self.mask.may_be_empty):
             return build()
-        return _only_if(self.mask.lanes.any(), build, op.results)
+        return _only_if(self.mask.active.any(), build, op.results)
 
     def guarded(self, op: Op, operands: Sequence[Batched]) -> Sequence[Batched] | None:
-        """So that a lane which has dropped out neither raises, nor leaks NaN into a gradient."""
+        """Operands on which inactive elements neither raise nor leak NaN into a gradient."""
         if self.mask is None:
             return operands
-        if (idle := safe_operands_of(op)) is None:
+        if (safe := safe_operands_of(op)) is None:
             return None
-        guarded, active = list(operands), Batched.of(self.mask.lanes)
+        guarded, active = list(operands), Batched.of(self.mask.active)
         for k, x in enumerate(operands):
             may_leak = x.varies and x.value.type.is_float and not keeps_zeros(op.definition)
-            if may_leak or (k in idle and (x.varies or self.mask.may_be_empty)):
-                matters = active.aligned(x.ndim) if x.varies else active.value.any()
-                guarded[k] = x._replace(value=pd_op.where(matters, x.value, idle.get(k, int)()))
+            if may_leak or (k in safe and (x.varies or self.mask.may_be_empty)):
+                keeps = active.aligned(x.ndim) if x.varies else active.value.any()
+                guarded[k] = x._replace(value=pd_op.where(keeps, x.value, safe.get(k, int)()))
         return guarded
 
-    def lane_by_lane(self, ops: Sequence[Op], kept: Sequence[SSAValue]) -> None:
+    def sequentially(self, ops: Sequence[Op], kept: Sequence[SSAValue]) -> None:
         if not ops:
             return
         inside = set(walk(ops))
@@ -201,53 +211,54 @@ class _Batcher:
             if x in kept or any(use.operation not in inside for use in x.uses)
         ]
 
-        width = min(lanes_per_group(ops, self.varying), self.lanes_of.shape[0])
-        if width > 1 and self.may_group and not self.mask:
-            return self.group_by_group(ops, needed, width)
+        width = min(chunk_size(ops, self.varying), self.batch.shape[0])
+        if width > 1 and self.may_chunk and not self.mask:
+            return self.in_chunks(ops, needed, width)
 
-        def one_lane() -> Sequence[Value]:
+        def one_element() -> Sequence[Value]:
             outer = ((x, self.cloner[x]) for x in outer_values(ops))
-            cloner = Cloner((x, new[lane] if x in self.varying else new) for x, new in outer)
+            cloner = Cloner((x, new[position] if x in self.varying else new) for x, new in outer)
             cloner.copy(ops)
             return [cloner[x] for x in needed]
 
         with derived_from(ops[0]):
-            count, first = pd_op.numel(self.lanes_of, 0), pd_op.full((), 0, INT64)
+            count, first = pd_op.numel(self.batch, 0), pd_op.full((), 0, INT64)
             loop = pd_op.while_(first < count, [first])
             with Builder(loop.body):
-                (lane,) = loop.args
-                rows = (
-                    _only_if(self.mask.lanes[lane], one_lane, needed) if self.mask else one_lane()
-                )
-                following = lane + 1
+                (position,) = loop.args
+                if self.mask:
+                    rows = _only_if(self.mask.active[position], one_element, needed)
+                else:
+                    rows = one_element()
+                following = position + 1
                 cf.yield_([following < count, following])
-            self.define(needed, stack_rows(loop.op, lane, rows, self.lanes_of))
+            self.define(needed, stack_rows(loop.op, position, rows, self.batch))
 
-    def group_by_group(self, ops: Sequence[Op], needed: Sequence[SSAValue], width: int) -> None:
-        """`width` lanes at a time. The last group overlaps the one before, so that it is full."""
-        count, outer = self.lanes_of.shape[0], {x: self.lane(x) for x in outer_values(ops)}
+    def in_chunks(self, ops: Sequence[Op], needed: Sequence[SSAValue], width: int) -> None:
+        """`width` elements at a time. The last chunk overlaps the one before, to be full."""
+        count, outer = self.batch.shape[0], {x: self.operand(x) for x in outer_values(ops)}
 
-        def one_group(done: Value, *stacked: Value) -> list[Value]:
+        def one_chunk(done: Value, *stacked: Value) -> list[Value]:
             first = pd_op.minimum(done, count - width)
-            lanes = slice(first, first + width)
-            rows = {x: lane.value[lanes] for x, lane in outer.items() if lane.varies}
-            group = _Batcher(ops, rows, None, prefers_masks=True)
+            chunk = slice(first, first + width)
+            rows = {x: new.value[chunk] for x, new in outer.items() if new.varies}
+            inner = _Batcher(ops, rows, None, prefers_masks=True)
             shared = [x for x in outer if x not in rows]
-            group.define(shared, [outer[x].value for x in shared])
-            group.run(ops, needed)
-            filled = (whole.at[lanes].set(group.spread(x)) for whole, x in zip(stacked, needed))
+            inner.define(shared, [outer[x].value for x in shared])
+            inner.run(ops, needed)
+            filled = (whole.at[chunk].set(inner.stacked(x)) for whole, x in zip(stacked, needed))
             return [done + width, *filled]
 
         with derived_from(ops[0]):
             blanks = [pd_op.full(kind.shape, 0, kind.dtype) for kind in map(self.type_of, needed)]
-            _, *stacked = repeat(lambda done, *_: done < count, one_group, [0, *blanks])
+            _, *stacked = repeat(lambda done, *_: done < count, one_chunk, [0, *blanks])
         self.define(needed, stacked)
 
-    def holds(self, cond: SSAValue) -> Any:
-        return self.spread(cond).reshape(-1)
+    def as_mask(self, cond: SSAValue) -> Any:
+        return self.stacked(cond).reshape(-1)
 
-    def among_active(self, lanes: Value) -> Any:
-        return lanes & self.mask.lanes if self.mask else lanes
+    def among_active(self, holds: Value) -> Any:
+        return holds & self.mask.active if self.mask else holds
 
     @contextmanager
     def under(self, mask: Mask | None) -> Iterator[None]:
@@ -257,37 +268,37 @@ class _Batcher:
 
     def loop(self, op: Op) -> Sequence[Value]:
         body, cond = LoopLike(op).body, LoopLike(op).condition
-        starts = list(map(self.like, LoopLike(op).starts, body.args))
+        starts = list(map(self.matching, LoopLike(op).starts, body.args))
         pop = self.varying.first_pops.get(op)
         if op in self.varying and pop is None:
             return self.masked_loop(op, starts)
-        goes, mask = self.cloner[cond], self.mask
+        enters, mask = self.cloner[cond], self.mask
         if mask and mask.may_be_empty and pop is None:
-            goes = goes & mask.lanes.any()
-        loop = pd_op.while_(goes, starts, list(map(self.type_of, body.args)), **op.attrs)
+            enters = enters & mask.active.any()
+        loop = pd_op.while_(enters, starts, list(map(self.type_of, body.args)), **op.attrs)
         self.define(body.args, loop.args)
         with Builder(loop.body):
             if op in self.varying and pop:
-                cf.yield_(self.trip_undone(body, pop, loop.args))
+                cf.yield_(self.backward_iteration(body, pop, loop.args))
             else:
-                with self.under(mask and Mask(mask.lanes, False)):
+                with self.under(mask and Mask(mask.active, False)):
                     cf.yield_(self.region(ops_of(body), [None, *body.args]))
         return loop.results
 
     def masked_loop(self, op: Op, starts: Sequence[Value]) -> Sequence[Value]:
-        (body,), entering = op.blocks, self.among_active(self.holds(LoopLike(op).condition))
+        (body,), entering = op.blocks, self.among_active(self.as_mask(LoopLike(op).condition))
         loop = pd_op.while_(entering.any(), [entering, *starts], **op.attrs)
         active, *variables = loop.args
         self.define(body.args, variables)
         with Builder(loop.body), self.under(Mask(active, False)):
             _, *nexts = self.region(ops_of(body), [None, *body.args])
-            still = active & self.holds(LoopLike(op).next_condition)
+            still = active & self.as_mask(LoopLike(op).next_condition)
             cf.yield_([still.any(), still, *_select(active, nexts, variables)])
         return loop.results[1:]
 
-    def trip_undone(self, body: Block, pop: Op, variables: Sequence[Value]) -> list[Value]:
-        """By the lanes that took it. The others wait until the tape comes to their last trip."""
-        types = [*map(self.type_of, pop.results), TensorType(self.lanes_of.shape[:1], BOOL)]
+    def backward_iteration(self, body: Block, pop: Op, variables: Sequence[Value]) -> list[Value]:
+        """Run by the elements that were active in the forward iteration, as the tape records."""
+        types = [*map(self.type_of, pop.results), TensorType(self.batch.shape[:1], BOOL)]
         *saved, active = cf.tuple_pop(self.cloner[pop.operands[0]], types)
         self.define(pop.results, saved)
         with self.under(Mask(active, False)):
@@ -297,7 +308,7 @@ class _Batcher:
 
     def branch(self, op: Op) -> Sequence[Value]:
         if op in self.varying:
-            holds, results = self.holds(IfLike(op).condition), []
+            holds, results = self.as_mask(IfLike(op).condition), []
             for block, taking in zip(op.blocks, (holds, ~holds)):
                 with self.under(Mask(self.among_active(taking), True)):
                     results.append(self.region(ops_of(block), op.results))
@@ -310,8 +321,8 @@ class _Batcher:
 
     def push(self, op: Op) -> None:
         (inlet, *values), stack = op.operands, cf.stack_of(op)
-        entry = [self.like(x, cf.Slot(stack, position)) for position, x in enumerate(values)]
-        masks = [self.mask.lanes] if self.mask and stack in self.with_masks else []
+        entry = [self.matching(x, cf.Slot(stack, position)) for position, x in enumerate(values)]
+        masks = [self.mask.active] if self.mask and stack in self.with_masks else []
         cf.tuple_push(self.cloner[inlet], [*entry, *masks])
 
     def pop(self, op: Op) -> Sequence[Value]:
@@ -322,7 +333,7 @@ class _Batcher:
             return self.ordinary(op)
         count = len(op.results)
         rule = Labelled(op.attrs["rule"], _batched_rule(rule_of(op), count))
-        return op.definition.build(*map(self.spread, op.operands), rule=rule, results=count)
+        return op.definition.build(*map(self.stacked, op.operands), rule=rule, results=count)
 
 
 def _only_if(
@@ -346,31 +357,31 @@ def _select(mask: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Valu
 
 
 def _batched_rule(rule: Forward, count: int) -> Forward:
-    """A user's rule for `count` results, which is mapped over the lanes once it is needed."""
+    """A user's rule for `count` results, which is batched when it is needed."""
 
     def forward(inputs: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value], Backward]:
-        ways_back = []
+        backwards = []
 
-        def one_lane(lanes: Sequence[Value]) -> Sequence[Value]:
-            outs, residuals, backward = rule(lanes)
-            ways_back.append(backward)
+        def one_element(elements: Sequence[Value]) -> Sequence[Value]:
+            outs, residuals, backward = rule(elements)
+            backwards.append(backward)
             return [*outs, *residuals]
 
-        stacked = batch(one_lane, inputs)
-        return stacked[:count], stacked[count:], _batched_way_back(ways_back[0])
+        stacked = batch(one_element, inputs)
+        return stacked[:count], stacked[count:], _batched_backward(backwards[0])
 
     return forward
 
 
-def _batched_way_back(backward: Backward) -> Backward:
-    def way_back(residuals: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
+def _batched_backward(backward: Backward) -> Backward:
+    def batched(residuals: Sequence[Value], grads: Sequence[Value]) -> list[Value | None]:
         found: list[Value | None] = []
 
-        def one_lane(lanes: Sequence[Value]) -> Sequence[Value]:
-            found.extend(backward(lanes[len(grads) :], lanes[: len(grads)]))
+        def one_element(elements: Sequence[Value]) -> Sequence[Value]:
+            found.extend(backward(elements[len(grads) :], elements[: len(grads)]))
             return [grad for grad in found if grad is not None]
 
-        stacked = iter(batch(one_lane, [*grads, *residuals]))
+        stacked = iter(batch(one_element, [*grads, *residuals]))
         return [None if grad is None else next(stacked) for grad in found]
 
-    return way_back
+    return batched

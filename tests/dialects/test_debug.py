@@ -115,7 +115,7 @@ def test_the_first_nan_names_its_op_line_and_trips(jit, size):
         "  received -0.5",
     ]
     assert error.trips == (2, 1)
-    assert f"in trip 1 of the loop at {__file__}:{ROOT_LINE - 3}\n" in str(error)
+    assert f"in iteration 1 of the loop at {__file__}:{ROOT_LINE - 3}\n" in str(error)
 
 
 def test_a_backward_op_names_the_forward_op_line_and_trips(jit):

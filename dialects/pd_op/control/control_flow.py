@@ -99,7 +99,7 @@ def _hint(declared: Any, value: SSAValue, otherwise: str) -> str:
 class While(Conditional):
     """`while cond: cond, *values = body(*values)`, giving the last `values`.
 
-    `types` widens the loop variables, for a value whose shape changes from trip to trip. With
+    `types` widens the loop variables, for a value whose shape changes between iterations. With
     `checkpoints=n`, the gradient keeps about n states and recomputes the others.
     """
 

@@ -13,7 +13,7 @@ from pir.core.support.graphs import Flow
 
 # From the residuals and the gradients of the results to those of the inputs, or None for each.
 Backward = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value | None]]
-# From the inputs to the results, the residuals and the way back.
+# From the inputs to the results, the residuals and the backward function.
 Forward = Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value], Backward]]
 
 

@@ -42,11 +42,11 @@ def count_up(count: Tensor, body: Body, values: Sequence[Tensor]) -> Any:
             values = body(i, *values)
         return values
 
-    def trip(i: Value, *values: Value) -> list[Tensor]:
+    def iteration(i: Value, *values: Value) -> list[Tensor]:
         nexts = body(i, *values)
         return [i + 1, *nexts]
 
-    return repeat(lambda i, *_: i < count, trip, [0, *values])[1:]
+    return repeat(lambda i, *_: i < count, iteration, [0, *values])[1:]
 
 
 class Counter(NamedTuple):
@@ -63,7 +63,7 @@ class Counter(NamedTuple):
 
 
 def counter_of(loop: Op) -> Counter | None:
-    """That of `while i < stop: i += 1`."""
+    """The induction variable, if `loop` has the form `while i < stop: i += 1`."""
     (body,), (first, *starts) = loop.blocks, handles(loop.operands)
     again, *nexts = handles(terminator(body).operands)
     tested, stop = _operands_of(again, less_than)

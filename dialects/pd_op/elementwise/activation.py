@@ -108,7 +108,7 @@ class HardSigmoid(FloatFormula):
 
 
 def _gated(m: Namespace, x: Operand, gate: Operand) -> Operand:
-    """`x * gate`, and zero at minus infinity. Every gate is shut well before -1000."""
+    """`x * gate`, and zero at minus infinity. Every gate is zero well before -1000."""
     return m.maximum(x, -1000) * gate
 
 

@@ -94,7 +94,7 @@ class AbsorbingMultiply(Multiply):
         return m.where((x == 0) | (y == 0), 0, x * y)
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> Tensor:
-        if xp is not np:  # a GPU would have to be waited for
+        if xp is not np:  # the test below would synchronise with the GPU
             return self.scalar(xp, *arrays)
         product = arrays[0] * arrays[1]
         total = product.sum() if product.ndim else product

@@ -39,8 +39,8 @@ class Elementwise(Broadcasting):
         Unless the op is a `ufunc`, this is the array kernel too.
     partials(..., **attrs)
         The derivative by each operand, or None. It names those of the operands, and `out`, that
-        it needs. A slope that is only ever 0 or 1 may be a bool tensor. If the op `selects`, its
-        slopes are finite, and an operand is left out where its slope is 0.
+        it needs. A slope that is only ever 0 or 1 may be a bool tensor. If the op `SELECTS`, its
+        slopes are finite, and an operand is ignored where its slope is 0.
     """
 
     scalar: Rule

@@ -15,8 +15,8 @@ from pir.dialects.pd_op.elementwise.base import Check
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.dialects.pd_op.support.promotion import convert, kind_of
 
-_MOST_TRIPS = 2**48  # days of running
-_MOST_STEP = 2**15  # counting in such steps never reaches the end of an int64
+_MAX_ITERATIONS = 2**48  # days of running
+_MAX_STEP = 2**15  # counting in such steps never reaches the end of an int64
 
 # For each operator that counts a bool as an integer: a bound on its result, from its operands'.
 _BOUNDS: dict[str, Callable[..., int]] = {
@@ -63,7 +63,7 @@ class Exact(Check):
             return _in_floats(op, operands)
         bounds = list(map(bound_of, operands))
         result, bound = op(*(convert(x, INT64) for x in operands)), _BOUNDS[name](*bounds)
-        is_step = name in ("add", "subtract") and min(bounds) <= _MOST_STEP
+        is_step = name in ("add", "subtract") and min(bounds) <= _MAX_STEP
         if bound >= ANY_INTEGER and name in _GROWING and not is_step:
             result = self(result, _in_floats(op, operands))
         result.bound = min(bound, ANY_INTEGER)
@@ -76,7 +76,7 @@ def _in_floats(op: OpDef, operands: Sequence[Tensor]) -> Tensor:
 
 
 def _is_negative(exponent: Tensor) -> bool:
-    """Whether it is written with a minus sign. A dtype cannot wait for the number itself."""
+    """Whether it is written with a minus sign. The dtype is needed before the value is known."""
     if (known := constant_of(exponent)) is not None:
         return bool(known < 0)
     if exponent.op is None:
@@ -98,7 +98,7 @@ def bound_of(x: Tensor) -> int:
 
 
 def bound_of_counter(start: Tensor, stop: Tensor) -> int:
-    return min(max(bound_of(start), bound_of(stop)), bound_of(start) + _MOST_TRIPS)
+    return min(max(bound_of(start), bound_of(stop)), bound_of(start) + _MAX_ITERATIONS)
 
 
 exact = Exact("pd_op.exact")

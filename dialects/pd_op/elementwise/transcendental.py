@@ -19,7 +19,7 @@ from pir.dialects.pd_op.elementwise.logic import isinf, where
 
 
 def saturated(x: Tensor) -> Tensor:
-    """`x` within ±1000, for a slope that is flat out there. Then 0 never meets infinity."""
+    """`x` within ±1000, for a slope that is flat beyond that. This avoids `0 * inf`."""
     return where(abs(x) > 1000, 1000 * np.sign(x), x)
 
 
@@ -48,7 +48,7 @@ class Hypot(Binary):
     ufunc = np.hypot
 
     def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
-        # Those zeros jump as soon as a side moves, which higher derivatives must see.
+        # The slope is discontinuous at the origin, which higher derivatives must see.
         return [where(out == 0, absorbing_multiply(side, math.inf), side / out) for side in (x, y)]
 
 

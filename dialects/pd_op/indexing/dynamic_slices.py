@@ -10,18 +10,18 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import INT64
 
 
-class Stretch(NamedTuple):
+class DynamicSlice(NamedTuple):
     start: Operand
     step: Operand
     length: Operand
 
     @classmethod
-    def of(cls, g: Emitter, part: slice, size: int) -> Stretch:
+    def of(cls, g: Emitter, part: slice, size: int) -> DynamicSlice:
         """As `range(size)[part]`. Each bound is None, an int or a tensor of rank 0."""
         m = g.m
 
         def number(x: Any) -> Operand:
-            """Whatever lies further out means the same, and might overflow."""
+            """Clamped, since a larger bound means the same and might overflow."""
             if isinstance(x, int):
                 return g.lanes(min(max(x, -size - 1), size + 1))
             return m.clip(x.load(()).astype(INT64), -size - 1, size + 1)
@@ -41,20 +41,22 @@ class Stretch(NamedTuple):
         return cls(start, step, m.maximum(length, 0))
 
 
-#: For each axis, how many steps along its stretch an element lies, and at which position.
-Places = Mapping[int, tuple[Operand, Operand]]
+#: For each axis, an element's index within the slice, and its position in the tensor.
+SlicePositions = Mapping[int, tuple[Operand, Operand]]
 
 
 def visit(
-    g: Emitter, stretches: Sequence[tuple[int, Stretch]], body: Callable[[Places], None]
+    g: Emitter,
+    slices: Sequence[tuple[int, DynamicSlice]],
+    body: Callable[[SlicePositions], None],
 ) -> None:
-    """A loop for each axis and its stretch."""
-    if not stretches:
+    """Emit a loop nest with one loop for each sliced axis."""
+    if not slices:
         return body({})
-    (axis, (start, step, length)), *inner = stretches
+    (axis, (start, step, length)), *inner = slices
 
-    def trip(count: Operand) -> None:
+    def iteration(count: Operand) -> None:
         position = g.position(start + step * g.lanes(count))
         visit(g, inner, lambda places: body({**places, axis: (count, position)}))
 
-    g.loop(0, g.position(length), trip)
+    g.loop(0, g.position(length), iteration)

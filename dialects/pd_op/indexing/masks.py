@@ -79,7 +79,7 @@ def without_masks(entries: Sequence[Any], x: Tensor) -> Iterator[Any]:
 def as_condition(entries: Sequence[Any], x: Tensor, value: Tensor) -> Tensor:
     """What `where` needs to write `value` through a subscript that is just one mask, or None.
 
-    That takes a `value` that is the same for all that the mask selects.
+    `value` must be the same for every element that the mask selects.
     """
     narrowing = [
         (entry, axis)

@@ -19,7 +19,7 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.logic import where
-from pir.dialects.pd_op.indexing.dynamic_slices import Places, visit
+from pir.dialects.pd_op.indexing.dynamic_slices import SlicePositions, visit
 from pir.dialects.pd_op.indexing.masks import as_condition, as_entries, without_masks
 from pir.dialects.pd_op.indexing.selection import Pick, Run, Selection
 from pir.dialects.pd_op.indexing.subscript import encode, entries, fill, for_numpy, with_axes
@@ -67,13 +67,16 @@ def _batched_subscript(
     return subscript, [axes.pop(batch_axis), *axes]
 
 
-def _zero_indices(op: Op) -> SafeOperands | None:
-    """Zero is in range unless an axis is empty, or shorter than its window."""
-    for read, size in zip(selection_of(op).reads, tensor_type(op.operands[0]).shape):
-        window = read.window if isinstance(read, Run) else None
-        if (isinstance(read, Pick) and not size) or (window and not window.fits(0, size)):
-            return None
-    return dict.fromkeys(index_operands(op), lambda: 0)
+class Subscripted(OpDef):
+    """An op whose last operands are the run-time values of its subscript."""
+
+    def safe_operands(self, op: Op) -> SafeOperands | None:
+        """Zero is in range unless an axis is empty, or shorter than its window."""
+        for read, size in zip(selection_of(op).reads, tensor_type(op.operands[0]).shape):
+            window = read.window if isinstance(read, Run) else None
+            if (isinstance(read, Pick) and not size) or (window and not window.fits(0, size)):
+                return None
+        return dict.fromkeys(index_operands(op), lambda: 0)
 
 
 class Slice(View):
@@ -109,7 +112,7 @@ class Slice(View):
         return index.vmap(x, key=key)
 
 
-class Index(OpDef):
+class Index(Subscripted):
     """`x[subscript]`, by NumPy's rules. An index or a window out of range raises `IndexError`."""
 
     traits = {
@@ -156,11 +159,8 @@ class Index(OpDef):
         part = self.select(x.value, subscript)
         return part if order == sorted(order) else transpose(part, order)
 
-    def safe_operands(self, op: Op) -> SafeOperands | None:
-        return _zero_indices(op)
 
-
-class Update(OpDef):
+class Update(Subscripted):
     """`x` with the part that a subscript selects changed by `value`, which is broadcast to it.
 
     Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
@@ -225,17 +225,17 @@ class Update(OpDef):
         # Each axis of run-time length gets a loop of its own, and counts as of size 1 inside that.
         shape = tuple(1 if size == DYNAMIC else size for size in selection.shape)
         value = value.broadcast_to(broadcast_shapes(shape, value.shape))
-        stretches = selection.stretches(g, x.shape, indices, value.shape)
+        dynamic_slices = selection.dynamic_slices(g, x.shape, indices, value.shape)
         g.copy(out := g.output(), x)
         if not out.size:  # any index into an empty axis has raised by now
             return out
-        if not (selection.array_shape or stretches):
+        if not (selection.array_shape or dynamic_slices):
             part = out.view(shape, locate)
             kind = result.with_shape(shape)
             g.copy(part, g.map(kind, lambda m, old, new: self.merge(old, new), part, value))
             return out
 
-        def update(places: Places, index: Sequence[Operand]) -> None:
+        def update(places: SlicePositions, index: Sequence[Operand]) -> None:
             source, target = list(index), list(index)
             for axis, (count, position) in places.items():
                 source[axis], target[axis] = 0 if value.shape[axis] == 1 else count, position
@@ -243,7 +243,7 @@ class Update(OpDef):
             out.store(target, self.merge(out.load(target), value.load(source)))
 
         dtype = None if selection.ends_in_arrays else x.dtype
-        visit(g, stretches, lambda places: g.each(shape, partial(update, places), dtype))
+        visit(g, dynamic_slices, lambda places: g.each(shape, partial(update, places), dtype))
         return out
 
     def vmap(self, x: Batched, value: Batched, *indices: Batched, key: str) -> Tensor:
@@ -254,9 +254,6 @@ class Update(OpDef):
             part = unsqueeze(part, range(len(order) - part.ndim))
             part = transpose(part, [order.index(axis) for axis in range(len(order))])
         return self.update(x.value, subscript, part)
-
-    def safe_operands(self, op: Op) -> SafeOperands | None:
-        return _zero_indices(op)
 
 
 class IndexPut(Update):
@@ -300,7 +297,7 @@ class IndexAdd(Update):
 
 def index_operands(op: Op) -> Sequence[int]:
     """The positions of the run-time values in the subscript of `op`, if it has one."""
-    if not isinstance(op.definition, Index | Update):
+    if not isinstance(op.definition, Subscripted):
         return ()
     return range(2 if op.has(Trait.UPDATE) else 1, len(op.operands))
 

@@ -11,7 +11,7 @@ from pir.core.building.value import Value
 from pir.core.definition import Emitter, Operand
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import DYNAMIC, Shape, TensorType
-from pir.dialects.pd_op.indexing.dynamic_slices import Stretch
+from pir.dialects.pd_op.indexing.dynamic_slices import DynamicSlice
 from pir.dialects.pd_op.indexing.subscript import OPERAND, axes_named, fill, fits, with_axes
 from pir.dialects.pd_op.indexing.windows import Window
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes
@@ -49,7 +49,7 @@ class Selection:
         self.reads: list[int | Run | Pick] = []
         shape: list[int] = []
 
-        # NumPy puts the index arrays' axes where they stand if that is together, and else first.
+        # NumPy leaves the axes of adjacent index arrays in place, and otherwise puts them first.
         advanced = [k for k, entry in enumerate(subscript) if isinstance(entry, Pick | int)]
         self.arrays_stay = bool(advanced) and advanced[-1] - advanced[0] < len(advanced)
         self.array_position = 0
@@ -101,7 +101,7 @@ class Selection:
         return [position(axis, read) for axis, read in enumerate(self.reads)]
 
     def check(self, g: Emitter, x: Shape, indices: Sequence[Operand]) -> dict[int, Any]:
-        """Check the run-time operands. Gives by axis a window's start, or a reader of indices."""
+        """Check the run-time operands. Returns each axis's window start or index reader."""
         run_time = {}
         for axis, (read, size) in enumerate(zip(self.reads, x)):
             if isinstance(read, Pick):
@@ -111,22 +111,22 @@ class Selection:
                 run_time[axis] = read.window.checked_start(g, start, axis, size)
         return run_time
 
-    def stretches(
+    def dynamic_slices(
         self, g: Emitter, x: Shape, indices: Sequence[Operand], value: Shape
-    ) -> list[tuple[int, Stretch]]:
+    ) -> list[tuple[int, DynamicSlice]]:
         """The axes with run-time bounds. Checks that a `value` of the same rank fits along them."""
         found = []
         for entry, axis in with_axes(fill(self._key, indices), len(x)):
             read = self.reads[axis] if isinstance(entry, slice) else None
             if isinstance(read, Run) and self.shape[read.position] == DYNAMIC:
-                found.append((read.position, stretch := Stretch.of(g, entry, x[axis])))
+                found.append((read.position, part := DynamicSlice.of(g, entry, x[axis])))
                 if (size := value[read.position]) != 1:
                     problem = f"a value of size {size} does not fit the slice of axis {axis}"
-                    g.m.require(stretch.length == size, partial(Error, problem))
+                    g.m.require(part.length == size, partial(Error, problem))
         return found
 
     def _reader(self, g: Emitter, indices: Operand, axis: int, size: int) -> Any:
-        """Each index is checked once, however often it is broadcast; as in NumPy, not if never."""
+        """Checks each index once, however it is broadcast. As in NumPy, it skips unused ones."""
         shape = self.array_shape if 0 in self.array_shape else indices.shape
         read = g.checked_indices(
             indices, shape, size, partial(OutOfRangeError.of, axis=axis, size=size)
@@ -136,6 +136,6 @@ class Selection:
 
     @property
     def ends_in_arrays(self) -> bool:
-        """Whether neighbours along the last axis that is longer than 1 may be one element."""
+        """Whether index arrays supply the innermost axis, so that neighbours may be one element."""
         after = self.shape[self.array_position + len(self.array_shape) :]
         return any(size != 1 for size in self.array_shape) and {*after} <= {1, DYNAMIC}

@@ -16,7 +16,7 @@ _WRAPPED = "a bound of this window has wrapped round in its dtype: compute it as
 
 
 def window_fits(start: Operand, size: Operand, span: Operand, reach: Operand) -> Operand:
-    # From the end, it must stop short of zero, which NumPy would read as the front.
+    # A negative window must end before zero, which NumPy would read as the front.
     return ((start >= 0) & (start < size - reach)) | ((start >= -size) & (start < -span))
 
 

@@ -23,7 +23,7 @@ from pir.dialects.pd_op.support.batching import Broadcasting
 from pir.dialects.pd_op.support.promotion import convert, floating, promote, widened
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes, require_one_dtype, sizes_agree
 
-_MOST_UNBLOCKED = 64  # rows; past this, LAPACK's blocked elimination wins
+_MAX_UNBLOCKED = 64  # rows; past this, LAPACK's blocked elimination wins
 
 
 class LinAlgError(Error, np.linalg.LinAlgError):
@@ -31,7 +31,7 @@ class LinAlgError(Error, np.linalg.LinAlgError):
 
 
 class OnSquareMatrices(Broadcasting):
-    """Declare `failure`, the message for a matrix that does not suit."""
+    """Declare `failure`, the message for a matrix on which the op fails."""
 
     failure: str
     traits = {Trait.CAN_RAISE, Trait.REREADS_OPERANDS}
@@ -45,7 +45,7 @@ class OnSquareMatrices(Broadcasting):
         return size * max(operands[0].shape[-1], SCATTERED)
 
     def prefers_kernel(self, op: Op) -> bool:
-        return tensor_type(op.operands[0]).shape[-1] > _MOST_UNBLOCKED
+        return tensor_type(op.operands[0]).shape[-1] > _MAX_UNBLOCKED
 
     def error(self) -> Error:
         return LinAlgError(self.failure)
@@ -67,7 +67,7 @@ def _matrix(x: Operand, batch: Sequence[Operand]) -> Operand:
 
 
 def _each_column(g: Emitter, rows: Operand, body: Callable[[Operand], None]) -> None:
-    """Whole rows keep the vectors static. Columns that are done with hold junk that none reads."""
+    """Whole rows keep the vectors static. Finished columns get garbage that is never read."""
     g.each(rows.shape[1:], lambda index: body(index[0]), rows.dtype)
 
 

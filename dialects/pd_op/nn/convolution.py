@@ -56,7 +56,7 @@ def _transposed(y: Tensor, w: Tensor, like: Tensor, groups: int, **window: Any) 
 class Convolution(SlidingLayer):
     """Takes an image, and filters that give the window's size."""
 
-    lacks = ("kernel_size", "ceil_mode")
+    omitted = ("kernel_size", "ceil_mode")
 
     def __call__(
         self,
@@ -87,7 +87,7 @@ class Convolution(SlidingLayer):
 class Conv(Convolution, SlidingPrimitive):
     """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
 
-    traits = {Trait.FUSABLE}  # the result lies as suits the loops, and its user reads in place
+    traits = {Trait.FUSABLE}  # the kernel picks the layout, and users read the result in place
 
     def infer(self, x: TensorType, w: TensorType, *, groups: int, **window: Any) -> TensorType:
         self.check_operands(x, w, groups)

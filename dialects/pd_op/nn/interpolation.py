@@ -66,7 +66,7 @@ class Interpolate(Composite):
             raise Error(f"it takes a tensor of rank {2 + (self.rank or len(size))}")
         if 0 in size or min(scale, default=1) <= 0 or (self.rank and x.dtype.kind != "f"):
             raise Error("sizes and scales must be positive, and only floats can be blended")
-        # Which element is nearest hangs on rounding, so that is done in Paddle's precision.
+        # Which element is nearest depends on rounding, so that is done in Paddle's precision.
         dtype = FLOAT64 if self.rank else FLOAT32
         counts = list(map(settled, as_sizes(size, sizes)))
         is_resized = sum(abs(count - size_of(x, axis)) for axis, count in enumerate(counts, 2)) > 0

@@ -22,14 +22,14 @@ from pir.dialects.pd_op.support.promotion import convert, floating, widened
 from pir.dialects.pd_op.support.shape_rules import normalise_axes
 
 
-def _lowered(x: Tensor, axis: Axes) -> Tensor:
-    """`x` less its peak, so that `exp` cannot overflow."""
+def _minus_max(x: Tensor, axis: Axes) -> Tensor:
+    """`x` minus its maximum, so that `exp` cannot overflow."""
     wide = widened(x)
     return wide - constant_peak(wide, axis)
 
 
-def _log_total(lowered: Tensor, axis: Axes) -> Tensor:
-    return np.log(sum(np.exp(lowered), axis, keepdims=True))
+def _log_sum_exp(shifted: Tensor, axis: Axes) -> Tensor:
+    return np.log(sum(np.exp(shifted), axis, keepdims=True))
 
 
 class WithinLines(AlongAxis, Composite):
@@ -52,12 +52,12 @@ class Softmax(AlongLines):
     """`exp(x)`, scaled to sum to one along `axis`. An element of -inf gets exactly zero."""
 
     def expand(self, x: Tensor, *, axis: Axes) -> Tensor:
-        weights = np.exp(_lowered(x, axis))
+        weights = np.exp(_minus_max(x, axis))
         return convert(weights * (1 / sum(weights, axis, keepdims=True)), x.dtype)
 
     def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
-        # The share of -inf stays zero whatever the others do, so no gradient by it matters. Finite
-        # ones stay in, or forward mode, which transposes this, would hide an infinite tangent.
+        # The output at -inf is always zero, so a non-finite gradient there is dropped. Finite ones
+        # are kept, or forward mode, which transposes this, would hide an infinite tangent.
         weighted = where((x == -math.inf) & ~np.isfinite(grad), 0, grad) * out
         return weighted - sum(weighted, axis, keepdims=True) * out
 
@@ -66,8 +66,8 @@ class LogSoftmax(AlongLines):
     """`log(softmax(x))`, accurate also where the softmax is too small to hold."""
 
     def expand(self, x: Tensor, *, axis: Axes) -> Tensor:
-        lowered = _lowered(x, axis)
-        return convert(lowered - _log_total(lowered, axis), x.dtype)
+        shifted = _minus_max(x, axis)
+        return convert(shifted - _log_sum_exp(shifted, axis), x.dtype)
 
     def vjp(self, grad: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
         return grad - sum(grad, axis, keepdims=True) * np.exp(out)
@@ -80,7 +80,7 @@ class LogSumExp(OverAxesInFloats):
         wide = widened(x)
         top = constant_peak(wide, axis)
         shift = where(abs(top) < math.inf, top, 0)
-        total = convert(_log_total(wide - shift, axis) + shift, x.dtype)
+        total = convert(_log_sum_exp(wide - shift, axis) + shift, x.dtype)
         return total if keepdims else squeeze(total, axis)
 
     def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:

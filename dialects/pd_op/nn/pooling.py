@@ -79,7 +79,7 @@ def _counts(x: Tensor, pooled: Tensor, window: dict[str, Any], exclusive: bool) 
 class ReduceWindows(SlidingPrimitive):
     """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
 
-    lacks = ("dilations",)
+    omitted = ("dilations",)
 
     def infer(self, x: TensorType, *, combine: str, **window: Any) -> TensorType:
         if not x.is_float or combine not in _REDUCTIONS or DYNAMIC in window["kernel_size"]:
@@ -124,7 +124,7 @@ class Pool(SlidingLayer, Composite):
     A window that is larger than its axis by less than a stride covers all of it.
     """
 
-    lacks = ("dilations",)
+    omitted = ("dilations",)
 
     def __call__(
         self,

@@ -19,23 +19,23 @@ from pir.dialects.pd_op.elementwise.trigonometry import tanh
 from pir.dialects.pd_op.indexing.read_write import index_put
 from pir.dialects.pd_op.shape.dynamic_shapes import expand_to, full_with_tensor, reshape_to, size_of
 
-# A cell takes what the input and the hidden state give each gate, then the state.
+# A cell takes each gate's terms from the input and from the hidden state, then the state.
 
 
-def _lstm(given: Tensor, fed_back: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
-    admit, keep, candidate, show = (given[:, k] + fed_back[:, k] for k in range(4))
-    memory = sigmoid(keep) * memory + sigmoid(admit) * tanh(candidate)
-    return [sigmoid(show) * tanh(memory), memory]
+def _lstm(x_terms: Tensor, h_terms: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
+    i, f, g, o = (x_terms[:, k] + h_terms[:, k] for k in range(4))
+    memory = sigmoid(f) * memory + sigmoid(i) * tanh(g)
+    return [sigmoid(o) * tanh(memory), memory]
 
 
-def _gru(given: Tensor, fed_back: Tensor, hidden: Tensor) -> list[Tensor]:
-    reset, keep = (sigmoid(given[:, k] + fed_back[:, k]) for k in range(2))
-    candidate = tanh(given[:, 2] + reset * fed_back[:, 2])
-    return [(hidden - candidate) * keep + candidate]
+def _gru(x_terms: Tensor, h_terms: Tensor, hidden: Tensor) -> list[Tensor]:
+    reset, update = (sigmoid(x_terms[:, k] + h_terms[:, k]) for k in range(2))
+    candidate = tanh(x_terms[:, 2] + reset * h_terms[:, 2])
+    return [(hidden - candidate) * update + candidate]
 
 
 def _plain(activation: Callable[[Tensor], Tensor]) -> Callable[..., list[Tensor]]:
-    return lambda given, fed_back, hidden: [activation(given[:, 0] + fed_back[:, 0])]
+    return lambda x_terms, h_terms, hidden: [activation(x_terms[:, 0] + h_terms[:, 0])]
 
 
 # Each cell, with its numbers of gates and of states.
@@ -76,17 +76,17 @@ class Rnn(Composite):
         if len(state) < states or [n.dtype.kind for n in lengths] not in ([], ["i"]) or x.ndim != 3:
             raise Error(f"it takes a sequence of rank 3, {states} states and perhaps the lengths")
         steps, batch, width = size_of(x, 0), size_of(x, 1), size_of(w_hh, -1)
-        given = reshape_to(x @ w_ih.T + b_ih, [steps, batch, gates, width])
+        x_terms = reshape_to(x @ w_ih.T + b_ih, [steps, batch, gates, width])
 
         def step(i: Tensor, out: Tensor, *old: Tensor) -> list[Tensor]:
             time = steps - 1 - i if reverse else i
-            fed_back = reshape_to(old[0] @ w_hh.T + b_hh, [batch, gates, width])
-            new = cell(given[time], fed_back, *old)
-            shown = new[0]
+            h_terms = reshape_to(old[0] @ w_hh.T + b_hh, [batch, gates, width])
+            new = cell(x_terms[time], h_terms, *old)
+            y = new[0]
             if lengths:
                 is_live = np.less(time, lengths[0][:, None])
-                shown, new = where(is_live, shown, 0), [where(is_live, *xs) for xs in zip(new, old)]
-            return [index_put(out, time, shown), *new]
+                y, new = where(is_live, y, 0), [where(is_live, *xs) for xs in zip(new, old)]
+            return [index_put(out, time, y), *new]
 
         out = full_with_tensor([steps, batch, width], 0, x.dtype)
         return count_up(steps, step, [out, *(expand_to(s, [batch, width]) for s in state[:states])])

@@ -20,7 +20,7 @@ from pir.dialects.pd_op.support.batching import Batched
 # (before, after) for each axis, or "SAME" for a window at every stride-th element.
 Paddings: TypeAlias = tuple[tuple[int, int], ...] | str
 
-_MOST_TAPS = 2**24
+_MAX_TAPS = 2**24
 
 
 def per_axis(numbers: Any, rank: int, what: str) -> Shape:
@@ -72,11 +72,11 @@ def _axis(size: int, taps: int, stride: int, dilation: int, padding: Any, ceil_m
     if DYNAMIC in (size, taps):
         return axis
     before, after = same_padding(size, axis.reach, stride) if padding is None else padding
-    room = before + size + after - axis.reach - 1
-    room += stride - 1 if ceil_mode else 0
+    slack = before + size + after - axis.reach - 1
+    slack += stride - 1 if ceil_mode else 0
     # Paddle rounds towards zero, so a first window may run past the end by less than a stride.
-    windows = (room // stride if room >= 0 else -(-room // stride)) + 1
-    if windows < 0 or (room < 0 and not size):
+    windows = (slack // stride if slack >= 0 else -(-slack // stride)) + 1
+    if windows < 0 or (slack < 0 and not size):
         raise Error(f"a window of {axis.reach + 1} does not fit an axis of size {size}")
     return axis._replace(before=int(before), windows=int(windows))
 
@@ -102,7 +102,7 @@ class Sliding:
             or any(len(each) != rank for each in (kernel_size, strides, dilations, pairs))
             or not all(type(number) is int and number > 0 for number in numbers)
             or not all(p is None or (list(map(type, p)) == [int, int] and p[0] >= 0) for p in pairs)
-            or math.prod(kernel_size) > _MOST_TAPS
+            or math.prod(kernel_size) > _MAX_TAPS
         ):
             raise Error(
                 f"it needs a window for each axis of {list(shape)} after batch and channel",
@@ -159,7 +159,7 @@ class Sliding:
         return padded, x
 
     def padded(self, g: Emitter, x: Operand, fill: float) -> Operand:
-        """Memory, which is that of `x` where no padding is needed."""
+        """A padded copy of `x`, or its own memory if no padding is needed."""
         if all(not axis.before and axis.extent <= axis.size for axis in self.axes):
             return g.contiguous(x)
         padded = g.scratch(self.padded_shape, x.dtype)
@@ -171,13 +171,13 @@ class Sliding:
 class SlidingOp(OpDef):
     """In its signature, `**window` stands for the parameters of `Sliding` that follow the shape."""
 
-    #: Those of them that are no attributes of this op.
-    lacks: ClassVar[tuple[str, ...]] = ()
+    #: Those parameters that are not attributes of this op.
+    omitted: ClassVar[tuple[str, ...]] = ()
 
     def declared_parameters(self) -> Iterable[inspect.Parameter]:
         *own, _window = super().declared_parameters()
         _shape, *shared = inspect.signature(Sliding).parameters.values()
-        window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.lacks]
+        window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.omitted]
         return sorted([*window, *own], key=lambda parameter: parameter.kind)
 
 
@@ -197,7 +197,7 @@ class SlidingPrimitive(SlidingOp):
 
 
 class SlidingLayer(SlidingOp):
-    """One that is declared once for each `rank`, its number of spatial axes."""
+    """An op that is declared once for each `rank`, its number of spatial axes."""
 
     def __init__(self, name: str, rank: int) -> None:
         self.rank = rank

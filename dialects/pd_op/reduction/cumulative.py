@@ -21,29 +21,29 @@ from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.promotion import convert
 from pir.dialects.pd_op.support.shape_rules import require_axes, require_one_dtype, shapes_agree
 
-_MOST_UNROLLED = 12
+_MAX_UNROLLED = 12
 
 
 def shifted(x: Tensor, axis: int, reverse: bool, first: float) -> Tensor:
-    """Each element replaced by the one that a sweep visits just before it."""
+    """Each element replaced by the one that a scan visits just before it."""
     later, earlier = (slice(-1), slice(1, None)) if reverse else (slice(1, None), slice(-1))
     return index_put(full_like(x, first), along(axis, later), x[along(axis, earlier)])
 
 
-class Sweep(AlongAxis):
+class Scan(AlongAxis):
     """Carries a state along `axis`. Declare its `start`, and `step(m, state, *elements)`.
 
-    `sweep(xp, *arrays, axis)` does the same for whole arrays, from first to last.
+    `scan(xp, *arrays, axis)` does the same for whole arrays, from first to last.
     """
 
     start: float
     step: Rule
-    sweep: Rule
+    scan: Rule
 
     def kernel(self, xp: Namespace, *arrays: Array, axis: int, reverse: bool) -> Tensor:
         order, dtype = along(axis, slice(None, None, -1 if reverse else 1)), arrays[0].dtype
         lines = (x[order].astype(working_dtype(dtype), copy=False) for x in arrays)
-        return xp.ascontiguousarray(self.sweep(xp, *lines, axis)[order], dtype)
+        return xp.ascontiguousarray(self.scan(xp, *lines, axis)[order], dtype)
 
     def native(
         self, g: Emitter, result: TensorType, *operands: Operand, axis: int, reverse: bool
@@ -60,7 +60,7 @@ class Sweep(AlongAxis):
                 state.set(self.step(g.m, state.get(), *elements))
                 out.store(at, state.get())
 
-            if result.size > _MOST_UNROLLED:
+            if result.size > _MAX_UNROLLED:
                 g.loop(0, size, visit)
             else:
                 for count in range(size):
@@ -78,7 +78,7 @@ class Sweep(AlongAxis):
         return self is not cumsum
 
 
-class Cumulative(Sweep):
+class Cumulative(Scan):
     def __call__(
         self, x: Tensor, axis: int | None = None, *, dtype: Any = None, reverse: bool = False
     ) -> Tensor:
@@ -99,7 +99,7 @@ class Cumsum(Cumulative):
     def step(self, m: Namespace, total: Operand, x: Operand) -> Operand:
         return total + x
 
-    def sweep(self, xp: Namespace, x: Array, axis: int) -> Tensor:
+    def scan(self, xp: Namespace, x: Array, axis: int) -> Tensor:
         return x.cumsum(axis, x.dtype)
 
     def vjp(self, grad: Tensor, *, axis: int, reverse: bool) -> Tensor:
@@ -114,16 +114,16 @@ class Cumprod(Cumulative):
     def step(self, m: Namespace, product: Operand, x: Operand) -> Operand:
         return product * x
 
-    def sweep(self, xp: Namespace, x: Array, axis: int) -> Tensor:
+    def scan(self, xp: Namespace, x: Array, axis: int) -> Tensor:
         return x.cumprod(axis, x.dtype)
 
     def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Tensor:
         # Nothing is divided by `x`, which may be zero.
-        onward = recurrence.backward(grad, x, axis, reverse)
-        return onward * shifted(out, axis, reverse, 1)
+        b_grad = recurrence.backward(grad, x, axis, reverse)
+        return b_grad * shifted(out, axis, reverse, 1)
 
 
-class Recurrence(Sweep):
+class Recurrence(Scan):
     """`y[i] = a[i] * y[i - 1] + b[i]` along `axis`, from zero. A zero absorbs any factor."""
 
     start = 0
@@ -138,8 +138,8 @@ class Recurrence(Sweep):
     def step(self, m: Namespace, y: Operand, a: Operand, b: Operand) -> Operand:
         return arithmetic.absorbing_multiply.scalar(m, a, y) + b
 
-    def sweep(self, xp: Namespace, a: Array, b: Array, axis: int) -> Tensor:
-        """Each round doubles the number of terms that an element has taken in."""
+    def scan(self, xp: Namespace, a: Array, b: Array, axis: int) -> Tensor:
+        """Hillis-Steele: each round doubles the number of terms that an element includes."""
         times = arithmetic.absorbing_multiply.kernel
         a, b, reach = a.copy(), b.copy(), 1
         while reach < b.shape[axis]:
@@ -154,8 +154,8 @@ class Recurrence(Sweep):
         return self(shifted(a, axis, not reverse, 0), grad, axis=axis, reverse=not reverse)
 
     def vjp(self, grad: Tensor, a: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Any:
-        onward = self.backward(grad, a, axis, reverse)
-        return onward * shifted(out, axis, reverse, 0), onward
+        b_grad = self.backward(grad, a, axis, reverse)
+        return b_grad * shifted(out, axis, reverse, 0), b_grad
 
 
 class Prod(Reduction):

@@ -16,8 +16,8 @@ from pir.dialects.pd_op.shape.creation import zeros_like
 from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.shape_rules import require_axes
 
-_MOST_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
-_LEAST_IN_NETWORK = 16  # elements; from here, values alone are best sorted by a network
+_MAX_RANKED = 128  # elements; up to here, comparing all pairs in vectors beats merging
+_MIN_IN_NETWORK = 16  # elements; from here, values alone are best sorted by a network
 _ALWAYS_NATIVE = 12  # for lines this short, NumPy spends its time going from one to the next
 _MERGE_COST = 32  # of an element in one pass of a merge sort
 
@@ -52,7 +52,7 @@ def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
 def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
     """Bottom up, back and forth between two rows, with no branch on the data."""
     m, size = g.m, line.size
-    # One more than a row holds, since the head of a run that is used up is still loaded.
+    # One more than a row holds, since the head of an exhausted run is still loaded.
     keys, origins = (g.scratch((2, size + 1), dtype) for dtype in (line.dtype, INT64))
     g.each(line.shape, lambda i: keys.store([0, *i], line.load(i)), line.dtype)
     g.each(line.shape, lambda i: origins.store([0, *i], g.lanes(i[0])), INT64)
@@ -90,7 +90,7 @@ def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
 
 
 class Ordering(AlongAxis):
-    """Declare `result(element, origin)`: which of the two goes in the sorted place."""
+    """Declare `result(element, origin)`: whether the op returns the element or its index."""
 
     result: Callable[..., Any]
     traits = {Trait.REREADS_OPERANDS}
@@ -109,7 +109,7 @@ class Ordering(AlongAxis):
     def prefers_kernel(self, op: Op) -> bool:
         kind = tensor_type(op.operands[0])
         length: int = kind.shape[op.attrs["axis"]]
-        return length > _ALWAYS_NATIVE and kind.size * length > _MOST_RANKED**2 // 4
+        return length > _ALWAYS_NATIVE and kind.size * length > _MAX_RANKED**2 // 4
 
     def native(
         self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool
@@ -130,7 +130,7 @@ class Ordering(AlongAxis):
         def before(a: Operand, b: Operand) -> Operand:
             return precedes(b, a) if descending else precedes(a, b)
 
-        method = _rank_sort if line.size <= _MOST_RANKED else _merge_sort
+        method = _rank_sort if line.size <= _MAX_RANKED else _merge_sort
         method(g, line, before, lambda at, *found: target.store([at], self.result(*found)))
 
 
@@ -143,7 +143,7 @@ class Sort(Ordering):
         return element
 
     def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
-        if line.size < _LEAST_IN_NETWORK:
+        if line.size < _MIN_IN_NETWORK:
             return super().order_line(g, target, line, descending)
         backwards = target.view(line.shape, lambda index: [line.size - 1 - index[0]])
         g.sort_line(backwards if descending else target, line)

@@ -34,7 +34,7 @@ def centred(x: Tensor, axis: Axes) -> Tensor:
 
 
 def constant_peak(x: Tensor, axis: Axes) -> Tensor:
-    """The greatest element of each line, with no gradient: for a result that it cancels out of."""
+    """The maximum along `axis` with no gradient, for a formula in which it cancels out."""
     may_be_empty = any(x.shape[k] in (0, DYNAMIC) for k in axis)
     return stop_gradient((peak if may_be_empty else max)(x, axis, keepdims=True))
 
@@ -48,7 +48,7 @@ def _norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
 def _norm_slope(x: Tensor, axis: Axes, order: float) -> Tensor:
     """The gradient of a norm, which is zero at zero.
 
-    Scaling `x` does not change it. So the element that weighs most is scaled to 1, and no power
+    Scaling `x` does not change it. So the dominant element is scaled to 1, and no power
     can overflow or vanish.
     """
     heaviest = constant_peak(abs(x), axis) if order > 0 else -constant_peak(-abs(x), axis)
@@ -56,7 +56,7 @@ def _norm_slope(x: Tensor, axis: Axes, order: float) -> Tensor:
     length = _norm(scaled := x / heaviest, axis, True, order)
     if order == 2:
         return absorbing_multiply(scaled, 1 / length)
-    if abs(power := order - 1) < 1:  # then the power of a ratio that vanishes need not
+    if abs(power := order - 1) < 1:  # the ratio may underflow where its power would not
         weight = pow(abs(x), power) / pow(heaviest, power)
     else:
         weight = pow(abs(scaled), power)

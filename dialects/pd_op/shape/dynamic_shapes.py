@@ -51,7 +51,7 @@ def unravel(positions: Tensor, x: Tensor) -> tuple[Tensor, ...]:
 
 
 def settled(size: Size) -> Size:
-    """An int wherever the size is a constant."""
+    """`size` as an int if it is a constant, and otherwise unchanged."""
     known = constant_of(size)
     return size if known is None else as_ints(known, "sizes")[0]
 

@@ -12,8 +12,8 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.operation import ancestors
 
-_MOST_DEPTH = 8
-_MOST_STEPS = 32
+_MAX_DEPTH = 8
+_MAX_STEPS = 32
 _FACTORS = {
     "pd_op.add": (1, 1),
     "pd_op.subtract": (1, -1),
@@ -24,7 +24,7 @@ _FACTORS = {
 }
 
 
-def constant_of(x: Tensor, depth: int = _MOST_DEPTH) -> Any:
+def constant_of(x: Tensor, depth: int = _MAX_DEPTH) -> Any:
     """The Python number that the scalar `x` is sure to be, or None."""
     if isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0:
         return None
@@ -53,11 +53,11 @@ def distance(start: Tensor, stop: Tensor) -> int | None:
         return None
     terms, total = Counter({stop: 1}), 0
     terms[start] -= 1
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if not any(terms.values()):
             return total
-        # The latest term is in no other, so it has to be taken apart if it is ever to cancel.
-        latest = max((x for x, factor in terms.items() if factor), key=_lateness)
+        # No other term contains the latest one, so it can only cancel once it is expanded.
+        latest = max((x for x, factor in terms.items() if factor), key=_program_order)
         factor = terms.pop(latest)
         if (number := constant_of(latest)) is not None:
             total += factor * number
@@ -69,7 +69,7 @@ def distance(start: Tensor, stop: Tensor) -> int | None:
     return None
 
 
-def _lateness(x: Value) -> tuple[float, float]:
+def _program_order(x: Value) -> tuple[float, float]:
     return (-1, 0) if x.op is None else (len(list(ancestors(x.op))), x.op.rank)
 
 

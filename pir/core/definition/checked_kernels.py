@@ -1,4 +1,4 @@
-"""A user's kernel is not trusted with memory or with types, which native code relies on."""
+"""Checks around a user's kernel, since native code relies on its result types and aliasing."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def checked(definition: OpDef, kernel: Rule) -> Rule:
-    """`kernel` on read-only operands, with its results held against `infer` and copied.
+    """`kernel` on read-only operands, with its results checked against `infer` and copied.
 
     The copy makes it safe to return an operand, or an array that the kernel keeps.
     """

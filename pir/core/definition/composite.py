@@ -1,4 +1,4 @@
-"""What a composite op's expansion says about it, found by expanding it on the side."""
+"""Composite ops, whose types and effects are found by expanding them into a scratch block."""
 
 from __future__ import annotations
 

@@ -17,12 +17,12 @@ from pir.core.ir.types import DYNAMIC, TensorType
 
 
 def by_name(names: Sequence[str], values: Sequence[Any]) -> dict[str, Sequence[Any]]:
-    """Deal `values` out to `names`: one each, and the rest to the name with a `*`."""
-    dealt, start = {}, 0
+    """Assign `values` to `names`: one each, and the rest to the name with a `*`."""
+    assigned, start = {}, 0
     for name in names:
         stop = start + (len(values) - len(names) + 1 if name.startswith("*") else 1)
-        dealt[name], start = values[start:stop], stop
-    return dealt
+        assigned[name], start = values[start:stop], stop
+    return assigned
 
 
 def forward_values(

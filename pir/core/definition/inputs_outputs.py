@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from xdsl.ir import Attribute, Block
+from xdsl.ir import Block
 
 from pir.core.building.builder import current_builder
-from pir.core.building.value import Tensor, Value
-from pir.core.definition.op_def import Attrs, OpDef
+from pir.core.building.value import Tensor
+from pir.core.definition.op_def import OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import describe
 from pir.core.ir.types import TensorType
@@ -25,22 +24,11 @@ class Boundary(OpDef):
 
     has_effect = True
 
-    def create(
-        self,
-        operands: Sequence[Value],
-        result_types: Sequence[Attribute],
-        attrs: Attrs,
-        blocks: Sequence[Block] = (),
-    ) -> Op:
-        op = super().create(operands, result_types, attrs)
-        self._claim_name(op)
-        return op
-
     def verify(self, op: Op) -> None:
         super().verify(op)
-        self._claim_name(op)
+        self.check_placement(op)
 
-    def _claim_name(self, op: Op) -> None:
+    def check_placement(self, op: Op) -> None:
         name, block = op.attrs["name"], op.parent
         if not isinstance(name, str):
             raise Error(f"its name must be a string, not {name!r}")

@@ -194,7 +194,11 @@ class OpDef(OpSignature):
             location=state.origin or user_location(),
         )
         builder.insert(op)
+        self.check_placement(op)
         return op
+
+    def check_placement(self, op: Op) -> None:
+        """Raise `Error` if `op` cannot stand where it has just been inserted."""
 
     def _compute(self, arrays: Sequence[Array], attrs: Attrs) -> Tensor:
         if self.kernel is None and self.expand is None:
@@ -263,7 +267,7 @@ class OpDef(OpSignature):
         return Trait.CAN_RAISE in self.traits
 
     def safe_operands(self, op: Op) -> SafeOperands | None:
-        """Operands on which an op that `can_raise` does not, for elements that are masked out.
+        """Operands on which an op that `can_raise` does not, for masked-out elements.
 
         None if there are none. Passes call `safe_operands_of`, which covers the other ops too.
         """
@@ -271,10 +275,12 @@ class OpDef(OpSignature):
 
     def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
         """For an op without a subscript, whose largest tensor has `size` elements."""
-        return 0 if self.has(Trait.VIEW) else size if self.has(Trait.CHEAP) else size * EXPENSIVE
+        if self.has(Trait.VIEW):
+            return 0
+        return size if self.has(Trait.CHEAP) else size * EXPENSIVE
 
     def prefers_kernel(self, op: Op) -> bool:
-        """Whether, at the static sizes of `op`, the array kernel is much faster than native code."""
+        """Whether, at the static sizes of `op`, the array kernel is far faster than native code."""
         return False
 
     def inplace_pairs(self, op: Op, place: str) -> Iterable[tuple[int, int]]:
@@ -293,7 +299,7 @@ class OpDef(OpSignature):
         return [([*contents_read(op), *read_in_regions(op)], op.results)]
 
     def picked(self, op: Op) -> Sequence[Tensor | None]:
-        """For each operand of an op that `selects`, the elements that it takes; None for all."""
+        """For each operand of an op that `SELECTS`, the elements that it takes; None for all."""
         return [None] * len(op.inputs)
 
     def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
@@ -304,7 +310,7 @@ class OpDef(OpSignature):
         return [None] * len(op.inputs)
 
     def needs_mask(self, op: Op) -> bool:
-        """Whether a derivative may be NaN or infinite at elements that are not `live_operands`."""
+        """Whether a derivative may be NaN or infinite outside the `live_operands`."""
         return False
 
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:

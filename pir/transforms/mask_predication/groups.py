@@ -1,4 +1,4 @@
-"""Finding all that has the rows of one mask, across loops, branches and tapes."""
+"""Grouping the values that have the rows of one mask, across loops, branches and tapes."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ from pir.transforms.value_numbering import Numbering
 
 
 class Group(NamedTuple):
-    """Values that have their dynamic sizes from each other, or meet in an op."""
+    """Values whose dynamic sizes derive from each other, or that are operands of one op."""
 
     values: set[SSAValue]
-    #: Those that touch one of the values, in their order.
+    #: The ops that use or define the values, in program order.
     ops: list[Op]
-    #: Those among them that make a size.
+    #: Those of the ops that introduce a dynamic size.
     sources: list[Op]
 
     @property
@@ -41,7 +41,7 @@ class Group(NamedTuple):
         return math.prod(self.mask_shape)
 
     def has_one_mask(self, numbering: Numbering) -> bool:
-        """Whether each value has one dynamic axis, which can only run over the same rows."""
+        """Whether each value has one dynamic axis, and all of those run over the same rows."""
         stacks = (cf.stack_of(op) for op in self.ops if cf.is_stack_op(op.definition))
         return (
             min(self.mask_shape) > 0
@@ -56,10 +56,11 @@ def is_dynamic(x: Hashable) -> bool:
 
 
 def hands_on(op: Op) -> bool:
+    """Whether `op` only forwards values, as control flow and stack ops do."""
     return bool(op.regions) or cf.is_stack_op(op.definition) or op.has(Trait.TERMINATOR)
 
 
-def _ties(op: Op) -> Iterator[Sequence[Hashable]]:
+def _connected(op: Op) -> Iterator[Sequence[Hashable]]:
     if not hands_on(op):
         yield [op, *filter(is_dynamic, (*op.inputs, *counted_rows(op), *op.results))]
     elif not op.has(Trait.TERMINATOR):
@@ -69,7 +70,7 @@ def _ties(op: Op) -> Iterator[Sequence[Hashable]]:
 
 def groups_of(block: Block, is_source: Callable[[Op], bool] = selects_rows) -> Iterator[Group]:
     ops = [op for op in walk(block) if op.definition is not builtin.combine]
-    graph = FlowGraph((together, together) for op in ops for together in _ties(op))
+    graph = FlowGraph((together, together) for op in ops for together in _connected(op))
     touching: defaultdict[Hashable, list[int]] = defaultdict(list)
     for number, op in enumerate(ops):
         for x in (op, *filter(is_dynamic, (*op.inputs, *defined_by(op)))):
@@ -77,7 +78,7 @@ def groups_of(block: Block, is_source: Callable[[Op], bool] = selects_rows) -> I
     seen: set[Hashable] = set()
     for source in filter(is_source, ops):
         if source not in seen:
-            seen |= (tied := graph.downstream_of([source]))
-            members = [ops[k] for k in sorted({k for x in tied for k in touching[x]})]
-            values = {x for x in tied if isinstance(x, SSAValue)}
+            seen |= (component := graph.downstream_of([source]))
+            members = [ops[k] for k in sorted({k for x in component for k in touching[x]})]
+            values = {x for x in component if isinstance(x, SSAValue)}
             yield Group(values, members, list(filter(is_source, members)))

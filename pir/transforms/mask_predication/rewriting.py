@@ -1,4 +1,4 @@
-"""Giving a group all of its rows, and taking their mask wherever they go."""
+"""The driver: give each group all of its rows, and pass the mask wherever they go."""
 
 from __future__ import annotations
 
@@ -20,27 +20,31 @@ from pir.dialects import cf, pd_op
 from pir.transforms.cost_model import Budget
 from pir.transforms.mask_predication.costs import is_affordable
 from pir.transforms.mask_predication.groups import Group, groups_of, hands_on, is_dynamic
-from pir.transforms.mask_predication.masks import build_mask, counted_rows, selects_rows, with_rows
+from pir.transforms.mask_predication.masks import (
+    Rewrite,
+    Site,
+    build_mask,
+    counted_rows,
+    selects_rows,
+    with_rows,
+)
 from pir.transforms.mask_predication.rules import rewrite_for
-from pir.transforms.mask_predication.site import Rewrite, Site
 from pir.transforms.value_numbering import Numbering
 
 
 class _Step(NamedTuple):
     op: Op
     #: The source, pop or branch from which `op` gets the mask.
-    giver: Op
-    #: None if `op` only hands rows on.
+    source: Op
+    #: None if `op` only forwards values.
     rewrite: Rewrite | None
 
 
-def uncompact(
-    block: Block, allowance: Budget, gains: Callable[[Op], bool], *, is_final: bool
-) -> bool:
-    """Makes static what can do without the count of its rows, and tells whether any could.
+def uncompact(block: Block, budget: Budget, gains: Callable[[Op], bool], *, is_final: bool) -> bool:
+    """Predicate each group that does not need its rows compacted. Returns whether any was.
 
-    `gains` says for which of the ops that select rows that is wanted. `is_final` promises that no
-    gradient is taken later.
+    `gains` picks the row-selecting ops that are worth it. `is_final` promises that no gradient is
+    taken later.
     """
     if not any(selects_rows(op) and gains(op) for op in walk(block)):
         return False
@@ -49,7 +53,7 @@ def uncompact(
     for group in groups_of(block):
         if any(map(gains, group.sources)) and group.has_one_mask(numbering):
             steps = _steps(group, block, numbering, is_final)
-            if steps and is_affordable(group, allowance, numbering):
+            if steps and is_affordable(group, budget, numbering):
                 plans.append((group, group.rows, steps))  # the sources will be gone
     for plan in plans:
         _rewrite(*plan)
@@ -57,11 +61,11 @@ def uncompact(
 
 
 def _expand_composites(block: Block) -> None:
-    """Such as `mean` and the ops of a gradient, which a program has until it is lowered."""
+    """Expand composites such as `mean` and gradient ops, which have no predication rule."""
 
     def is_expanded(op: Op) -> bool:
         kind = op.definition
-        # The gradient of a dear one, such as `logsumexp`, takes more care than its expansion's.
+        # An op such as `logsumexp` has a more stable gradient than its expansion, so it stays.
         is_plain = kind.vjp is None or kind.has(Trait.CHEAP) or kind is pd_op.mean
         keeps_gradient = is_plain and kind.differentiable and kind is not pd_op.custom_vjp
         has_no_rule = (
@@ -76,15 +80,15 @@ def _expand_composites(block: Block) -> None:
 
 
 def _steps(group: Group, block: Block, numbering: Numbering, is_final: bool) -> list[_Step] | None:
-    """None if some op needs the count, or if rows enter or leave `block`."""
-    givers: dict[SSAValue, Op] = {}
+    """None if some op needs compacted rows, or if rows enter or leave `block`."""
+    sources: dict[SSAValue, Op] = {}
     steps = []
     for op in group.ops:
         read = [x for x in (*op.inputs, *counted_rows(op)) if x in group.values]
-        if not all(x in givers for x in read):
+        if not all(x in sources for x in read):
             return None
-        giver, rewrite = givers[read[0]] if read else op, None
-        givers.update((x, giver) for x in defined_by(op) if x in group.values)
+        source, rewrite = sources[read[0]] if read else op, None
+        sources.update((x, source) for x in defined_by(op) if x in group.values)
         if hands_on(op):
             is_result = op.has(Trait.TERMINATOR) and op.parent is block
             are_rows_tested = (op.regions or ends_iteration(op)) and op.operands[0] in read
@@ -92,23 +96,23 @@ def _steps(group: Group, block: Block, numbering: Numbering, is_final: bool) -> 
                 return None
         elif not (rewrite := rewrite_for(Site(op, group.mask_shape, numbering, is_final))):
             return None
-        steps.append(_Step(op, giver, rewrite))
+        steps.append(_Step(op, source, rewrite))
     return steps
 
 
 def _rewrite(group: Group, rows: int, steps: Sequence[_Step]) -> None:
     """Tapes and branches get one more value, the mask. A loop reads it from outside."""
     masks: dict[Op, Value] = {}
-    for op, giver, rewrite in steps:
+    for op, source, rewrite in steps:
         if rewrite:
             with Builder.before(op), derived_from(op):
-                if giver is op:
+                if source is op:
                     masks[op] = build_mask(op)
-                replace(op, [x.ssa for x in unpack(rewrite(masks[giver], *handles(op.inputs)))])
+                replace(op, [x.ssa for x in unpack(rewrite(masks[source], *handles(op.inputs)))])
             continue
         for x in group.values.intersection(defined_by(op)):
             set_type(x, with_rows(x, rows))
         if op.kind in (cf.tuple_pop, IfLike):
             (masks[op],) = handles(add_results(op, [TensorType((rows,), BOOL)]))
         elif not (op.regions or ends_iteration(op)):
-            op.operands = [*op.operands, masks[giver].ssa]
+            op.operands = [*op.operands, masks[source].ssa]

@@ -1,6 +1,6 @@
-"""How families of ops work on all rows, and give the same for those that a mask selects.
+"""Predication rules: how each family of ops computes on all rows, with the same selected results.
 
-A row that is left out may hold anything. An op that mixes elements sees a neutral one there, even
+A masked-out row may hold anything. An op that combines elements sees a neutral one there, even
 along another axis, so that no NaN reaches a gradient that is taken later.
 """
 
@@ -21,7 +21,7 @@ from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.masks import Nonzero
-from pir.dialects.pd_op.indexing.read_write import Index, Slice, Update
+from pir.dialects.pd_op.indexing.read_write import Slice, Subscripted
 from pir.dialects.pd_op.linalg.products import Matmul
 from pir.dialects.pd_op.nn.normalisation import AlongLines, LogSumExp
 from pir.dialects.pd_op.reduction.cumulative import Cumulative, Recurrence
@@ -44,20 +44,22 @@ from pir.dialects.pd_op.shape.padding import Pad
 from pir.dialects.pd_op.shape.ranges import Iota
 from pir.dialects.pd_op.shape.shifting import Roll
 from pir.transforms.mask_predication.masks import (
+    Rewrite,
+    Site,
     aligned,
     axis_of_rows,
     counted_rows,
+    same_op,
     selects_rows,
     with_rows,
 )
-from pir.transforms.mask_predication.site import Rewrite, Site, again
 from pir.transforms.mask_predication.subscripts import subscript_rewrite
 
 
 def rewrite_for(site: Site) -> Rewrite | None:
-    """None if the op needs the selected rows side by side."""
+    """None if the op needs the selected rows compacted."""
     op, size = site.op, math.prod(site.mask_shape)
-    # One count may agree with a static size, and a slice with a high bound may take all of few.
+    # Try two larger counts: one could match a static size by chance, or lie within a slice's bound.
     makes_rows = selects_rows(op) or counted_rows(op)
     fits_any_count = makes_rows or all(_fits(op, size + k) for k in (1, 2))
     return _rule(op.definition, site) if fits_any_count else None
@@ -76,23 +78,18 @@ def _fits(op: Op, count: int) -> bool:
 
 @singledispatch
 def _rule(family: OpDef, site: Site) -> Rewrite | None:
-    idle = safe_operands_of(site.op)
-    if (
-        idle is None
-        or family.has_effect
-        or not (family.is_built_in and family.has(Trait.ELEMENTWISE))
-    ):
+    replacements = safe_operands_of(site.op)
+    is_elementwise = family.is_built_in and family.has(Trait.ELEMENTWISE)
+    if replacements is None or family.has_effect or not is_elementwise:
         return None
-    if not (
-        idle or family.has(Trait.CHEAP)
-    ):  # a huge or tiny number may take `sin` or `%` a long time
-        return again(site.op, 1)
+    if not (replacements or family.has(Trait.CHEAP)):
+        return same_op(site.op, 1)  # `sin` or `%` can be slow on a huge or tiny number
     rows, rank = axis_of_rows(site.op.results[0]), tensor_type(site.op.results[0]).ndim
 
     def rewrite(mask: Value, *operands: Value) -> Tensor:
         safe: list[Tensor] = list(operands)
-        for k, stand_in in idle.items():
-            safe[k] = pd_op.where(aligned(mask, cast(int, rows), rank), safe[k], stand_in())
+        for k, build in replacements.items():
+            safe[k] = pd_op.where(aligned(mask, cast(int, rows), rank), safe[k], build())
         return family.rebuild(safe, site.op.attrs)
 
     return rewrite
@@ -102,7 +99,7 @@ def _rule(family: OpDef, site: Site) -> Rewrite | None:
 def _unaffected(
     family: Transpose | Squeeze | Unsqueeze | ExpandAs | Concat | Pad | CheckSizes, site: Site
 ) -> Rewrite:
-    return again(site.op)
+    return same_op(site.op)
 
 
 @_rule.register
@@ -110,13 +107,13 @@ def _along_another_axis(
     family: Recurrence | Ordering | Roll | SplitAs, site: Site
 ) -> Rewrite | None:
     rows, *others = set(map(axis_of_rows, site.op.inputs))
-    return None if others or rows in (None, site.op.attrs["axis"]) else again(site.op)
+    return None if others or rows in (None, site.op.attrs["axis"]) else same_op(site.op)
 
 
 @_rule.register
 def _lines(family: AlongLines | LogSumExp, site: Site) -> Rewrite | None:
-    """Ahead of a gradient, these are not yet expanded."""
-    return None if axis_of_rows(site.op.inputs[0]) in site.op.attrs["axis"] else again(site.op, 0)
+    """These are still unexpanded if a gradient may be taken later."""
+    return None if axis_of_rows(site.op.inputs[0]) in site.op.attrs["axis"] else same_op(site.op, 0)
 
 
 @_rule.register
@@ -126,32 +123,32 @@ def _coordinates(family: Nonzero, site: Site) -> Rewrite:
 
 @_rule.register
 def _reshape(family: Reshape | ReshapeAs, site: Site) -> Rewrite | None:
-    """The rows must stay apart, with as much before and after them."""
+    """The row axis must survive, with the same number of elements before and after it."""
 
     def around(x: SSAValue) -> tuple[int, int] | None:
         shape, axis = tensor_type(x).shape, axis_of_rows(x)
         return None if axis is None else (math.prod(shape[:axis]), math.prod(shape[axis + 1 :]))
 
     old, new = around(site.op.inputs[0]), around(site.op.results[0])
-    return again(site.op) if old and old == new else None
+    return same_op(site.op) if old and old == new else None
 
 
 @_rule.register
 def _sum_of_products(family: Matmul | ReduceAs, site: Site) -> Rewrite:
     keeps_rows = isinstance(family, ReduceAs) and axis_of_rows(site.op.results[0]) is not None
-    return again(site.op, None if keeps_rows else 0)
+    return same_op(site.op, None if keeps_rows else 0)
 
 
 @_rule.register
-def _sweep(family: Cumulative, site: Site) -> Rewrite:
-    return again(site.op, family.start)
+def _scan(family: Cumulative, site: Site) -> Rewrite:
+    return same_op(site.op, family.start)
 
 
 @_rule.register
 def _reduction(family: Reduction, site: Site) -> Rewrite:
     (x,) = site.op.inputs
     rows, fill = axis_of_rows(x), family.identity(tensor_type(x).dtype)
-    fold = again(site.op, fill)
+    fold = same_op(site.op, fill)
     if not (isinstance(family, Extreme) and rows in site.op.attrs["axis"]):
         return fold
 
@@ -160,7 +157,7 @@ def _reduction(family: Reduction, site: Site) -> Rewrite:
         best = fold(mask, x)
         if site.is_final or not x.type.is_float:
             return best
-        # If all rows are as infinite as the fill, that must get no share of their gradient.
+        # If the selected rows tie with the infinite fill, the fill must not share their gradient.
         wanted = pd_op.expand_as(aligned(mask, cast(int, rows), x.ndim), x)
         total, count = (pd_op.sum(a, **site.op.attrs) for a in (pd_op.where(wanted, x, 0), wanted))
         return pd_op.where(best == fill, total / count.astype(x.dtype), best)
@@ -172,7 +169,7 @@ def _reduction(family: Reduction, site: Site) -> Rewrite:
 def _best_position(family: ArgExtreme, site: Site) -> Rewrite:
     axis, keepdims = site.op.attrs["axis"], site.op.attrs["keepdims"]
     if axis != axis_of_rows(site.op.inputs[0]):
-        return again(site.op)
+        return same_op(site.op)
 
     def rewrite(mask: Value, x: Value) -> Tensor:
         _require_rows(mask, family)
@@ -223,5 +220,5 @@ def _positions(family: Positions, site: Site) -> Rewrite:
 
 
 @_rule.register
-def _subscript(family: Slice | Index | Update, site: Site) -> Rewrite | None:
+def _subscript(family: Slice | Subscripted, site: Site) -> Rewrite | None:
     return subscript_rewrite(site)

@@ -1,4 +1,4 @@
-"""Reading and updating by a subscript, where the array, the indices or a slice have the rows."""
+"""Predication of indexed reads and updates, whose array, indices or slice have masked rows."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ from pir.dialects.pd_op.indexing.read_write import Update, indices_of, selection
 from pir.dialects.pd_op.indexing.selection import Run, Selection
 from pir.dialects.pd_op.indexing.subscript import OPERAND, entries, fill, with_axes
 from pir.transforms.mask_predication.masks import (
+    Rewrite,
+    Site,
     aligned,
     axis_of_rows,
     bounds_of,
-    run_time_slice,
+    dynamic_slice,
+    same_op,
     with_rows,
 )
-from pir.transforms.mask_predication.site import Rewrite, Site, again
 from pir.transforms.value_numbering import Numbering
 
 
@@ -32,15 +34,15 @@ def subscript_rewrite(site: Site) -> Rewrite | None:
     if selection.shape.count(DYNAMIC) != 1 or not _has_fitting_value(op, selection.shape):
         return None
     if (rows := axis_of_rows(op.operands[0])) is not None:
-        return again(op) if _passes_by(op, rows, math.prod(site.mask_shape) + 1) else None
-    is_gather = is_by_positions(op, site.numbering)
-    return _by_positions(op, selection) if is_gather else _by_mask(site, selection)
+        return same_op(op) if _takes_whole_axis(op, rows, math.prod(site.mask_shape) + 1) else None
+    is_gather = is_gather_or_scatter(op, site.numbering)
+    return _gather_or_scatter(op, selection) if is_gather else _by_mask(site, selection)
 
 
-def _passes_by(op: Op, axis: int, count: int) -> bool:
+def _takes_whole_axis(op: Op, axis: int, count: int) -> bool:
     """Whether the subscript takes all of `axis` in order, when that has `count` elements."""
     indices = list(map(tensor_type, indices_of(op)))
-    if run_time_slice(op) or not all(kind.is_static for kind in indices):
+    if dynamic_slice(op) or not all(kind.is_static for kind in indices):
         return False
     selection = Selection(op.attrs["key"], with_rows(op.operands[0], count).shape, indices)
     read = selection.reads[axis]
@@ -55,15 +57,15 @@ def _has_fitting_value(op: Op, part: Shape) -> bool:
     return all(mine in (1, wanted) for mine, wanted in pairs)
 
 
-def is_by_positions(op: Op, numbering: Numbering) -> bool:
-    """Whether rows are among its indices, other than just the columns that a `nonzero` found."""
+def is_gather_or_scatter(op: Op, numbering: Numbering) -> bool:
+    """Whether its indices have masked rows, and are not just the columns of a `nonzero`."""
     rows = [x for x in indices_of(op) if axis_of_rows(x) is not None]
     columns = [_column_of(x, numbering) for x in rows]
     return columns != [(k, len(rows)) for k in range(len(rows))]
 
 
 def _column_of(index: SSAValue, numbering: Numbering) -> tuple[int, int] | None:
-    """Which column it is of what a `nonzero` found, and of how many."""
+    """Which column of a `nonzero` result `index` is, and how many columns there are."""
     op = producer(numbering.original(index))
     found = producer(numbering.original(op.operands[0])) if op and op.operands else None
     if op and found and (op.definition, found.definition) == (pd_op.slice, pd_op.nonzero):
@@ -73,8 +75,8 @@ def _column_of(index: SSAValue, numbering: Numbering) -> tuple[int, int] | None:
     return None
 
 
-def _by_positions(op: Op, selection: Selection) -> Rewrite | None:
-    """A row that is left out reads the first element, or adds nothing to it."""
+def _gather_or_scatter(op: Op, selection: Selection) -> Rewrite | None:
+    """A masked-out row reads the first element, or adds nothing to it."""
     family, x, parts = op.definition, tensor_type(op.operands[0]), entries(op.attrs["key"])
     if family is pd_op.index_put or not x.size or parts.count(OPERAND) != len(indices_of(op)):
         return None
@@ -93,12 +95,12 @@ def _by_positions(op: Op, selection: Selection) -> Rewrite | None:
 
 
 def _by_mask(site: Site, selection: Selection) -> Rewrite | None:
-    """The axes that the mask covers become one, and the subscript takes all of that."""
+    """Merge the axes that the mask covers into one, and take all of that axis."""
     op, count = site.op, len(site.mask_shape)
     family, shape = op.definition, tensor_type(op.operands[0]).shape
     parts = fill(op.attrs["key"], indices_of(op))
     covering = [k for k, part in enumerate(parts) if bounds_of(part) or _has_rows(part)]
-    first, cut = covering[0], run_time_slice(op)
+    first, cut = covering[0], dynamic_slice(op)
     axis = list(with_axes(parts, len(shape)))[first][1]
     if (
         covering != list(range(first, first + count))
