@@ -21,8 +21,8 @@ class _Entry(Generic[Item]):
 class LruCache(Generic[Item]):
     """Threads share it without a lock: a use moves no entry, and a search goes through a copy."""
 
-    def __init__(self, most: int, most_bytes: float = math.inf) -> None:
-        self._most, self._most_bytes = most, most_bytes
+    def __init__(self, most: int, max_bytes: float = math.inf) -> None:
+        self._most, self._max_bytes = most, max_bytes
         self._entries: dict[Hashable, _Entry[Item]] = {}
         self._uses = count()
 
@@ -38,7 +38,7 @@ class LruCache(Generic[Item]):
 
     def keep(self, key: Hashable, item: Item, nbytes: int = 0) -> Item:
         """An item that is over the limit by itself is not kept, and evicts no other."""
-        if nbytes <= self._most_bytes:
+        if nbytes <= self._max_bytes:
             self._entries[key] = _Entry(item, nbytes, next(self._uses))
         while self._is_over_limit(entries := self._entries.copy()):
             self.drop(min(entries.items(), key=lambda pair: pair[1].last_use)[0])
@@ -46,7 +46,7 @@ class LruCache(Generic[Item]):
 
     def _is_over_limit(self, entries: dict[Hashable, _Entry[Item]]) -> bool:
         held = sum(entry.nbytes for entry in entries.values())
-        return len(entries) > self._most or held > self._most_bytes
+        return len(entries) > self._most or held > self._max_bytes
 
     def drop(self, key: Hashable) -> None:
         self._entries.pop(key, None)

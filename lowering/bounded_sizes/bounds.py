@@ -20,7 +20,7 @@ from pir.lowering.bounded_sizes.intervals import Interval, Intervals
 from pir.lowering.padding.padded import Padding, Size, Span
 from pir.transforms.value_numbering import Numbering
 
-_MOST_CAPACITY = 1 << 31
+_MAX_CAPACITY = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Bounds(Padding):
         """`count` must not be negative. Raises `Error` if it has no upper bound."""
         if not isinstance(count, Value):
             return count
-        if (capacity := max(self.interval(count).high, 1)) >= _MOST_CAPACITY:
+        if (capacity := max(self.interval(count).high, 1)) >= _MAX_CAPACITY:
             raise Error("this size has no bound")
         return LruCache(count, capacity, frozenset([self.numbering.original(count.ssa)]))
 

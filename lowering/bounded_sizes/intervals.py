@@ -26,7 +26,7 @@ from pir.dialects.pd_op.shape.shifting import Roll
 from pir.dialects.pd_op.support.promotion import limits
 from pir.transforms.constants import splat_of
 
-_MOST_DEPTH = 64
+_MAX_DEPTH = 64
 
 
 class Interval(NamedTuple):
@@ -62,7 +62,7 @@ class Intervals:
     def __init__(self) -> None:
         self.known: dict[SSAValue, Interval] = {}
 
-    def of(self, x: SSAValue, depth: int = _MOST_DEPTH) -> Interval:
+    def of(self, x: SSAValue, depth: int = _MAX_DEPTH) -> Interval:
         if x not in self.known:
             kind, op = tensor_type(x), defining_op(x)
             is_plain = op is not None and depth and kind.is_static and kind.size

@@ -34,8 +34,8 @@ from pir.transforms.cost_model import FOR_NATIVE_CODE
 from pir.transforms.mask_predication.groups import Group, groups_of, hands_on, is_dynamic
 from pir.transforms.mask_predication.masks import selects_rows
 
-_MOST_TRIALS = 12
-_MOST_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
+_MAX_TRIALS = 12
+_MAX_OUTGROWN = 4  # a variable that outgrows its room this often grows with every trip
 
 
 @dataclass
@@ -55,7 +55,7 @@ def bound_sizes(program: Program, gains: Callable[[Group], bool]) -> bool:
         return False
     groups = filter(gains, groups_of(program.block, _makes_size))
     plan = _Plan({numbers[group.sources[0]] for group in groups})
-    for _ in range(_MOST_TRIALS):
+    for _ in range(_MAX_TRIALS):
         if plan.groups and _Rewriter(program.clone(), plan).succeeds():
             has_succeeded = _Rewriter(program, plan).succeeds()
             assert has_succeeded, "it did on a copy"
@@ -179,7 +179,7 @@ class _Rewriter:
             growth = sum(tensor_type(x).nbytes for x in kept.values())
             for push in cf.pushes(stack) if kept else ():
                 held = [x for k, x in enumerate(push.operands[1:]) if k not in variables]
-                if not FOR_NATIVE_CODE.lets_grow(push, held, growth):
+                if not FOR_NATIVE_CODE.allows_growth(push, held, growth):
                     self._failed |= {variables[k].group for k in kept}
 
     def _learn_rooms(self) -> bool:
@@ -190,7 +190,7 @@ class _Rewriter:
                     key, has_learnt = (self._numbers[owner], position, axis), True
                     plan.capacities[key] = variable.rooms[axis].capacity
                     plan.times_outgrown[key] += 1
-                    if plan.times_outgrown[key] == _MOST_OUTGROWN:
+                    if plan.times_outgrown[key] == _MAX_OUTGROWN:
                         self._failed.add(variable.group)
         return has_learnt
 

@@ -19,7 +19,7 @@ from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.buckets.steadiness import Offset
 from pir.lowering.padding.padded import Padding, Span
 
-_LEAST_CAPACITY = 16
+_MIN_CAPACITY = 16
 _LARGE_BYTES = 1 << 24  # with such a tensor, sizes grow by an eighth at most, and do not double
 
 
@@ -47,7 +47,7 @@ class Capacities(Padding):
     def capacity(self, size: int) -> int:
         if not self.changes(size):
             return size
-        step = max(next_power_of_two(size) // 2 // self._steps, _LEAST_CAPACITY)
+        step = max(next_power_of_two(size) // 2 // self._steps, _MIN_CAPACITY)
         return rounded_up(size, step)
 
     def feed(self, label: object, kind: TensorType) -> Value:

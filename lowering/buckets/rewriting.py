@@ -22,7 +22,7 @@ from pir.lowering.buckets.capacities import Capacities
 from pir.lowering.buckets.steadiness import constant_key, offsets_of
 from pir.lowering.padding.padded import Padded
 from pir.lowering.padding.rules import Site, padded
-from pir.lowering.passes.native_preparation import spare_counts
+from pir.lowering.passes.native_preparation import make_shapes_static
 from pir.transforms import simplify
 from pir.transforms.constants import is_constant, splat_of
 from pir.transforms.specialise import specialise
@@ -44,7 +44,7 @@ def bucketed(
         try:
             copy = specialise(program, shapes, native=True)
             simplify(copy, final=True)
-            spare_counts(copy)
+            make_shapes_static(copy)
             return copy, _pad(copy, Capacities(copy, steady))
         except Error:  # such as shapes that do not fit in a branch, which may never run
             return None

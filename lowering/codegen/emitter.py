@@ -127,7 +127,7 @@ class Emitter:
         element = Vector.constant(self.fn, value, result.dtype)
         return Formula(self.fn, result.shape, result.dtype, lambda index: element, ())
 
-    def unset(self, result: TensorType) -> Tensor:
+    def undef(self, result: TensorType) -> Tensor:
         return Unset(self.fn, result.shape, result.dtype, ())
 
     def constant(self, values: Array) -> Tensor:
@@ -171,11 +171,11 @@ class Emitter:
     def variable(self, value: Any, dtype: DType) -> Variable:
         return Variable(Vector.constant(self.fn, value, dtype).widened(self.fn.width))
 
-    def lanes(self, position: Position) -> Vector:
+    def index_value(self, position: Position) -> Vector:
         """An affine index as an int64 value."""
         return as_vector(self.fn, position)
 
-    def position(self, lanes: Vector) -> Position:
+    def as_index(self, lanes: Vector) -> Position:
         """An integer value as an affine index, which the caller knows to be in range."""
         return Affine.of(lanes)
 

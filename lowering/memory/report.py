@@ -53,7 +53,7 @@ class MemoryReport(Displayed):
     before: tuple[int, ...]
     after: tuple[int, ...]
     #: For each buffer of the pool, the live ranges that it holds.
-    tenancies: list[list[LiveRange]]
+    live_ranges: list[list[LiveRange]]
 
     def totals(self) -> Iterator[tuple[str, str]]:
         totals = {"all values": self.unshared, "peak before": self.before, "peak after": self.after}

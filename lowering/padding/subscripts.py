@@ -19,7 +19,7 @@ from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.padding.checks import check_index
 from pir.lowering.padding.padded import Padded, Padding, Size, Span, as_declared, with_capacity
 
-_LEAST_SAVING = 4  # a window round a span pays for itself if the axis is this many times as long
+_MIN_SAVING = 4  # a window round a span pays for itself if the axis is this many times as long
 
 
 class Subscript:
@@ -97,7 +97,7 @@ class Subscript:
             return Window(start, (length - 1) * step + 1, step) if length else slice(0)
         room = self._x.value.shape[axis]
         extent = (self._p.capacity(length) - 1) * abs(step) + 1 if isinstance(step, int) else room
-        if extent * _LEAST_SAVING > room:
+        if extent * _MIN_SAVING > room:
             self._spans[position] = span
             return slice(None)
         first = pd_op.clip(start if step > 0 else start - (extent - 1), 0, room - extent)

@@ -21,7 +21,7 @@ from pir.lowering.passes.row_product_hoisting import hoist_row_products
 from pir.transforms import simplify
 from pir.transforms.cost_model import FOR_NATIVE_CODE
 from pir.transforms.mask_predication.groups import Group, is_dynamic
-from pir.transforms.mask_predication.rewriting import uncompact
+from pir.transforms.mask_predication.rewriting import predicate_masks
 from pir.transforms.specialise import building_kernels
 
 _MAX_TERMS = 8  # that one `add_n` adds to the running total
@@ -29,13 +29,13 @@ _MAX_TERMS = 8  # that one `add_n` adds to the running total
 
 def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program with static shapes, before outlining."""
-    spare_counts(program)
+    make_shapes_static(program)
     if hoist_row_products(program) + batch_products(program):
         simplify(program, final=True)
     _split_long_sums(program.block)
 
 
-def spare_counts(program: Program) -> None:
+def make_shapes_static(program: Program) -> None:
     """Gives `x[mask]` and its like static shapes where that is cheap, so that they compile."""
 
     def has_dynamic_shape(op: Op) -> bool:
@@ -47,7 +47,7 @@ def spare_counts(program: Program) -> None:
         return any(loop_around(op) and has_dynamic_shape(op) for op in group.ops)
 
     with building_kernels(native=True):
-        if uncompact(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
+        if predicate_masks(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
             simplify(program, final=True)
         if bound_sizes(program, is_in_loop):
             simplify(program, final=True)

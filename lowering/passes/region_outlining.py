@@ -43,7 +43,7 @@ _CONTROL = (LoopLike, IfLike, cf.yield_, cf.stack_create)
 
 def outline_native_regions(program: Program) -> None:
     """A stack that is used in more than one region is interpreted, with all of its ops."""
-    interpreted = {op for op in program.walk() if obstacle(op)}
+    interpreted = {op for op in program.walk() if why_not_native(op)}
     if not has_loop(program.block):  # so no loop loses its native tape
         compilable = (op for op in program.walk() if op not in interpreted)
         interpreted |= {op for op in compilable if op.definition.prefers_kernel(op)}
@@ -96,7 +96,7 @@ def _stack_ops(stack: Op) -> list[Op]:
     return [stack, *(op for handle in stack.results for op in users(handle))]
 
 
-def obstacle(op: Op) -> str | None:
+def why_not_native(op: Op) -> str | None:
     """What about `op` itself keeps it out of native code, if anything does."""
     types, definition = (*op.operand_types, *op.result_types), op.definition.semantics(op)
     if any(isinstance(kind, TensorType) and not kind.is_static for kind in types):

@@ -20,11 +20,11 @@ from pir.core.operation import (
 )
 from pir.core.support.graphs import reachable
 
-_MOST_SMALL = 64  # elements; a copy of so few costs no more than an iteration of any loop
+_MAX_SMALL = 64  # elements; a copy of so few costs no more than an iteration of any loop
 
 
 def is_large(x: SSAValue) -> bool:
-    return isinstance(x.type, TensorType) and not (x.type.is_static and x.type.size <= _MOST_SMALL)
+    return isinstance(x.type, TensorType) and not (x.type.is_static and x.type.size <= _MAX_SMALL)
 
 
 def handed_from(x: SSAValue) -> list[SSAValue]:

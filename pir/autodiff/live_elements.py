@@ -32,7 +32,7 @@ from pir.dialects.pd_op.support.promotion import convert
 Mask: TypeAlias = Value | None
 
 # Enough to see that the slices of a stencil cover their array, and no more than is quick.
-_MOST_DEPTH, _MOST_ELEMENTS = 4, 1 << 27
+_MAX_DEPTH, _MAX_ELEMENTS = 4, 1 << 27
 _KEEP_CONSTANTS = pd_op.index, pd_op.sum, pd_op.reduce_as, pd_op.cast
 
 
@@ -113,9 +113,9 @@ def _simplified(mask: Value) -> Mask:
     if _is_true(mask):
         return None
     may_cover = mask.op and mask.op.definition in (pd_op.add_n, pd_op.logical_or, pd_op.index_add)
-    if not (may_cover and mask.type.is_static and mask.size <= _MOST_ELEMENTS):
+    if not (may_cover and mask.type.is_static and mask.size <= _MAX_ELEMENTS):
         return mask
-    _mark(mask, covered := np.zeros(mask.shape, BOOL), _MOST_DEPTH)
+    _mark(mask, covered := np.zeros(mask.shape, BOOL), _MAX_DEPTH)
     return None if covered.all() else mask
 
 

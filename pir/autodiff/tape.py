@@ -24,7 +24,7 @@ from pir.core.operation import Op, ancestors, block_of, contents_read, ops_of, p
 from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
 
-_LEAST_WEIGHED_BYTES = 1 << 15  # a smaller value stays in the cache, so saving it costs little
+_MIN_WEIGHED_BYTES = 1 << 15  # a smaller value stays in the cache, so saving it costs little
 _CHEAP_SHARE, _EXPENSIVE_SHARE = 1 / 16, 3 / 4  # what computing an element costs beside saving it
 
 
@@ -155,7 +155,7 @@ def _work(op: Op) -> float:
     definition, nbytes = op.definition, max(map(_bytes, (*op.results, *op.inputs)))
     if definition.has(Trait.VIEW):
         return 0
-    if not definition.has(Trait.CHEAP, Trait.ELEMENTWISE) or nbytes < _LEAST_WEIGHED_BYTES:
+    if not definition.has(Trait.CHEAP, Trait.ELEMENTWISE) or nbytes < _MIN_WEIGHED_BYTES:
         return math.inf
     return nbytes * (_CHEAP_SHARE if definition.has(Trait.CHEAP) else _EXPENSIVE_SHARE)
 

@@ -42,7 +42,7 @@ from pir.dialects.pd_op.shape.dynamic_shapes import size_of
 from pir.dialects.pd_op.support.batching import Batched
 from pir.transforms.cost_model import FOR_GPU
 from pir.transforms.loop_utils import stack_rows
-from pir.transforms.mask_predication.rewriting import uncompact
+from pir.transforms.mask_predication.rewriting import predicate_masks
 
 ElementFunction = Callable[[Sequence[Value]], Sequence[Value]]
 
@@ -58,10 +58,10 @@ def batch(
     function: ElementFunction, inputs: Sequence[Value], mask: Mask | None = None
 ) -> list[Value]:
     """`function` of each row of `inputs`, with its results stacked."""
-    return [x.stacked() for x in on_lanes(function, inputs, mask)]
+    return [x.stacked() for x in batch_results(function, inputs, mask)]
 
 
-def on_lanes(
+def batch_results(
     function: ElementFunction, inputs: Sequence[Value], mask: Mask | None = None
 ) -> list[Batched]:
     """Like `batch`, but a result that is the same for each row is given only once."""
@@ -71,7 +71,7 @@ def on_lanes(
     with Builder(draft.body):
         end = cf.yield_.create(function(draft.args), (), {})
     if is_for_gpu() and state.may_speculate:  # or x[mask] would differ in shape across the batch
-        uncompact(draft.body, FOR_GPU, lambda op: True, is_final=False)
+        predicate_masks(draft.body, FOR_GPU, lambda op: True, is_final=False)
     results = list(end.operands)
     erase(end)
     ops = ops_of(draft.body)

@@ -13,7 +13,7 @@ from pir.core.diagnostics.location import differentiated_op
 from pir.core.diagnostics.tracebacks import public
 from pir.core.operation import Op
 from pir.core.rewrite.passes import compiling
-from pir.core.support.rich_display import MOST_LINES, Displayed, html_of, text_of
+from pir.core.support.rich_display import MAX_LINES, Displayed, html_of, text_of
 from pir.dialects import cf, pd_kernel
 from pir.dialects.debug.printing import muted
 from pir.display.instrumentation import Instruments, native_region_of
@@ -25,7 +25,7 @@ from pir.display.tables import Table, format_seconds
 from pir.formats.disk import replacing
 from pir.interpreter import Scope
 from pir.lowering.memory.report import format_bytes
-from pir.lowering.passes.region_outlining import obstacle
+from pir.lowering.passes.region_outlining import why_not_native
 from pir.lowering.places import CPUPlace, Place
 
 
@@ -89,7 +89,7 @@ class Profile(Displayed):
         return _label(row), row.calls, row.trips, *time, *_source(row)
 
     def __repr__(self) -> str:
-        return _text(self, MOST_LINES)
+        return _text(self, MAX_LINES)
 
     @public
     def save_trace(self, path: str | os.PathLike[str]) -> None:
@@ -129,7 +129,7 @@ def _why_not_native(op: Op) -> str | None:
     definition = op.definition.semantics(op)
     if definition is pd_kernel.jit_kernel or native_region_of(op):
         return None
-    if reason := obstacle(op):
+    if reason := why_not_native(op):
         return reason
     if op.regions:
         return "it holds an op that is not"

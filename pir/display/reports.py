@@ -80,15 +80,15 @@ def _memory_text(report: MemoryReport, limit: int | None) -> str:
 def _buffer_rows(report: MemoryReport, limit: int | None) -> Iterator[Html]:
     """The largest buffers, in the order of allocation. Bars are merged if there are too many."""
     names = printed_names(report.program.block)
-    live_ranges = [tenancy for tenancies in report.tenancies for tenancy in tenancies]
+    live_ranges = [live_range for live_ranges in report.live_ranges for live_range in live_ranges]
     first = min((x.start for x in live_ranges), default=0)
     # The live range of a fetched value has no end.
     ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in live_ranges)
     length = max(ends, default=1) + 1 - first
-    largest = list(zip(report.pool, report.tenancies))[::-1][:limit]
-    for buffer, tenancies in sorted(largest, key=lambda pair: pair[1][0].start):
-        bars, step = [], -(-len(tenancies) // (limit or len(tenancies)))
-        for merged in (tenancies[k : k + step] for k in range(0, len(tenancies), step)):
+    largest = list(zip(report.pool, report.live_ranges))[::-1][:limit]
+    for buffer, live_ranges in sorted(largest, key=lambda pair: pair[1][0].start):
+        bars, step = [], -(-len(live_ranges) // (limit or len(live_ranges)))
+        for merged in (live_ranges[k : k + step] for k in range(0, len(live_ranges), step)):
             x, instants = merged[0], (merged[0].start, merged[-1].stop)
             start, stop = (min(instant - first, length) / length for instant in instants)
             values = (names[value] for each in merged for value in each.values)
@@ -99,7 +99,7 @@ def _buffer_rows(report: MemoryReport, limit: int | None) -> Iterator[Html]:
             bars.append(
                 element(
                     "div",
-                    "bar" if x is tenancies[0] else "bar reusing",
+                    "bar" if x is live_ranges[0] else "bar reusing",
                     label,
                     style=f"left:{start:.2%};width:{stop - start:.2%}",
                     title=f"{label}: {size} from {op.definition.semantics(op).name}\n{where}",

@@ -10,12 +10,12 @@ from importlib import import_module
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import ipython
 from pir.core.program import Program
-from pir.core.support.rich_display import MOST_LINES, html_of, text_of
+from pir.core.support.rich_display import MAX_LINES, html_of, text_of
 from pir.display.explanation import Explanation, Stage
 from pir.display.listing import code_at, lines_of, place_of, shortened, with_sources
 
 
-def show(thing: object, limit: int | None = MOST_LINES) -> None:
+def show(thing: object, limit: int | None = MAX_LINES) -> None:
     """Show a program, graph or report: as HTML in a notebook, and in colour in a terminal.
 
     What is longer than about `limit` lines is shortened. None shows all of it.

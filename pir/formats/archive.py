@@ -19,7 +19,7 @@ from pir.core.program import Program
 from pir.core.text.parser import parse_unverified
 from pir.core.text.printer import text_and_resources
 from pir.formats import migrations
-from pir.formats.disk import MOST_TEXT_BYTES, file_error, require_short_text
+from pir.formats.disk import MAX_TEXT_BYTES, file_error, require_short_text
 
 VERSION = 2
 _MANIFEST, _TEXT = "manifest.json", "program.mlir"
@@ -70,7 +70,7 @@ def reject_zip_bomb(archive: zipfile.ZipFile, size: int, path: str) -> None:
     """A small file must not be able to claim much memory."""
     if sum(entry.compress_size for entry in archive.infolist()) > size:
         raise zipfile.BadZipFile("its members are larger than it is")
-    most = max(_MAX_EXPANSION * size, MOST_TEXT_BYTES)
+    most = max(_MAX_EXPANSION * size, MAX_TEXT_BYTES)
     if (total := sum(entry.file_size for entry in archive.infolist())) > most:
         problem = f"it expands to {total:,} bytes, past the limit of {most:,} for its size"
         raise file_error(path, problem, hint="store its members without compression")

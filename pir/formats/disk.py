@@ -11,7 +11,7 @@ from typing import IO, BinaryIO
 
 from pir.core.diagnostics.errors import Error
 
-MOST_TEXT_BYTES = 1 << 30
+MAX_TEXT_BYTES = 1 << 30
 _CHUNK = 1 << 24
 
 
@@ -23,8 +23,8 @@ def file_error(path: object, message: str, *details: str, hint: str | None = Non
 
 
 def require_short_text(nbytes: int, path: object) -> None:
-    if nbytes > MOST_TEXT_BYTES:
-        problem = f"it is past the limit of {MOST_TEXT_BYTES >> 30} GiB for text and for pipes"
+    if nbytes > MAX_TEXT_BYTES:
+        problem = f"it is past the limit of {MAX_TEXT_BYTES >> 30} GiB for text and for pipes"
         raise file_error(path, problem, hint="keep a large program in a .pir file")
 
 

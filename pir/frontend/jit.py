@@ -34,7 +34,7 @@ from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
-_shared = LruCache[Executable](32, most_bytes=32 << 20)  # it outlives the functions
+_shared = LruCache[Executable](32, max_bytes=32 << 20)  # it outlives the functions
 _SMALL_BYTES = 1 << 20  # up to here, padding costs less than native code gains without a loop
 
 

@@ -25,7 +25,7 @@ from pir.core.rewrite.pattern import rewrite
 from pir.core.rewrite.terms import Bindings, Misses, Rest, Var
 from pir.dialects import pd_op
 
-_MOST_FOLDED_ELEMENTS = 256  # larger constants would bloat the program
+_MAX_FOLDED_ELEMENTS = 256  # larger constants would bloat the program
 
 
 def splat_of(value: SSAValue) -> Any:
@@ -103,7 +103,7 @@ def _folded(op: Op) -> Sequence[Value] | None:
             for x, splat in zip(handles(op.inputs), splats)
         )
         return [_constant(definition.kernel(np, *samples, **op.attrs), types[0])]
-    if max(x.size for x in handles([*op.inputs, *op.results])) > _MOST_FOLDED_ELEMENTS:
+    if max(x.size for x in handles([*op.inputs, *op.results])) > _MAX_FOLDED_ELEMENTS:
         return None
     results = unpack(definition.kernel(np, *map(_array_of, op.inputs), **op.attrs))
     return list(map(_constant, results, types))

@@ -27,7 +27,7 @@ class Budget(NamedTuple):
     #: The assumed length of a tape whose loops have no constant bounds.
     entries: int
 
-    def lets_grow(self, push: Op, others: Sequence[SSAValue], growth: int) -> bool:
+    def allows_growth(self, push: Op, others: Sequence[SSAValue], growth: int) -> bool:
         """Whether a tape entry that holds `others` may gain `growth` bytes. Doubling is free."""
         entry = map(tensor_type, set(others))
         held = _ENTRY_BYTES + sum(kind.nbytes for kind in entry if kind.is_static)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.core.definition import OpDef
-from tests.support.control_flow_programs import PROGRAMS, data_dependent_trips
+from tests.support.control_flow_programs import PROGRAMS, data_dependent_iterations
 
 pytestmark = pytest.mark.also_on_cuda
 
@@ -68,7 +68,7 @@ def test_a_nan_takes_the_gradient_of_a_maximum(jit):
 
 def test_pullbacks_can_be_kept_and_called_in_any_order():
     x, w = X.copy(), W.copy()
-    f = lambda x: data_dependent_trips(x, w)
+    f = lambda x: data_dependent_iterations(x, w)
     expected = [pir.jacobian(f)(point) for point in (X, 2 * X)]
     (_, first), (out, second) = pir.vjp(f, x), pir.vjp(f, 2 * x)
     assert_allclose(out, f(2 * X))
@@ -78,7 +78,7 @@ def test_pullbacks_can_be_kept_and_called_in_any_order():
 
 
 def test_a_pullback_runs_twice_and_inside_a_loop(jit):
-    f = lambda x: data_dependent_trips(x, W)
+    f = lambda x: data_dependent_iterations(x, W)
 
     def powers(x, v):
         _, pullback = pir.vjp(f, x)

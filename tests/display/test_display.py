@@ -254,7 +254,7 @@ def test_the_memory_report_of_a_long_program_is_shortened(capsys):
         return x
 
     report = pir.memory_report(pir.trace(chain, np.ones((4, 4))))
-    assert sum(map(len, report.tenancies)) == 300
+    assert sum(map(len, report.live_ranges)) == 300
     assert 20 < report._repr_html_().count('class="bar') <= 40 * len(report.pool)
     pir.show(report)
     shown = capsys.readouterr().out

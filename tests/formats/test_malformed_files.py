@@ -78,7 +78,7 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
     }
     for name, (text, _) in texts.items():
         (tmp_path / name).write_text(text)
-    os.truncate(tmp_path / "long.mlir", disk.MOST_TEXT_BYTES + 1)
+    os.truncate(tmp_path / "long.mlir", disk.MAX_TEXT_BYTES + 1)
     with zipfile.ZipFile(path := tmp_path / "deflated.pir", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("manifest.json", " " * 1234567)
     path.write_bytes(
@@ -100,7 +100,7 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
 
 
 def test_text_that_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "MOST_TEXT_BYTES", 1000)
+    monkeypatch.setattr(disk, "MAX_TEXT_BYTES", 1000)
     program = pir.Program()
     with pir.Builder(program.block):
         pir.dialects.builtin.parameter("w", np.zeros(100))

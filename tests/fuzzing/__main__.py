@@ -15,13 +15,13 @@ from tests.fuzzing.oracle import judge
 from tests.fuzzing.program_generator import Author
 from tests.fuzzing.recipes import Recipe, Step, draw, shrink
 
-_MOST_SECONDS = 120  # of processor time, for one program
+_MAX_SECONDS = 120  # of processor time, for one program
 # Warm up, so that no child has to load LLVM or compile the runtime.
 _WARM_UP = Recipe(0, (300, 300), "float64", (Step("smooth", 1), Step("solved", 2)), 1)
 
 
 def _report(recipe, pipe):
-    signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS)
     try:
         pipe.send((None, judge(recipe)))
     except Exception as error:

@@ -7,7 +7,7 @@ import numpy as np
 
 import pir
 
-MOST_ELEMENTS = 300_000
+MAX_ELEMENTS = 300_000
 
 
 def fitted(x, shape):
@@ -109,7 +109,7 @@ class Choices(random.Random):
     def size(self, per):
         """A new axis size, for a tensor with `per` elements in its other axes."""
         sizes = (1, 2, 3, 5, 8, 16, 19, 33, 64, 70, 130, 270, 530)
-        most = min(max(8 * self.author.size, 16), MOST_ELEMENTS)
+        most = min(max(8 * self.author.size, 16), MAX_ELEMENTS)
         return self.choice([n for n in sizes if n == 1 or n * max(per, 1) <= most])
 
     def index(self, size, shape=()):

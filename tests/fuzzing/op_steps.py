@@ -6,7 +6,7 @@ import numpy as np
 
 import pir
 from pir.dialects import pd_op
-from tests.fuzzing.choices import MOST_ELEMENTS, converted, fitted
+from tests.fuzzing.choices import MAX_ELEMENTS, converted, fitted
 
 FORMULAS = {}
 
@@ -241,7 +241,7 @@ def flipped(c):
 def joined(c):
     x = c.any(1)
     axis, y = c.axis(x), c.like(x)
-    if c.chance(0.3) and 2 * x.size < MOST_ELEMENTS and x.ndim < 5:
+    if c.chance(0.3) and 2 * x.size < MAX_ELEMENTS and x.ndim < 5:
         return c.choice([pir.stack, pir.concat])([x, y], axis=axis)
     cut = c.randint(0, x.shape[axis])
     parts = [x[_along(x, axis, slice(cut, None))], y[_along(x, axis, slice(cut))]]
@@ -402,7 +402,7 @@ def matmul(c):
     x = c.numbers(1)
     k, batch = x.shape[-1], x.shape[:-2] if c.chance(0.3) else ()
     n = c.size(max(math.prod(x.shape[:-1]), k * math.prod(batch)))
-    n = k if k <= 130 and k * k * math.prod(batch) < MOST_ELEMENTS and c.chance(0.4) else n
+    n = k if k <= 130 and k * k * math.prod(batch) < MAX_ELEMENTS and c.chance(0.4) else n
     w = _factor(c, (k,) if c.chance(0.15) else (*batch, k, n), x.dtype)
     return _scaled(w.mT @ x.mT if min(x.ndim, w.ndim) > 1 and c.chance(0.3) else x @ w, k)
 

@@ -9,7 +9,7 @@ import pir
 from pir.core.building.builder import current_builder
 from pir.dialects import pd_op
 from pir.transforms.specialise import specialise
-from tests.fuzzing.choices import MOST_ELEMENTS, Choices, converted, fitted
+from tests.fuzzing.choices import MAX_ELEMENTS, Choices, converted, fitted
 from tests.fuzzing.op_steps import FORMULAS
 from tests.fuzzing.region_steps import STRUCTURES
 
@@ -80,7 +80,7 @@ class Author:
                 results = STRUCTURES[step.name](choices, self._body(step, scope))
             for position, x in enumerate(results):
                 self.read.discard((step.number, position))  # a body may be built again
-                scope[step.number, position] = x if x.size <= MOST_ELEMENTS else x.reshape(-1)[::7]
+                scope[step.number, position] = x if x.size <= MAX_ELEMENTS else x.reshape(-1)[::7]
         return {key: x for key, x in scope.items() if key not in known}
 
     def _body(self, step, outer):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tests.fuzzing.op_steps import FORMULAS
 from tests.fuzzing.region_steps import STRUCTURES
 
-MOST_DEPTH = 3
+MAX_DEPTH = 3
 # Generated code treats each of these differently: in registers, in vectors with a tail, and in
 # tiles that threads share.
 ELEMENTS = {"tiny": (1, 12), "medium": (13, 2_000), "large": (8_000, 120_000)}
@@ -48,7 +48,7 @@ def draw(seed):
     def block(depth):
         steps = []
         for number in islice(numbers, rng.randint(1, 4) if depth else None):
-            if depth < MOST_DEPTH and rng.random() < nesting:
+            if depth < MAX_DEPTH and rng.random() < nesting:
                 steps.append(Step(rng.choice(list(STRUCTURES)), number, block(depth + 1)))
             else:
                 steps.append(Step(rng.choice(names), number))

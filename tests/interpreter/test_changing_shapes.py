@@ -288,7 +288,7 @@ def test_an_item_is_never_missing_while_another_thread_looks_it_up():
 
 
 def test_the_least_recently_used_items_make_room_in_bytes():
-    cache = LruCache(10, most_bytes=100)
+    cache = LruCache(10, max_bytes=100)
     for name in "abc":
         cache.keep(name, name, 30)
     cache.get("a")

@@ -9,7 +9,7 @@ def iterated(x, trips, checkpoints=None):
     return pir.sum(pir.fori_loop(0, trips, lambda i, y: (pir.sin(y),), (x,), checkpoints)[0])
 
 
-def data_dependent_trips(x, w):
+def data_dependent_iterations(x, w):
     test = lambda y: pir.sum(y * y) < 30
     return pir.while_loop(test, lambda y: (y * 1.5 + pir.sin(y * w) / 4,), (x,))[0]
 
@@ -79,7 +79,7 @@ def newton_on_scalars(x, w):
 
 
 PROGRAMS = [
-    data_dependent_trips,
+    data_dependent_iterations,
     branch_in_loop,
     nested_three_deep,
     rows_updated,

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.dialects import cf, pd_op
-from pir.lowering.passes.region_outlining import obstacle
+from pir.lowering.passes.region_outlining import why_not_native
 
 X = np.array([0.7, -0.3, 0.9, 0.2, -1.1])
 A = np.random.default_rng(0).normal(size=(5, 3))
@@ -15,7 +15,7 @@ IDS = np.array([2, 99, 0, 2, -99])  # those where `X` is negative are out of ran
 
 def is_static(f, *args):
     kernels = pir.compile(pir.trace(f, *args)).kernel_program()
-    return "a size is known only at run time" not in map(obstacle, kernels.walk())
+    return "a size is known only at run time" not in map(why_not_native, kernels.walk())
 
 
 def assert_as_on_array_kernels(f, *args, run=None):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import pir
 from pir.core.definition import unpack
 from pir.lowering.bounded_sizes.rewriting import bound_sizes
-from pir.lowering.passes.native_preparation import spare_counts
+from pir.lowering.passes.native_preparation import make_shapes_static
 from pir.transforms import simplify
 from pir.transforms.specialise import building_kernels, specialise
 from tests.support.random_dynamic_shapes import folded
@@ -47,7 +47,7 @@ def pad_all(program):
         bound_sizes(program, lambda group: True)
 
 
-@pytest.mark.parametrize("make_static", [spare_counts, pad_all])
+@pytest.mark.parametrize("make_static", [make_shapes_static, pad_all])
 def test_an_op_on_the_rows_of_a_mask(samples, make_static):
     usable = [x for x in samples if x.arrays and x.name.endswith(x.row.dtypes[0])]
     if not (usable and usable[0].row.dynamic):

@@ -23,12 +23,12 @@ class DynamicSlice(NamedTuple):
         def number(x: Any) -> Operand:
             """Clamped, since a larger bound means the same and might overflow."""
             if isinstance(x, int):
-                return g.lanes(min(max(x, -size - 1), size + 1))
+                return g.index_value(min(max(x, -size - 1), size + 1))
             return m.clip(x.load(()).astype(INT64), -size - 1, size + 1)
 
         step = number(1 if part.step is None else part.step)
         m.require(step != 0, lambda: Error("the step of a slice cannot be zero"))
-        low = m.where(step > 0, g.lanes(0), -1)
+        low = m.where(step > 0, g.index_value(0), -1)
 
         def bound(x: Any, is_at_low_end: Operand) -> Operand:
             if x is None:
@@ -56,7 +56,7 @@ def visit(
     (axis, (start, step, length)), *inner = slices
 
     def iteration(count: Operand) -> None:
-        position = g.position(start + step * g.lanes(count))
+        position = g.as_index(start + step * g.index_value(count))
         visit(g, inner, lambda places: body({**places, axis: (count, position)}))
 
-    g.loop(0, g.position(length), iteration)
+    g.loop(0, g.as_index(length), iteration)

@@ -60,7 +60,7 @@ class Window:
         """In generated code, its first position."""
         start = start.astype(INT64)
         g.m.require(self.fits(start, size), lambda: self.error(axis, size))
-        return g.position(g.m.where(start < 0, start + size, start))
+        return g.as_index(g.m.where(start < 0, start + size, start))
 
 
 def as_window(entry: Any) -> Window | None:

@@ -132,12 +132,12 @@ class Solve(OnSquareMatrices):
 
     def _bring_up_pivot(self, g: Emitter, rows: Operand, k: Operand) -> None:
         best, greatest = g.variable(0, INT64), g.variable(0, rows.dtype)
-        best.set(g.lanes(k))
+        best.set(g.index_value(k))
 
         def consider(i: Operand) -> None:
             size = g.m.abs(rows.load([i, k]))
             wins = (size > greatest.get()) | (size != size)
-            best.set(g.m.where(wins, g.lanes(i), best.get()))
+            best.set(g.m.where(wins, g.index_value(i), best.get()))
             greatest.set(g.m.where(wins, size, greatest.get()))
 
         def swap(j: Operand) -> None:
@@ -146,7 +146,7 @@ class Solve(OnSquareMatrices):
             rows.store([other, j], upper)
 
         g.loop(k, rows.shape[0], consider)
-        other = g.position(best.get())
+        other = g.as_index(best.get())
         _each_column(g, rows, swap)
 
     def vjp(self, grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Any:
@@ -186,7 +186,7 @@ class Cholesky(OnSquareMatrices):
 
         def lower(index: Sequence[Operand]) -> Operand:
             i, j = index
-            return g.m.where(g.lanes(i) >= g.lanes(j), rows.load([j, i]), 0)
+            return g.m.where(g.index_value(i) >= g.index_value(j), rows.load([j, i]), 0)
 
         def factor_one(where: Sequence[Operand]) -> None:
             g.copy(rows, _matrix(a, where).permuted((1, 0)))

@@ -130,7 +130,7 @@ class AddProducts(OpDef):
     ) -> Operand:
         g.copy(out := g.output(), total)
         if x.size and y.size:
-            rows = g.position(g.m.maximum(count.load(()), 0))
+            rows = g.as_index(g.m.maximum(count.load(()), 0))
             g.matmul(out, x.permuted((1, 0)), y, depth=rows)
         return out
 

@@ -87,10 +87,10 @@ class SearchSorted(OpDef):
     ) -> Operand:
         def bisect(index: Sequence[Operand]) -> Any:
             """The answer lies from `low` to `low + size`, and no step depends on a branch."""
-            value, low, size = values.load(index), g.lanes(0), table.size
+            value, low, size = values.load(index), g.index_value(0), table.size
             while size:
                 skip = (size + 1) // 2
-                entry = table.load([g.position(low) + (skip - 1)])
+                entry = table.load([g.as_index(low) + (skip - 1)])
                 is_past = precedes(entry, value) if side == "left" else ~precedes(value, entry)
                 low, size = g.m.where(is_past, low + skip, low), size - skip
             return low

@@ -38,7 +38,7 @@ def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
         mine, count = keys.load(index), g.variable(0, INT64)
 
         def compare(other: Operand) -> None:
-            key, is_earlier = keys.load([other]), g.lanes(other) < g.lanes(index[0])
+            key, is_earlier = keys.load([other]), g.index_value(other) < g.index_value(index[0])
             goes_first = before(key, mine) | (is_earlier & ~before(mine, key))
             count.set(count.get() + goes_first.astype(INT64))
 
@@ -46,7 +46,7 @@ def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
         ranks.store(index, count.get())
 
     g.each(line.shape, rank, line.dtype)
-    g.each(line.shape, lambda i: put(g.position(ranks.load(i)), keys.load(i), g.lanes(i[0])))
+    g.each(line.shape, lambda i: put(g.as_index(ranks.load(i)), keys.load(i), g.index_value(i[0])))
 
 
 def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
@@ -55,13 +55,13 @@ def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
     # One more than a row holds, since the head of an exhausted run is still loaded.
     keys, origins = (g.scratch((2, size + 1), dtype) for dtype in (line.dtype, INT64))
     g.each(line.shape, lambda i: keys.store([0, *i], line.load(i)), line.dtype)
-    g.each(line.shape, lambda i: origins.store([0, *i], g.lanes(i[0])), INT64)
+    g.each(line.shape, lambda i: origins.store([0, *i], g.index_value(i[0])), INT64)
 
     def merge_runs(level: Operand) -> None:
-        width, source = 1 << g.lanes(level), g.position(g.lanes(level) & 1)
+        width, source = 1 << g.index_value(level), g.as_index(g.index_value(level) & 1)
 
         def merge(pair: Operand) -> None:
-            start = g.lanes(pair) * width * 2
+            start = g.index_value(pair) * width * 2
             middle, stop = m.minimum(start + width, size), m.minimum(start + width * 2, size)
             left, right = g.variable(0, INT64), g.variable(0, INT64)
             left.set(start)
@@ -69,17 +69,17 @@ def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
 
             def take_next(target: Operand) -> None:
                 i, j = left.get(), right.get()
-                a, b = (keys.load([source, g.position(head)]) for head in (i, j))
+                a, b = (keys.load([source, g.as_index(head)]) for head in (i, j))
                 from_right = (i >= middle) | ((j < stop) & before(b, a))
-                origin = origins.load([source, g.position(m.where(from_right, j, i))])
+                origin = origins.load([source, g.as_index(m.where(from_right, j, i))])
                 keys.store([1 - source, target], m.where(from_right, b, a))
                 origins.store([1 - source, target], origin)
                 left.set(i + (~from_right).astype(INT64))
                 right.set(j + from_right.astype(INT64))
 
-            g.loop(g.position(start), g.position(stop), take_next)
+            g.loop(g.as_index(start), g.as_index(stop), take_next)
 
-        g.loop(0, g.position(((size - 1) >> (g.lanes(level) + 1)) + 1), merge)
+        g.loop(0, g.as_index(((size - 1) >> (g.index_value(level) + 1)) + 1), merge)
 
     for row in (0, 1):
         keys.store([row, size], line.load([0]))

@@ -68,7 +68,7 @@ class Scratch(OpDef):
         return xp.zeros(shape, dtype)
 
     def native(self, g: Emitter, result: TensorType, **attrs: Any) -> Operand:
-        return g.unset(result)
+        return g.undef(result)
 
 
 class AssignValue(OpDef):

@@ -78,7 +78,7 @@ def _columns(g: Emitter, planes: Planes, groups: int) -> Tensor:
 
     def element(index: Index) -> Vector:
         image, group, row, position = index
-        return memory.load([image, group, g.position(table.load([row])) + position])
+        return memory.load([image, group, g.as_index(table.load([row])) + position])
 
     kind = TensorType((batch, groups, len(starts), planes.length), memory.dtype)
     return g.formula(kind, element, memory)

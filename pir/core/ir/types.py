@@ -23,7 +23,7 @@ Shape: TypeAlias = tuple[int, ...]
 DYNAMIC = -1
 MAX_RANK = 32
 MAX_ELEMENTS = 2**56  # keeps every offset in bytes within 63 bits
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 class DTypeInfo(NamedTuple):
@@ -169,11 +169,11 @@ class HandleType(Printable[str], TypeAttribute):
 
 def format_types(types: Sequence[Attribute]) -> str:
     """For a message. Of many, each distinct type is given once, with its count."""
-    if len(types) <= _MOST_LISTED:
+    if len(types) <= _MAX_LISTED:
         return ", ".join(map(str, types))
     counted = [f"{count:,} of {kind}" for kind, count in Counter(types).items()]
-    rest = ["..."] if len(counted) > _MOST_LISTED else []
-    return ", ".join([*counted[:_MOST_LISTED], *rest])
+    rest = ["..."] if len(counted) > _MAX_LISTED else []
+    return ", ".join([*counted[:_MAX_LISTED], *rest])
 
 
 def tensor_type(value: Any) -> TensorType:

@@ -17,7 +17,7 @@ from pir.core.rewrite.pattern import Pattern
 from pir.core.rewrite.terms import Misses
 
 # Past this many, patterns are taken to be undoing each other's work or growing without end.
-_MOST_REWRITES_PER_OP = 20
+_MAX_REWRITES_PER_OP = 20
 _SPARE_REWRITES = 1000
 
 
@@ -51,7 +51,7 @@ class PatternSet:
         It is an error to need more than `most_rewrites`, which by default grows with the program.
         """
         size = count_ops(program.block)
-        allowed = most_rewrites or _SPARE_REWRITES + _MOST_REWRITES_PER_OP * size
+        allowed = most_rewrites or _SPARE_REWRITES + _MAX_REWRITES_PER_OP * size
         count, latest = 0, deque[str](maxlen=8)
         for count, (pattern, op) in enumerate(self._rewrites(program.block), start=1):
             latest.append(pattern.name)

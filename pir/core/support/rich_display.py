@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import singledispatch
 from typing import Any
 
-MOST_LINES = 400
+MAX_LINES = 400
 
 
 @singledispatch
@@ -22,7 +22,7 @@ def text_of(thing: object, limit: int | None) -> str:
 
 class Displayed:
     def _repr_html_(self) -> str | None:
-        return html_of(self, MOST_LINES)
+        return html_of(self, MAX_LINES)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(text_of(self, MOST_LINES))
+        printer.text(text_of(self, MAX_LINES))

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from pir.batching.batcher import on_lanes
+from pir.batching.batcher import batch_results
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Tensor, Value, is_weak
@@ -85,7 +85,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 raise Error("out_axes is None for a result that depends on a mapped argument")
             return result.value if axis is None else _move_axis(result.stacked(), 0, axis)
 
-        results = on_lanes(one_element, arrays)
+        results = batch_results(one_element, arrays)
         targets = _axes_for(out_axes, returned[0], "out_axes")
         return flatten(returned[0])[1].build(map(placed, results, targets))
 

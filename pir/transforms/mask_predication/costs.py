@@ -31,7 +31,7 @@ def is_affordable(group: Group, budget: Budget, numbering: Numbering) -> bool:
     for loop in set(map(loop_around, mask_sources)) if is_mask else ():
         balances[loop] += _COMPACTING * group.rows
     pushes = (op for op in group.ops if op.definition is cf.tuple_push)
-    fits_tapes = all(budget.lets_grow(x, x.operands[1:], _growth(x, group)) for x in pushes)
+    fits_tapes = all(budget.allows_growth(x, x.operands[1:], _growth(x, group)) for x in pushes)
     return fits_tapes and min(balances.values()) >= 0
 
 

@@ -40,7 +40,9 @@ class _Step(NamedTuple):
     rewrite: Rewrite | None
 
 
-def uncompact(block: Block, budget: Budget, gains: Callable[[Op], bool], *, is_final: bool) -> bool:
+def predicate_masks(
+    block: Block, budget: Budget, gains: Callable[[Op], bool], *, is_final: bool
+) -> bool:
     """Predicate each group that does not need its rows compacted. Returns whether any was.
 
     `gains` picks the row-selecting ops that are worth it. `is_final` promises that no gradient is

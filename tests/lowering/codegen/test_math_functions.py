@@ -21,7 +21,7 @@ from pir.lowering.codegen.math.floats import nearest
 from pir.lowering.codegen.math.powers import SHORT_EXPONENTS
 from tests.support.codegen_options import avx2, compiling_for
 
-MOST_ULPS = 4
+MAX_ULPS = 4
 UNARY = [
     *("exp", "exp2", "expm1", "sinh", "cosh", "tanh", "expit", "erf", "erfc"),
     *("log", "log2", "log10", "log1p", "asinh", "acosh", "atanh"),
@@ -81,7 +81,7 @@ def operands_of(name, dtype):
 
 
 def check(found, name, *operands):
-    """Within `MOST_ULPS`, with the library's NaN, infinities and signs."""
+    """Within `MAX_ULPS`, with the library's NaN, infinities and signs."""
     library = getattr(np, name, None) or getattr(scipy.special, name)
     wide = library(*(np.asarray(x, np.float64) for x in operands))
     if name == "expit":  # SciPy's has no subnormal results
@@ -103,7 +103,7 @@ def check(found, name, *operands):
             for k in np.flatnonzero(is_usual):
                 errors[k] = abs(float(found[k]) - exact(*map(mp.mpf, rows[k].tolist())))
     ulps = errors / np.spacing(np.minimum(abs(rounded), np.finfo(found.dtype).max * 0.75))
-    assert ulps[is_finite].max() <= MOST_ULPS
+    assert ulps[is_finite].max() <= MAX_ULPS
 
 
 @each_dtype

@@ -16,7 +16,7 @@ from pir.interpreter.cuda.generated_kernel import to_ptx
 from pir.lowering.cuda.kernel_codegen import generate
 from pir.lowering.pipeline import lower
 from tests.support import on_cuda
-from tests.support.control_flow_programs import data_dependent_trips
+from tests.support.control_flow_programs import data_dependent_iterations
 from tests.support.on_cuda import counted, slope
 from tests.support.op_table import ROWS, check_values_and_derivatives, samples_of
 from tests.support.program_building import build
@@ -126,7 +126,7 @@ def test_what_the_c_library_does_on_the_cpu(cupy, dtype):
         assert_array_max_ulp(found[finite], f(x[finite].astype(np.longdouble)).astype(dtype), 4)
 
 
-@pytest.mark.parametrize("f", [data_dependent_trips, slope(data_dependent_trips)])
+@pytest.mark.parametrize("f", [data_dependent_iterations, slope(data_dependent_iterations)])
 def test_fusion_adds_no_synchronisation_to_a_loop(machine, f):
     fused, plain = (counted(machine, f, X, W, place=place) for place in (GPU, pir.CUDAPlace(0)))
     assert fused["syncs"] == plain["syncs"] > 1 and fused["launches"] < plain["launches"]
