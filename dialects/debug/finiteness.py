@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Operation
 
-from pir.core.definition import Emitter, Operand
+from pir.core.definition import Emitter, NativeTensor, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import differentiated_op, source_line
 from pir.core.ir.types import BOOL, INT64, Array, TensorType
@@ -81,7 +81,7 @@ class CheckFinite(Probe):
         error.op_name, error.trips = op, trips
         raise error
 
-    def native(self, g: Emitter, results: tuple[()], *operands: Operand, **attrs: Any) -> None:
+    def native(self, g: Emitter, results: tuple[()], *operands: NativeTensor, **attrs: Any) -> None:
         """Calls back into Python only if the result has a suspect element."""
         x, is_suspect = operands[0], g.scratch((), BOOL)
 
@@ -91,7 +91,7 @@ class CheckFinite(Probe):
         if x.size:
             suspects = g.map(TensorType(x.shape, BOOL), test, x)
             g.reduce(is_suspect, suspects, range(x.ndim), lambda m, a, b: a | b, False)
-            with g.fn.when(is_suspect.load([]).name):
+            with g.when(is_suspect.load([])):
                 super().native(g, results, *operands, **attrs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.ir.attributes import Labelled
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType
@@ -26,7 +26,7 @@ class Probe(OpDef):
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
         self.observe(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
 
-    def native(self, g: Emitter, results: tuple[()], *operands: Operand, **attrs: Any) -> None:
+    def native(self, g: Emitter, results: tuple[()], *operands: NativeTensor, **attrs: Any) -> None:
         g.call_host(partial(self.observe, **attrs), *operands)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.builder import is_building, state
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import Attrs, Namespace, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -94,7 +94,7 @@ class AllReduce(Collective):
         communicator.Allreduce(x := _summable(x), total := np.empty_like(x))
         return total
 
-    def vjp(self, grad: Tensor, *, tag: str = "") -> Tensor:
+    def vjp(self, grad: Value, *, tag: str = "") -> Tensor:
         return all_reduce(grad, tag=_gradient_tag(tag))
 
 
@@ -109,7 +109,7 @@ class AllGather(Collective):
         communicator.Allgather(_bytes(x), _bytes(stacked := np.empty((ranks, *x.shape), x.dtype)))
         return stacked
 
-    def vjp(self, grad: Tensor, *, ranks: int, tag: str = "") -> Tensor:
+    def vjp(self, grad: Value, *, ranks: int, tag: str = "") -> Tensor:
         return reduce_scatter(grad, ranks=ranks, tag=_gradient_tag(tag))
 
 
@@ -127,7 +127,7 @@ class ReduceScatter(Collective):
         communicator.Reduce_scatter_block(x := _summable(x), row := np.empty(x.shape[1:], x.dtype))
         return row
 
-    def vjp(self, grad: Tensor, *, ranks: int, tag: str = "") -> Tensor:
+    def vjp(self, grad: Value, *, ranks: int, tag: str = "") -> Tensor:
         return all_gather(grad, ranks=ranks, tag=_gradient_tag(tag))
 
 
@@ -142,7 +142,7 @@ class Broadcast(Collective):
         communicator.Bcast(_bytes(shared := x.copy()), root)
         return shared
 
-    def vjp(self, grad: Tensor, *, root: int, tag: str = "") -> Tensor:
+    def vjp(self, grad: Value, *, root: int, tag: str = "") -> Tensor:
         return reduce(grad, root=root, tag=_gradient_tag(tag))
 
 
@@ -159,7 +159,7 @@ class Reduce(Collective):
         communicator.Reduce(x, total if communicator.rank == root else None, root=root)
         return total
 
-    def vjp(self, grad: Tensor, *, root: int, tag: str = "") -> Tensor:
+    def vjp(self, grad: Value, *, root: int, tag: str = "") -> Tensor:
         return broadcast(grad, root=root, tag=_gradient_tag(tag))
 
 

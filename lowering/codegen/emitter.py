@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, cast
 
+from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import INT64, Array, DType, Shape, TensorType, working_dtype
 from pir.lowering.codegen import host
@@ -168,6 +170,10 @@ class Emitter:
     def loop(self, start: Position, stop: Position, body: Callable[[Position], None]) -> None:
         loops.loop(self.fn, start, stop, body)
 
+    def when(self, holds: Vector, rarely: bool = False) -> AbstractContextManager[None]:
+        """Code that runs only if the scalar `holds` is true. If `rarely`, it reads only scalars."""
+        return self.fn.when(holds.name, rarely=rarely)
+
     def variable(self, value: Any, dtype: DType) -> Variable:
         return Variable(Vector.constant(self.fn, value, dtype).widened(self.fn.width))
 
@@ -207,3 +213,7 @@ def has_pending_write(x: Tensor) -> bool:
 
 def _anywhere_in(*tensors: Tensor) -> list[Access]:
     return [Access(buffer) for buffer in (NO_MEMORY, *(b for x in tensors for b in x.buffers))]
+
+
+if TYPE_CHECKING:  # mypy checks here that this is what the rules are promised
+    _implementation: type[EmitterOf[Tensor, Memory]] = Emitter

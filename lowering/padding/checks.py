@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand
 from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.traits import Trait
@@ -25,8 +25,11 @@ def _require(g: Emitter, holds: Operand, error: Callable[..., Error], *numbers: 
     def refuse(*arrays: Array) -> None:
         raise error(*map(int, arrays))
 
-    with g.fn.when((~holds).name, rarely=True):
-        g.call_host(refuse, *(g.formula(_SCALAR, lambda _, x=x: x) for x in numbers))
+    def scalar(x: Operand) -> NativeTensor:
+        return g.formula(_SCALAR, lambda index: x)
+
+    with g.when(~holds, rarely=True):
+        g.call_host(refuse, *map(scalar, numbers))
 
 
 class CheckIndex(OpDef):
@@ -54,8 +57,13 @@ class CheckIndex(OpDef):
         return from_front(xp, indices, bounds[0])
 
     def native(
-        self, g: Emitter, result: TensorType, indices: Operand, *bounds: Operand, axis: int
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        indices: NativeTensor,
+        *bounds: NativeTensor,
+        axis: int,
+    ) -> NativeTensor:
         def check(place: Sequence[Operand]) -> None:
             numbers = indices.load(place), *(x.load(()) for x in bounds)
             _require(g, window_fits(*numbers), partial(self.error, axis=axis), *numbers)
@@ -90,7 +98,9 @@ class CheckSize(OpDef):
             raise self.error(int(size), int(other), problem=problem)
         return size.copy()
 
-    def native(self, g: Emitter, result: TensorType, *operands: Operand, problem: str) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, *operands: NativeTensor, problem: str
+    ) -> NativeTensor:
         size, other, holds = (x.load(()) for x in operands)
         _require(g, holds, partial(self.error, problem=problem), size, other)
         return g.map(result, lambda m, x: x, operands[0])

@@ -80,10 +80,10 @@ def _memory_text(report: MemoryReport, limit: int | None) -> str:
 def _buffer_rows(report: MemoryReport, limit: int | None) -> Iterator[Html]:
     """The largest buffers, in the order of allocation. Bars are merged if there are too many."""
     names = printed_names(report.program.block)
-    live_ranges = [live_range for live_ranges in report.live_ranges for live_range in live_ranges]
-    first = min((x.start for x in live_ranges), default=0)
+    all_ranges = [each for of_buffer in report.live_ranges for each in of_buffer]
+    first = min((x.start for x in all_ranges), default=0)
     # The live range of a fetched value has no end.
-    ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in live_ranges)
+    ends = (x.stop if x.stop < sys.maxsize else x.start + 3 for x in all_ranges)
     length = max(ends, default=1) + 1 - first
     largest = list(zip(report.pool, report.live_ranges))[::-1][:limit]
     for buffer, live_ranges in sorted(largest, key=lambda pair: pair[1][0].start):

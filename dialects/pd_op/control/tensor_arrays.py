@@ -44,7 +44,7 @@ class ArrayExtend(OpDef):
     def kernel(self, xp: Namespace, array: Array, more: Array) -> Tensor:
         return xp.concatenate([x for x in (array, more) if len(x)] or [more])
 
-    def vjp(self, grad: Tensor, array: Tensor, more: Tensor) -> Any:
+    def vjp(self, grad: Value, array: Value, more: Value) -> Any:
         length = size_of(array, 0)
         return reshape_as(grad[:length], array), reshape_as(grad[length:], more)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Value
 from pir.core.definition import Namespace, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -36,7 +36,7 @@ class Relu(Elementwise):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.maximum(x, 0)
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return out > 0
 
 
@@ -46,7 +46,7 @@ class Relu6(Relu):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.clip(x, 0, 6)
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return (out > 0) & (out < 6)
 
 
@@ -58,7 +58,7 @@ class LeakyRelu(FloatFormula):
     def scalar(self, m: Namespace, x: Operand, *, negative_slope: float = 0.01) -> Operand:
         return m.where(x > 0, x, negative_slope * x)
 
-    def partials(self, x: Tensor, *, negative_slope: float) -> Any:
+    def partials(self, x: Value, *, negative_slope: float) -> Any:
         return where(x > 0, 1, full((), negative_slope, x.dtype))
 
 
@@ -68,7 +68,7 @@ class Elu(FloatFormula):
     def scalar(self, m: Namespace, x: Operand, *, alpha: float = 1.0) -> Operand:
         return m.where(x > 0, x, alpha * m.expm1(x))
 
-    def partials(self, x: Tensor, *, alpha: float) -> Any:
+    def partials(self, x: Value, *, alpha: float) -> Any:
         return where(x > 0, 1, alpha * exp(x))
 
 
@@ -87,7 +87,7 @@ class Softplus(FloatFormula):
         soft = m.maximum(x, 0) + m.log1p(m.exp(-beta * m.abs(x))) / beta
         return soft if threshold == math.inf else m.where(beta * x > threshold, x, soft)
 
-    def partials(self, x: Tensor, *, beta: float, threshold: float) -> Any:
+    def partials(self, x: Value, *, beta: float, threshold: float) -> Any:
         slope = sigmoid(beta * x)
         return slope if threshold == math.inf else where(beta * x > threshold, 1, slope)
 
@@ -102,7 +102,7 @@ class HardSigmoid(FloatFormula):
     ) -> Operand:
         return m.clip(slope * x + offset, 0, 1)
 
-    def partials(self, x: Tensor, *, slope: float, offset: float) -> Any:
+    def partials(self, x: Value, *, slope: float, offset: float) -> Any:
         low, high = sorted((-offset / slope, (1 - offset) / slope)) if slope else (0, 0)
         return where((x > low) & (x < high), full((), slope, x.dtype), 0)
 
@@ -118,7 +118,7 @@ class HardSwish(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return _gated(m, x, m.clip(x + 3, 0, 6) * (1 / 6))
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return where(x <= -3, 0, where(x >= 3, 1, x / 3 + 0.5))
 
 
@@ -128,7 +128,7 @@ class Silu(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return _gated(m, x, m.expit(x))
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         x = saturated(x)
         return sigmoid(x) + x * sigmoid_slope(x)
 
@@ -142,7 +142,7 @@ class Gelu(FloatFormula):
             return _gated(m, x, m.expit(x * (_GELU_LINEAR + _GELU_CUBIC * (x * x))))
         return _gated(m, x, 0.5 * m.erfc(x * -math.sqrt(0.5)))
 
-    def partials(self, x: Tensor, *, approximate: bool) -> Any:
+    def partials(self, x: Value, *, approximate: bool) -> Any:
         x = saturated(x)
         square = x * x
         if approximate:

@@ -59,7 +59,7 @@ class Subtract(Elementwise):
     def partials(self) -> Any:
         return 1, -1
 
-    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+    def vjp(self, grad: Value, *values: Value, **attrs: Any) -> Any:
         reduce_as = lookup("pd_op.reduce_as")
         return [scale(reduce_as(grad, x), slope) for x, slope in zip(values, self.partials())]
 
@@ -73,7 +73,7 @@ class Multiply(Elementwise):
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x * y
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         return y, x
 
     def needs_mask(self, op: Op) -> bool:
@@ -104,7 +104,7 @@ class AbsorbingMultiply(Multiply):
         x, y = handles(op.operands)
         return np.isfinite(x) | (y != 0), np.isfinite(y) | (x != 0)
 
-    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+    def vjp(self, grad: Value, *values: Value, **attrs: Any) -> Any:
         return multiply.vjp(grad, *values)
 
 
@@ -116,7 +116,7 @@ class Divide(Elementwise):
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return x / y
 
-    def partials(self, y: Tensor, out: Tensor) -> Any:
+    def partials(self, y: Value, out: Value) -> Any:
         return 1 / y, -out / y
 
     def needs_mask(self, op: Op) -> bool:
@@ -150,7 +150,7 @@ class Square(CheapUnary):
 
     ufunc = np.square
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return x + x
 
 
@@ -162,7 +162,7 @@ class Reciprocal(Elementwise):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return 1 / (x if x.dtype.kind == "f" else x.astype(FLOAT64))
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return -out * out
 
 
@@ -187,7 +187,7 @@ class Scale(Composite):
             x = negative(x) if scale == -1 else multiply(x, scale)
         return add(x, bias) if bias and bias_after_scale else x
 
-    def vjp(self, grad: Tensor, *, scale: float, **attrs: Any) -> Any:
+    def vjp(self, grad: Value, *, scale: float, **attrs: Any) -> Any:
         return self(grad, scale)
 
     def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
@@ -208,7 +208,7 @@ class Lerp(FloatFormula):
     def scalar(self, m: Namespace, x: Operand, y: Operand, weight: Operand) -> Operand:
         return x + (y - x) * weight
 
-    def partials(self, x: Tensor, y: Tensor, weight: Tensor) -> Any:
+    def partials(self, x: Value, y: Value, weight: Value) -> Any:
         return 1 - weight, weight, y - x
 
 
@@ -227,7 +227,7 @@ class Maximum(Extremum):
 
     ufunc = np.maximum
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         return self.shares((x > y) | (x != x), x == y, x.dtype)
 
 
@@ -236,7 +236,7 @@ class Minimum(Extremum):
 
     ufunc = np.minimum
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         return self.shares((x < y) | (x != x), x == y, x.dtype)
 
 
@@ -270,7 +270,7 @@ class AddN(Elementwise):
             out = total if total.ndim else None
         return total if terms else total.copy()
 
-    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+    def vjp(self, grad: Value, *values: Value, **attrs: Any) -> Any:
         return [grad for _ in values]
 
     def needs_mask(self, op: Op) -> bool:

@@ -10,7 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pir.core.building.value import Tensor, Value, handles
-from pir.core.definition import Attrs, Emitter, Namespace, Operand, Rule, unpack
+from pir.core.definition import (
+    Attrs,
+    Emitter,
+    Namespace,
+    NativeTensor,
+    Operand,
+    Rule,
+    unpack,
+)
 from pir.core.definition.op_def import SafeOperands
 from pir.core.definition.signature import positional_names
 from pir.core.diagnostics.errors import Error
@@ -89,7 +97,9 @@ class Elementwise(Broadcasting):
             return ufunc
         return super().bound_kernel(xp, attrs)
 
-    def native(self, g: Emitter, result: TensorType, *operands: Operand, **attrs: Any) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, *operands: NativeTensor, **attrs: Any
+    ) -> NativeTensor:
         return g.map(result, partial(self.scalar, **attrs), *operands)
 
     @cached_property
@@ -110,7 +120,7 @@ class Elementwise(Broadcasting):
         assert self.partials is not None
         return unpack(self.partials(*(forward[name] for name in self._partials_read), **attrs))
 
-    def vjp(self, grad: Tensor, *values: Tensor, **attrs: Any) -> Any:
+    def vjp(self, grad: Value, *values: Any, **attrs: Any) -> Any:
         forward = dict(zip(self.vjp_reads, values))
         grads = [self._chain(grad, slope) for slope in self.slopes(forward, attrs)]
         if len(self.operand_names) == 1:

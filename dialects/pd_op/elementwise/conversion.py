@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -28,7 +28,7 @@ class Cast(Elementwise):
     def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
         return x.astype(dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, dtype: DType) -> Any:
+    def vjp(self, grad: Value, x: Value, *, dtype: DType) -> Any:
         return self(grad, x.dtype)
 
     def needs_mask(self, op: Op) -> bool:

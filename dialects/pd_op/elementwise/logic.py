@@ -166,7 +166,7 @@ class Where(Elementwise):
     def scalar(self, m: Namespace, condition: Operand, x: Operand, y: Operand) -> Operand:
         return m.where(condition, x, y)
 
-    def vjp(self, grad: Tensor, condition: Tensor, x: Tensor, y: Tensor) -> Any:
+    def vjp(self, grad: Value, condition: Value, x: Value, y: Value) -> Any:
         reduce_as = lookup("pd_op.reduce_as")
         return None, reduce_as(self(condition, grad, 0), x), reduce_as(self(condition, 0, grad), y)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.ir.traits import Trait
 from pir.dialects.pd_op.elementwise.base import CheapBinary, CheapUnary, Elementwise
@@ -18,7 +18,7 @@ class Abs(CheapUnary):
 
     ufunc = np.absolute
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return sign(x)
 
 
@@ -34,7 +34,7 @@ class CopySign(CheapBinary):
 
     ufunc = np.copysign
 
-    def partials(self, x: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, out: Value) -> Any:
         return sign(x) * sign(out), 0
 
 
@@ -57,7 +57,7 @@ class Clip(Elementwise):
     def scalar(self, m: Namespace, x: Operand, min: Operand, max: Operand) -> Operand:
         return m.clip(x, min, max)
 
-    def partials(self, x: Tensor, min: Tensor, max: Tensor) -> Any:
+    def partials(self, x: Value, min: Value, max: Value) -> Any:
         return (x >= min) & (x <= max), (x < min) & (min <= max), (x > max) | (min > max)
 
 

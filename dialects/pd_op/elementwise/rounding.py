@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Value
+from pir.core.definition import Emitter, Namespace, NativeTensor, Operand
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType
 from pir.dialects.pd_op.elementwise.base import Binary, CheapUnary, Elementwise
@@ -56,7 +56,9 @@ class NextAfter(Binary):
 
     ufunc = np.nextafter
 
-    def native(self, g: Emitter, result: TensorType, *operands: Operand, **attrs: Any) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, *operands: NativeTensor, **attrs: Any
+    ) -> NativeTensor:
         def step(m: Namespace, *lanes: Operand) -> Operand:
             return m.nextafter(*(x.astype(result.dtype) for x in lanes))  # float16 arrives widened
 
@@ -99,7 +101,7 @@ class Remainder(Elementwise):
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return _divmod(m, x, y)[1]
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         return 1, -(x // y)
 
 
@@ -108,7 +110,7 @@ class Fmod(Binary):
 
     ufunc = np.fmod
 
-    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, y: Value, out: Value) -> Any:
         return 1, rint((out - x) / y)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
@@ -28,7 +28,7 @@ class Sqrt(Unary):
 
     ufunc = np.sqrt
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return 0.5 / out
 
 
@@ -38,7 +38,7 @@ class Rsqrt(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return 1 / m.sqrt(x)
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return -0.5 * out * out * out
 
 
@@ -47,7 +47,7 @@ class Hypot(Binary):
 
     ufunc = np.hypot
 
-    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, y: Value, out: Value) -> Any:
         # The slope is discontinuous at the origin, which higher derivatives must see.
         return [where(out == 0, absorbing_multiply(side, math.inf), side / out) for side in (x, y)]
 
@@ -69,7 +69,7 @@ class Pow(Elementwise):
             m.require(y >= 0, lambda: Error(problem, hint="make the base a float, as in 2.0**n"))
         return m.power(x, y)
 
-    def partials(self, x: Tensor, y: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, y: Value, out: Value) -> Any:
         return absorbing_multiply(y, x ** (y - 1)), absorbing_multiply(out, log(x))
 
 
@@ -78,7 +78,7 @@ class Exp(Unary):
 
     ufunc = np.exp
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return out
 
 
@@ -87,7 +87,7 @@ class Exp2(Unary):
 
     ufunc = np.exp2
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return out * math.log(2)
 
 
@@ -96,7 +96,7 @@ class Expm1(Unary):
 
     ufunc = np.expm1
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return exp(x)
 
 
@@ -106,7 +106,7 @@ class Sigmoid(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.expit(x)
 
-    def partials(self, x: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, out: Value) -> Any:
         # `out` is named so that saved text tells this gradient op from one that read only `out`.
         return sigmoid_slope(x)
 
@@ -118,7 +118,7 @@ class SigmoidSlope(FloatFormula):
         small = m.exp(-m.abs(x))
         return small / ((1 + small) * (1 + small))
 
-    def partials(self, x: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, out: Value) -> Any:
         return -out * np.tanh(0.5 * x)
 
 
@@ -127,7 +127,7 @@ class Log(Unary):
 
     ufunc = np.log
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 1 / x
 
 
@@ -136,7 +136,7 @@ class Log2(Unary):
 
     ufunc = np.log2
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return math.log2(math.e) / x
 
 
@@ -145,7 +145,7 @@ class Log10(Unary):
 
     ufunc = np.log10
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return math.log10(math.e) / x
 
 
@@ -154,7 +154,7 @@ class Log1p(Unary):
 
     ufunc = np.log1p
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 1 / (1 + x)
 
 
@@ -163,7 +163,7 @@ class LogAddExp(Binary):
 
     ufunc = np.logaddexp
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         lead = where(isinf(x) & (x == y), 0, x - y)
         return sigmoid(lead), sigmoid(-lead)
 
@@ -174,7 +174,7 @@ class Erf(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.erf(x)
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 2 / math.sqrt(math.pi) * exp(-np.square(saturated(x)))
 
 
@@ -184,7 +184,7 @@ class Erfc(FloatFormula):
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return m.erfc(x)
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return -2 / math.sqrt(math.pi) * exp(-np.square(saturated(x)))
 
 

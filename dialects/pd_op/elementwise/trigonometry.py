@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Value
 from pir.dialects.pd_op.elementwise.base import Binary, Unary
 from pir.dialects.pd_op.elementwise.transcendental import hypot, rsqrt, sigmoid_slope
 
@@ -16,7 +16,7 @@ class Sin(Unary):
 
     ufunc = np.sin
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return cos(x)
 
 
@@ -25,7 +25,7 @@ class Cos(Unary):
 
     ufunc = np.cos
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return -sin(x)
 
 
@@ -34,7 +34,7 @@ class Tan(Unary):
 
     ufunc = np.tan
 
-    def partials(self, out: Tensor) -> Any:
+    def partials(self, out: Value) -> Any:
         return 1 + out * out
 
 
@@ -43,7 +43,7 @@ class Asin(Unary):
 
     ufunc = np.arcsin
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return rsqrt((1 - x) * (1 + x))
 
 
@@ -52,7 +52,7 @@ class Acos(Unary):
 
     ufunc = np.arccos
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return -rsqrt((1 - x) * (1 + x))
 
 
@@ -61,7 +61,7 @@ class Atan(Unary):
 
     ufunc = np.arctan
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 1 / (1 + x * x)
 
 
@@ -70,7 +70,7 @@ class Atan2(Binary):
 
     ufunc = np.arctan2
 
-    def partials(self, x: Tensor, y: Tensor) -> Any:
+    def partials(self, x: Value, y: Value) -> Any:
         length = hypot(x, y)
         return y / length / length, -x / length / length
 
@@ -80,7 +80,7 @@ class Sinh(Unary):
 
     ufunc = np.sinh
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return cosh(x)
 
 
@@ -89,7 +89,7 @@ class Cosh(Unary):
 
     ufunc = np.cosh
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return sinh(x)
 
 
@@ -98,7 +98,7 @@ class Tanh(Unary):
 
     ufunc = np.tanh
 
-    def partials(self, x: Tensor, out: Tensor) -> Any:
+    def partials(self, x: Value, out: Value) -> Any:
         return 4 * sigmoid_slope(x + x)  # `out` is named for the same reason as in `sigmoid`
 
 
@@ -107,7 +107,7 @@ class Asinh(Unary):
 
     ufunc = np.arcsinh
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 1 / hypot(x, 1)
 
 
@@ -116,7 +116,7 @@ class Acosh(Unary):
 
     ufunc = np.arccosh
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return rsqrt(x - 1) * rsqrt(x + 1)
 
 
@@ -125,7 +125,7 @@ class Atanh(Unary):
 
     ufunc = np.arctanh
 
-    def partials(self, x: Tensor) -> Any:
+    def partials(self, x: Value) -> Any:
         return 1 / ((1 - x) * (1 + x))
 
 

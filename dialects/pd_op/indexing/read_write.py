@@ -12,7 +12,15 @@ from xdsl.ir import SSAValue
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition import (
+    Attrs,
+    Emitter,
+    Namespace,
+    NativeTensor,
+    OpDef,
+    Operand,
+    Rule,
+)
 from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -105,7 +113,7 @@ class Slice(View):
     def source(self, index: Sequence[Operand], shape: Shape, *, key: str) -> Any:
         return Selection(key, shape, ()).locate(index)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, key: str) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, key: str) -> Tensor:
         return index_add(zeros_like(x, grad.dtype), entries(key), grad)
 
     def vmap(self, x: Batched, *, key: str) -> Tensor:
@@ -143,15 +151,15 @@ class Index(Subscripted):
         return part if part.base is None else part.copy()  # `x` may be updated in place later
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, *indices: Operand, key: str
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, x: NativeTensor, *indices: NativeTensor, key: str
+    ) -> NativeTensor:
         selection = Selection(key, x.shape, indices)
         locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         if selection.array_shape:
             return g.formula(result, lambda index: x.load(locate(index)), x, *indices)
         return x.view(result.shape, locate)
 
-    def vjp(self, grad: Tensor, x: Tensor, *indices: Tensor, key: str) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *indices: Value, key: str) -> Tensor:
         return index_add.update(zeros_like(x, grad.dtype), fill(key, indices), grad)
 
     def vmap(self, x: Batched, *indices: Batched, key: str) -> Tensor:
@@ -215,11 +223,11 @@ class Update(Subscripted):
         self,
         g: Emitter,
         result: TensorType,
-        x: Operand,
-        value: Operand,
-        *indices: Operand,
+        x: NativeTensor,
+        value: NativeTensor,
+        *indices: NativeTensor,
         key: str,
-    ) -> Operand:
+    ) -> NativeTensor:
         selection = Selection(key, x.shape, indices)
         locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
         # Each axis of run-time length gets a loop of its own, and counts as of size 1 inside that.
@@ -267,7 +275,7 @@ class IndexPut(Update):
     def merge(self, old: Operand, new: Operand) -> Operand:
         return new
 
-    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+    def vjp(self, grad: Value, value: Value, *indices: Value, key: str) -> Any:
         subscript = fill(key, indices)
         written = index.select(grad, subscript)
         if any(i.ndim for i in indices):
@@ -291,7 +299,7 @@ class IndexAdd(Update):
     def merge(self, old: Operand, new: Operand) -> Operand:
         return old + new
 
-    def vjp(self, grad: Tensor, value: Tensor, *indices: Tensor, key: str) -> Any:
+    def vjp(self, grad: Value, value: Value, *indices: Value, key: str) -> Any:
         return grad, reduce_as(index.select(grad, fill(key, indices)), value)
 
 

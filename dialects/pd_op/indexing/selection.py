@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from pir.core.building.value import Value
-from pir.core.definition import Emitter, Operand
+from pir.core.definition import Emitter, NativeTensor, Operand
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import DYNAMIC, Shape, TensorType
 from pir.dialects.pd_op.indexing.dynamic_slices import DynamicSlice
@@ -38,7 +38,9 @@ class Pick:
 class Selection:
     """What a subscript selects from a tensor: its shape, and how it reads each axis."""
 
-    def __init__(self, key: str, x: Shape, indices: Sequence[TensorType | Value]) -> None:
+    def __init__(
+        self, key: str, x: Shape, indices: Sequence[TensorType | Value | NativeTensor]
+    ) -> None:
         if key.count(OPERAND) != len(indices) or any(i.dtype.kind not in "iu" for i in indices):
             raise Error(f'the key "{key}" needs {key.count(OPERAND)} integer operands')
         self._key = key
@@ -125,7 +127,7 @@ class Selection:
                     g.m.require(part.length == size, partial(Error, problem))
         return found
 
-    def _reader(self, g: Emitter, indices: Operand, axis: int, size: int) -> Any:
+    def _reader(self, g: Emitter, indices: NativeTensor, axis: int, size: int) -> Any:
         """Checks each index once, however it is broadcast. As in NumPy, it skips unused ones."""
         shape = self.array_shape if 0 in self.array_shape else indices.shape
         read = g.checked_indices(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeMemory, NativeTensor, Operand
 from pir.core.definition.op_def import SCATTERED, SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -66,16 +66,16 @@ def _matrix(x: Operand, batch: Sequence[Operand]) -> Operand:
     return x.view(x.shape[-2:], lambda index: (*batch, *index))
 
 
-def _each_column(g: Emitter, rows: Operand, body: Callable[[Operand], None]) -> None:
+def _each_column(g: Emitter, rows: NativeMemory, body: Callable[[Operand], None]) -> None:
     """Whole rows keep the vectors static. Finished columns get garbage that is never read."""
     g.each(rows.shape[1:], lambda index: body(index[0]), rows.dtype)
 
 
-def _divide_row(g: Emitter, rows: Operand, k: Operand, divisor: Operand) -> None:
+def _divide_row(g: Emitter, rows: NativeMemory, k: Operand, divisor: Operand) -> None:
     _each_column(g, rows, lambda j: rows.store([k, j], rows.load([k, j]) / divisor))
 
 
-def _subtract_row(g: Emitter, rows: Operand, i: Operand, factor: Operand, k: Operand) -> None:
+def _subtract_row(g: Emitter, rows: NativeMemory, i: Operand, factor: Operand, k: Operand) -> None:
     def subtract(j: Operand) -> None:
         rows.store([i, j], rows.load([i, j]) - factor * rows.load([k, j]))
 
@@ -103,7 +103,9 @@ class Solve(OnSquareMatrices):
     def kernel(self, xp: Namespace, a: Array, b: Array) -> Tensor:
         return self.attempt(xp.linalg.solve, a, b)
 
-    def native(self, g: Emitter, result: TensorType, a: Operand, b: Operand) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, a: NativeTensor, b: NativeTensor
+    ) -> NativeTensor:
         """Gaussian elimination with partial pivoting, on `a` and `b` side by side."""
         out, (*batch, n, count) = g.output(), result.shape
         a, b = a.broadcast_to((*batch, n, n)), b.broadcast_to(result.shape)
@@ -130,7 +132,7 @@ class Solve(OnSquareMatrices):
         g.each(tuple(batch), solve_one)
         return out
 
-    def _bring_up_pivot(self, g: Emitter, rows: Operand, k: Operand) -> None:
+    def _bring_up_pivot(self, g: Emitter, rows: NativeMemory, k: Operand) -> None:
         best, greatest = g.variable(0, INT64), g.variable(0, rows.dtype)
         best.set(g.index_value(k))
 
@@ -149,7 +151,7 @@ class Solve(OnSquareMatrices):
         other = g.as_index(best.get())
         _each_column(g, rows, swap)
 
-    def vjp(self, grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Any:
+    def vjp(self, grad: Value, a: Value, b: Value, out: Value) -> Any:
         b_grad = self(a.mT, grad)
         return reduce_as(-b_grad @ out.mT, a), reduce_as(b_grad, b)
 
@@ -173,7 +175,7 @@ class Cholesky(OnSquareMatrices):
     def kernel(self, xp: Namespace, a: Array) -> Tensor:
         return self.attempt(xp.linalg.cholesky, a)
 
-    def native(self, g: Emitter, result: TensorType, a: Operand) -> Operand:
+    def native(self, g: Emitter, result: TensorType, a: NativeTensor) -> NativeTensor:
         """Works on the transpose, whose rows are the columns of the result."""
         out, n = g.output(), result.shape[-1]
         rows = g.scratch((n, n), result.dtype)
@@ -196,7 +198,7 @@ class Cholesky(OnSquareMatrices):
         g.each(result.shape[:-2], factor_one)
         return out
 
-    def vjp(self, grad: Tensor, out: Tensor) -> Tensor:
+    def vjp(self, grad: Value, out: Value) -> Tensor:
         """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
 
         def lower_half(x: Tensor) -> Tensor:

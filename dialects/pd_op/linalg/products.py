@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.value import Tensor, Value, handles
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -54,12 +54,14 @@ class Matmul(Broadcasting):
     def kernel(self, xp: Namespace, x: Array, y: Array, out: Array | None = None) -> Tensor:
         return xp.matmul(x, y, out=out)
 
-    def native(self, g: Emitter, result: TensorType, x: Operand, y: Operand) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, x: NativeTensor, y: NativeTensor
+    ) -> NativeTensor:
         out = g.output()
         g.matmul(out, x, y)
         return out
 
-    def vjp(self, grad: Tensor, x: Tensor, y: Tensor) -> Any:
+    def vjp(self, grad: Value, x: Value, y: Value) -> Any:
         if y.ndim == 1:
             x_grad, y_grad = self.vjp(unsqueeze(grad, -1), x, unsqueeze(y, -1))
             return x_grad, squeeze(y_grad, -1)
@@ -126,8 +128,14 @@ class AddProducts(OpDef):
         return total + where(counts, x, 0).mT @ where(counts, y, 0)
 
     def native(
-        self, g: Emitter, result: TensorType, total: Operand, x: Operand, y: Operand, count: Operand
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        total: NativeTensor,
+        x: NativeTensor,
+        y: NativeTensor,
+        count: NativeTensor,
+    ) -> NativeTensor:
         g.copy(out := g.output(), total)
         if x.size and y.size:
             rows = g.as_index(g.m.maximum(count.load(()), 0))

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeTensor
 from pir.core.definition.composite import Composite
 from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
@@ -109,11 +109,18 @@ class Conv(Convolution, SlidingPrimitive):
         return out
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, w: Operand, *, groups: int, **window: Any
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        x: NativeTensor,
+        w: NativeTensor,
+        *,
+        groups: int,
+        **window: Any,
+    ) -> NativeTensor:
         return g.convolve(x, w, Sliding(x.shape, w.shape[2:], **window), groups)
 
-    def vjp(self, grad: Tensor, x: Tensor, w: Tensor, *, groups: int, **window: Any) -> Any:
+    def vjp(self, grad: Value, x: Value, w: Value, *, groups: int, **window: Any) -> Any:
         _, rows, depth = sizes_of(_grouped_filters(w, groups))
         columns = _grouped(patches(x, kernel_size=w.shape[2:], **window), groups, depth, self.rank)
         w_grad = (_grouped(grad, groups, rows, self.rank) @ columns.mT).sum(0)

@@ -83,7 +83,7 @@ class CrossEntropy(Composite):
         is_label = self._is_label(logits, check_label(labels, numel(logits, axis)), axis)
         return sum(where(is_label, -log_softmax(logits, axis), 0), axis)
 
-    def vjp(self, grad: Tensor, logits: Tensor, labels: Tensor, *, axis: int) -> Any:
+    def vjp(self, grad: Value, logits: Value, labels: Value, *, axis: int) -> Any:
         slope = softmax(logits, axis) - self._is_label(logits, labels, axis)
         return unsqueeze(grad, axis) * slope, None
 

@@ -55,7 +55,7 @@ class Softmax(AlongLines):
         weights = np.exp(_minus_max(x, axis))
         return convert(weights * (1 / sum(weights, axis, keepdims=True)), x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
+    def vjp(self, grad: Value, x: Value, out: Value, *, axis: Axes) -> Tensor:
         # The output at -inf is always zero, so a non-finite gradient there is dropped. Finite ones
         # are kept, or forward mode, which transposes this, would hide an infinite tangent.
         weighted = where((x == -math.inf) & ~np.isfinite(grad), 0, grad) * out
@@ -69,7 +69,7 @@ class LogSoftmax(AlongLines):
         shifted = _minus_max(x, axis)
         return convert(shifted - _log_sum_exp(shifted, axis), x.dtype)
 
-    def vjp(self, grad: Tensor, out: Tensor, *, axis: Axes) -> Tensor:
+    def vjp(self, grad: Value, out: Value, *, axis: Axes) -> Tensor:
         return grad - sum(grad, axis, keepdims=True) * np.exp(out)
 
 
@@ -83,7 +83,7 @@ class LogSumExp(OverAxesInFloats):
         total = convert(_log_sum_exp(wide - shift, axis) + shift, x.dtype)
         return total if keepdims else squeeze(total, axis)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         # A masked element has no share, even on a line that holds nothing else.
         shares = where(x == -math.inf, 0, softmax(x, axis))
         return restore_axes(grad, axis, keepdims) * shares
@@ -122,7 +122,7 @@ class LayerNorm(WithinLines):
     def expand(self, x: Tensor, *, axis: Axes, epsilon: float) -> Tensor:
         return convert(self._normalised(widened(x), axis, epsilon)[0], x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, epsilon: float) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, epsilon: float) -> Tensor:
         (out, factor), grad = self._normalised(widened(x), axis, epsilon), widened(grad)
         along_out = out * mean(grad * out, axis, keepdims=True)
         return convert((centred(grad, axis) - along_out) * factor, x.dtype)

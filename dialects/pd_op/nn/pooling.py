@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeTensor
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, Array, DType, Shape, TensorType
@@ -96,14 +96,14 @@ class ReduceWindows(SlidingPrimitive):
         return out
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, *, combine: str, **window: Any
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, x: NativeTensor, *, combine: str, **window: Any
+    ) -> NativeTensor:
         out, rule = g.output(), _REDUCTIONS[combine]
         fold, fill = (rule.combine.scalar, rule.identity(x.dtype)), border_of(combine, x.dtype)
         g.reduce_windows(out, x, Sliding(x.shape, **window), fill, *fold)
         return out
 
-    def vjp(self, grad: Tensor, x: Tensor, *, combine: str, **window: Any) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, combine: str, **window: Any) -> Tensor:
         seen = patches(x, fill=border_of(combine, x.dtype), **window)
         taps = tuple(range(2, x.ndim))
         # Padding would tie with a real -inf.

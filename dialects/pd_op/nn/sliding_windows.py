@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Namespace, NativeTensor, OpDef, Operand
+from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints
 from pir.dialects.pd_op.reduction.reductions import numel
@@ -158,7 +159,7 @@ class Sliding:
             padded, x = padded.window(k, axis.before, axis.before + count), x.window(k, 0, count)
         return padded, x
 
-    def padded(self, g: Emitter, x: Operand, fill: float) -> Operand:
+    def padded(self, g: EmitterOf[Any, Any], x: NativeTensor, fill: float) -> Any:
         """A padded copy of `x`, or its own memory if no padding is needed."""
         if all(not axis.before and axis.extent <= axis.size for axis in self.axes):
             return g.contiguous(x)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeTensor, Operand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, TensorType
 from pir.dialects.pd_op.nn.sliding_windows import Sliding, SlidingPrimitive
@@ -28,14 +28,14 @@ class Patches(SlidingPrimitive):
         return sliding.patches_of(xp, sliding.padded_array(xp, x, fill)).copy()
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, *, fill: float, **window: Any
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, x: NativeTensor, *, fill: float, **window: Any
+    ) -> NativeTensor:
         sliding = Sliding(x.shape, **window)
         patches = sliding.padded(g, x, fill).view(result.shape, sliding.source)
         g.copy(out := g.output(), patches)
         return out
 
-    def vjp(self, grad: Tensor, x: Tensor, *, fill: float, **window: Any) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, fill: float, **window: Any) -> Tensor:
         return add_patches(grad, x, **window)
 
 
@@ -61,8 +61,13 @@ class AddPatches(SlidingPrimitive):
         return out
 
     def native(
-        self, g: Emitter, result: TensorType, patches: Operand, like: Operand, **window: Any
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        patches: NativeTensor,
+        like: NativeTensor,
+        **window: Any,
+    ) -> NativeTensor:
         sliding = Sliding(result.shape, **window)
         padded, out = g.scratch(sliding.padded_shape, result.dtype), g.output()
         g.copy(padded, g.splat(result.with_shape(padded.shape), 0))
@@ -77,7 +82,7 @@ class AddPatches(SlidingPrimitive):
         g.copy(here, there)
         return out
 
-    def vjp(self, grad: Tensor, **window: Any) -> Tensor:
+    def vjp(self, grad: Value, **window: Any) -> Tensor:
         return patches(grad, **window)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, Operand, Rule
+from pir.core.definition import Emitter, Namespace, NativeTensor, Operand, Rule
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, DType, TensorType, as_dtype, working_dtype
 from pir.core.operation import Op
@@ -46,8 +46,8 @@ class Scan(AlongAxis):
         return xp.ascontiguousarray(self.scan(xp, *lines, axis)[order], dtype)
 
     def native(
-        self, g: Emitter, result: TensorType, *operands: Operand, axis: int, reverse: bool
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, *operands: NativeTensor, axis: int, reverse: bool
+    ) -> NativeTensor:
         out, dtype = g.output(), working_dtype(result.dtype)
         before, (size, *after) = result.shape[:axis], result.shape[axis:]
 
@@ -102,7 +102,7 @@ class Cumsum(Cumulative):
     def scan(self, xp: Namespace, x: Array, axis: int) -> Tensor:
         return x.cumsum(axis, x.dtype)
 
-    def vjp(self, grad: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    def vjp(self, grad: Value, *, axis: int, reverse: bool) -> Tensor:
         return self(grad, axis, reverse=not reverse)
 
 
@@ -117,7 +117,7 @@ class Cumprod(Cumulative):
     def scan(self, xp: Namespace, x: Array, axis: int) -> Tensor:
         return x.cumprod(axis, x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, out: Value, *, axis: int, reverse: bool) -> Tensor:
         # Nothing is divided by `x`, which may be zero.
         b_grad = recurrence.backward(grad, x, axis, reverse)
         return b_grad * shifted(out, axis, reverse, 1)
@@ -153,7 +153,7 @@ class Recurrence(Scan):
         """The gradient of `b`: the same recurrence from the other end."""
         return self(shifted(a, axis, not reverse, 0), grad, axis=axis, reverse=not reverse)
 
-    def vjp(self, grad: Tensor, a: Tensor, out: Tensor, *, axis: int, reverse: bool) -> Any:
+    def vjp(self, grad: Value, a: Value, out: Value, *, axis: int, reverse: bool) -> Any:
         b_grad = self.backward(grad, a, axis, reverse)
         return b_grad * shifted(out, axis, reverse, 0), b_grad
 
@@ -169,7 +169,7 @@ class Prod(Reduction):
     def identity(self, dtype: DType) -> float:
         return 1
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         grad = restore_axes(grad, axis, keepdims)
         for k in axis:
             before, after = (shifted(cumprod(x, k, reverse=r), k, r, 1) for r in (False, True))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Rule
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -89,8 +89,8 @@ class Reduction(OverAxes):
         return total.astype(x.dtype, copy=False)  # rounded once, not at every step
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, *, axis: Axes, keepdims: bool
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, x: NativeTensor, *, axis: Axes, keepdims: bool
+    ) -> NativeTensor:
         out = g.output()
         g.reduce(out, x, axis, self.combine.scalar, self.identity(x.dtype))
         return out
@@ -111,7 +111,7 @@ class Sum(Reduction):
     def identity(self, dtype: DType) -> float:
         return 0
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         return expand_as(restore_axes(grad, axis, keepdims), x)
 
 
@@ -126,7 +126,7 @@ class Extreme(Reduction):
             raise Error("an axis of size 0 has no element to pick")
         return result
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         # Not the forward result: a backward loop may recompute `x`, with other rounding.
         return self.share(grad, self.picks(x, axis, keepdims), axis, keepdims)
 
@@ -245,7 +245,7 @@ class Mean(OverAxesInFloats):
         total = sum(widened(x), axis, keepdims)
         return convert(total / convert(numel(x, axis), total.dtype), x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         wide = widened(grad)
         share = convert(wide / convert(numel(x, axis), wide.dtype), x.dtype)
         return expand_as(restore_axes(share, axis, keepdims), x)
@@ -274,7 +274,7 @@ class ReduceAs(ShapedLike):
         axes = self.axes(x.shape, like.shape)
         return sum.kernel(xp, x, axis=axes, keepdims=True).reshape(like.shape)
 
-    def vjp(self, grad: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, grad: Value, x: Value) -> Tensor:
         return expand_as(grad, x)
 
     def vmap(self, x: Batched, like: Batched) -> Tensor:

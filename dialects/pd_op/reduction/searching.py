@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -83,8 +83,14 @@ class SearchSorted(OpDef):
         return xp.searchsorted(table, values, side)
 
     def native(
-        self, g: Emitter, result: TensorType, table: Operand, values: Operand, *, side: str
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        table: NativeTensor,
+        values: NativeTensor,
+        *,
+        side: str,
+    ) -> NativeTensor:
         def bisect(index: Sequence[Operand]) -> Any:
             """The answer lies from `low` to `low + size`, and no step depends on a branch."""
             value, low, size = values.load(index), g.index_value(0), table.size

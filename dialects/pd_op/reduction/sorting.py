@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeMemory, NativeTensor, Operand
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, Array, TensorType, tensor_type
 from pir.core.operation import Op
@@ -30,7 +30,7 @@ def precedes(a: Operand, b: Operand) -> Operand:
     return (a < b) | ((b != b) & (a == a)) if a.dtype.kind == "f" else a < b
 
 
-def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
+def _rank_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None:
     """An element's place is the number of elements that go before it."""
     keys, ranks = g.stored(line), g.scratch(line.shape, INT64)
 
@@ -49,7 +49,7 @@ def _rank_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
     g.each(line.shape, lambda i: put(g.as_index(ranks.load(i)), keys.load(i), g.index_value(i[0])))
 
 
-def _merge_sort(g: Emitter, line: Operand, before: Order, put: Put) -> None:
+def _merge_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None:
     """Bottom up, back and forth between two rows, with no branch on the data."""
     m, size = g.m, line.size
     # One more than a row holds, since the head of an exhausted run is still loaded.
@@ -112,8 +112,8 @@ class Ordering(AlongAxis):
         return length > _ALWAYS_NATIVE and kind.size * length > _MAX_RANKED**2 // 4
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, *, axis: int, descending: bool
-    ) -> Operand:
+        self, g: Emitter, result: TensorType, x: NativeTensor, *, axis: int, descending: bool
+    ) -> NativeTensor:
         out, size = g.output(), x.shape[axis]
 
         def visit(where: Sequence[Operand]) -> None:
@@ -126,7 +126,9 @@ class Ordering(AlongAxis):
             g.each((*x.shape[:axis], 1, *x.shape[axis + 1 :]), visit)
         return out
 
-    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+    def order_line(
+        self, g: Emitter, target: NativeMemory, line: NativeTensor, descending: bool
+    ) -> None:
         def before(a: Operand, b: Operand) -> Operand:
             return precedes(b, a) if descending else precedes(a, b)
 
@@ -142,7 +144,9 @@ class Sort(Ordering):
     def result(self, element: Operand, origin: Operand) -> Operand:
         return element
 
-    def order_line(self, g: Emitter, target: Operand, line: Operand, descending: bool) -> None:
+    def order_line(
+        self, g: Emitter, target: NativeMemory, line: NativeTensor, descending: bool
+    ) -> None:
         if line.size < _MIN_IN_NETWORK:
             return super().order_line(g, target, line, descending)
         backwards = target.view(line.shape, lambda index: [line.size - 1 - index[0]])
@@ -152,7 +156,7 @@ class Sort(Ordering):
         ascending = xp.sort(x, axis)
         return xp.flip(ascending, axis).copy() if descending else ascending
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: int, descending: bool) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: int, descending: bool) -> Tensor:
         order = argsort(x, axis, descending=descending)
         return index_add(zeros_like(x, grad.dtype), along_lines(x, order, axis), grad)
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC
@@ -84,7 +84,7 @@ class PNorm(Statistic):
             raise Error(f"`order` must be finite and not 0, not {order}", hint="see vector_norm")
         return convert(_norm(widened(x), axis, keepdims, order), x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, order: float) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool, order: float) -> Tensor:
         slope = _norm_slope(widened(x), axis, order)
         return convert(restore_axes(grad, axis, keepdims) * slope, x.dtype)
 
@@ -113,7 +113,7 @@ class Var(Spread):
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Tensor:
         return convert(_variance(widened(x), axis, keepdims, correction), x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Any:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool, correction: float) -> Any:
         wide = widened(x)
         slope = centred(wide, axis) * (2 / _degrees_of_freedom(wide, axis, correction))
         return convert(restore_axes(grad, axis, keepdims) * slope, x.dtype)
@@ -125,7 +125,7 @@ class Std(Spread):
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Tensor:
         return convert(sqrt(_variance(widened(x), axis, keepdims, correction)), x.dtype)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Any:
+    def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool, correction: float) -> Any:
         wide = widened(x)
         slope = centred(_norm_slope(centred(wide, axis), axis, 2), axis)
         share = grad / sqrt(_degrees_of_freedom(wide, axis, correction))

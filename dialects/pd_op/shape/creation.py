@@ -9,7 +9,7 @@ import numpy as np
 from pir.core.building.operands import as_tensor
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
@@ -52,7 +52,7 @@ class Full(OpDef):
     def kernel(self, xp: Namespace, *, shape: Shape, value: float, dtype: DType) -> Tensor:
         return xp.full(shape, value, dtype)
 
-    def native(self, g: Emitter, result: TensorType, *, value: float, **attrs: Any) -> Operand:
+    def native(self, g: Emitter, result: TensorType, *, value: float, **attrs: Any) -> NativeTensor:
         return g.splat(result, value)
 
 
@@ -67,7 +67,7 @@ class Scratch(OpDef):
     def kernel(self, xp: Namespace, *, shape: Shape, dtype: DType) -> Tensor:
         return xp.zeros(shape, dtype)
 
-    def native(self, g: Emitter, result: TensorType, **attrs: Any) -> Operand:
+    def native(self, g: Emitter, result: TensorType, **attrs: Any) -> NativeTensor:
         return g.undef(result)
 
 
@@ -82,7 +82,7 @@ class AssignValue(OpDef):
     def kernel(self, xp: Namespace, *, values: Array) -> Tensor:
         return copy_to(xp, values)
 
-    def native(self, g: Emitter, result: TensorType, *, values: Array) -> Operand:
+    def native(self, g: Emitter, result: TensorType, *, values: Array) -> NativeTensor:
         return g.constant(values)
 
 
@@ -98,7 +98,7 @@ class Positions(OpDef):
     def kernel(self, xp: Namespace, like: Array) -> Tensor:
         return xp.arange(like.size, dtype=INT64).reshape(like.shape)
 
-    def native(self, g: Emitter, result: TensorType, like: Operand) -> Operand:
+    def native(self, g: Emitter, result: TensorType, like: NativeTensor) -> NativeTensor:
         return g.positions(result)
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Emitter, Namespace, Operand, unpack
+from pir.core.definition import Attrs, Emitter, Namespace, NativeTensor, unpack
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
@@ -68,13 +68,15 @@ class Concat(AlongAxis):
     def kernel(self, xp: Namespace, *values: Array, axis: int) -> Tensor:
         return xp.concatenate(values, axis)
 
-    def native(self, g: Emitter, result: TensorType, *values: Operand, axis: int) -> Operand:
+    def native(
+        self, g: Emitter, result: TensorType, *values: NativeTensor, axis: int
+    ) -> NativeTensor:
         out = g.output()
         for part, span in zip(values, _spans(values, axis)):
             g.copy(out.window(axis, span.start, span.stop), part)
         return out
 
-    def vjp(self, grad: Tensor, *values: Tensor, axis: int) -> Any:
+    def vjp(self, grad: Value, *values: Value, axis: int) -> Any:
         return split_as(grad, values, axis)
 
 
@@ -123,7 +125,7 @@ class Stack(AlongAxis, Composite):
             raise Error("its operands must have one shape")
         return concat([unsqueeze(x, axis) for x in values], axis)
 
-    def vjp(self, grad: Tensor, *values: Tensor, axis: int) -> Any:
+    def vjp(self, grad: Value, *values: Value, axis: int) -> Any:
         return [reshape_as(grad[along(axis, k)], x) for k, x in enumerate(values)]
 
 

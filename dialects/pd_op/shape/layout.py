@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand, Rule
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
@@ -32,7 +32,7 @@ class View(OpDef):
     source: Rule
     traits = {Trait.CHEAP, Trait.FUSABLE, Trait.MOVES_ELEMENTS, Trait.VIEW}
 
-    def native(self, g: Emitter, result: TensorType, x: Operand, **attrs: Any) -> Operand:
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return x.view(result.shape, lambda index: self.source(index, x.shape, **attrs))
 
 
@@ -55,7 +55,7 @@ class Transpose(View):
     def source(self, index: Sequence[Operand], shape: Shape, *, perm: Axes) -> Any:
         return [index[perm.index(axis)] for axis in range(len(perm))]
 
-    def vjp(self, grad: Tensor, *, perm: Axes) -> Tensor:
+    def vjp(self, grad: Value, *, perm: Axes) -> Tensor:
         return self(grad, [perm.index(axis) for axis in range(len(perm))])
 
     def vmap(self, x: Batched, *, perm: Axes) -> Tensor:
@@ -80,7 +80,7 @@ class Unsqueeze(View, AlongAxis):
     def source(self, index: Sequence[Operand], shape: Shape, *, axis: Axes) -> Any:
         return [i for k, i in enumerate(index) if k not in axis]
 
-    def vjp(self, grad: Tensor, *, axis: Axes) -> Tensor:
+    def vjp(self, grad: Value, *, axis: Axes) -> Tensor:
         return squeeze(grad, axis)
 
 
@@ -107,7 +107,7 @@ class Squeeze(View, AlongAxis):
         kept = iter(index)
         return [0 if k in axis else next(kept) for k in range(len(shape))]
 
-    def vjp(self, grad: Tensor, *, axis: Axes) -> Tensor:
+    def vjp(self, grad: Value, *, axis: Axes) -> Tensor:
         return unsqueeze(grad, axis)
 
 
@@ -126,10 +126,10 @@ class Expand(View):
     def kernel(self, xp: Namespace, x: Array, *, shape: Shape) -> Tensor:
         return xp.broadcast_to(x, shape)
 
-    def native(self, g: Emitter, result: TensorType, x: Operand, **attrs: Any) -> Operand:
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return x.broadcast_to(result.shape)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, shape: Shape) -> Tensor:
         return lookup("pd_op.reduce_as")(grad, x)
 
     def vmap(self, x: Batched, *, shape: Shape) -> Tensor:
@@ -156,10 +156,10 @@ class Reshape(View):
     def kernel(self, xp: Namespace, x: Array, *, shape: Shape) -> Tensor:
         return x.reshape(shape)
 
-    def native(self, g: Emitter, result: TensorType, x: Operand, **attrs: Any) -> Operand:
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return g.reshape(x, result.shape)
 
-    def vjp(self, grad: Tensor, x: Tensor, *, shape: Shape) -> Tensor:
+    def vjp(self, grad: Value, x: Value, *, shape: Shape) -> Tensor:
         return reshape_as(grad, x)
 
     def vmap(self, x: Batched, *, shape: Shape) -> Tensor:
@@ -204,7 +204,7 @@ class ExpandAs(ShapedLike):
     def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
         return xp.broadcast_to(x, like.shape)
 
-    def vjp(self, grad: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, grad: Value, x: Value) -> Tensor:
         return lookup("pd_op.reduce_as")(grad, x)
 
 
@@ -219,7 +219,7 @@ class ReshapeAs(ShapedLike):
     def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
         return x.reshape(like.shape)
 
-    def vjp(self, grad: Tensor, x: Tensor) -> Tensor:
+    def vjp(self, grad: Value, x: Value) -> Tensor:
         return self(grad, x)
 
 
@@ -255,7 +255,7 @@ class CheckSizes(AlongAxis):
             raise Error(problem, f"the shapes are {list(like.shape)} and {list(x.shape)}")
         return x
 
-    def vjp(self, grad: Tensor, **attrs: Any) -> Tensor:
+    def vjp(self, grad: Value, **attrs: Any) -> Tensor:
         return grad
 
 

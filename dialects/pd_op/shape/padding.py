@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import Tensor
-from pir.core.definition import Emitter, Namespace, OpDef, Operand, Rule
+from pir.core.building.value import Tensor, Value
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Rule
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType
@@ -113,8 +113,14 @@ class Pad(OpDef):
         return out
 
     def native(
-        self, g: Emitter, result: TensorType, x: Operand, value: Operand, *, widths: Widths
-    ) -> Operand:
+        self,
+        g: Emitter,
+        result: TensorType,
+        x: NativeTensor,
+        value: NativeTensor,
+        *,
+        widths: Widths,
+    ) -> NativeTensor:
         inside = out = g.output()
         for axis, (before, after) in enumerate(widths):
             size = result.shape[axis]
@@ -124,7 +130,7 @@ class Pad(OpDef):
         g.copy(inside, x)
         return out
 
-    def vjp(self, grad: Tensor, *, widths: Widths) -> Any:
+    def vjp(self, grad: Value, *, widths: Widths) -> Any:
         interior = _interior(widths)
         return index(grad, interior), sum(index_put(grad, interior, grad.dtype.type(0)))
 

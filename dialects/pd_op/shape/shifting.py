@@ -8,7 +8,7 @@ import numpy as np
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType, as_ints
 from pir.dialects.pd_op.indexing.gathering import take
@@ -48,10 +48,12 @@ class Roll(AlongAxis):
     def kernel(self, xp: Namespace, x: Array, *, shift: int, axis: int) -> Tensor:
         return xp.roll(x, shift, axis)
 
-    def native(self, g: Emitter, result: TensorType, x: Operand, *, shift: int, axis: int) -> Any:
+    def native(
+        self, g: Emitter, result: TensorType, x: NativeTensor, *, shift: int, axis: int
+    ) -> Any:
         return g.rolled(x, shift, axis)
 
-    def vjp(self, grad: Tensor, *, shift: int, axis: int) -> Tensor:
+    def vjp(self, grad: Value, *, shift: int, axis: int) -> Tensor:
         return self(grad, -shift, axis)
 
 

@@ -41,10 +41,7 @@ EXPENSIVE = 4  # an element of an op such as `exp`
 SCATTERED = 16  # an element that is accessed through an index
 PRODUCTS_PER_UNIT = 4  # multiply-adds of a matrix product that cost as much as one cheap element
 
-# What rules are handed by the layers above, which a dialect may not import.
 Namespace: TypeAlias = Any  # numpy or cupy; in a scalar formula, lowering.codegen.math.scalar_math
-Emitter: TypeAlias = Any  # lowering.codegen.emitter.Emitter
-Operand: TypeAlias = Any  # a tensor, an index or a vector in generated code
 
 
 class OpDef(OpSignature):
