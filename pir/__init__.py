@@ -36,7 +36,7 @@ from pir.frontend.transformations.check_grads import check_grads
 from pir.frontend.transformations.custom_vjp import custom_vjp
 from pir.frontend.transformations.derivatives import grad, stop_gradient, value_and_grad
 from pir.frontend.transformations.linearisation import hessian, jacobian, jvp, vjp
-from pir.frontend.transformations.mapping import scan, vmap
+from pir.frontend.transformations.vmap_and_scan import scan, vmap
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit
 from pir.interpreter.native.threads import num_threads, set_num_threads
 from pir.lowering.kernels.registry import register_kernel

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from pir.autodiff.recording import Recording
+from pir.autodiff.pullback import Recording
 from pir.core.building.builder import Builder, state
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value

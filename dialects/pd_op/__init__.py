@@ -7,8 +7,8 @@ from typing import Any
 
 from pir.core.ir.registry import DEFINITIONS
 from pir.dialects.pd_op.control.control_flow import if_, while_
-from pir.dialects.pd_op.indexing.gathering import flip, take, take_along_axis, tril, triu
-from pir.dialects.pd_op.nn.layers import fc
+from pir.dialects.pd_op.indexing.take_and_tile import flip, take, take_along_axis, tril, triu
+from pir.dialects.pd_op.nn.classifier import fc
 from pir.dialects.pd_op.shape.creation import full_like, ones_like, zeros_like
 from pir.dialects.pd_op.shape.ranges import arange
 

@@ -18,7 +18,7 @@ from pir.core.operation import Op
 from pir.dialects import pd_op
 from pir.dialects.pd_kernel import phi_kernel
 from pir.interpreter.cuda.deferred_checks import CheckingCupy
-from pir.interpreter.executor import overwriting
+from pir.interpreter.executor import destination_passing
 from pir.lowering.kernels.registry import find_kernel, has_own_out, is_overridden, runs_in_blocks
 from pir.lowering.memory.ownership import is_call, is_fresh, lets_escape
 from pir.lowering.places import CPUPlace
@@ -113,8 +113,8 @@ class KernelCalls:
         outs = dict(self._outs(op, arguments))
         if op.results and runs_in_blocks(key) and not has_own_out(key):
             result = tensor_type(op.results[0])
-            if outs or not result.is_static or result.size > overwriting.WHOLE_ELEMENTS:
-                kernel = overwriting.in_blocks(kernel, result.dtype)
+            if outs or not result.is_static or result.size > destination_passing.WHOLE_ELEMENTS:
+                kernel = destination_passing.in_blocks(kernel, result.dtype)
         if outs:
             listed = ", ".join(outs.get(k, "None") for k in range(len(op.results)))
             arguments.append(f"out=({listed})")
@@ -128,9 +128,9 @@ class KernelCalls:
             kind = tensor_type(op.results[position])
             operand, out = op.operands[source], operands[source]
             if kind != operand.type:
-                out = f"{self._bind(partial(overwriting.reinterpreted, kind))}({out})"
+                out = f"{self._bind(partial(destination_passing.reinterpreted, kind))}({out})"
             elif not is_fresh(operand):
-                out = f"{self._bind(overwriting.writable)}({out})"
+                out = f"{self._bind(destination_passing.writable)}({out})"
             yield position, out
         for position, number in phi_kernel.pairs(op, "buffers"):
             kind = tensor_type(op.results[position])
@@ -138,13 +138,16 @@ class KernelCalls:
                 continue
             if not kind.is_static:
                 fit = partial(
-                    overwriting.within_for, definition, phi_kernel.own_attrs(op), position
+                    destination_passing.within_for, definition, phi_kernel.own_attrs(op), position
                 )
                 yield position, f"{self._bind(fit)}(b{number}, {', '.join(operands)})"
             elif kind == self._buffers[number]:
                 yield position, f"b{number}"
             else:
-                yield position, f"{self._bind(partial(overwriting.within, kind))}(b{number})"
+                yield (
+                    position,
+                    f"{self._bind(partial(destination_passing.within, kind))}(b{number})",
+                )
 
 
 def _is_scalar(value: SSAValue) -> bool:

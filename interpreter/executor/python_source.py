@@ -19,7 +19,7 @@ from pir.core.operation import Op, captured, ops_of, terminator
 from pir.dialects import cf, pd_kernel
 from pir.interpreter.cuda.device import Device
 from pir.interpreter.cuda.generated_kernel import GeneratedKernel
-from pir.interpreter.executor import overwriting
+from pir.interpreter.executor import destination_passing
 from pir.interpreter.executor.array_stack import ArrayStack, TapeMeter
 from pir.interpreter.executor.kernel_calls import KernelCalls
 from pir.interpreter.native.kernel import NativeKernel
@@ -105,7 +105,7 @@ class PythonSource:
             root = whole_root(value)
             is_own = root is not None and is_fresh(root) and root not in seen
             if is_own and root is not value and not self._device:
-                parts.append(f"{self._bind(overwriting.as_result)}({self._name(value)}), ")
+                parts.append(f"{self._bind(destination_passing.as_result)}({self._name(value)}), ")
             else:
                 take = "asarray" if is_own and root is value else "array"
                 parts.append(f"xp.{take}({self._name(value)}), ")

@@ -13,8 +13,8 @@ from pir.core.building.value import Tensor, Value
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import INT64
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing.subscript import from_front
-from pir.dialects.pd_op.shape.dynamic_shapes import product, settled
+from pir.dialects.pd_op.indexing.subscript_encoding import from_front
+from pir.dialects.pd_op.shape.dynamic_shapes import folded_size, product
 from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.bounded_sizes.intervals import Interval, Intervals
 from pir.lowering.padding.padded import Padding, Size, Span
@@ -105,7 +105,7 @@ class Bounds(Padding):
                 return _choose(is_at_low_end, low, high)
             if self.interval(bound).low < 0:
                 bound = bound + real if isinstance(bound, int) else from_front(pd_op, bound, real)
-            return settled(self.at_most(self.at_least(bound, low), high))
+            return folded_size(self.at_most(self.at_least(bound, low), high))
 
         # A start past the end leaves nothing to take, wherever it is.
         is_fixed = isinstance(start, int) and start >= 0 and is_forward is True

@@ -14,7 +14,7 @@ from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, as_dtype
 from pir.core.program import Program
 from pir.core.support.integer_math import next_power_of_two, rounded_up
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing.subscript import from_front
+from pir.dialects.pd_op.indexing.subscript_encoding import from_front
 from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.buckets.steadiness import Offset
 from pir.lowering.padding.padded import Padding, Span

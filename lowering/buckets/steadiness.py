@@ -12,7 +12,7 @@ from pir.core.operation import Op
 from pir.core.program import Program
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.read_write import Index, Slice, Update
-from pir.dialects.pd_op.indexing.subscript import entries
+from pir.dialects.pd_op.indexing.subscript_encoding import entries
 from pir.transforms.constants import is_constant
 
 

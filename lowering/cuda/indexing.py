@@ -12,10 +12,10 @@ from pir.core.diagnostics.errors import OutOfRangeError
 from pir.core.ir.types import INT32, INT64, Array, Shape, TensorType
 from pir.core.operation import Op
 from pir.dialects import pd_op
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window
 from pir.dialects.pd_op.indexing.read_write import index_operands
-from pir.dialects.pd_op.indexing.selection import Pick, Selection
-from pir.dialects.pd_op.indexing.subscript import OPERAND, fill, with_axes
-from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.indexing.subscript_analysis import Pick, Selection
+from pir.dialects.pd_op.indexing.subscript_encoding import OPERAND, fill, with_axes
 
 
 def bound_operands(op: Op) -> Sequence[int]:

@@ -12,8 +12,8 @@ from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, INT64, Array, TensorType
 from pir.core.operation import Op
-from pir.dialects.pd_op.indexing.subscript import from_front
-from pir.dialects.pd_op.indexing.windows import Window, window_fits
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window, window_fits
+from pir.dialects.pd_op.indexing.subscript_encoding import from_front
 
 UNFIT_INDICES = "the sizes of its index arrays do not broadcast"
 _SCALAR = TensorType((), INT64)

@@ -10,10 +10,10 @@ from pir.core.building.value import Tensor, Value
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, INT64, TensorType
 from pir.dialects import pd_op
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window
 from pir.dialects.pd_op.indexing.read_write import Update
-from pir.dialects.pd_op.indexing.selection import Run, Selection
-from pir.dialects.pd_op.indexing.subscript import fill, with_axes
-from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.indexing.subscript_analysis import Run, Selection
+from pir.dialects.pd_op.indexing.subscript_encoding import fill, with_axes
 from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.promotion import convert
 from pir.lowering.padding.checks import check_index

@@ -39,7 +39,7 @@ def make_shapes_static(program: Program) -> None:
     """Gives `x[mask]` and its like static shapes where that is cheap, so that they compile."""
 
     def has_dynamic_shape(op: Op) -> bool:
-        """Writing one value to a slice has none, and native code visits just the slice."""
+        """`x[i:j] = 0` has none. Native code runs it as it is, at the cost of the slice."""
         return any(map(is_dynamic, (*op.operands, *op.results)))
 
     def is_in_loop(group: Group) -> bool:

@@ -17,6 +17,7 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import Tensor, Value, handles
+from pir.core.ir.interfaces import LoopLike
 from pir.core.ir.types import INT64, tensor_type
 from pir.core.operation import Op, replace, set_operand, terminator
 from pir.core.program import Program
@@ -61,7 +62,7 @@ class _Sum(NamedTuple):
 
 def batch_products(program: Program) -> int:
     count = 0
-    for loop in [op for op in program.walk() if op.definition is pd_op.while_]:
+    for loop in [op for op in program.walk() if op.implements(LoopLike)]:
         (body,) = loop.blocks
         with Builder.before(terminator(body)), derived_from(loop):
             sums = [found for arg in body.args if (found := _as_sum(arg))]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import Tensor, Value, handles
+from pir.core.ir.interfaces import LoopLike
 from pir.core.operation import Op, block_of, ops_of, replace
 from pir.core.program import Program
 from pir.dialects import pd_op
@@ -23,7 +24,7 @@ _CACHED_BYTES = 1 << 19  # but only while the weights fit in this much cache
 
 def hoist_row_products(program: Program) -> int:
     count = 0
-    for loop in [op for op in program.walk() if op.definition is pd_op.while_]:
+    for loop in [op for op in program.walk() if op.implements(LoopLike)]:
         if (counter := counter_of(loop)) is None or counter.variable.ndim:
             continue
         if steps := range(*(counter.constant_bounds or (0, 0))):

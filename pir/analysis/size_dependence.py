@@ -8,8 +8,8 @@ from pir.core.definition.grad_op import GradOp
 from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, contents_read
 from pir.dialects import builtin, pd_op
-from pir.dialects.pd_op.indexing.subscript import OPERAND, entries
-from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window
+from pir.dialects.pd_op.indexing.subscript_encoding import OPERAND, entries
 
 
 def is_static(x: SSAValue) -> bool:

@@ -7,7 +7,7 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from pir.autodiff.packing import Packing
+from pir.autodiff.carried_cotangents import Packing
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, ancestors, block_of, walk

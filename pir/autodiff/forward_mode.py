@@ -11,9 +11,9 @@ from contextlib import nullcontext
 from xdsl.ir import OpResult, SSAValue
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.carried_cotangents import Packing
 from pir.autodiff.cotangents import Cotangent, Cotangents
-from pir.autodiff.packing import Packing
-from pir.autodiff.recording import Recording
+from pir.autodiff.pullback import Recording
 from pir.autodiff.reverse_mode import backpropagate
 from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.core.building.builder import Builder, derived_from

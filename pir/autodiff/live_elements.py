@@ -25,7 +25,7 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, Array
 from pir.core.operation import Op
 from pir.dialects import pd_op
-from pir.dialects.pd_op.indexing.subscript import entries
+from pir.dialects.pd_op.indexing.subscript_encoding import entries
 from pir.dialects.pd_op.support.promotion import convert
 
 #: Bools of rank 0, or of the rank of their value, that broadcast to it. None is true everywhere.

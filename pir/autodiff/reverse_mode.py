@@ -17,12 +17,12 @@ from typing import cast
 from xdsl.ir import Block, SSAValue
 
 from pir.autodiff.activity import Activity
+from pir.autodiff.carried_cotangents import Packing
 from pir.autodiff.checkpoints import Replay, reverse_from_checkpoints
 from pir.autodiff.cotangents import Cotangent, Cotangents
 from pir.autodiff.custom_vjp import apply_rule
 from pir.autodiff.invariant_hoisting import hoist_invariants
 from pir.autodiff.live_elements import cut, union
-from pir.autodiff.packing import Packing
 from pir.autodiff.row_reads import read_through_views, scattered
 from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.autodiff.tape import Tape

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pir.autodiff.activity import Activity
-from pir.autodiff.packing import Packing
+from pir.autodiff.carried_cotangents import Packing
 from pir.core.diagnostics.errors import Error
 from pir.core.operation import Op
 from pir.dialects import cf

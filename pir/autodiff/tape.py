@@ -134,12 +134,12 @@ class Tape:
         return again, [x for x in defined if x in used]
 
     def _is_free(self, x: SSAValue, reader: Op, forward: Block) -> bool:
-        kind, home = tensor_type(x), block_of(x)
+        kind, defined_in = tensor_type(x), block_of(x)
         if kind.size == 1 and kind.dtype.kind == "i":
             return True
-        if home is forward:
+        if defined_in is forward:
             return False
-        if home is self.root or not self.root.is_ancestor(home or forward):
+        if defined_in is self.root or not self.root.is_ancestor(defined_in or forward):
             return True
         # It would go on the tape of an outer region, which pays unless only a part of it is read.
         return kind.is_static and kind.size <= tensor_type(reader.results[0]).size

@@ -22,9 +22,9 @@ from pir.core.operation import Op, defining_op, ops_of, parent_of, producer, ter
 from pir.core.program import Program
 from pir.core.support.rich_display import Displayed, html_of
 from pir.dialects import builtin, cf, pd_kernel, pd_op
+from pir.display.inspected_program import Subject
 from pir.display.listing import clipped, code_at, is_backward, place_of, printable
 from pir.display.markup import Html, element, page
-from pir.display.subject import Subject
 from pir.formats.disk import file_error, replacing
 
 _MAX_SINGLE_OPS = 100

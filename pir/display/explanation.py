@@ -18,9 +18,9 @@ from pir.core.support.rich_display import Displayed, html_of
 from pir.core.text.printer import printed_names
 from pir.dialects import pd_kernel
 from pir.display.differences import hunks, marked_lines
+from pir.display.inspected_program import Subject
 from pir.display.listing import Line, lines_of, place_of, shortened
 from pir.display.markup import Html, difference, element, folded, joined, listing, page, plain_code
-from pir.display.subject import Subject
 from pir.display.tables import Table
 from pir.interpreter.cuda.generated_kernel import to_ptx
 from pir.lowering.cuda.kernel_codegen import generate

@@ -20,7 +20,7 @@ from pir.core.rewrite.passes import compiling
 from pir.core.text.printer import printed_names
 from pir.dialects import debug
 from pir.dialects.debug.printing import muted
-from pir.display.subject import Subject
+from pir.display.inspected_program import Subject
 from pir.interpreter import Scope
 from pir.lowering.places import Place
 

@@ -16,11 +16,11 @@ from pir.core.rewrite.passes import compiling
 from pir.core.support.rich_display import MAX_LINES, Displayed, html_of, text_of
 from pir.dialects import cf, pd_kernel
 from pir.dialects.debug.printing import muted
+from pir.display.inspected_program import Subject
 from pir.display.instrumentation import Instruments, native_region_of
 from pir.display.listing import clipped, code_at, place_of
 from pir.display.markup import Html, page
 from pir.display.reports import max_rows
-from pir.display.subject import Subject
 from pir.display.tables import Table, format_seconds
 from pir.formats.disk import replacing
 from pir.interpreter import Scope

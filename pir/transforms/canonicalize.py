@@ -3,7 +3,8 @@
     %n = negative(%y)
     %s = add(%x, %n)    ->   %s = subtract(%x, %y)
 
-They keep NaN, infinities and signed zeros, but for a zero from `add_n` or `absorbing_multiply`.
+They keep NaN, infinities and the sign of zero. Only the ops of gradients, `add_n` and
+`absorbing_multiply`, may lose that sign.
 """
 
 from __future__ import annotations

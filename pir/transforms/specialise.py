@@ -57,7 +57,7 @@ class _Rebuilder:
     def __init__(self, shapes: Mapping[str, Shape] | None) -> None:
         self.shapes = shapes
         self.new: dict[SSAValue, Value] = {}
-        # Where each loop settled before. Starting there keeps nested loops from taking 2**depth.
+        # Each loop's last fixpoint. Starting there keeps nested loops from taking 2**depth.
         self.carried: dict[Op, list[TensorType]] = {}
         self.rules = {
             pd_op.data: self.data,
@@ -111,7 +111,7 @@ class _Rebuilder:
         cond, *starts = operands
         types = [x.type for x in (handles(op.results) if self.shapes is None else starts)]
         types = _widened(self.carried.get(op, types), starts)
-        while True:  # each round makes one more size dynamic or settles a start, so this ends
+        while True:  # each round makes one more size dynamic or types a start, so this ends
             with transaction() as built:
                 loop = pd_op.while_(cond, starts, types)
                 yielded = self.region(op.blocks[0], loop.body)
@@ -124,7 +124,7 @@ class _Rebuilder:
             discard(built)
             if any(adopts):  # the only way in which types get narrower
                 self.carried.clear()
-            starts = list(map(_settled, starts, nexts))
+            starts = list(map(_typed, starts, nexts))
             types = [x.type if is_new else kind for x, is_new, kind in zip(starts, adopts, wider)]
 
     def branch(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
@@ -132,7 +132,7 @@ class _Rebuilder:
         yes, no = map(self.region, op.blocks, branch.op.blocks)
         for block, own, other in zip(branch.op.blocks, (yes, no), (no, yes)):
             with Builder(block):
-                own[:] = [_settled(x, y.type) for x, y in zip(own, other)]
+                own[:] = [_typed(x, y.type) for x, y in zip(own, other)]
         for result, found in zip(branch.op.results, _widened([x.type for x in yes], no)):
             set_type(result, found)  # nothing uses it yet
         for old, new, yielded in zip(op.blocks, branch.op.blocks, (yes, no)):
@@ -151,7 +151,7 @@ def _widened(types: Sequence[TensorType], values: Sequence[Value]) -> list[Tenso
     return [kind.join(value.type) or kind for kind, value in zip(types, values)]
 
 
-def _settled(value: Value, kind: TensorType) -> Value:
+def _typed(value: Value, kind: TensorType) -> Value:
     """A placeholder takes the type of what its variable holds otherwise."""
     if pd_op.placeholder.stands_for(value, kind):
         return cast(Value, pd_op.full(kind.shape, 0, kind.dtype))

@@ -1,4 +1,4 @@
-"""`vmap` gives what a Python loop over the lanes gives."""
+"""`vmap` gives what a Python loop over the elements gives."""
 
 import numpy as np
 import pytest
@@ -57,18 +57,18 @@ FAMILIES = [
 def test_op_families(f, axes):
     arrays = RANDOM.random((4, 3, 3)), RANDOM.random((4, 3)), np.array([2, 0, -1, 1])
     args = [x if axis == 0 else x[0] for x, axis in zip(arrays, axes)]
-    lanes = [
+    elements = [
         pir.jit(f, native=False)(*(x[k] if axis == 0 else x for x, axis in zip(args, axes)))
         for k in range(4)
     ]
     pir.tree_map(
         lambda found, *rows: assert_allclose(found, np.stack(rows), strict=True),
         pir.vmap(f, axes)(*args),
-        *lanes,
+        *elements,
     )
 
 
-def test_a_lane_that_has_finished_neither_raises_nor_leaks_nan(jit):
+def test_an_element_that_has_finished_neither_raises_nor_leaks_nan(jit):
     def walk(x, w, n):
         return pir.fori_loop(0, n, lambda i, y: (pir.sqrt(y - 1) * x[i] @ w,), (x + 5,))[0]
 
@@ -81,7 +81,7 @@ def test_a_lane_that_has_finished_neither_raises_nor_leaks_nan(jit):
         pir.vmap(walk, (0, None, 0))(xs, w, counts + 1)
 
 
-def test_lanes_run_in_step_under_a_mask_where_that_is_safe():
+def test_elements_run_in_step_under_a_mask_where_that_is_safe():
     halvings = lambda x: pir.while_loop(lambda n, x: x > 1, lambda n, x: (n + 1, x / 2), (0, x))[0]
     x = np.array([0.5, 8, 3, np.nan])
     assert_array_equal(pir.vmap(halvings)(x), [0, 3, 2, 0])
@@ -89,7 +89,7 @@ def test_lanes_run_in_step_under_a_mask_where_that_is_safe():
 
 
 def rooted(x, w):
-    """Once a lane has finished, another trip would give NaN."""
+    """Once an element has finished, another iteration would give NaN."""
     step = lambda y: (pir.cond(y[1] > 2, lambda: pir.sqrt(y - 1) * w, lambda: y - w),)
     return pir.sum(pir.while_loop(lambda y: y.min() > 1, step, (9 * x,))[0] ** 3)
 
@@ -114,7 +114,7 @@ def solving(x, w):
 
 
 @pytest.mark.parametrize("f", [rooted, chained, solving])
-def test_derivatives_in_lanes_that_part(f, jit):
+def test_derivatives_in_elements_that_part(f, jit):
     slopes = pir.vmap(pir.grad(f, (0, 1)), (0, None))
     total = lambda xs, w: pir.vmap(f, (0, None))(xs, w).sum()
     weighed = lambda xs, w: sum(pir.sum(slope * WS) for slope in slopes(xs, w))
@@ -127,7 +127,7 @@ def test_derivatives_in_lanes_that_part(f, jit):
         assert_allclose(np.sum(by_xs * dxs) + by_w @ dw, difference, 1e-5)
 
 
-def test_only_lanes_that_take_part_can_raise(jit):
+def test_only_elements_that_take_part_can_raise(jit):
     def f(start, stop, w):
         never = lambda: pir.fori_loop(0, 9, lambda i, total: (total + w[i],), (0.0,))[0]
         (total,) = pir.fori_loop(start, stop, lambda i, total: (total + w[i],), (0.0,))
@@ -140,12 +140,12 @@ def test_only_lanes_that_take_part_can_raise(jit):
             mapped(np.array([0, 2, 7]), np.array(stops), w * scale)
 
 
-def test_a_gradient_in_each_lane_of_two_maps(jit):
+def test_a_gradient_in_each_element_of_two_maps(jit):
     g = pir.vmap(pir.vmap(pir.grad(rooted), (0, None)), (None, 0))
     assert_allclose(jit(g)(XS, WS), [[pir.grad(rooted)(x, w) for x in XS] for w in WS])
 
 
-def test_one_long_lane_lengthens_only_the_tape_of_its_group():
+def test_one_long_element_lengthens_only_the_tape_of_its_group():
     def f(x, n):
         return pir.while_loop(lambda k, y: k < n, lambda k, y: (k + 1, y * x), (0, x))[1]
 
@@ -159,13 +159,13 @@ def test_one_long_lane_lengthens_only_the_tape_of_its_group():
         pir.set_tape_limit(None)
 
 
-def test_a_check_for_nan_does_not_see_lanes_that_have_finished():
+def test_a_check_for_nan_does_not_see_elements_that_have_finished():
     f = lambda x: pir.while_loop(lambda y: y > 1, lambda y: (pir.sqrt(y - 1),), (x,))[0]
     for g in (pir.vmap(f), pir.vmap(pir.grad(f))):
         assert_allclose(pir.debug.stop_at_nan(g)(x := np.array([1.5, 99])), g(x))
 
 
-def test_each_lane_has_a_stack_of_its_own(jit):
+def test_each_element_has_a_stack_of_its_own(jit):
     def last_above_one(x):
         _, inlet, outlet = cf.stack_create(tape=True)
         pir.while_loop(lambda y: y > 1, lambda y: (cf.tuple_push(inlet, [y]) or y / 2,), (x,))
@@ -188,7 +188,7 @@ def test_axes_and_nesting():
         pir.vmap(pir.add)(XS, XS[0])
 
 
-def test_a_result_that_is_the_same_in_all_lanes_need_not_be_stacked():
+def test_a_result_that_is_the_same_in_all_elements_need_not_be_stacked():
     def f(x, w):
         return pir.value_and_grad(lambda x: (PROGRAMS[0](x, w).sum(), 2 * w), has_aux=True)(x)[0]
 

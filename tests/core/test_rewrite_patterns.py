@@ -235,7 +235,7 @@ def test_a_rewrite_that_never_converges_is_stopped_and_named(body):
 
     program = build(lambda x, y: x + y, [3], [3])
     text = str(program)
-    with pytest.raises(pir.Error, match="does not settle: restless"):
+    with pytest.raises(pir.Error, match="does not converge: restless"):
         pir.PassManager([PatternSet(rewrite(X + Y)(restless))]).run(program)
     assert str(program) == text
 

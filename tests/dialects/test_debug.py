@@ -9,18 +9,18 @@ from pir.debug import NotFiniteError, intermediates, stop_at_nan
 from pir.dialects import builtin, cf, pd_op
 
 
-def test_print_runs_on_every_trip_in_order(jit, capsys):
+def test_print_runs_on_every_iteration_in_order(jit, capsys):
     def double(x):
-        def trip(i, x):
-            pir.debug.print("trip {}: {x:.1f}", i, x=x)
+        def iteration(i, x):
+            pir.debug.print("iteration {}: {x:.1f}", i, x=x)
             pir.cond(i == 1, lambda: pir.debug.print("once"), lambda: None)
             return (2 * x,)
 
-        pir.fori_loop(0, 3, trip, (x,))
+        pir.fori_loop(0, 3, iteration, (x,))
 
     double(x := np.array([1.0, 1.5]))
     plain = capsys.readouterr().out
-    assert plain == "trip 0: [1.0 1.5]\ntrip 1: [2.0 3.0]\nonce\ntrip 2: [4.0 6.0]\n"
+    assert plain == "iteration 0: [1.0 1.5]\niteration 1: [2.0 3.0]\nonce\niteration 2: [4.0 6.0]\n"
     compiled = jit(double)
     compiled(x), compiled(x)
     assert capsys.readouterr().out == plain * 2
@@ -104,7 +104,7 @@ def stop_of(function, *args):
 
 
 @pytest.mark.parametrize("size", [2, 100])
-def test_the_first_nan_names_its_op_line_and_trips(jit, size):
+def test_the_first_nan_names_its_op_line_and_iterations(jit, size):
     x, checked = np.full(size, 20.0), jit(stop_at_nan(roots))
     assert_allclose(checked(x), roots(x))
     x[-1] = 6.5
@@ -118,13 +118,13 @@ def test_the_first_nan_names_its_op_line_and_trips(jit, size):
     assert f"in iteration 1 of the loop at {__file__}:{ROOT_LINE - 3}\n" in str(error)
 
 
-def test_a_backward_op_names_the_forward_op_line_and_trips(jit):
+def test_a_backward_op_names_the_forward_op_line_and_iterations(jit):
     error = stop_of(jit(stop_at_nan(pir.grad(roots))), 11.0)
     assert str(error).startswith(f"{__file__}:{ROOT_LINE}: pd_op.sqrt_grad: gave inf")
     assert "derivative of pd_op.sqrt" in str(error) and error.trips == (3, 2)
 
 
-def test_a_backward_loop_counts_trips_as_the_forward_one_did_also_once_parsed():
+def test_a_backward_loop_counts_iterations_as_the_forward_one_did_also_once_parsed():
     def dip(x):
         return pir.fori_loop(0, 9, lambda i, s: (s + pir.sqrt(abs(x - i)),), (0.0,))[0]
 

@@ -1,4 +1,4 @@
-"""Elementwise ops at the edges: special values, extreme inputs, and lanes that are left out."""
+"""Elementwise ops at the edges: special values, extreme inputs, and elements that are left out."""
 
 import itertools
 import subprocess
@@ -130,7 +130,7 @@ def test_slopes_where_a_formula_would_give_nan(jit):
     assert_allclose(slopes(lambda x, y: np.arcsinh(x) + np.arccosh(y), 1e200, 1e200), 1e-200)
 
 
-def test_lanes_left_out_give_no_first_or_second_derivative(jit):
+def test_elements_left_out_give_no_first_or_second_derivative(jit):
     ops = [op for op in OPS if op.partials is not None and op.differentiable]
     values = [NAN, INF, -INF, 0, 1, -1, -2, 1e300]
     points = np.array([(0.7, 0.4, 1.3), *itertools.product(values, repeat=3)]).T

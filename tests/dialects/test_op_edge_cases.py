@@ -158,8 +158,10 @@ def test_long_lines_are_sorted_natively_in_a_loop_and_by_numpy_outside_one(size,
     def orders(x):
         return pir.sort(x, 0, descending=descending), pir.argsort(x, 0, descending=descending)
 
-    def in_loop(x, trips):
-        return pir.fori_loop(0, trips, lambda i, *_: orders(x + i), (x, pir.zeros_like(x, int)))
+    def in_loop(x, iterations):
+        return pir.fori_loop(
+            0, iterations, lambda i, *_: orders(x + i), (x, pir.zeros_like(x, int))
+        )
 
     x = np.random.default_rng(0).choice([*range(40), np.nan, INF, -INF], (size, 2))
     for f, args, is_native in [(orders, (x,), False), (in_loop, (x, 1), True)]:
@@ -179,7 +181,7 @@ def test_vmap_over_the_ops_that_sweep_sort_and_solve(jit):
 
     a, i = np.random.default_rng(0).normal(size=(3, 4, 4)), np.array([1, 0, 3])
     found = jit(pir.vmap(pir.grad(f)))(a, i)
-    assert_allclose(found, [jit(pir.grad(f))(*lane) for lane in zip(a, i)], 1e-9)
+    assert_allclose(found, [jit(pir.grad(f))(*element) for element in zip(a, i)], 1e-9)
     pir.check_grads(lambda a: f(a, pir.asarray(1)), (a[0],))
 
 
@@ -200,5 +202,7 @@ def test_native_sorting_of_any_bits(dtype):
     """Among them are NaNs of either sign. The greatest integer ties with what pads a line."""
     x = np.frombuffer(np.random.default_rng(0).bytes(1000 * np.dtype(dtype).itemsize), dtype).copy()
     x[:2] = (-np.nan, -INF) if x.dtype.kind == "f" else (np.iinfo(dtype).max, np.iinfo(dtype).min)
-    in_loop = pir.jit(lambda x, trips: pir.fori_loop(0, trips, lambda i, x: (pir.sort(x),), (x,)))
+    in_loop = pir.jit(
+        lambda x, iterations: pir.fori_loop(0, iterations, lambda i, x: (pir.sort(x),), (x,))
+    )
     assert_array_equal(in_loop(x, 1)[0], x[np.argsort(x, kind="stable")], strict=True)

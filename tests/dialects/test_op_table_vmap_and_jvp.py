@@ -10,7 +10,7 @@ from pir.core.ir.registry import DEFINITIONS
 from pir.core.ir.traits import Trait
 from tests.support.op_table import ROWS, STEP, TOLERANCE, floats, unoptimised
 
-# Some of their cases have a size, a window, a table or filters of their own in each lane.
+# Some of their cases have a size, a window, a table or filters of their own in each element.
 BY_LANES = {
     *("arange", "iota", "full_with_tensor", "nonzero", "dynamic_read", "dynamic_write"),
     *("index", "index_put", "index_add", "searchsorted", "conv2d", "conv3d"),
@@ -43,14 +43,14 @@ def test_vmap(row):
         first, second = (case.arrays(rng, row.dtypes[0]) for _ in range(2))
         everything = range(len(first))
         for mapped in {everything, range(k := turn % len(first), k + 1)}:
-            lanes = first, [second[k] if k in mapped else first[k] for k in everything]
-            args = [np.stack(x) if k in mapped else x[0] for k, x in enumerate(zip(*lanes))]
+            elements = first, [second[k] if k in mapped else first[k] for k in everything]
+            args = [np.stack(x) if k in mapped else x[0] for k, x in enumerate(zip(*elements))]
             axes = [0 if k in mapped else None for k in everything]
             f = pir.vmap(lambda *xs, case=case: list(unpack(row.call(*xs, **case.options))), axes)
             program = pir.trace(f, *args)
             has_loop = any(op.regions for op in program.walk())
             assert not has_loop or row.op in {*BY_LANES, "rnn"}
-            pairs = list(zip(*(reference(row, case, lane) for lane in lanes)))
+            pairs = list(zip(*(reference(row, case, element) for element in elements)))
             if any(a.shape != b.shape for a, b in pairs):
                 with pytest.raises(pir.Error, match="cannot be stacked"):
                     run(program, args)

@@ -35,13 +35,13 @@ def check_values():
 def relaxed(x, ranks):
     """A loop whose length depends on every rank's data, with each collective inside."""
 
-    def trip(i, x):
+    def iteration(i, x):
         mixed = pir.sin(ranks.all_reduce(x * x)) + ranks.broadcast(x, LAST) * x
         peak = pir.cond(i == 1, lambda: ranks.largest(x), lambda: x)
         return i + 1, 0.2 * (mixed + peak * ranks.gathered(x, 0))
 
     far = lambda i, x: (i < 2) | (pir.sum(ranks.all_reduce(x * x)[..., 0]) > 1e-4 * ranks.copies)
-    return pir.sum(pir.cos(pir.while_loop(far, trip, (0, x), ranks.checkpoints)[1] * 50))
+    return pir.sum(pir.cos(pir.while_loop(far, iteration, (0, x), ranks.checkpoints)[1] * 50))
 
 
 def spelled_out(checkpoints):

@@ -24,7 +24,7 @@ def test_a_mutated_file_gives_a_program_or_an_error(tmp_path):
 
 
 def nested_loops(depth):
-    """A Paddle model. Every loop makes one trip, in which its variable changes its shape."""
+    """A Paddle model. Every loop makes one iteration, in which its variable changes its shape."""
     ids = itertools.count(1)
 
     def tensor(size, element="f32"):

@@ -170,13 +170,13 @@ def test_a_convolutional_network_is_fine_tuned_and_saved(model, tmp_path):
     assert tuned.run(feed)["fetch_name_0"].argmax(1).tolist() == [0, 2]
 
 
-def test_a_loop_of_no_trips_leaves_its_list_as_it_was(models):
+def test_a_loop_of_no_iterations_leaves_its_list_as_it_was(models):
     core = pir.compile(pir.load(models / "recurring_list" / "model.json"), native=False)
     terms, pairs, length = core.run({"x": np.zeros((0, 3), "float32")}).values()
     assert (terms.shape, pairs.shape, length) == ((1, 0, 3), (2, 0, 3), 1)
 
 
-def test_a_recurrent_cell_does_not_copy_its_lists_on_each_trip(models):
+def test_a_recurrent_cell_does_not_copy_its_lists_on_each_iteration(models):
     program = pir.load(models / "cells" / "model.json")
     extended = [op for op in program.walk() if op.definition is pd_op.array_extend]
     assert extended and all(op.parent is program.block for op in extended)

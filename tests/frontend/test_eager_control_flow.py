@@ -1,5 +1,6 @@
 """A loop or branch means the same outside `jit` as inside."""
 
+import contextlib
 import copy
 import math
 import pickle
@@ -188,7 +189,7 @@ def test_an_iteration_does_not_copy_the_state(name):
         PASSING_ON[name](look, state)
     finally:
         tracemalloc.stop()
-    assert len(peaks) >= 3 and max(peaks) < state.nbytes / 4
+    assert len(peaks) >= 3 and max(peaks) < 1.25 * state.nbytes  # the one copy on entry
 
 
 def test_compiled_functions_take_and_close_over_the_state():
@@ -211,3 +212,14 @@ def test_outside_jit_python_can_use_the_numbers_of_a_loop():
     assert (
         pir.compile(pir.trace(lambda x: x, SINGLE[0])).run({"x": half / 5})["out"] == SINGLE[0] / 10
     )
+
+
+def test_a_call_that_ignores_the_read_only_flag_leaves_the_callers_arrays():
+    def bump(a):
+        with contextlib.suppress(ValueError):  # a later NumPy may respect the flag
+            np.add.at(a, [0], 1)
+        return a
+
+    state, xs = np.zeros(2), np.zeros((3, 2))
+    pir.scan(lambda a, row: (bump(a), bump(row)), state, xs)
+    assert not state.any() and not xs.any()

@@ -26,7 +26,7 @@ GPU = pir.CUDAPlace(0)
 # Functions of a subscript `s` that selects among five rows, a vector and a matrix.
 FORMS = {
     **{name: form for name, form in DYNAMIC.items() if name != "a condition"},
-    "from the trip before": lambda s, x, a: _carried(x[s], x),
+    "from the iteration before": lambda s, x, a: _carried(x[s], x),
     "on a user's stack": lambda s, x, a: _delayed(s, x),
     "a mask of a mask": lambda s, x, a: a[s][x[s] < 0.8].sum(0),
     "the best of the rows": lambda s, x, a: x[pir.arange(5)[s][pir.argmin(a[s, 0])]],
@@ -185,8 +185,8 @@ def test_a_loop_that_stays_in_python_still_updates_a_large_array_in_place():
     assert_as_on_array_kernels(f, *arguments)
 
 
-def summed(term, trips=3):
-    return lambda x: pir.fori_loop(1, trips, lambda i, t: (t + term(i, t, x),), (x[0],))[0]
+def summed(term, iterations=3):
+    return lambda x: pir.fori_loop(1, iterations, lambda i, t: (t + term(i, t, x),), (x[0],))[0]
 
 
 def test_padding_costs_little_work_and_tape():

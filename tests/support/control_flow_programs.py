@@ -5,8 +5,8 @@ import numpy as np
 import pir
 
 
-def iterated(x, trips, checkpoints=None):
-    return pir.sum(pir.fori_loop(0, trips, lambda i, y: (pir.sin(y),), (x,), checkpoints)[0])
+def iterated(x, iterations, checkpoints=None):
+    return pir.sum(pir.fori_loop(0, iterations, lambda i, y: (pir.sin(y),), (x,), checkpoints)[0])
 
 
 def data_dependent_iterations(x, w):

@@ -159,14 +159,14 @@ class _Draft:
 
 
 def random_function(seed):
-    """It has a loop of two trips around it, so that a gradient's values pass over a tape."""
+    """It has a loop of two iterations around it, so that a gradient's values pass over a tape."""
 
     def f(x, a, k):
-        def trip(i, x):
+        def iteration(i, x):
             draft = _Draft(random.Random(seed), x, a, k)
             draft.grow(1 + seed % 4, 2)
             return (pir.sin(draft.x + sum(map(folded, draft.pool))),)
 
-        return pir.fori_loop(0, 2, trip, (x,))[0].sum()
+        return pir.fori_loop(0, 2, iteration, (x,))[0].sum()
 
     return f

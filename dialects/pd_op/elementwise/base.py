@@ -26,7 +26,7 @@ from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, Array, DType, TensorType, working_dtype
 from pir.core.operation import Op
-from pir.dialects.pd_op.elementwise.array_math import array_math
+from pir.dialects.pd_op.elementwise.array_namespace import array_math
 from pir.dialects.pd_op.shape.creation import zeros_like
 from pir.dialects.pd_op.support.batching import Broadcasting
 from pir.dialects.pd_op.support.promotion import (

@@ -13,7 +13,7 @@ from pir.core.definition import Namespace, OpDef
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import BOOL, DYNAMIC, INT64, Array, TensorType
 from pir.core.support.dlpack import is_on_gpu
-from pir.dialects.pd_op.indexing.subscript import is_mask, with_axes
+from pir.dialects.pd_op.indexing.subscript_encoding import is_mask, with_axes
 from pir.dialects.pd_op.shape.layout import reshape_as, squeeze, unsqueeze
 from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.shape_rules import sizes_agree

@@ -28,10 +28,16 @@ from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_t
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.dynamic_slices import SlicePositions, visit
+from pir.dialects.pd_op.indexing.fixed_size_slices import as_window
 from pir.dialects.pd_op.indexing.masks import as_condition, as_entries, without_masks
-from pir.dialects.pd_op.indexing.selection import Pick, Run, Selection
-from pir.dialects.pd_op.indexing.subscript import encode, entries, fill, for_numpy, with_axes
-from pir.dialects.pd_op.indexing.windows import as_window
+from pir.dialects.pd_op.indexing.subscript_analysis import Pick, Run, Selection
+from pir.dialects.pd_op.indexing.subscript_encoding import (
+    encode,
+    entries,
+    fill,
+    for_numpy,
+    with_axes,
+)
 from pir.dialects.pd_op.reduction.reductions import numel, reduce_as
 from pir.dialects.pd_op.shape.creation import full_like, positions, zeros_like
 from pir.dialects.pd_op.shape.layout import View, reshape_as, transpose, unsqueeze

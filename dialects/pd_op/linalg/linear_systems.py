@@ -15,7 +15,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_type
 from pir.core.operation import Op
-from pir.dialects.pd_op.indexing.gathering import tril
+from pir.dialects.pd_op.indexing.take_and_tile import tril
 from pir.dialects.pd_op.reduction.reductions import reduce_as
 from pir.dialects.pd_op.shape.layout import squeeze, unsqueeze
 from pir.dialects.pd_op.shape.ranges import iota

@@ -15,9 +15,9 @@ from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import FLOAT32, FLOAT64, INT64, DType, Shape
 from pir.dialects.pd_op.elementwise.logic import where
-from pir.dialects.pd_op.indexing.gathering import take
-from pir.dialects.pd_op.nn.model_layers import along_channels
-from pir.dialects.pd_op.shape.dynamic_shapes import Size, as_shape, as_sizes, settled, size_of
+from pir.dialects.pd_op.indexing.take_and_tile import take
+from pir.dialects.pd_op.nn.inference_layers import along_channels
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, as_shape, as_sizes, folded_size, size_of
 from pir.dialects.pd_op.shape.ranges import arange
 from pir.dialects.pd_op.support.promotion import convert
 
@@ -68,7 +68,7 @@ class Interpolate(Composite):
             raise Error("sizes and scales must be positive, and only floats can be blended")
         # Which element is nearest depends on rounding, so that is done in Paddle's precision.
         dtype = FLOAT64 if self.rank else FLOAT32
-        counts = list(map(settled, as_sizes(size, sizes)))
+        counts = list(map(folded_size, as_sizes(size, sizes)))
         is_resized = sum(abs(count - size_of(x, axis)) for axis, count in enumerate(counts, 2)) > 0
         for axis in reversed(range(2, x.ndim)):  # so that the gathers along the last are the fewest
             count, last = counts[axis - 2], size_of(x, axis) - 1

@@ -16,7 +16,7 @@ from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.dialects.pd_op.elementwise.logic import where
-from pir.dialects.pd_op.indexing.gathering import take
+from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.nn.sliding_windows import (
     Sliding,
     SlidingLayer,

@@ -11,8 +11,8 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Array, DType, TensorType, as_dtype, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise import arithmetic
-from pir.dialects.pd_op.indexing.gathering import with_axis
 from pir.dialects.pd_op.indexing.read_write import index_put
+from pir.dialects.pd_op.indexing.take_and_tile import with_axis
 from pir.dialects.pd_op.reduction.reductions import Reduction, restore_axes, sum
 from pir.dialects.pd_op.shape.creation import full_like
 from pir.dialects.pd_op.shape.joining import along

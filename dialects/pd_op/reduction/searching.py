@@ -13,7 +13,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT32, INT64, Array, TensorType
 from pir.dialects.pd_op.elementwise.logic import where
-from pir.dialects.pd_op.indexing.gathering import with_axis
+from pir.dialects.pd_op.indexing.take_and_tile import with_axis
 from pir.dialects.pd_op.reduction import reductions
 from pir.dialects.pd_op.reduction.sorting import precedes
 from pir.dialects.pd_op.shape.layout import reshape

@@ -10,8 +10,8 @@ from pir.core.definition import Emitter, Namespace, NativeMemory, NativeTensor, 
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, Array, TensorType, tensor_type
 from pir.core.operation import Op
-from pir.dialects.pd_op.indexing.gathering import along_lines, with_axis
 from pir.dialects.pd_op.indexing.read_write import index_add
+from pir.dialects.pd_op.indexing.take_and_tile import along_lines, with_axis
 from pir.dialects.pd_op.shape.creation import zeros_like
 from pir.dialects.pd_op.support.batching import AlongAxis
 from pir.dialects.pd_op.support.shape_rules import require_axes

@@ -50,7 +50,7 @@ def unravel(positions: Tensor, x: Tensor) -> tuple[Tensor, ...]:
     return positions, *coordinates
 
 
-def settled(size: Size) -> Size:
+def folded_size(size: Size) -> Size:
     """`size` as an int if it is a constant, and otherwise unchanged."""
     known = constant_of(size)
     return size if known is None else as_ints(known, "sizes")[0]
@@ -65,7 +65,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def as_shape(sizes: Iterable[Size]) -> tuple[Shape, list[Value]]:
     """A shape for an attribute, and an operand for each -1 in it."""
-    sizes = list(map(settled, sizes))
+    sizes = list(map(folded_size, sizes))
     if any(not isinstance(size, Value) and size < 0 for size in sizes):
         raise Error(f"{sizes} has a negative size")
     shape = tuple(DYNAMIC if isinstance(size, Value) else size for size in sizes)
@@ -125,7 +125,7 @@ def expand_to(x: Tensor, sizes: Iterable[Size]) -> Tensor:
 
 def reshape_to(x: Tensor, sizes: Iterable[Size]) -> Tensor:
     """`x` reshaped to `sizes`, of which one may be -1."""
-    x, sizes = as_tensor(x), list(map(settled, sizes))
+    x, sizes = as_tensor(x), list(map(folded_size, sizes))
     if not any(isinstance(size, Value) for size in sizes):
         return lookup("pd_op.reshape")(x, sizes)
     sizes = [_rest(x, sizes) if type(size) is int and size == -1 else size for size in sizes]
@@ -147,7 +147,7 @@ def _rest(x: Value, sizes: Sequence[Size]) -> Size:
             others.append(size)
     if math.prod(size for size in others if type(size) is int) == 0:
         raise Error("a shape with both 0 and -1 leaves a size open")
-    return settled(numel(x, axes) // product(others))
+    return folded_size(numel(x, axes) // product(others))
 
 
 full_with_tensor = FullWithTensor("pd_op.full_with_tensor")

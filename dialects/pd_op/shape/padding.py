@@ -15,8 +15,8 @@ from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType
 from pir.dialects.pd_op.elementwise.arithmetic import maximum, minimum
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.elementwise.rounding import remainder
-from pir.dialects.pd_op.indexing.gathering import take
 from pir.dialects.pd_op.indexing.read_write import index, index_put
+from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.reduction.reductions import numel, sum
 from pir.dialects.pd_op.shape.creation import ones_like
 from pir.dialects.pd_op.shape.joining import concat

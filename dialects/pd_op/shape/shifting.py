@@ -11,7 +11,7 @@ from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType, as_ints
-from pir.dialects.pd_op.indexing.gathering import take
+from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.layout import reshape, reshape_as
 from pir.dialects.pd_op.shape.ranges import arange

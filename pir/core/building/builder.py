@@ -98,8 +98,8 @@ class Builder:
 
     def __repr__(self) -> str:
         parent = parent_of(self.block)
-        home = f"{parent.name} at {describe(parent.location)}" if parent else "a program"
-        return f"<Builder in {home}>"
+        defined_in = f"{parent.name} at {describe(parent.location)}" if parent else "a program"
+        return f"<Builder in {defined_in}>"
 
     def set_insertion_point_to_end(self, block: Block) -> None:
         """Add ops at the end of `block`, ahead of its `cf.yield` if it has one."""
@@ -155,10 +155,10 @@ class Builder:
 
     def require_visible(self, value: SSAValue) -> None:
         """Refuse a value that is not defined on every path to the insertion point."""
-        home, source = block_of(value), producer(value)
+        defined_in, source = block_of(value), producer(value)
         block: Block | None = self.block
         following = self.next_op
-        while block is not None and block is not home:
+        while block is not None and block is not defined_in:
             following = parent_of(block)
             block = following.parent if following else None
         if block is None:
@@ -172,15 +172,15 @@ class Builder:
 
 
 def _out_of_scope(value: SSAValue, here: Block) -> Error:
-    home, source = block_of(value), defining_op(value)
+    defined_in, source = block_of(value), defining_op(value)
     origin = f"it comes from {source.name} at {describe(source.location)}" if source else ""
-    if home is not None and home.get_toplevel_object() is here.get_toplevel_object():
+    if defined_in is not None and defined_in.get_toplevel_object() is here.get_toplevel_object():
         return Error(
             "an operand belongs to a loop body or branch that this op is outside of",
             origin,
             hint="return the value from that region, and use the result of the loop or branch",
         )
-    if not all(x and isinstance(x.get_toplevel_object(), ModuleOp) for x in (home, here)):
+    if not all(x and isinstance(x.get_toplevel_object(), ModuleOp) for x in (defined_in, here)):
         return Error(
             "an operand, or the region being built, is no longer part of a program",
             origin,

@@ -57,7 +57,7 @@ class PatternSet:
             latest.append(pattern.name)
             if count > allowed:
                 raise Error(
-                    f"rewriting does not settle: {', '.join(sorted(set(latest)))} still applied "
+                    f"rewriting does not converge: {', '.join(sorted(set(latest)))} still applied "
                     f"after {allowed} rewrites",
                     hint="a replacement must not be matched again, by its own pattern or in a "
                     "cycle; if it only takes long, raise the option most_rewrites",

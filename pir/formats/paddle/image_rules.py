@@ -9,7 +9,7 @@ from typing import Any
 from pir.core.building.value import Tensor, Value
 from pir.core.ir.types import Shape
 from pir.dialects import pd_op
-from pir.dialects.pd_op.nn.model_layers import along_channels
+from pir.dialects.pd_op.nn.inference_layers import along_channels
 from pir.dialects.pd_op.nn.sliding_windows import Sliding, same_padding
 from pir.dialects.pd_op.shape.dynamic_shapes import product, reshape_to, size_of, sizes_of
 from pir.dialects.pd_op.shape.padding import SOURCES

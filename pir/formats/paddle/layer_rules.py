@@ -8,7 +8,7 @@ import numpy as np
 
 from pir.core.building.value import Tensor, Value
 from pir.dialects import pd_op
-from pir.dialects.pd_op.nn.model_layers import along_channels
+from pir.dialects.pd_op.nn.inference_layers import along_channels
 from pir.dialects.pd_op.shape.dynamic_shapes import reshape_to, sizes_of
 from pir.dialects.pd_op.support.shape_rules import normalise_axis
 from pir.formats.paddle.image_rules import FORMATS, channels_first

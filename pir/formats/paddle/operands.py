@@ -9,7 +9,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import INT64, MAX_RANK
 from pir.dialects import pd_op
-from pir.dialects.pd_op.shape.dynamic_shapes import Size, settled
+from pir.dialects.pd_op.shape.dynamic_shapes import Size, folded_size
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.dialects.pd_op.support.promotion import convert
 
@@ -58,7 +58,7 @@ def entries(x: Value, depth: int = _MAX_DEPTH) -> list[Value]:
 def sizes(x: Value | list[Value]) -> list[Size]:
     """Integers, each an int if it is a constant."""
     parts = x if isinstance(x, list) else [x]
-    return [settled(convert(entry, INT64)) for part in parts for entry in entries(part)]
+    return [folded_size(convert(entry, INT64)) for part in parts for entry in entries(part)]
 
 
 def integers(x: Value | list[Value]) -> list[int]:

@@ -14,9 +14,9 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.shape.dynamic_shapes import (
     Size,
     expand_to,
+    folded_size,
     product,
     reshape_to,
-    settled,
     size_of,
     sizes_of,
 )
@@ -87,7 +87,7 @@ def arange(start: Value, stop: Value, step: Value, *, dtype: DType) -> Tensor:
     low, high, by = (convert(x, dtype) for x in (first, last, stride))
     count = pd_op.ceil((high - low) / by)
     require(pd_op.isfinite(count), "a range needs finite bounds, and a step other than 0")
-    steps = pd_op.arange(settled(convert(pd_op.where(pd_op.isfinite(count), count, 0), INT64)))
+    steps = pd_op.arange(folded_size(convert(pd_op.where(pd_op.isfinite(count), count, 0), INT64)))
     return convert(steps * stride + first, dtype)
 
 

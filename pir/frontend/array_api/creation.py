@@ -14,7 +14,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import FLOAT64, DType, as_dtype, as_ints
 from pir.dialects import pd_op
 from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
-from pir.dialects.pd_op.indexing.gathering import as_diagonal
+from pir.dialects.pd_op.indexing.take_and_tile import as_diagonal
 from pir.dialects.pd_op.support.promotion import convert, floating, promote
 from pir.frontend.array_api.manipulation import broadcast_arrays, unshared
 

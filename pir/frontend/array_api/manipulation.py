@@ -17,7 +17,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, as_ints
 from pir.dialects import pd_op
 from pir.dialects.pd_op import flip, take_along_axis
-from pir.dialects.pd_op.indexing.gathering import with_axis
+from pir.dialects.pd_op.indexing.take_and_tile import with_axis
 from pir.dialects.pd_op.shape.dynamic_shapes import size_of
 from pir.dialects.pd_op.shape.joining import along
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes as broadcast

@@ -75,6 +75,11 @@ def _as_result(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 
 
+def copied_on_entry(tree: Any) -> Any:
+    """The outermost loop works on a copy, since `np.add.at` and LAPACK write to read-only views."""
+    return tree if _in_eager_region.get() else tree_map(_as_result, tree)
+
+
 def _run_eagerly(run: Callable[[], Any]) -> Any:
     """The results of a loop or branch. They stay stand-ins only inside another one."""
     is_nested = _in_eager_region.get()
@@ -124,6 +129,7 @@ def while_loop(
         require_takes(function, what, len(state), "lambda x, y: ... for the state (x, y)")
     pd_op.while_.check_checkpoints(checkpoints)
     if not is_building():
+        state = copied_on_entry(state)
         return cast(State, _run_eagerly(lambda: _run_loop(test, body, state)))
 
     # A fixpoint over the dtypes. Each round promotes a Python number, so it terminates.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pir.autodiff.custom_vjp import attach_rule
-from pir.autodiff.recording import Recording
+from pir.autodiff.pullback import Recording
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pir.autodiff.cotangents import Cotangent
-from pir.autodiff.recording import Recording
+from pir.autodiff.pullback import Recording
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error

@@ -7,7 +7,7 @@ from typing import Any
 
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.forward_mode import push_forward
-from pir.autodiff.recording import Recording
+from pir.autodiff.pullback import Recording
 from pir.batching.batcher import batch
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic

@@ -12,7 +12,7 @@ from pir.core.ir.types import BOOL, DYNAMIC, INT64, Shape, TensorType, tensor_ty
 from pir.core.operation import Op, producer
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.read_write import Subscripted, indices_of
-from pir.dialects.pd_op.indexing.subscript import fill, from_front, with_axes
+from pir.dialects.pd_op.indexing.subscript_encoding import fill, from_front, with_axes
 from pir.dialects.pd_op.support.promotion import convert
 from pir.transforms.value_numbering import Numbering
 

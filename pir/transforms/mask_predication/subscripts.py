@@ -14,8 +14,8 @@ from pir.core.ir.types import DYNAMIC, Shape, tensor_type
 from pir.core.operation import Op, producer
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.read_write import Update, indices_of, selection_of
-from pir.dialects.pd_op.indexing.selection import Run, Selection
-from pir.dialects.pd_op.indexing.subscript import OPERAND, entries, fill, with_axes
+from pir.dialects.pd_op.indexing.subscript_analysis import Run, Selection
+from pir.dialects.pd_op.indexing.subscript_encoding import OPERAND, entries, fill, with_axes
 from pir.transforms.mask_predication.masks import (
     Rewrite,
     Site,

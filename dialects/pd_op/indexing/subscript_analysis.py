@@ -12,8 +12,14 @@ from pir.core.definition import Emitter, NativeTensor, Operand
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import DYNAMIC, Shape, TensorType
 from pir.dialects.pd_op.indexing.dynamic_slices import DynamicSlice
-from pir.dialects.pd_op.indexing.subscript import OPERAND, axes_named, fill, fits, with_axes
-from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window
+from pir.dialects.pd_op.indexing.subscript_encoding import (
+    OPERAND,
+    axes_named,
+    fill,
+    fits,
+    with_axes,
+)
 from pir.dialects.pd_op.support.shape_rules import broadcast_shapes
 
 

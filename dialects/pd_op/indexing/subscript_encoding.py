@@ -20,7 +20,7 @@ from pir.core.diagnostics.errors import OutOfRangeError
 from pir.core.ir.dynamic_sizes import require_known
 from pir.core.ir.types import BOOL, DYNAMIC, INT64, Shape
 from pir.core.operation import parent_of
-from pir.dialects.pd_op.indexing.windows import Window
+from pir.dialects.pd_op.indexing.fixed_size_slices import Window
 from pir.dialects.pd_op.shape.creation import full
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 

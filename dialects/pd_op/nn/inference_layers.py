@@ -7,7 +7,7 @@ from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.elementwise.transcendental import sqrt
-from pir.dialects.pd_op.indexing.gathering import take
+from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.shape.layout import unsqueeze
 from pir.dialects.pd_op.support.promotion import convert, widened
 from pir.dialects.pd_op.support.shape_rules import normalise_axis

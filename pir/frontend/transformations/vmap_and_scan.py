@@ -19,7 +19,7 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.support.batching import Batched
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
-from pir.frontend.capture.control_flow import as_if_traced, fori_loop
+from pir.frontend.capture.control_flow import as_if_traced, copied_on_entry, fori_loop
 from pir.frontend.capture.tracing import as_value, flatten_values
 from pir.frontend.capture.trees import flatten, tree_map
 from pir.frontend.jit import jit
@@ -103,7 +103,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
     require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
     arrays, structure = flatten_values(xs, "what scan maps over")
     arrays = _with_same_rows(arrays, "scan")
-    arrays = arrays if is_building() else list(map(as_if_traced, arrays))
+    arrays = arrays if is_building() else list(map(as_if_traced, copied_on_entry(arrays)))
     iterations: list[tuple[Tensor, Any]] = []
 
     def step(i: Tensor, carry: Any) -> tuple[Any]:
