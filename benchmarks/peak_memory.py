@@ -32,7 +32,7 @@ def chain_peak(nbytes=64 << 20):
     return peak_bytes(pir.jit(chain, native=False), np.ones(nbytes // 4, "float32")) / nbytes
 
 
-def training_peak(batch=2048, width=512):
+def training_peak(batch=2048, width=512, activation=pir.relu):
     """The peak of a gradient descent step, divided by the bytes that must be live at once.
 
     The backward pass starts with the activation of every layer, and ends with every new weight.
@@ -40,7 +40,7 @@ def training_peak(batch=2048, width=512):
 
     def loss(weights, x):
         for w, b in weights:
-            x = pir.relu(x @ w + b)
+            x = activation(x @ w + b)
         return pir.mean(x * x)
 
     def step(weights, x):
@@ -55,6 +55,7 @@ def training_peak(batch=2048, width=512):
 
 if __name__ == "__main__":
     print(f"50 elementwise ops over 64 MiB: {chain_peak():.2f} buffers beside the input")
-    for batch in (2048, 512, 128):
-        ratio = training_peak(batch)
-        print(f"{LAYERS}-layer training step, batch {batch}: {ratio:.2f}x what must be live")
+    for activation in (pir.relu, pir.tanh):
+        for batch in (2048, 512, 128):
+            ratio = training_peak(batch, activation=activation)
+            print(f"{LAYERS} {activation.__name__} layers, batch {batch}: {ratio:.2f}x")

@@ -140,6 +140,11 @@ def test_a_training_step_peaks_near_what_must_be_live(measured):
     assert measured["training_peak"](batch=512, width=128) < 1.2
 
 
+def test_tanh_adds_one_array_for_each_layer_to_a_training_step(measured):
+    """Its gradient reads the operand, and the next layer's reads the result."""
+    assert measured["training_peak"](batch=512, width=128, activation=pir.tanh) < 2.2
+
+
 def test_a_fetched_value_outlives_a_reader_that_comes_after_its_fetch():
     kernels = pir.pd_op_to_kernel(build(lambda x: (y := -x, y * y), [999]))
     ops = list(kernels.walk())
