@@ -17,6 +17,7 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import TensorType
 from pir.core.operation import Op, replace
 from pir.core.program import Program
+from pir.core.support.graphs import FlowGraph
 from pir.dialects import pd_op
 
 UPGRADE = "upgrade pir to open it"
@@ -103,9 +104,6 @@ def _expand_absorbing(op: Op) -> None:
 
 def _products_of(grad: Value, ops: Sequence[Op]) -> list[Op]:
     """The multiplications among `ops` that depend on `grad`."""
-    dependent, products = {grad.ssa}, []
-    for op in ops:
-        if not dependent.isdisjoint(op.inputs):
-            dependent.update(op.results)
-            products += [op] if op.definition is pd_op.multiply else []
-    return products
+    graph = FlowGraph(flow for op in ops for flow in op.definition.flows(op))
+    dependent = graph.downstream_of([grad.ssa])
+    return [op for op in ops if op.definition is pd_op.multiply and op.results[0] in dependent]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from pir.core.building.builder import Builder
 from pir.core.building.transactions import set_operands, undo_on_failure
@@ -15,7 +14,7 @@ from pir.core.ir.types import INT64, HandleType, TensorType
 from pir.core.ir.xdsl_adapter import set_arguments
 from pir.core.operation import Op, add_results, captured, erase, ops_of, terminator, walk
 from pir.dialects import cf, pd_op
-from pir.dialects.pd_op.shape.dynamic_shapes import expand_to, size_of, sizes_of
+from pir.dialects.pd_op.support.batching import Batched
 
 _RAGGED = (
     "results of different shapes cannot be stacked; to keep one shape, "
@@ -59,17 +58,12 @@ def add_iteration_counter(loop: Op) -> tuple[Value, Value]:
     return so_far, iterations
 
 
-def repeated(x: Value, rows_of: Value) -> Any:
-    """`x` stacked as many times as `rows_of` has rows."""
-    return expand_to(x, [size_of(rows_of, 0), *sizes_of(x)])
-
-
 def stack_rows(loop: Op, position: Value, rows: Sequence[Value], rows_of: Value) -> list[Value]:
     """Have a finished `loop` write each iteration's `rows` at `position` of new results."""
     with Builder.before(loop):
         dynamic = _first_shapes(loop, [row for row in rows if not row.type.is_static])
         blanks = [dynamic[row] if row in dynamic else pd_op.zeros_like(row) for row in rows]
-        starts = [repeated(blank, rows_of) for blank in blanks]
+        starts = [Batched(blank, False, rows_of).stacked() for blank in blanks]
     so_far, stacked = add_variables(loop, starts, [x.type for x in starts])
     with Builder(loop.blocks[0]):
         fitting = (pd_op.check_sizes(row, blank, None, _RAGGED) for row, blank in zip(rows, blanks))

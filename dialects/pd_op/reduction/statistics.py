@@ -68,6 +68,11 @@ class Statistic(OverAxesInFloats):
 
     infer = Composite.infer
 
+    def over(self, x: Tensor, axis: Any, keepdims: bool, **attrs: float) -> Tensor:
+        x = floating(as_tensor(x))
+        axes = sorted(normalise_axes(axis, x.ndim))
+        return self.build(x, axis=axes, keepdims=bool(keepdims), **attrs)
+
 
 class PNorm(Statistic):
     """`sum(abs(x) ** order) ** (1 / order)` over `axis`. At zero, its gradient is zero."""
@@ -75,9 +80,7 @@ class PNorm(Statistic):
     def __call__(  # type: ignore[override]
         self, x: Tensor, axis: Any = None, keepdims: bool = False, *, order: float = 2
     ) -> Tensor:
-        x = floating(as_tensor(x))
-        axes = sorted(normalise_axes(axis, x.ndim))
-        return self.build(x, axis=axes, keepdims=bool(keepdims), order=float(order))
+        return self.over(x, axis, keepdims, order=float(order))
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, order: float) -> Tensor:
         if not 0 < abs(order) < math.inf:
@@ -102,9 +105,7 @@ class Spread(Statistic):
     def __call__(  # type: ignore[override]
         self, x: Tensor, axis: Any = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
-        x = floating(as_tensor(x))
-        axes = sorted(normalise_axes(axis, x.ndim))
-        return self.build(x, axis=axes, keepdims=bool(keepdims), correction=float(correction))
+        return self.over(x, axis, keepdims, correction=float(correction))
 
 
 class Var(Spread):
