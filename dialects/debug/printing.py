@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -49,7 +50,7 @@ def _pieces(text: str) -> list[_Piece]:
     return [_Piece(plain, name, spec or "", conversion) for plain, name, spec, conversion in parsed]
 
 
-def _escaped(plain: str) -> str:
+def escaped(plain: str) -> str:
     return plain.replace("{", "{{").replace("}", "}}")
 
 
@@ -83,17 +84,48 @@ def _template(x: Any, spec: str, operands: list[Tensor], conversion: str | None 
     """`x` as text, with a field for each tensor in it. Those join `operands`."""
 
     def nested(item: Any) -> str:
-        return _escaped(repr(item)) if isinstance(item, str) else _template(item, spec, operands)
+        return escaped(repr(item)) if isinstance(item, str) else _template(item, spec, operands)
 
     if isinstance(x, dict):
-        return "{{" + ", ".join(f"{_escaped(repr(k))}: {nested(x[k])}" for k in x) + "}}"
+        return "{{" + ", ".join(f"{escaped(repr(k))}: {nested(x[k])}" for k in x) + "}}"
     if isinstance(x, list | tuple):
         items = ", ".join(map(nested, x))
         return f"[{items}]" if isinstance(x, list) else f"({items}{',' * (len(x) == 1)})"
     if isinstance(x, str) or not (isinstance(x, Value) or hasattr(type(x), "__array__")):
-        return _escaped(_formatted(x, spec, conversion))
+        return escaped(_formatted(x, spec, conversion))
     operands.append(as_tensor(x))
     return f"{{:{spec}}}" if spec else "{}"
+
+
+def template_of(
+    text: str, values: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[str, list[Tensor]]:
+    """`text` with all but the tensors filled in, and those tensors."""
+    given = {**{str(k): x for k, x in enumerate(values)}, **named}
+    operands: list[Tensor] = []
+    template = ""
+    for plain, name, spec, conversion in _fields(text, given):
+        template += escaped(plain)
+        if name is None:
+            continue
+        if name not in given:
+            raise Error(f"the format {text!r} has no value for field {name}", hint=_HINT)
+        template += _template(given[name], spec, operands, conversion)
+    return template, operands
+
+
+def check_template(text: str, values: Sequence[TensorType]) -> None:
+    if [x.name for x in _pieces(text) if x.name is not None] != [""] * len(values):
+        raise Error("its text needs one field with no name for each operand")
+    filled(text, [np.zeros((), x.dtype) for x in values])
+
+
+def filled(text: str, arrays: Iterable[Array]) -> str:
+    values = iter(arrays)
+    return "".join(
+        plain if name is None else plain + _formatted(next(values), spec)
+        for plain, name, spec, _ in _pieces(text)
+    )
 
 
 class Print(Probe):
@@ -105,33 +137,32 @@ class Print(Probe):
     def __call__(self, text: Any = "", /, *values: Any, **named: Any) -> None:
         if not isinstance(text, str):
             return self("", text, *values, **named)
-        given = {str(k): x for k, x in enumerate(values)} | named
-        operands: list[Tensor] = []
-        template = ""
-        for plain, name, spec, conversion in _fields(text, given):
-            template += _escaped(plain)
-            if name is None:
-                continue
-            if name not in given:
-                raise Error(f"the format {text!r} has no value for field {name}", hint=_HINT)
-            template += _template(given[name], spec, operands, conversion)
+        template, operands = template_of(text, values, named)
         self.build(*operands, text=template)
 
     def infer(self, *values: TensorType, text: str) -> None:
-        if [x.name for x in _pieces(text) if x.name is not None] != [""] * len(values):
-            raise Error("its text needs one field with no name for each operand")
-        self._filled(text, [np.zeros((), x.dtype) for x in values])
-
-    def _filled(self, text: str, arrays: list[Array]) -> str:
-        values = iter(arrays)
-        return "".join(
-            plain if name is None else plain + _formatted(next(values), spec)
-            for plain, name, spec, _ in _pieces(text)
-        )
+        check_template(text, values)
 
     def observe(self, *arrays: Array, text: str) -> None:
+        write.observe(*arrays, text=text + "\n", stream="stdout")
+
+
+class Write(Probe):
+    """Like `debug.print`, but with no newline at the end, and to "stdout" or "stderr"."""
+
+    def __call__(self, text: str, values: Sequence[Any] = (), stream: str = "stdout") -> None:
+        template, operands = template_of(text, values, {})
+        self.build(*operands, text=template, stream=stream)
+
+    def infer(self, *values: TensorType, text: str, stream: str) -> None:
+        if stream not in ("stdout", "stderr"):
+            raise Error(f'the stream must be "stdout" or "stderr", not {stream!r:.60}')
+        check_template(text, values)
+
+    def observe(self, *arrays: Array, text: str, stream: str) -> None:
         if not _is_muted.get():
-            print(self._filled(text, list(arrays)))
+            print(filled(text, arrays), end="", file=getattr(sys, stream))
 
 
 print_ = Print("debug.print")
+write = Write("debug.write")

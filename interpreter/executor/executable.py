@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from pir.core.definition.inputs_outputs import inputs_of, outputs_of
-from pir.core.diagnostics.errors import Error, OutOfRangeError
+from pir.core.diagnostics.errors import Error, OutOfRangeError, is_raised_by_program
+from pir.core.ir.attributes import Labelled
 from pir.core.ir.types import Array, tensor_type
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
@@ -34,7 +35,10 @@ def fingerprint(program: Program, *, locations: bool) -> Hashable:
     for array in arrays.values():  # the text has their sizes
         digest.update(np.ascontiguousarray(array).data)
     users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
-    return digest.digest(), users_ops, registry_version()
+    # An effect may use an object of which the text has only a label, such as an exception.
+    attrs = (x for op in program.walk() if op.definition.has_effect for x in op.attrs.values())
+    attached = tuple(x.attached for x in attrs if isinstance(x, Labelled))
+    return digest.digest(), users_ops, attached, registry_version()
 
 
 class Executable:
@@ -99,9 +103,9 @@ class Executable:
                 return results  # type: ignore[no-any-return]
             with np.errstate(all="ignore"):
                 return self._run(*arrays)
-        except OutOfMemoryError:
-            raise
         except MemoryError as error:
+            if isinstance(error, OutOfMemoryError) or is_raised_by_program(error):
+                raise
             raise OutOfMemoryError(str(error)) from None
         except (Error, IndexError, ValueError) as error:
             op = self._op_at(error.__traceback__)

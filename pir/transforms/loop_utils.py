@@ -85,7 +85,8 @@ def _first_shapes(loop: Op, rows: Sequence[Value]) -> dict[Value, Value]:
     with Builder(first.then_block):
         cloner = Cloner(zip(body.args, starts))
         for op in list(walk(cloner.copy(ops_of(body)[:-1]))):
-            if op.definition.has_effect and not (op.results or op.definition is cf.tuple_push):
+            is_needed = op.results or op.definition is cf.tuple_push or op.definition.can_raise(op)
+            if op.definition.has_effect and not is_needed:
                 erase(op)  # such as a print, which must not happen twice
         cf.yield_([pd_op.zeros_like(cloner[row]) for row in rows])
     with Builder(first.else_block):

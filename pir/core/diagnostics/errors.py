@@ -34,6 +34,14 @@ class Error(Exception):
         return "\n  ".join([head, *self.details, *hint])
 
 
+class RaisedAt(str):
+    """The note on an exception of the user's that `debug.raise` raised."""
+
+
+def is_raised_by_program(error: BaseException) -> bool:
+    return any(isinstance(note, RaisedAt) for note in getattr(error, "__notes__", ()))
+
+
 def account_of(cause: Exception) -> str:
     """What went wrong, as a detail of another error."""
     return str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}"

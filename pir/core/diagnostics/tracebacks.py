@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType, TracebackType
 from typing import Any, ParamSpec, TypeVar
 
-from pir.core.diagnostics.errors import CallError, Error
+from pir.core.diagnostics.errors import CallError, Error, is_raised_by_program
 from pir.core.diagnostics.location import is_users
 
 P = ParamSpec("P")
@@ -28,6 +28,7 @@ def shorten(error: BaseException) -> None:
         entries.append(entry)
         entry = entry.tb_next
     may_be_a_fault = not isinstance(error, Error | MemoryError | KeyboardInterrupt)
+    may_be_a_fault &= not is_raised_by_program(error)
     kept = None
     for entry in reversed(entries):
         frame = entry.tb_frame
