@@ -29,7 +29,7 @@ from pir.frontend.array_api.statistics import *
 from pir.frontend.array_api.ufuncs import *
 from pir.frontend.capture.control_flow import cond, fori_loop, while_loop
 from pir.frontend.capture.tracing import trace
-from pir.frontend.capture.trees import tree_map
+from pir.frontend.capture.trees import register_tree, tree_map
 from pir.frontend.extending import define_op
 from pir.frontend.jit import jit
 from pir.frontend.transformations.check_grads import check_grads

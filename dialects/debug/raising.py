@@ -6,7 +6,6 @@ import builtins
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
 from xdsl.ir import Operation
@@ -17,6 +16,7 @@ from pir.core.diagnostics.location import describe
 from pir.core.ir.attributes import Labelled, exact_key
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType
+from pir.core.support.instances import attributes_of, native_base, slot_values
 from pir.dialects.debug.printing import check_template, escaped, filled, template_of
 from pir.dialects.debug.probes import Probe
 
@@ -30,26 +30,14 @@ _BUILT_IN = {
 _ATOMS = (bool, int, float, str, bytes, type(None))
 
 
-def _members(error: BaseException) -> dict[Any, Any]:
-    """Its slots that are set, and the fields of a built-in class such as `errno`."""
-    found = {}
-    for member in (x for owner in type(error).__mro__ for x in vars(owner).values()):
-        if isinstance(member, MemberDescriptorType):
-            with suppress(AttributeError):
-                found[member] = member.__get__(error)
-    return found
-
-
 def _copy(error: BaseException, message: str | None = None) -> BaseException:
     """`copy.copy` would call `__init__` with `args`, which a user's class need not accept."""
-    base: Any = type(error)
-    while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
-        base = base.__base__
+    base = native_base(type(error))
     fresh: BaseException = base.__new__(type(error), *error.args)
-    for member, value in _members(error).items():
-        if value is not getattr(fresh, member.__name__, member):  # to OSError, None is not unset
-            with suppress(AttributeError):
-                member.__set__(fresh, value)
+    for name, value in slot_values(error).items():
+        if value is not getattr(fresh, name, fresh):  # to OSError, None is not the same as unset
+            with suppress(AttributeError):  # a read-only one comes from `args`
+                object.__setattr__(fresh, name, value)
     vars(fresh).update(vars(error))
     if hasattr(error, "__notes__"):
         fresh.__notes__ = list(error.__notes__)
@@ -70,7 +58,7 @@ class _Prototype:
 
     @classmethod
     def of(cls, error: BaseException, takes_text: bool) -> _Prototype:
-        named = vars(error) | _members(error)
+        named = attributes_of(error)
         held = (*error.args, *named.values())
         is_plain = all(type(x) in _ATOMS for x in held)
         key = (type(error), *named, exact_key(held)) if is_plain else object()

@@ -10,7 +10,7 @@ import numpy as np
 
 from pir.core.ir.types import Array
 from pir.frontend.capture.arguments import Arguments, static_key
-from pir.frontend.capture.trees import Structure
+from pir.frontend.capture.trees import Structure, children
 from pir.frontend.guards.generated_source import Source
 from pir.interpreter.executor.executable import Executable
 from pir.interpreter.executor.feeds import as_feed
@@ -37,6 +37,10 @@ def fast_call(
             return leaves.append(name)
         if not is_typed:
             miss_if(f"type({name}) is not {bind(structure.kind)}")
+        if structure.is_object:
+            source.lines.append(f" names, {name} = {bind(children)}({name})")
+            miss_if(f"names != {bind(structure.keys)}")
+            structure = Structure(tuple, (), structure.children)
         if not structure.children:
             return miss_if(name)
         miss_if(f"len({name}) != {len(structure.children)}")

@@ -135,7 +135,8 @@ def test_objects_that_are_equal_share_code_only_if_they_hold_the_same(slots):
         scale: float
         weights: np.ndarray = field(compare=False)
 
-    f, traces = counted(lambda x, layer: x @ layer.weights / layer.scale)
+    g, traces = counted(lambda x, held: x @ held[0].weights / held[0].scale)
+    f = lambda x, layer: g(x, Items([layer]))  # which is a leaf, so the layer is static
     assert [f(X, Layer(0.0, X)), f(X, Layer(-0.0, X))] == [np.inf, -np.inf]
     assert [f(X, Layer(1.0, weights)) for weights in (X, 2 * X, X)] == [5, 10, 5]
     assert len(traces) == 4

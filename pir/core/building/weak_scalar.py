@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.read_only_array import ReadOnlyArray
+from pir.core.diagnostics.cycles import refuse_cycles
 
 PYTHON_NUMBERS = (bool, int, float)  # each promotes to the next
 
@@ -25,7 +26,11 @@ def unwrapped(x: Any) -> Any:
     if kind is slice:
         return slice(*unwrapped((x.start, x.stop, x.step)))
     if (kind is tuple or kind is list) and not _NEEDS_UNWRAPPING.isdisjoint(map(type, x)):
-        items = list(map(unwrapped, x))
+        try:
+            items = list(map(unwrapped, x))
+        except RecursionError:
+            refuse_cycles(x, lambda item: item if type(item) in (tuple, list) else ())
+            raise
         return x if all(map(operator.is_, items, x)) else kind(items)
     return x
 

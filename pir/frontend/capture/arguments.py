@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from enum import Enum
 from functools import partial
 from numbers import Number
 from typing import Any, cast
@@ -26,7 +27,7 @@ _ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
 
 def is_numeric(leaf: Any) -> bool:
     is_array = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
-    return is_array or isinstance(leaf, int | float | complex)
+    return (is_array or isinstance(leaf, int | float | complex)) and not isinstance(leaf, Enum)
 
 
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:

@@ -1,14 +1,26 @@
-"""Trees, like JAX's pytrees: arrays nested in tuples, lists and dicts."""
+"""Trees, like JAX's pytrees: arrays nested in tuples, lists, dicts, dataclasses and the like."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import count, repeat
-from typing import Any, NamedTuple
+from enum import Enum
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from pir.core.building.builder import state
+from pir.core.diagnostics.cycles import refuse_cycles
 from pir.core.diagnostics.errors import Error
+from pir.core.support.instances import (
+    attributes_of,
+    blank,
+    has_only_attributes,
+    set_attributes,
+)
+
+Class = TypeVar("Class", bound=type)
 
 
 class Structure(NamedTuple):
@@ -33,7 +45,17 @@ class Structure(NamedTuple):
     def container(self, items: Sequence[Any]) -> Any:
         if self.kind in _MAPPINGS:
             return self.kind(zip(self.keys, items))
-        return self.kind(items) if self.kind in _SEQUENCES else self.kind(*items)
+        if self.kind in _SEQUENCES:
+            return self.kind(items)
+        if not self.is_object:
+            return self.kind(*items)
+        set_children(node := blank(self.kind), self.keys, items)  # __init__ may expect real arrays
+        return node
+
+    @property
+    def is_object(self) -> bool:
+        """Whether its keys name attributes."""
+        return not (self.kind is None or self.kind in _BUILT_IN or issubclass(self.kind, tuple))
 
     def parts(self) -> Iterator[Any]:
         """The classes and the keys of the containers."""
@@ -59,10 +81,12 @@ class Structure(NamedTuple):
     def _collect(self, tree: Any, leaves: list[Any]) -> bool:
         if self.kind is None:
             leaves.append(tree)
-            return not _is_container(tree)
+            return not is_container(tree)
         if self.kind is type(None):
             return tree is None
-        if self.kind in _MAPPINGS:
+        if is_object := self.is_object:
+            tree = attributes_of(tree) if type(tree) is self.kind else None
+        if is_object or self.kind in _MAPPINGS:
             if not isinstance(tree, dict) or tree.keys() != set(self.keys):
                 return False
             tree = [tree[key] for key in self.keys]
@@ -71,31 +95,86 @@ class Structure(NamedTuple):
         return all(child._collect(item, leaves) for child, item in zip(self.children, tree))
 
     def __str__(self) -> str:
-        return repr(self.build(repeat(...))).replace("Ellipsis", "x")
+        if self.is_object:  # its own repr may compute with its attributes
+            fields = (f"{key}={child}" for key, child in zip(self.keys, self.children))
+            return f"{self.kind.__name__}({', '.join(fields)})"
+        return "x" if self.kind is None else repr(self.container(list(map(_Text, self.children))))
+
+
+class _Text(str):
+    __repr__ = str.__str__
 
 
 _LEAF = Structure(None)
 _SEQUENCES = (tuple, list)
 _MAPPINGS = (dict, OrderedDict)
+_BUILT_IN = (*_SEQUENCES, *_MAPPINGS, type(None))
+_USUAL_LEAVES = (np.ndarray, float, int)
+_registered: set[type] = set()
 
 
-def _is_container(tree: Any) -> bool:
-    kind = type(tree)
-    is_named_tuple = isinstance(tree, tuple) and hasattr(kind, "_fields")
-    return kind in _SEQUENCES or kind in _MAPPINGS or tree is None or is_named_tuple
+def register_tree(cls: Class) -> Class:
+    """Let pir look into the instances of `cls` and its subclasses, as it does into dataclasses.
+
+    Their attributes are traced and differentiated. Copies are made without calling `__init__`.
+    """
+    if not (isinstance(cls, type) and has_only_attributes(cls)):
+        raise Error(f"register_tree takes a class that keeps all in attributes, not {cls!r:.60}")
+    _registered.add(cls)
+    return cls
+
+
+def is_container(x: Any) -> bool:
+    """It asks `type(x)`, since a traced value may pose as another class to `isinstance`."""
+    if (kind := type(x)) in _USUAL_LEAVES:
+        return False
+    if kind in _BUILT_IN:
+        return True
+    if issubclass(kind, tuple):
+        return hasattr(kind, "_fields")
+    if _registered.isdisjoint(kind.__mro__) and (
+        not hasattr(kind, "__dataclass_fields__") or kind.__module__.startswith(("pir.", "xdsl."))
+    ):
+        return False
+    return has_only_attributes(kind) and not issubclass(kind, Enum)
+
+
+def children(node: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
+    """The keys and the items of a container. A sequence has no keys, and is its own items."""
+    if node is None or issubclass(type(node), _SEQUENCES):
+        return (), node or ()
+    named = node if type(node) in _MAPPINGS else attributes_of(node)
+    return tuple(named), tuple(named.values())
+
+
+def set_children(node: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
+    """Replace the contents of a list, a dict or an object in place."""
+    if type(node) is list:
+        node[:] = items
+    elif type(node) in _MAPPINGS:
+        node.clear()
+        node.update(zip(keys, items, strict=True))
+    elif node is None or issubclass(type(node), tuple):
+        raise Error(f"a {type(node).__name__} cannot be changed in place")
+    else:
+        set_attributes(node, dict(zip(keys, items, strict=True)))
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _flatten_into(leaves, tree)
+    try:
+        return leaves, _flatten_into(leaves, tree)
+    except RecursionError:
+        refuse_cycles(tree, lambda x: children(x)[1] if is_container(x) else ())
+        raise
 
 
 def _flatten_into(leaves: list[Any], tree: Any) -> Structure:
     """Not nested in `flatten`: a recursive closure is a cycle that would keep the leaves alive."""
-    if not _is_container(tree):
+    if not is_container(tree):
         leaves.append(tree)
         return _LEAF
-    keys, items = (tuple(tree), tree.values()) if isinstance(tree, dict) else ((), tree or ())
+    keys, items = children(tree)
     return Structure(type(tree), keys, tuple([_flatten_into(leaves, item) for item in items]))
 
 

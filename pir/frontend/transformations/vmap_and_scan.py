@@ -21,7 +21,7 @@ from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
 from pir.frontend.capture.control_flow import as_if_traced, copied_on_entry, fori_loop
 from pir.frontend.capture.tracing import as_value, flatten_values
-from pir.frontend.capture.trees import flatten, tree_map
+from pir.frontend.capture.trees import children, flatten, is_container, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import compiled_outside_traces
 from pir.transforms.loop_utils import stack_rows
@@ -44,8 +44,10 @@ def _axes_for(axes: Any, tree: Any, what: str) -> list[Any]:
     """An axis or None for each leaf. One given for a container applies to all its leaves."""
     if axes is None or isinstance(axes, int | np.integer):
         return [axes] * len(flatten(tree)[0])
-    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
-        return [axis for key in tree for axis in _axes_for(axes[key], tree[key], what)]
+    if is_container(axes) and is_container(tree):  # a dict may also name an object's attributes
+        by_key, (keys, items) = dict(zip(*children(axes))), children(tree)
+        if by_key.keys() == set(keys) and len(keys) == len(items) == len(children(axes)[1]):
+            return [axis for key, x in zip(keys, items) for axis in _axes_for(by_key[key], x, what)]
     if isinstance(axes, tuple | list) and isinstance(tree, tuple | list) and len(axes) == len(tree):
         return [axis for pair in zip(axes, tree) for axis in _axes_for(*pair, what)]
     raise Error(f"{what} {axes!r} does not match {flatten(tree)[1]}")
