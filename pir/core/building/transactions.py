@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 from xdsl.ir import SSAValue
 
 from pir.core.building.builder import state
-from pir.core.building.read_only_array import rewrapped
 from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.tracebacks import reject_call, shorten
@@ -48,7 +47,7 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
     """Make a function that builds several ops leave none behind when it fails.
 
     The `__call__` of an op also lends its name to an error that names no op yet.
-    The state of a loop that runs outside a trace reaches the function as plain numbers and arrays.
+    The numbers of a loop that runs outside a trace reach the function as plain ones.
     """
 
     @functools.wraps(build)
@@ -57,8 +56,7 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
         try:
             with transaction():
                 try:
-                    result = build(*plain, **kwargs)
-                    return result if plain is args else cast(R, rewrapped(result))
+                    return build(*plain, **kwargs)
                 except TypeError as error:
                     reject_call(error, build)
                     raise

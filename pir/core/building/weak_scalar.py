@@ -10,19 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.read_only_array import ReadOnlyArray
 from pir.core.diagnostics.cycles import refuse_cycles
 
 PYTHON_NUMBERS = (bool, int, float)  # each promotes to the next
 
 
 def unwrapped(x: Any) -> Any:
-    """The plain form of each `WeakScalar` and `ReadOnlyArray`, also in sequences and slices."""
+    """The plain form of each `WeakScalar`, also in sequences and slices."""
     kind = type(x)
     if kind is WeakScalar:
         return x._number
-    if kind is ReadOnlyArray:
-        return np.asarray(x)
     if kind is slice:
         return slice(*unwrapped((x.start, x.stop, x.step)))
     if (kind is tuple or kind is list) and not _NEEDS_UNWRAPPING.isdisjoint(map(type, x)):
@@ -136,4 +133,4 @@ class WeakScalar:
 
 
 numbers.Real.register(WeakScalar)
-_NEEDS_UNWRAPPING = frozenset({WeakScalar, ReadOnlyArray, slice, tuple, list})
+_NEEDS_UNWRAPPING = frozenset({WeakScalar, slice, tuple, list})

@@ -1,36 +1,26 @@
-"""Loops and branches. Outside a trace they run at once, so they can be debugged with print."""
+"""Loops and branches. In a trace they become ops, and outside one they run at once."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, cast
 
-import numpy as np
-
 from pir.core.building.builder import Builder, is_building
-from pir.core.building.read_only_array import read_only
 from pir.core.building.transactions import atomic, discard, transaction
-from pir.core.building.value import Tensor, Value, is_weak
-from pir.core.building.weak_scalar import PYTHON_NUMBERS, WeakScalar, unwrapped
+from pir.core.building.value import Tensor, Value
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import INT64, DType, TensorType
 from pir.core.operation import add_results
-from pir.core.support.dlpack import is_on_gpu
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.control.control_flow import Loop
 from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
 from pir.dialects.pd_op.support.promotion import common_dtype, convert
-from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.capture.callables import require_takes
+from pir.frontend.capture.eager_control_flow import run_branch, run_loop
 from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values
-from pir.frontend.capture.trees import Structure, flatten, tree_map
-from pir.interpreter.cuda.loading import import_cupy
-from pir.interpreter.executor.feeds import as_feed
+from pir.frontend.capture.trees import Structure, flatten
 
 State = tuple[Any, ...]
-
-_in_eager_region = ContextVar("in_eager_region", default=False)
 
 
 def _as_state(state: Any) -> State:
@@ -45,70 +35,6 @@ def _as_state(state: Any) -> State:
 def _next_state(structure: Structure, returned: Any) -> list[Any]:
     hint = "return a tuple like the state; for one value, write (x,)"
     return structure.leaves_of(returned, "what the loop's body returns", hint)
-
-
-def _holds(test: Any) -> bool:
-    if isinstance(test := unwrapped(test), bool | np.bool):
-        return bool(test)
-    test = import_cupy().from_dlpack(test).get() if is_on_gpu(test) else np.asarray(test)
-    pd_op.if_.check_condition(pd_op.assign_value.infer(values=test))
-    if test.any() != test.all():
-        raise Error(
-            "the condition has elements that disagree", hint="reduce it with any() or all()"
-        )
-    return bool(test.all())
-
-
-def as_if_traced(leaf: Any) -> Any:
-    """Outside a trace, a stand-in with the operators of a traced value."""
-    if is_weak(leaf):
-        return WeakScalar(unwrapped(leaf))
-    if isinstance(leaf, np.generic) or not is_numeric(leaf):
-        return leaf
-    array = as_feed(unwrapped(leaf))
-    return array.copy() if is_on_gpu(array) else read_only(array)  # CuPy has no read-only views
-
-
-def _as_result(leaf: Any) -> Any:
-    """A plain number, or an array that shares no memory with the caller's."""
-    leaf = unwrapped(as_if_traced(leaf))
-    return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
-
-
-def copied_on_entry(tree: Any) -> Any:
-    """The outermost loop works on a copy, since `np.add.at` and LAPACK write to read-only views."""
-    return tree if _in_eager_region.get() else tree_map(_as_result, tree)
-
-
-def _run_eagerly(run: Callable[[], Any]) -> Any:
-    """The results of a loop or branch. They stay stand-ins only inside another one."""
-    is_nested = _in_eager_region.get()
-    token = _in_eager_region.set(True)
-    try:
-        return tree_map(as_if_traced if is_nested else _as_result, run())
-    finally:
-        _in_eager_region.reset(token)
-
-
-def _promoted(before: Any, updated: Any) -> Any:
-    """Outside a trace too, a Python number from the body takes the dtype of its loop variable."""
-    before, updated = unwrapped(before), unwrapped(updated)
-    if type(before) is type(updated) or not is_weak(updated):
-        return updated
-    if is_weak(before):
-        return max(type(before), type(updated), key=PYTHON_NUMBERS.index)(updated)
-    is_typed = isinstance(getattr(before, "dtype", None), np.dtype)
-    if is_typed and common_dtype(before, updated) == before.dtype:
-        return convert(updated, before.dtype)
-    return updated
-
-
-def _run_loop(test: Callable[..., Tensor], body: Callable[..., Any], state: State) -> Any:
-    leaves, structure = flatten(state)
-    while _holds(test(*structure.build(map(as_if_traced, leaves)))):
-        returned = body(*structure.build(map(as_if_traced, leaves)))
-        leaves = list(map(_promoted, leaves, _next_state(structure, returned)))
-    return structure.build(leaves)
 
 
 @atomic
@@ -129,8 +55,7 @@ def while_loop(
         require_takes(function, what, len(state), "lambda x, y: ... for the state (x, y)")
     pd_op.while_.check_checkpoints(checkpoints)
     if not is_building():
-        state = copied_on_entry(state)
-        return cast(State, _run_eagerly(lambda: _run_loop(test, body, state)))
+        return cast(State, run_loop(test, lambda *now: _next_state(structure, body(*now)), state))
 
     # A fixpoint over the dtypes. Each round promotes a Python number, so it terminates.
     starts = [as_value(leaf, "the loop's state") for leaf in leaves]
@@ -225,7 +150,7 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     for function in (yes, no):
         require_takes(function, "a branch of cond", 0, "lambda: a, lambda: b")
     if not is_building():
-        return _run_eagerly(yes if _holds(test) else no)
+        return run_branch(test, yes, no)
     if isinstance(test, bool):
         return yes() if test else no()
     branch = pd_op.if_(test)

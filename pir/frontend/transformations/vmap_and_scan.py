@@ -19,7 +19,8 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.support.batching import Batched
 from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
-from pir.frontend.capture.control_flow import as_if_traced, copied_on_entry, fori_loop
+from pir.frontend.capture.control_flow import fori_loop
+from pir.frontend.capture.eager_control_flow import owned
 from pir.frontend.capture.tracing import as_value, flatten_values
 from pir.frontend.capture.trees import children, flatten, is_container, tree_map
 from pir.frontend.jit import jit
@@ -95,8 +96,10 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
 
 def _as_row(y: Any) -> Tensor:
-    """Outside a trace, a Python number is left to take the dtype of the other rows."""
-    return y if is_weak(y) and not is_building() else as_value(y, "the body's result")
+    if is_building():
+        return as_value(y, "the body's result")
+    # A Python number takes the dtype of the other rows. A later iteration may write to an array.
+    return y if is_weak(y) else owned(as_value(y, "the body's result"))
 
 
 @atomic
@@ -105,7 +108,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
     require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
     arrays, structure = flatten_values(xs, "what scan maps over")
     arrays = _with_same_rows(arrays, "scan")
-    arrays = arrays if is_building() else list(map(as_if_traced, copied_on_entry(arrays)))
+    arrays = arrays if is_building() else list(map(owned, arrays))
     iterations: list[tuple[Tensor, Any]] = []
 
     def step(i: Tensor, carry: Any) -> tuple[Any]:
