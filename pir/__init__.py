@@ -32,6 +32,7 @@ from pir.frontend.capture.tracing import trace
 from pir.frontend.capture.trees import register_tree, tree_map
 from pir.frontend.extending import define_op
 from pir.frontend.jit import jit
+from pir.frontend.runtime.loops import checkpoints
 from pir.frontend.transformations.check_grads import check_grads
 from pir.frontend.transformations.custom_vjp import custom_vjp
 from pir.frontend.transformations.derivatives import grad, stop_gradient, value_and_grad

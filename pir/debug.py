@@ -19,6 +19,7 @@ from pir.dialects.debug import print_ as print
 from pir.dialects.debug.finiteness import NotFiniteError
 from pir.display.intermediates import intermediates
 from pir.frontend.capture.callables import require_callable
+from pir.frontend.capture.tracing import users
 from pir.frontend.capture.trees import flatten
 from pir.frontend.transformations.derivatives import compiled_outside_traces
 from pir.transforms.finite_checks import Checker
@@ -48,7 +49,7 @@ def stop_at_nan(checked: Program | Callable[..., Any], infinities: bool = True) 
         before, state.may_speculate = state.may_speculate, False
         try:
             with Recording() as recording:
-                results = checked(*args, **kwargs)
+                results = users(checked, is_inline=True)(*args, **kwargs)
         finally:
             state.may_speculate = before
         ops = recording.ops

@@ -23,17 +23,13 @@ class Recording:
         self.block = current_builder().block
         self._builders = list(state.builders)
 
-    def _latest_op(self) -> Op | None:
-        following = current_builder().next_op
-        return cast(Op | None, following.prev_op if following else self.block.last_op)
-
     def __enter__(self) -> Self:
-        self._before = self._latest_op()
+        self._before = current_builder().latest_op
         current_builder().__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._last = self._latest_op()
+        self._last = current_builder().latest_op
         current_builder().__exit__()
 
     @property

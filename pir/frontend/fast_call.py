@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from pir.core.ir.types import Array
 from pir.frontend.capture.arguments import Arguments, static_key
+from pir.frontend.capture.tracing import Traced
 from pir.frontend.capture.trees import Structure, children
 from pir.frontend.guards.generated_source import Source
 from pir.interpreter.executor.executable import Executable
@@ -19,7 +19,7 @@ MISS = object()
 
 
 def fast_call(
-    arguments: Arguments, hidden: Sequence[Array], executable: Executable, results: Structure
+    arguments: Arguments, traced: Traced, executable: Executable
 ) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
     """A function of `args` and `kwargs` that gives the results, or `MISS` having done nothing."""
     source, numbers = Source(), count()
@@ -74,8 +74,11 @@ def fast_call(
             miss_if(f"type({name}) is not {bind(type(leaf))}")
             is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray)
             inputs.append(f"{bind(as_feed if is_foreign else np.asanyarray)}({name})")
-    inputs += map(bind, hidden)
+    inputs += map(bind, traced.hidden)
+    if traced.effects:
+        source.lines.append(f" write = {bind(traced.effects.prepare)}(args, kwargs)")
     source.lines.append(f" out = {bind(executable.strict)}({', '.join(inputs)})")
     miss_if("out is None")
-    source.lines.append(f" return {packed(results, (f'out[{k}]' for k in count()))}")
+    source.lines += [" write(out)"] * bool(traced.effects)
+    source.lines.append(f" return {packed(traced.results, (f'out[{k}]' for k in count()))}")
     return source.function("call")

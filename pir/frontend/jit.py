@@ -18,13 +18,15 @@ from pir.core.ir.types import Array, as_ints
 from pir.core.operation import has_loop
 from pir.core.program import Program
 from pir.core.support.gc_pause import add_memory_pressure
+from pir.core.support.interception import thread
+from pir.dialects.pd_op.indexing.fixed_size_slices import WindowError
 from pir.frontend.capture.arguments import Arguments, StaticRule, static_at
 from pir.frontend.capture.callables import require_callable
-from pir.frontend.capture.tracing import HiddenInputs, Traced, trace_call
+from pir.frontend.capture.effects import Effects
+from pir.frontend.capture.tracing import Traced, trace_call, users
 from pir.frontend.capture.trees import Structure
 from pir.frontend.fast_call import MISS, fast_call
-from pir.frontend.guards.captured_state import CapturedState
-from pir.frontend.guards.guard import Guard, guard_for
+from pir.frontend.runtime.retracing import Plan
 from pir.interpreter.cache.buckets import Borrowed
 from pir.interpreter.cache.lru_cache import LruCache
 from pir.interpreter.cache.versions import Policy, Versions
@@ -57,7 +59,10 @@ class _Version:
     executable: Executable | Borrowed
     results: Structure
     hidden: list[Array]
-    guard: Guard
+    effects: Effects
+    #: Says what has changed since the trace, if anything has.
+    change: Callable[[], str | None]
+    has_windows: bool
     #: The fast path. A version that runs padded code has none.
     call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
 
@@ -81,30 +86,41 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
-        self._policy = Policy()
+        self._policy, self._uses_windows = Policy(), True
+        # For each nesting of the arguments, the numbers whose values Python has needed.
+        self._fixed: dict[Structure, set[int]] = {}
+        #: How often the function has been traced, and what caused the last trace.
+        self.trace_count, self.trace_cause = 0, "it has not been called yet"
         self._clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             if state.builders:
                 state.places.update(filter(None, [self._place]))
-                return self._function(*args, **kwargs)
+                if thread.intercept:
+                    return thread.session.call(self._function, *args, **kwargs)
+                return users(self._function, is_inline=True)(*args, **kwargs)
+            change = None
             if (latest := self._latest) is not None:
-                if not latest.guard.holds():
+                if change := latest.change():
                     self._clear_cache()
                 elif (results := latest.call(args, kwargs)) is not MISS:
                     return results
                 elif (plain := unwrapped(args)) is not args:  # the state of a loop outside a trace
                     return self(*plain, **kwargs)
-            arguments = Arguments(args, kwargs, self._rule)
-            version = self._versions.get(signature := arguments.signature())
-            if version is not None and version is not latest and not version.guard.holds():
+            arguments = self._arguments(args, kwargs)
+            version = self._versions.get(arguments.signature())
+            if version is not None and version is not latest and (change := version.change()):
                 self._clear_cache()
                 version = None
-            if version is None:
-                build = partial(self._compile, arguments)
-                version = self._versions.add(signature, arguments.sizes(), build)
-            return self._call(arguments, version)
+            return self._call(arguments, args, kwargs, version or self._compile(arguments, change))
+        except WindowError as error:
+            if not (self._uses_windows and self._latest and self._latest.has_windows):
+                shorten(error)
+                raise
+            self._uses_windows = False  # nothing has been written yet, so it can start again
+            self._clear_cache()
+            return self(*args, **kwargs)
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
@@ -128,41 +144,61 @@ class Jitted:
 
     def staged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Staged:
         """What a call with these arguments would compile and run."""
-        arguments = Arguments(args, kwargs, self._rule)
-        traced, inputs = self._trace(arguments)
-        feed = dict(zip(traced.program.feeds, [*arguments.arrays.values(), *inputs.arrays()]))
+        traced = self._trace(arguments := self._arguments(args, kwargs))
+        feed = dict(zip(traced.program.feeds, [*arguments.arrays.values(), *traced.hidden]))
         return Staged(traced, feed, traced.place(self._place), self._native)
 
     def _clear_cache(self) -> None:
         self._versions = Versions[_Version](self._policy)
         self._latest: _Version | None = None
 
-    def _call(self, arguments: Arguments, version: _Version) -> Any:
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        arguments = Arguments(args, kwargs, self._rule)
+        arguments.fix(self._fixed.get(arguments.structure, ()))
+        return arguments
+
+    def _call(self, arguments: Arguments, args: Any, kwargs: Any, version: _Version) -> Any:
         self._latest = version
         arrays = [*arguments.arrays.values(), *map(as_feed, version.hidden)]
         arrays = arrays if version.executable.device else list(map(as_array, arrays))
-        return version.results.build(version.executable(arrays))
+        write = version.effects.prepare(args, kwargs) if version.effects else None
+        outputs = version.executable(arrays)
+        if write:
+            write(outputs)
+        return version.results.build(outputs)
 
-    def _trace(self, arguments: Arguments) -> tuple[Traced, HiddenInputs]:
-        inputs = HiddenInputs(CapturedState(self._function, *arguments.fixed))
-        return trace_call(self._function, arguments, inputs, self._place), inputs
+    def _trace(self, arguments: Arguments) -> Traced:
+        plan = Plan(uses_windows=self._uses_windows)
+        traced = trace_call(self._function, arguments, self._place, plan)
+        if plan.fixed:
+            self._fixed[arguments.structure] = plan.fixed.union(
+                self._fixed.get(arguments.structure, ())
+            )
+        return traced
 
-    def _compile(self, arguments: Arguments, is_exact: bool) -> _Version:
-        others = [x for x in {version.guard for version in self._versions.kept} if x.holds()]
-        traced, inputs = self._trace(arguments)
-        guard = guard_for(inputs.captured_state, others)
-        program, place, hidden = traced.program, traced.place(self._place), inputs.arrays()
-        native = self._native
+    def _compile(self, arguments: Arguments, change: str | None) -> _Version:
+        traced = self._trace(arguments)
+        new = "its arguments have new shapes, dtypes or static values"
+        self.trace_cause = change or (
+            new if self.trace_count else "it was called for the first time"
+        )
+        self.trace_count += 1
+        build = partial(self._version, arguments, traced)
+        return self._versions.add(arguments.signature(), arguments.sizes(), build)
+
+    def _version(self, arguments: Arguments, traced: Traced, is_exact: bool) -> _Version:
+        program, place, native = traced.program, traced.place(self._place), self._native
+        change = partial(str, traced.volatility) if traced.volatility else traced.guard.compile()
+        parts = traced.results, traced.hidden, traced.effects, change, traced.has_windows
         if not is_exact:
             # Array kernels are fast enough without a loop, but can be 1000 times slower with one.
             loops = has_loop(program.block)
             pads = loops or largest_bytes(program) <= _SMALL_BYTES
             if pads and (borrowed := self._versions.borrow(program, {}, place, native)):
-                return _Version(borrowed, traced.results, hidden, guard)
+                return _Version(borrowed, *parts)
             native = native and loops
         executable = executable_for(program, place, native)
-        call = fast_call(arguments, hidden, executable, traced.results)
-        return _Version(executable, traced.results, hidden, guard, call)
+        return _Version(executable, *parts, fast_call(arguments, traced, executable))
 
 
 def jit(

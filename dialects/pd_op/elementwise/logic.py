@@ -9,7 +9,7 @@ import numpy as np
 
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
-from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, INT64, DType
@@ -186,6 +186,20 @@ class CheckCount(Check):
         return count
 
 
+class CheckIndex(Check):
+    """The int64 `index` counted from the front, or an `IndexError` if it lies outside `size`."""
+
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return INT64, INT64, INT64
+
+    def scalar(self, m: Namespace, index: Operand, size: Operand) -> Operand:
+        position = m.where(index < 0, index + size, index)
+        m.require(
+            (position >= 0) & (position < size), lambda: OutOfRangeError("index out of range")
+        )
+        return position
+
+
 less_than = LessThan("pd_op.less_than")
 less_equal = LessEqual("pd_op.less_equal")
 greater_than = GreaterThan("pd_op.greater_than")
@@ -208,6 +222,7 @@ isfinite = IsFinite("pd_op.isfinite")
 signbit = SignBit("pd_op.signbit")
 where = Where("pd_op.where")
 check_count = CheckCount("pd_op.check_count")
+check_index = CheckIndex("pd_op.check_index")
 
 #: These are functions of `pir` too.
 __all__ = [

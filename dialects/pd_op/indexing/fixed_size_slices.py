@@ -15,6 +15,10 @@ from pir.dialects.pd_op.support.promotion import convert
 _WRAPPED = "a bound of this window has wrapped round in its dtype: compute it as an int64"
 
 
+class WindowError(OutOfRangeError):
+    """A window runs out of its axis, where NumPy would give fewer elements."""
+
+
 def window_fits(start: Operand, size: Operand, span: Operand, reach: Operand) -> Operand:
     # A negative window must end before zero, which NumPy would read as the front.
     return ((start >= 0) & (start < size - reach)) | ((start >= -size) & (start < -span))
@@ -45,7 +49,7 @@ class Window:
         return window_fits(start, size, self.span, self.reach)
 
     def error(self, axis: int, size: int) -> Error:
-        return OutOfRangeError(
+        return WindowError(
             f"a window that spans {self.span} runs out of axis {axis} with size {size}",
             hint="a slice of fixed length does not shrink: keep it in range, or pad the axis",
         )

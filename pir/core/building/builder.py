@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -41,7 +41,7 @@ class _ThreadState(threading.local):
         # For each change to an older op, how to undo it, and what to do once it is sure to stay.
         self.changes: list[tuple[Callable[[], None], Callable[[], None] | None]] = []
         # While `jit` traces, what turns a closed-over array into a hidden input.
-        self.capture: Callable[[Any], Value | None] | None = None
+        self.as_input: Callable[[Any], Value] | None = None
         # The places of the functions under `jit` that have added their ops to this program.
         self.places: set[Any] = set()
         # The keys and positions that lead to the leaf which `tree_map` is visiting.
@@ -134,6 +134,12 @@ class Builder:
             return last
         return self._next
 
+    @property
+    def latest_op(self) -> Op | None:
+        """The op that new ones go behind."""
+        following = self.next_op
+        return cast(Op | None, following.prev_op if following else self.block.last_op)
+
     def insert(self, op: Op) -> None:
         following = self.next_op
         if following is None:
@@ -152,6 +158,13 @@ class Builder:
         """A builder for the top level, just ahead of the loop or branch that this one is in."""
         parent = parent_of(self.block)
         return Builder.before([parent, *ancestors(parent)][-1]) if parent else self
+
+    def sees(self, value: SSAValue) -> bool:
+        """Whether `value` belongs to this block or to one around it."""
+        block: Block | None = self.block
+        while block is not None and block is not block_of(value):
+            block = parent.parent if (parent := parent_of(block)) else None
+        return block is not None
 
     def require_visible(self, value: SSAValue) -> None:
         """Refuse a value that is not defined on every path to the insertion point."""
@@ -218,10 +231,13 @@ def fresh_state(**settings: Any) -> Iterator[None]:
         vars(state).update(outer)
 
 
-@contextmanager
-def derived_from(op: Op, *, is_derivative: bool = False) -> Iterator[None]:
+def derived_from(op: Op, *, is_derivative: bool = False) -> AbstractContextManager[None]:
     """Ops built inside are the compiler's: they take the location of `op` and skip scope checks."""
-    origin = derivative_location(op.name, op.location) if is_derivative else op.location
+    return derived_at(derivative_location(op.name, op.location) if is_derivative else op.location)
+
+
+@contextmanager
+def derived_at(origin: LocationAttr) -> Iterator[None]:
     outer, state.origin = state.origin, origin
     try:
         yield

@@ -66,12 +66,9 @@ def as_tensor(x: Any) -> Tensor:
         return lookup("pd_op.stack")(list(map(as_strong, x)))
     if not is_building():
         return as_array(x)
-    if state.capture and is_on_gpu(x):
-        return state.capture(x)
+    if state.as_input and is_on_gpu(x):  # so that it stays there
+        return state.as_input(x)
     array = as_array(on_host(x))
-    is_from_numpy = isinstance(x, np.ndarray | np.generic)
-    if state.capture and is_from_numpy and (hidden := state.capture(x)) is not None:
-        return hidden
     if array.ndim == 0:
         return lookup("pd_op.full")((), array.item(), array.dtype)
     return lookup("pd_op.assign_value").build(values=array)

@@ -13,6 +13,7 @@ from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.tracebacks import reject_call, shorten
 from pir.core.operation import Op, erase
+from pir.core.support.interception import thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -52,6 +53,8 @@ def atomic(build: Callable[P, R], *, is_call_of_op: bool = False) -> Callable[P,
 
     @functools.wraps(build)
     def build_all_or_nothing(*args: P.args, **kwargs: P.kwargs) -> R:
+        if thread.intercept:
+            return cast(R, thread.intercept(build_all_or_nothing, args, kwargs))
         plain, kwargs = unwrapped(args), cast(Any, {k: unwrapped(x) for k, x in kwargs.items()})
         try:
             with transaction():

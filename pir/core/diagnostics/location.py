@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import sys
 from functools import lru_cache
+from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
@@ -63,6 +64,14 @@ def user_location() -> FileLineColLoc:
     frame = user_frame()
     _running_files.add(frame.f_code.co_filename)
     return file_location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raised_location(error: BaseException) -> FileLineColLoc:
+    """The user's line that raised `error`."""
+    lines = [x for x in walk_tb(error.__traceback__) if is_users(x[0])]
+    return (
+        file_location(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else user_location()
+    )
 
 
 def ipython() -> Any:

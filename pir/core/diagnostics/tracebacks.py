@@ -7,10 +7,11 @@ import inspect
 import os
 from collections.abc import Callable
 from types import FunctionType, TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from pir.core.diagnostics.errors import CallError, Error, is_raised_by_program
 from pir.core.diagnostics.location import is_users
+from pir.core.support.interception import thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,6 +55,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
+            if thread.intercept:
+                return cast(R, thread.intercept(call, args, kwargs))
             try:
                 return function(*args, **kwargs)
             except TypeError as error:

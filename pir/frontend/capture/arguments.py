@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -28,6 +28,10 @@ _ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
 def is_numeric(leaf: Any) -> bool:
     is_array = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
     return (is_array or isinstance(leaf, int | float | complex)) and not isinstance(leaf, Enum)
+
+
+def is_scalar(leaf: Any) -> bool:
+    return isinstance(leaf, int | float | np.generic)
 
 
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:
@@ -126,7 +130,6 @@ class Arguments:
         #: The structure of `(args, kwargs)`.
         self.structure = Structure(tuple, (), (by_position, by_keyword))
         self.is_static = list(map(rule, self.places, self.leaves))
-        self.static = [leaf for leaf, fixed in zip(self.leaves, self.is_static) if fixed]
         #: The traced leaves, by their position among all leaves.
         self.arrays = {k: self._array(k) for k, fixed in enumerate(self.is_static) if not fixed}
 
@@ -138,9 +141,15 @@ class Arguments:
             raise
 
     @property
-    def fixed(self) -> list[Any]:
-        """All the objects in the arguments that the function sees as they are."""
-        return [*self.static, *self.structure.parts()]
+    def static(self) -> list[Any]:
+        return [leaf for leaf, fixed in zip(self.leaves, self.is_static) if fixed]
+
+    def fix(self, positions: Iterable[int]) -> None:
+        """Make the leaves at `positions` static, if they are numbers."""
+        for position in positions:
+            if is_scalar(self.leaves[position]):
+                self.is_static[position] = True
+                self.arrays.pop(position, None)
 
     def signature(self) -> Hashable:
         """Calls with equal signatures trace to the same program."""

@@ -17,7 +17,7 @@ from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
 from pir.dialects.pd_op.support.promotion import common_dtype, convert
 from pir.frontend.capture.callables import require_takes
 from pir.frontend.capture.eager_control_flow import run_branch, run_loop
-from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values
+from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values, users
 from pir.frontend.capture.trees import Structure, flatten
 
 State = tuple[Any, ...]
@@ -57,6 +57,7 @@ def while_loop(
     if not is_building():
         return cast(State, run_loop(test, lambda *now: _next_state(structure, body(*now)), state))
 
+    test, body = users(test), users(body)
     # A fixpoint over the dtypes. Each round promotes a Python number, so it terminates.
     starts = [as_value(leaf, "the loop's state") for leaf in leaves]
     while True:
@@ -131,7 +132,7 @@ def fori_loop(
     def step(i: Tensor, *state: Any) -> State:
         if isinstance(i, Value):
             i.bound = bound_of_counter(start, stop)
-        updated = structure.build(_next_state(structure, body(i, *state)))
+        updated = structure.build(_next_state(structure, users(body)(i, *state)))
         return (*updated, i + 1)
 
     # The counter goes last, so that errors number the loop variables as the user does.
@@ -152,7 +153,8 @@ def cond(test: Tensor, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     if not is_building():
         return run_branch(test, yes, no)
     if isinstance(test, bool):
-        return yes() if test else no()
+        return users(yes if test else no, is_inline=True)()
+    yes, no = users(yes), users(no)
     branch = pd_op.if_(test)
     with Builder(branch.then_block):
         first, structure = flatten_values(yes(), "a branch's result")

@@ -3,74 +3,70 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-
-from pir.core.building.builder import Builder, fresh_state, state
+from pir.core.building.builder import Builder, derived_at, fresh_state, is_building, state
 from pir.core.building.operands import as_tensor
+from pir.core.building.transactions import transaction
 from pir.core.building.value import Value, is_weak
 from pir.core.diagnostics.errors import Error
-from pir.core.diagnostics.location import user_frame
+from pir.core.diagnostics.location import raised_location
 from pir.core.ir.types import Array, as_ints
 from pir.core.operation import Op, erase
 from pir.core.program import Program
 from pir.core.support.dlpack import is_on_gpu
+from pir.core.support.interception import thread
 from pir.dialects import pd_op
-from pir.frontend.capture.arguments import Arguments, static_at
+from pir.frontend.capture.arguments import Arguments, is_scalar, static_at
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
-from pir.frontend.capture.trees import Structure, flatten
-from pir.frontend.guards.captured_state import CapturedState
-from pir.frontend.guards.escape_analysis import owner_of
-from pir.frontend.guards.guard_checks import elements_of, has_contents
+from pir.frontend.capture.effects import Effects, Outputs, collect_effects, parts_of
+from pir.frontend.capture.trees import Structure, flatten, is_container
+from pir.frontend.guards.guard import Guard
+from pir.frontend.guards.reachable import is_atom
+from pir.frontend.heap.regions import ARGUMENT, OUTER, Storage
+from pir.frontend.runtime.boundary import (
+    call_back,
+    is_plain_array,
+    lower,
+    running_users_code,
+    tracers_in,
+)
+from pir.frontend.runtime.calls import call, call_pir
+from pir.frontend.runtime.messages import has_traced_message, is_raised_by_user, raise_later
+from pir.frontend.runtime.retracing import Plan, Retrace
+from pir.frontend.runtime.session import Session, current
+from pir.frontend.runtime.tracers import Array as ArrayTracer
+from pir.frontend.runtime.tracers import Scalar
 from pir.interpreter.executor.feeds import as_feed
 from pir.lowering.places import CPUPlace, Place
+from pir.transforms.dce import dce
+
+T = TypeVar("T")
 
 
 class HiddenInputs:
     """Closure conversion: the arrays that a function closes over become inputs of its program."""
 
-    def __init__(self, captured_state: CapturedState) -> None:
-        arrays = (array for array, _ in captured_state.arrays.values())
-        self._owners = {id(owner_of(x)) for x in arrays}
-        self._captured: list[tuple[Array, bytes]] = []
-        self._values: dict[Any, tuple[Value, bytes]] = {}
-        self.captured_state = captured_state
+    def __init__(self, anchor: Op) -> None:
+        self._anchor = anchor
+        self.arrays: list[Array] = []
+        self._values: dict[Any, Value] = {}
 
-    def capture(self, anchor: Op, array: Any) -> Value | None:
-        """A new input goes ahead of `anchor`, so that all are in order and visible everywhere.
-
-        An array on a GPU is an input even if the function made it, so that it stays there.
-        """
-        if is_on_gpu(array):
-            array = as_feed(array)
-            address = array.data.ptr
-        elif isinstance(array, np.ndarray) and id(owner_of(array)) in self._owners:
-            address = array.ctypes.data
-        else:
-            return None
-        self.captured_state.handovers.receive(user_frame(), array)
+    def add(self, array: Any) -> Value:
+        """A new input goes ahead of the anchor, so that all are in order and visible everywhere."""
+        array = as_feed(array) if is_on_gpu(array) else array
+        address = array.data.ptr if is_on_gpu(array) else array.ctypes.data
         key = address, array.shape, array.strides, array.dtype
-        if key not in self._values or not has_contents(array, array.dtype, self._values[key][1]):
-            name = f"outer.array{len(self._captured)}"
-            with fresh_state(), Builder.before(anchor):  # it outlives a transaction that is undone
-                value = pd_op.data(name, array.shape, array.dtype)
-            self._values[key] = value, elements_of(array).tobytes()
-            self._captured.append((array, self._values[key][1]))
-        return self._values[key][0]
-
-    def arrays(self) -> list[Array]:
-        """The arrays to feed. One that the function changed later is fed as it was when read."""
-        return [
-            array
-            if has_contents(array, array.dtype, read)
-            else np.ndarray(array.shape, array.dtype, read)
-            for array, read in self._captured
-        ]
+        if key not in self._values:
+            name = f"outer.array{len(self.arrays)}"
+            with fresh_state(), Builder.before(self._anchor):  # it outlives a failed transaction
+                self._values[key] = pd_op.data(name, array.shape, array.dtype)
+            self.arrays.append(array)
+            current().sources.outer.add(self._values[key].ssa)
+        return self._values[key]
 
 
 @dataclass
@@ -81,6 +77,13 @@ class Traced:
     results: Structure
     #: The places given to the `jit` functions that it calls.
     places: set[Place]
+    hidden: list[Array]
+    effects: Effects
+    guard: Guard
+    #: Why it is good for one call only, if it is.
+    volatility: str | None
+    #: Whether a loop has slices of fixed length, which raise where NumPy's would be cut short.
+    has_windows: bool
 
     def place(self, given: Place | None = None) -> Place:
         """By default, a function runs on the device of the `jit` functions that it calls."""
@@ -93,34 +96,151 @@ class Traced:
         return given or next(iter(devices), CPUPlace())
 
 
+def in_session(run: Callable[[Session], T], plan: Plan, is_repeated: bool = False) -> T:
+    """Runs it again for as long as that changes the plan. A failure leaves outer objects alone."""
+    outer = thread.session, thread.intercept
+    while True:
+        session = Session(plan, call, call_pir, is_repeated)
+        thread.session, thread.intercept = session, None
+        try:
+            result = run(session)
+            if not session.sources.is_outdated:
+                return result
+        except (Exception, Retrace):
+            if not session.sources.is_outdated:
+                raise
+        finally:
+            session.root.undo()
+            thread.session, thread.intercept = outer
+
+
+def users(function: Function, is_inline: bool = False) -> Function:
+    """The user's `function`, for pir to call with values. It works on copies of them.
+
+    Unless it `is_inline`, its ops go into a region, so it cannot write to what it closes over.
+    """
+
+    def in_builder(args: Any, kwargs: Any, session: Session) -> Any:
+        with transaction():
+            result = call_back(function, args, kwargs, is_inline=True)
+            stored = {x: lower(x.get()) for x in session.root.saved}
+            _require_no_outer_array_written(session)
+            if session.sources.is_outdated:
+                raise Retrace
+        session.root.saved.clear()
+        for location, value in stored.items():
+            location.set(value)
+        return result
+
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        if not is_building():
+            return function(*args, **kwargs)
+        if thread.session is None:
+            return in_session(partial(in_builder, args, kwargs), Plan())
+        return call_back(function, args, kwargs, is_inline)
+
+    return converted
+
+
+def _require_no_outer_array_written(session: Session) -> None:
+    if any(storage.is_written for storage in session.outer_storages):
+        raise Error(
+            "the function writes traced values into an outer array, which a program cannot do",
+            hint="pass the array as an argument, or call the function through pir.jit",
+        )
+
+
 def trace_call(
     function: Function,
     arguments: Arguments,
-    hidden: HiddenInputs | None = None,
     place: Place | None = None,
+    plan: Plan | None = None,
+    may_fix: bool = True,
 ) -> Traced:
-    program, leaves = Program(), list(arguments.leaves)
-    with fresh_state(places={place} if place else set()), Builder(program.block):
-        names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
-        for name, (position, array) in zip(names, arguments.arrays.items()):
-            value = pd_op.data(name, array.shape, array.dtype)
-            leaves[position] = as_weak_as(value, leaves[position])
-        anchor = pd_op.full((), 0).op
-        state.capture = partial(hidden.capture, anchor) if hidden else None
-        args, kwargs = arguments.structure.build(leaves)
-        with hidden.captured_state.handovers.followed() if hidden else nullcontext():
-            results, structure = flatten(_call(function, args, kwargs))
-        for name, result in zip(_numbered(["out"] * len(results)), results):
-            pd_op.fetch(as_value(result, "the function's result"), name)
-        erase(anchor)
-        return Traced(program, structure, state.places)
+    """With a `plan` it is for `jit`, which feeds outer arrays and repeats effects on each call.
+
+    `arguments` gains the numbers that turn out to be static, if it `may_fix` them.
+    """
+    is_repeated, plan = plan is not None, plan or Plan()
+
+    def run(session: Session) -> Traced:
+        arguments.fix(plan.fixed)
+        session.sources.may_prefer = is_repeated
+        program = Program()
+        with fresh_state(places={place} if place else set()), Builder(program.block):
+            tree, arrays = _traced_arguments(function, arguments, session, may_fix)
+            hidden = HiddenInputs(anchor := pd_op.full((), 0).op)
+            state.as_input = hidden.add if is_repeated else None
+            outputs = Outputs({id(x): k for k, x in enumerate(parts_of(tree)) if not is_atom(x)})
+            results = outputs.describe(_call(function, *tree), is_result=True)
+            names = _numbered(["out"] * len(outputs.values))
+            effects = collect_effects(outputs, arrays)
+            names += (
+                arrays[x].storage.name if type(x) is int else "outer" for x, _ in effects.arrays
+            )
+            names += ["stored"] * (len(outputs.values) - len(names))
+            if not is_repeated:
+                _do_once(session, effects)
+            for name, value in zip(_numbered(names), outputs.values):
+                pd_op.fetch(as_value(value, "the function's result"), name)
+            erase(anchor)
+            if session.sources.controls:
+                dce(program)
+            found = session.guard, session.volatility, session.has_windows
+            return Traced(program, results, state.places, hidden.arrays, effects, *found)
+
+    return in_session(run, plan, is_repeated)
+
+
+def _do_once(session: Session, effects: Effects) -> None:
+    """The writes to outer objects stay as the trace left them."""
+    _require_no_outer_array_written(session)
+    for location in [x for x in session.root.saved if session.birth(x.holder) == OUTER]:
+        if any(not x.is_constant for x in tracers_in(location.get())):
+            raise Error(
+                f"the function stores a traced value in {location}, which a program cannot do",
+                hint="return the value, or call the function through pir.jit",
+            )
+        location.set(lower(location.get(), as_constants=True))
+        del session.root.saved[location]
+
+
+def _traced_arguments(
+    function: Function, arguments: Arguments, session: Session, may_fix: bool
+) -> tuple[Any, dict[int, ArrayTracer]]:
+    """`(args, kwargs)` with tracers, and the arrays among them by their positions in `parts_of`."""
+    leaves = list(arguments.leaves)
+    names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
+    for name, (position, array) in zip(names, arguments.arrays.items()):
+        value = as_weak_as(pd_op.data(name, array.shape, array.dtype), leaves[position])
+        if is_scalar(leaves[position]):
+            leaves[position] = Scalar(value)
+            session.sources.numbers |= {value.ssa: position} if may_fix else {}
+        else:
+            leaves[position] = ArrayTracer(storage := session.root.new_storage(value))
+            storage.birth, storage.name = ARGUMENT, name
+    for position, leaf in enumerate(leaves):
+        if is_plain_array(leaf):  # a static one
+            leaves[position] = ArrayTracer(storage := Storage(ARGUMENT, array=leaf.copy("K")))
+            storage.name = "static"
+    parts = list(parts_of(tree := arguments.structure.build(leaves)))
+    for part in filter(is_container, parts):
+        session.born(part, ARGUMENT)
+    return tree, {k: x for k, x in enumerate(parts) if type(x) is ArrayTracer}
 
 
 def _call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    session = current()
     try:
-        return function(*args, **kwargs)
-    except TypeError as error:
-        if not isinstance(error, Error):
+        with running_users_code():
+            return call(function, *args, **kwargs)
+    except Exception as error:
+        # What the function printed or raised before this can only happen in the program.
+        is_late = session.has_effects or has_traced_message(error)
+        if is_raised_by_user(error) and error is not session.failure and is_late:
+            with derived_at(raised_location(error)):
+                return raise_later(error)
+        if isinstance(error, TypeError) and not isinstance(error, Error):
             require_fit(function, args, kwargs)
         raise
 

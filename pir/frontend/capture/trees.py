@@ -24,7 +24,10 @@ Class = TypeVar("Class", bound=type)
 
 
 class Structure(NamedTuple):
-    """The containers of a tree without its leaves. A leaf's `kind` is None."""
+    """The containers of a tree without its leaves. A leaf's `kind` is None.
+
+    In a function's results, `kind` may also be a function that makes an object of the children.
+    """
 
     kind: Any
     keys: tuple[Any, ...] = ()
@@ -55,13 +58,8 @@ class Structure(NamedTuple):
     @property
     def is_object(self) -> bool:
         """Whether its keys name attributes."""
-        return not (self.kind is None or self.kind in _BUILT_IN or issubclass(self.kind, tuple))
-
-    def parts(self) -> Iterator[Any]:
-        """The classes and the keys of the containers."""
-        yield from (self.kind, *self.keys)
-        for child in self.children:
-            yield from child.parts()
+        is_class = isinstance(self.kind, type)
+        return is_class and not (self.kind in _BUILT_IN or issubclass(self.kind, tuple))
 
     def paths(self, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
         """For each leaf, the keys and positions that lead to it."""

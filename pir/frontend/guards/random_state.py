@@ -11,22 +11,13 @@ import numpy as np
 
 
 def is_generator(value: Any) -> bool:
-    kind = type(value)
-    if issubclass(kind, random.Random):
-        return not issubclass(kind, random.SystemRandom)
-    return any(
-        issubclass(kind, module.Generator | module.RandomState | module.BitGenerator)
-        for module in _numpy_random()
-    )
+    kinds = [(x.Generator, x.RandomState, x.BitGenerator, x.SeedSequence) for x in _numpy_random()]
+    return issubclass(type(value), (random.Random, *kinds))
 
 
-def global_generators() -> list[Any]:
-    """Those behind `random.random` and `numpy.random.random`."""
-    return [module.random.__self__ for module in (random, *_numpy_random())]
-
-
-def state_of(generator: Any) -> object:
-    return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(generator)
+def global_state() -> object:
+    """Of the generators behind `random.random` and `numpy.random.random`."""
+    return random.getstate(), [pickle.dumps(x.get_state()) for x in _numpy_random()]
 
 
 def _numpy_random() -> list[Any]:

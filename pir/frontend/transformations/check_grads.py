@@ -84,7 +84,7 @@ class _Checker:
         """For the CPU. Arrays that `f` closes over become constants, also those on a GPU."""
 
         def without_capture(*args: Any, **kwargs: Any) -> Any:
-            state.capture = None
+            state.as_input = None
             return f(*args, **kwargs)
 
         return jit(without_capture, self.native, CPUPlace())

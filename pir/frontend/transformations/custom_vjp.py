@@ -13,11 +13,13 @@ from pir.core.building.transactions import atomic
 from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import as_ints
+from pir.core.support.interception import thread
 from pir.dialects import pd_op
 from pir.frontend.capture.arguments import positions_among
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
-from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values
+from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values, users
 from pir.frontend.capture.trees import Structure, flatten
+from pir.frontend.heap.locations import Attribute
 from pir.frontend.transformations.derivatives import stop_gradient
 from pir.frontend.transformations.linearisation import matching
 
@@ -51,9 +53,11 @@ class custom_vjp:
         bound.apply_defaults()
         if bound.kwargs:
             raise Error(f"{self._name} has a custom_vjp, so it cannot have keyword-only parameters")
+        if thread.session:
+            thread.session.read(Attribute(self, "gradient_rules"), self.gradient_rules)
         call = _Call(self, bound.args)
         with Recording() as recording:
-            returned = self._function(*call.arguments(call.values))
+            returned = users(self._function)(*call.arguments(call.values))
             outputs, results = flatten_values(returned, f"the result of {self._name}")
         if not outputs:
             return results.build(())
@@ -97,7 +101,7 @@ class _Call:
     def forward(self, results: Structure, values: Sequence[Value]) -> Any:
         if self._owner.gradient_rules is None:
             raise Error(f"{self._name} has no gradient yet", hint="call its defvjp")
-        forward_rule, backward_rule = self._owner.gradient_rules
+        forward_rule, backward_rule = map(users, self._owner.gradient_rules)
         pair = forward_rule(*self.arguments(list(map(as_weak_as, values, self.values))))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error(f"the forward rule of {self._name} must return (result, residuals)")

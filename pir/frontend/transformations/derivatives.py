@@ -17,7 +17,7 @@ from pir.core.ir.types import as_ints
 from pir.dialects import pd_op
 from pir.frontend.capture.arguments import is_numeric, positions_among
 from pir.frontend.capture.callables import Function, require_callable
-from pir.frontend.capture.tracing import as_value, as_weak_as
+from pir.frontend.capture.tracing import as_value, as_weak_as, users
 from pir.frontend.capture.trees import flatten, tree_map
 from pir.frontend.jit import Jitted
 
@@ -68,7 +68,8 @@ def of_arguments(
 
         def of_chosen(*chosen: Any) -> Any:
             given = dict(zip(positions, chosen))
-            return function(*(given.get(k, x) for k, x in enumerate(args)), **kwargs)
+            arguments = (given.get(k, x) for k, x in enumerate(args))
+            return users(function, is_inline=True)(*arguments, **kwargs)
 
         return derive(of_chosen, tuple(as_inputs(args[k], f"argument {k}") for k in positions))
 

@@ -20,7 +20,7 @@ from pir.dialects import pd_op
 from pir.dialects.pd_op.support.promotion import convert
 from pir.frontend.capture.arguments import Arguments
 from pir.frontend.capture.callables import Function, require_callable
-from pir.frontend.capture.tracing import as_value, flatten_values, trace_call
+from pir.frontend.capture.tracing import as_value, flatten_values, trace_call, users
 from pir.frontend.capture.trees import Structure, flatten, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import as_inputs, of_arguments, per_argnums, split_aux
@@ -57,7 +57,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
         return _compiled_vjp(function, args, has_aux)
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of vjp"))
     with Recording(inputs) as recording:
-        returned, aux = split_aux(function(*chosen), has_aux)
+        returned, aux = split_aux(users(function, is_inline=True)(*chosen), has_aux)
         outputs, results = flatten_values(returned, "the function's result")
 
     @atomic
@@ -73,7 +73,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
 def _compiled_vjp(function: Function, args: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:
     """The pullback keeps the program and a copy of the arguments, and runs both passes."""
     args = tree_map(lambda x: x if is_weak(x) else as_feed(x).copy(), args)
-    traced = trace_call(function, Arguments(args, {}, lambda place, leaf: False))
+    traced = trace_call(function, Arguments(args, {}, lambda place, leaf: False), may_fix=False)
     block = traced.program.block
 
     def replay(*args: Any) -> Any:
@@ -105,7 +105,8 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of jvp"))
     seeds = list(zip(inputs, matching(inputs, structure, tangents, "a tangent")))
     with Recording(inputs) as recording:
-        outputs, results = flatten_values(function(*chosen), "the function's result")
+        returned = users(function, is_inline=True)(*chosen)
+        outputs, results = flatten_values(returned, "the function's result")
     return results.build(outputs), results.build(push_forward(recording.ops, seeds, outputs))
 
 

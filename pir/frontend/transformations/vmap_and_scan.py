@@ -21,7 +21,7 @@ from pir.frontend.array_api.manipulation import moveaxis
 from pir.frontend.capture.callables import Function, require_callable, require_takes
 from pir.frontend.capture.control_flow import fori_loop
 from pir.frontend.capture.eager_control_flow import owned
-from pir.frontend.capture.tracing import as_value, flatten_values
+from pir.frontend.capture.tracing import as_value, flatten_values, users
 from pir.frontend.capture.trees import children, flatten, is_container, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import compiled_outside_traces
@@ -79,7 +79,9 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         def one_element(rows: Sequence[Value]) -> Sequence[Value]:
             given = dict(zip(axes, rows))
             returned.append(
-                function(*structure.build(given.get(*x) for x in enumerate(leaves)), **kwargs)
+                users(function)(
+                    *structure.build(given.get(*x) for x in enumerate(leaves)), **kwargs
+                )
             )
             return flatten_values(returned[0], "the function's result")[0]
 
@@ -112,7 +114,7 @@ def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) ->
     iterations: list[tuple[Tensor, Any]] = []
 
     def step(i: Tensor, carry: Any) -> tuple[Any]:
-        pair = body(carry, structure.build(x[i] for x in arrays))
+        pair = users(body)(carry, structure.build(x[i] for x in arrays))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error("the body of scan must return (carry, y)", hint="y may be None")
         iterations.append((i, tree_map(_as_row, pair[1])))

@@ -1,0 +1,142 @@
+"""Every call in converted code: the user's functions are converted, and others get their due."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, MethodWrapperType
+from typing import Any
+
+import numpy as np
+
+from pir.core.building.value import At
+from pir.core.definition import OpDef
+from pir.frontend.capture.trees import tree_map
+from pir.frontend.conversion.source import converted, is_converted
+from pir.frontend.guards.guard import ABSENT
+from pir.frontend.guards.libraries import is_library, is_standard, module_of, package_of
+from pir.frontend.heap.locations import Entry
+from pir.frontend.runtime import python_builtins
+from pir.frontend.runtime.boundary import call_on_values, present, seen, tracers_in
+from pir.frontend.runtime.library_calls import adopt, call_library, home_of, receiver_of
+from pir.frontend.runtime.numpy_calls import VIEWS, call_numpy
+from pir.frontend.runtime.objects import append, special_method, store_attribute
+from pir.frontend.runtime.operators import FUNCTIONS, operate
+from pir.frontend.runtime.overloads import OVERLOADS
+from pir.frontend.runtime.session import current
+from pir.frontend.runtime.subscripts import view_or
+from pir.frontend.runtime.tracers import Array
+
+Function = Callable[..., Any]
+
+_OPERATORS = {function: name for name, function in FUNCTIONS.items()}
+# They pass tracers on as they are.
+_TRANSPARENT = ("pir.frontend.runtime", "pir.frontend.jit", "pir.frontend.capture.trees")
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session, kind = current(), type(function := present(function))
+    if kind is MethodType and not is_library(home_of(function)):
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if kind is FunctionType and (own := _converted(function)):
+        result = own(*args, **kwargs)
+        return seen(adopt(result) if own.__code__.co_flags & inspect.CO_GENERATOR else result)
+    if kind is partial:
+        session.read_items(function.keywords)
+        return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
+    if method := special_method(function, "__call__"):
+        return call(method, function, *args, **kwargs)
+    if isinstance(function, type) and _is_plain_class(function):
+        session.born(instance := object.__new__(function))
+        call(special_method(instance, "__init__"), instance, *args, **kwargs)
+        return instance
+    return seen(_call_other(function, args, kwargs))
+
+
+def _converted(function: FunctionType) -> FunctionType | None:
+    if is_converted(function.__code__):
+        return function
+    if function.__module__ != python_builtins.__name__:
+        if is_library(module_of(function)):
+            return None
+        current().guard.definition(function)
+    return converted(function, sys.modules["pir.frontend.runtime"])
+
+
+def _is_plain_class(kind: type) -> bool:
+    is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    return (
+        is_plain
+        and not is_library(module_of(kind.__init__))
+        and type(kind.__init__) is FunctionType
+    )  # type: ignore[misc]
+
+
+def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    home, overload, name = home_of(function), None, None
+    with suppress(TypeError):  # it may not be hashable
+        overload, name = OVERLOADS.get(function), _OPERATORS.get(function)
+    if name:
+        return operate(name, *args)
+    if overload and (result := overload(*args, **kwargs)) is not NotImplemented:
+        return result
+    if home.startswith(_TRANSPARENT) or At in (function, type(receiver_of(function))):
+        return function(*args, **kwargs)
+    if package_of(home) == "pir" or isinstance(function, OpDef):
+        return call_pir(function, args, kwargs)
+    if (result := _call_method(function, args, kwargs)) is not NotImplemented:
+        return result
+    args = [_argument(x, function) for x in args]
+    kwargs = {key: _argument(x, function) for key, x in kwargs.items()}
+    if is_library(home) and not is_standard(home):
+        return call_numpy(function, args, kwargs)
+    return call_library(function, args, kwargs)
+
+
+def _argument(x: Any, function: Any) -> Any:
+    """A function that the library is to call back, such as a `key`, is converted too."""
+    calls_back = getattr(function, "__name__", "") in ("map", "filter", "reduce", "sorted", "sort")
+    if calls_back and callable(x) and not isinstance(x, type):
+        return lambda *args, **kwargs: call(x, *args, **kwargs)
+    return seen(x) if isinstance(receiver_of(function), list | dict) else present(x)
+
+
+def _call_method(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Those of built-in classes that concern one attribute or item, not the whole object."""
+    receiver, name = receiver_of(method), getattr(method, "__name__", "")
+    if method is object.__setattr__ or (
+        type(method) is MethodWrapperType and name == "__setattr__"
+    ):
+        return store_attribute(*args) if receiver is None else store_attribute(receiver, *args)
+    if type(receiver) is list and name in ("append", "extend") and not kwargs:
+        for item in args if name == "append" else call(list, *args):
+            append(receiver, item)
+        return None
+    if (type(receiver) is dict or receiver is os.environ) and name == "get":
+        key, default = (*args, None)[:2]
+        found = current().read(Entry(receiver, key), receiver.get(key, ABSENT))
+        return default if found is ABSENT else found
+    return NotImplemented
+
+
+def call_pir(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = getattr(function, "__name__", "")
+    inner = inspect.unwrap(function) if name else function
+    if inner is tree_map:
+        tracers_in(args[1:])  # which guards the containers
+        return adopt(tree_map(lambda *x: call(args[0], *x), *args[1:], **kwargs))
+    for op in (function, *args[:1]):
+        if isinstance(op, OpDef) and not op.is_built_in:
+            current().watch(type(op))
+    is_array_function = module_of(inner).startswith("pir.frontend.array_api")
+    if is_array_function and args and isinstance(array := present(args[0]), Array):
+        if name == "asarray" and len(args) == 1 and not kwargs:
+            return array
+        if name in VIEWS:
+            otherwise = partial(call_on_values, function, args, kwargs)
+            return view_or(otherwise, getattr(np, name), array, args[1:], kwargs)
+    return call_on_values(function, args, kwargs)

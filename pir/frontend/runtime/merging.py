@@ -1,0 +1,332 @@
+"""Joining what two paths leave in a variable, so that a loop or branch can yield it.
+
+`join` gives a description that fits both. With that, `flatten` takes each apart into values, and
+`build` makes one object of the op's results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pir.core.building.builder import Builder
+from pir.core.building.value import Value, is_weak
+from pir.core.diagnostics.errors import Error
+from pir.core.ir.attributes import exact_key
+from pir.core.ir.types import BOOL, DTYPES, INT64, DType, TensorType
+from pir.core.support.instances import has_only_attributes
+from pir.core.support.interception import on_values
+from pir.dialects import cf, debug, pd_op
+from pir.dialects.pd_op.support.promotion import convert, limits
+from pir.frontend.capture.trees import Structure, is_container
+from pir.frontend.guards.guard import ABSENT
+from pir.frontend.guards.libraries import is_library, module_of
+from pir.frontend.guards.reachable import is_atom
+from pir.frontend.heap.locations import NO_RESULT, UNBOUND, Location
+from pir.frontend.heap.regions import OUTER, Control, Link, Region, Storage, Unknown
+from pir.frontend.runtime.boundary import read_children, rebuilt, seen
+from pir.frontend.runtime.session import current
+from pir.frontend.runtime.subscripts import OVERLAP
+from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer, refuse
+
+
+class Maybe(Proxy):
+    """`value` if `flag` holds, and otherwise `missing`: None, or `UNBOUND`."""
+
+    def __init__(self, value: Any, flag: Value, missing: Any) -> None:
+        self.value, self.flag, self.missing = value, flag, missing
+
+    def present(self) -> Any:
+        return self.checked(TypeError("a value is None here, which pir supports only in `is None`"))
+
+    @on_values
+    def checked(self, error: Exception) -> Any:
+        branch = pd_op.if_(self.flag)
+        for block in branch.op.blocks:
+            with Builder(block):
+                if block is branch.else_block:
+                    debug.raise_(error)
+                cf.yield_()
+        current().has_effects = True
+        return seen(self.value)
+
+
+# The descriptions.
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    value: Any
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is Same and _is_same(self.value, other.value)
+
+
+class Number(NamedTuple):
+    dtype: DType
+    weak: bool
+
+    @staticmethod
+    def of(x: Any) -> Number | None:
+        if isinstance(x, Tracer):
+            return None if x.ndim else Number(x.dtype, isinstance(x, Scalar) and x.value.weak)
+        if is_weak(x):
+            return Number(np.dtype(type(x)), True) if type(x) is not int or abs(x) < 2**63 else None
+        return Number(x.dtype, False) if isinstance(x, np.generic) and x.dtype in DTYPES else None
+
+    def joined(self, other: Number) -> Number:
+        kinds = (x.dtype.type().item() if x.weak else x.dtype for x in (self, other))
+        return Number(np.result_type(*kinds), self.weak and other.weak)
+
+
+class Elements(NamedTuple):
+    type: TensorType
+    is_row_major: bool
+
+
+class Node(NamedTuple):
+    structure: Structure
+    items: tuple[Any, ...]
+    #: Whether the container that is built stands for one that other names refer to.
+    is_copy: bool
+
+
+class Option(NamedTuple):
+    inner: Any
+    missing: Same
+
+
+@dataclass(frozen=True)
+class Conflict:
+    problem: str = field(compare=False)
+    #: For one that an earlier merge found.
+    earlier: Unknown | None = field(default=None, compare=False)
+
+
+FLAG = Number(BOOL, True)
+#: A tracer, a number or `NO_RESULT`, with its description.
+Leaf = tuple[Any, Any]
+#: A leaf by its position, and another one or an older storage.
+Pair = tuple[int, int | Storage]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (is_atom(a) and type(a) is type(b) and bool(exact_key(a) == exact_key(b)))
+
+
+def is_number(x: Any) -> bool:
+    return type(x) is not Array and Number.of(x) is not None
+
+
+def _join_numbers(a: Any, b: Any, kind: Number) -> Number:
+    low, high = limits(kind.dtype)
+    fits = all(type(x) is not int or low <= x <= high for x in (a, b))
+    return kind if fits else kind._replace(dtype=INT64)
+
+
+def _describe(x: Any) -> str:
+    if isinstance(x, Array):
+        return f"an array of {x.dtype}{list(x.static_shape)}"
+    if is_number(x):
+        return "a number"
+    if x is ABSENT or x is None or type(x) is str:
+        return "missing" if x is ABSENT else f"{x!r:.30}"
+    return f"a {x.__class__.__name__}" + (f" of {len(x)}" if type(x) in (list, tuple, dict) else "")
+
+
+def _seen(x: Any) -> Any:
+    return x if type(x) is Unknown else seen(x)
+
+
+def _option(x: Any, missing: Any) -> tuple[Any, Any]:
+    """Its value, and whether it has one."""
+    if type(x) is Maybe and x.missing is missing:
+        return x.value, x.flag
+    return (NO_RESULT, False) if x is missing or x is NO_RESULT else (x, True)
+
+
+class Merge:
+    """For one loop or branch. `regions` are the paths that meet."""
+
+    def __init__(self, control: Control, regions: Sequence[Region], changed: Any = ()) -> None:
+        self._control, self._first = control, regions[0]
+        self._changed = {id(location.holder) for location in changed}
+        self._met: set[int] = set()
+
+    def join(self, a: Any, b: Any, is_yielded: bool = False) -> Any:
+        """With `is_yielded`, even a tracer that both hold passes through the op."""
+        a, b = _seen(a), _seen(b)
+        if a is NO_RESULT or b is NO_RESULT:
+            a = b = b if a is NO_RESULT else a
+            is_yielded = True
+        if _is_same(a, b) and not (is_yielded and self._may_be_inner(a)):
+            return Same(a)
+        for x in (a, b):
+            if type(x) is Unknown:
+                return Conflict(x.problem, x)
+        for missing in (UNBOUND, None):
+            if any(x is missing or (type(x) is Maybe and x.missing is missing) for x in (a, b)):
+                inner = self.join(_option(a, missing)[0], _option(b, missing)[0], is_yielded)
+                return inner if type(inner) is Conflict else Option(inner, Same(missing))
+        if type(a) is type(b) is Array and a.dtype == b.dtype and a.dtype in DTYPES:
+            first, second = (TensorType(x.static_shape, x.dtype) for x in (a, b))
+            if kind := first.join(second):
+                return Elements(kind, a.is_row_major and b.is_row_major)
+        if (number := Number.of(a)) and (other_number := Number.of(b)):
+            return _join_numbers(a, b, number.joined(other_number))
+        if type(a) is type(b) and self._is_node(a) and self._is_node(b):
+            (structure, firsts), (other, seconds) = read_children(a), read_children(b)
+            if structure == other and len(firsts) == len(seconds):
+                is_copy = self._is_shared(a) | (b is not a and self._is_shared(b))
+                items = tuple(self.join(x, y, is_yielded) for x, y in zip(firsts, seconds))
+                return Node(structure, items, is_copy)
+        return Conflict(f"{_describe(a)} on one path and {_describe(b)} on another")
+
+    def _may_be_inner(self, x: Any) -> bool:
+        """Whether it may hold values that cannot be seen outside the region."""
+        if isinstance(x, Array):
+            return bool(x.steps) or not self._first.is_older(x.storage.birth)
+        if isinstance(x, Tracer | Proxy | tuple):
+            return True
+        return not is_atom(x) and current().birth(x) >= self._first.start
+
+    def _is_node(self, x: Any) -> bool:
+        if id(x) in self._changed or isinstance(x, Proxy):
+            return False
+        is_users = not is_library(module_of(type(x))) and has_only_attributes(type(x))
+        return is_container(x) or (is_users and current().birth(x) != OUTER)
+
+    def _is_shared(self, node: Any) -> bool:
+        session = current()
+        if isinstance(node, tuple):
+            return False
+        is_shared = id(node) in self._met or id(node) in session.frozen
+        self._met.add(id(node))
+        return is_shared or self._first.is_older(session.birth(node))
+
+    def freeze(self, node: Any) -> None:
+        problem = f"a {type(node).__name__} is changed that may have another name by now"
+        hint = "build a new one instead, or copy it where the loop or branch assigns it"
+        current().frozen[id(node)] = partial(refuse, Unknown(problem, hint, [self._control]))
+
+    def flatten(self, kind: Any, x: Any) -> Iterator[Any]:
+        """What to yield for `x`: tracers, numbers and flags, or `NO_RESULT` for anything."""
+        x = x if type(x) is Value else _seen(x)
+        if type(kind) in (Number, Elements):
+            yield kind, x
+        elif type(kind) is Option:
+            inner, flag = _option(x, kind.missing.value)
+            yield FLAG, flag
+            yield from self.flatten(kind.inner, inner)
+        elif type(kind) is Node:
+            items = [x] * len(kind.items) if x is NO_RESULT else read_children(x)[1]
+            if kind.is_copy and x is not NO_RESULT:
+                self.freeze(x)
+            for inner, item in zip(kind.items, items):
+                yield from self.flatten(inner, item)
+
+    def build(self, kind: Any, leaves: Iterator[Any], location: Location | str) -> Any:
+        if type(kind) is Same:
+            return kind.value
+        if type(kind) is Option:
+            flag, inner = next(leaves), self.build(kind.inner, leaves, location)
+            if type(flag) is bool:
+                return inner if flag else kind.missing.value
+            return Maybe(inner, flag.read(), kind.missing.value)
+        if type(kind) is Node:
+            node = rebuilt(kind.structure, [self.build(x, leaves, location) for x in kind.items])
+            if kind.is_copy:
+                self.freeze(node)
+            return node
+        if type(kind) is Conflict:
+            hint = "give it one type and shape, starting before the loop or branch"
+            return kind.earlier or Unknown(f"{location} is {kind.problem}", hint, [self._control])
+        return next(leaves)
+
+    def leaves(self, kinds: Iterable[Any], values: Iterable[Any]) -> list[Leaf]:
+        return [leaf for kind, x in zip(kinds, values) for leaf in self.flatten(kind, x)]
+
+    def rebuild(self, kinds: dict[Any, Any], leaves: Sequence[Any], pairs: dict[Pair, bool]) -> Any:
+        """What each location gets. The last of `leaves` are the flags of `pairs`."""
+        remaining = iter(leaves)
+        built = {
+            location: self.build(kind, remaining, location) for location, kind in kinds.items()
+        }
+        for (k, other), has_flag in pairs.items():
+            link = next(remaining) if has_flag else OVERLAP._replace(controls=[self._control])
+            if link is not False:
+                storage = other if isinstance(other, Storage) else leaves[other].storage
+                leaves[k].storage.link(storage, link.value if isinstance(link, Scalar) else link)
+        return built
+
+
+def type_of(kind: Number | Elements) -> TensorType:
+    return kind.type if isinstance(kind, Elements) else TensorType((), kind.dtype)
+
+
+@on_values
+def value_of(kind: Number | Elements, x: Any) -> Any:
+    wanted = type_of(kind)
+    if x is NO_RESULT:
+        return pd_op.full([max(size, 0) for size in wanted.shape], 0, wanted.dtype)
+    if isinstance(x, Tracer | Value):
+        return convert(x.read() if isinstance(x, Tracer) else x, wanted.dtype)
+    return pd_op.full((), x, wanted.dtype)
+
+
+def tracer_for(kind: Number | Elements, value: Value) -> Tracer:
+    if isinstance(kind, Number):
+        value.weak = kind.weak
+        return Scalar(value)
+    storage = current().region.new_storage(value, kind.type)
+    storage.is_row_major = kind.is_row_major
+    return Array(storage)
+
+
+def links_of(leaves: Sequence[Leaf], region: Region) -> dict[Pair, Link]:
+    """Which of the arrays that one path yields are the same as others, or overlap them."""
+    arrays = {
+        k: x for k, (kind, x) in enumerate(leaves) if type(kind) is Elements and x is not NO_RESULT
+    }
+    links: dict[Pair, Link] = {}
+
+    def link(a: Array, storage: Storage, is_whole: bool) -> Link:
+        found = True if a.storage is storage else a.storage.aliases.get(storage, False)
+        return found if found is False or (is_whole and not a.steps) else OVERLAP
+
+    for k, array in arrays.items():
+        for storage in (array.storage, *array.storage.aliases):
+            if region.is_older(storage.birth):
+                links[k, storage] = link(array, storage, True)
+    for (j, a), (k, b) in combinations(arrays.items(), 2):
+        links[j, k] = True if a is b else link(a, b.storage, not b.steps)
+    return {pair: found for pair, found in links.items() if found is not False}
+
+
+def needs_flag(*paths: dict[Pair, Link], known: Mapping[Pair, bool] = {}) -> dict[Pair, bool]:
+    """Each pair that is linked on some path, and whether a flag can say how."""
+    pairs = dict(known)
+    for pair, link in (item for links in paths for item in links.items()):
+        pairs[pair] = pairs.get(pair, True) and type(link) is not Unknown
+    return pairs
+
+
+def flags_of(pairs: dict[Pair, bool], links: dict[Pair, Link]) -> list[Leaf]:
+    return [(FLAG, links.get(pair, False)) for pair, has in pairs.items() if has]
+
+
+def require_present(location: Location, *values: Any) -> None:
+    if len({x is ABSENT for x in values}) > 1:
+        raise MergeError(
+            f"{location} is created or deleted inside a loop or branch that depends on traced values",
+            hint="give it a value beforehand",
+        )
+
+
+class MergeError(Error):
+    """The paths through a loop or branch cannot be joined."""

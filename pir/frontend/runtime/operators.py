@@ -1,0 +1,152 @@
+"""Python's operators on anything: tracers, the user's classes, containers and libraries' objects."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from pir.frontend.guards.guard import ABSENT
+from pir.frontend.guards.libraries import is_standard, module_of
+from pir.frontend.guards.reachable import is_atom
+from pir.frontend.heap.locations import Contents, Entry
+from pir.frontend.runtime import python_builtins
+from pir.frontend.runtime.boundary import present, seen
+from pir.frontend.runtime.branches import negation, truth
+from pir.frontend.runtime.library_calls import call_library
+from pir.frontend.runtime.merging import Maybe, is_number
+from pir.frontend.runtime.messages import percent_format
+from pir.frontend.runtime.numpy_calls import call_numpy, python_number
+from pir.frontend.runtime.objects import special_method
+from pir.frontend.runtime.session import current
+from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_ARITHMETIC = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
+_ARITHMETIC |= {"lshift", "rshift", "and", "or", "xor"}
+_NAMES = {*_MIRRORED, *_ARITHMETIC, "neg", "pos", "abs", "invert", "getitem", "setitem"}
+_NAMES |= {f"i{name}" for name in _ARITHMETIC}
+FUNCTIONS: dict[str, Callable[..., Any]] = {x: getattr(operator, f"__{x}__") for x in _NAMES}
+
+
+def operate(name: str, /, *operands: Any) -> Any:
+    if name in _LOGICAL:
+        return _LOGICAL[name](*operands)
+    if all(map(is_atom, operands)):
+        return FUNCTIONS[name](*operands)
+    if name in ("eq", "ne") and any(x is None for x in operands):
+        if any(type(x) is Maybe for x in operands):
+            return operate("is" if name == "eq" else "is not", *operands)
+    operands = tuple(map(present, operands))
+    if name[0] == "i" and name[1:] in _ARITHMETIC:
+        return _in_place(name, *operands)
+    if (result := _of_users_class(name, operands)) is not NotImplemented:
+        return result
+    first, function = operands[0], FUNCTIONS[name]
+    if name == "mod" and type(first) is str and current().is_in_message:
+        return percent_format(*operands)
+    if any(isinstance(x, Proxy) for x in operands) and not any(type(x) is Array for x in operands):
+        return function(*operands)
+    if any(isinstance(x, Tracer) for x in operands) and "item" not in name:
+        return _of_tracer(name, operands)
+    if isinstance(first, Tracer) or not all(is_standard(module_of(type(x))) for x in operands):
+        return call_numpy(function, operands, {})
+    return call_library(function, operands, {})
+
+
+def _of_users_class(name: str, operands: tuple[Any, ...]) -> Any:
+    tries = [(f"__{name}__", operands)]
+    if name in _MIRRORED or name in _ARITHMETIC:
+        tries.append((f"__{_MIRRORED.get(name, f'r{name}')}__", operands[::-1]))
+    for method_name, (first, *others) in tries:
+        if method := special_method(first, method_name):
+            if (result := current().call(method, first, *others)) is not NotImplemented:
+                return result
+    return NotImplemented
+
+
+def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
+    others = [x for x in operands if not isinstance(x, Tracer)]
+    if all(x.is_constant for x in operands if isinstance(x, Tracer)) or not others:
+        return call_numpy(FUNCTIONS[name], operands, {})
+    (other,), is_number = others, not any(type(x) is Array for x in operands)
+    if isinstance(other, Enum) and isinstance(other, int):
+        return operate(name, *(int(x) if x is other else x for x in operands))
+    if is_number and name in ("mul", "mod") and isinstance(other, list | tuple | str):
+        hint = "make an array, as with np.zeros(n)"
+        needs = (x if x is other else x.constant("Python needs a number", hint) for x in operands)
+        return operate(name, *needs)
+    is_numeric = isinstance(other, int | float | complex | list | tuple | range | Proxy)
+    if is_numeric or hasattr(type(other), "__array__") or hasattr(type(other), "__dlpack__"):
+        return call_numpy(FUNCTIONS[name], operands, {})
+    if name in ("eq", "ne") and (other is None or isinstance(other, str | Enum)):
+        return name == "ne"
+    what = f"a {type(other).__name__} needs the value of its other operand"
+    return operate(name, *(x if x is other else x.constant(what) for x in operands))
+
+
+def _in_place(name: str, target: Any, value: Any) -> Any:
+    session = current()
+    if isinstance(target, Array):
+        return call_numpy(FUNCTIONS[name], [target, value], {})
+    if method := special_method(target, f"__{name}__"):
+        return session.call(method, target, value)
+    if name == "iadd" and isinstance(target, list):
+        session.call(target.extend, value)
+        return target
+    if isinstance(target, Tracer) or not hasattr(type(target), f"__{name}__"):
+        return operate(name[1:], target, value)
+    if isinstance(target, list | dict | set):
+        session.read_items(target)
+        session.will_write(Contents(target))
+    return call_library(FUNCTIONS[name], [target, value], {})
+
+
+def _is(a: Any, b: Any) -> Any:
+    a, b = seen(a), seen(b)
+    if a is b:
+        return True
+    for x, other in ((a, b), (b, a)):
+        if type(x) is Maybe and other is None:
+            return negation(Scalar(x.flag))
+    a, b = present(a), present(b)
+    for x, other in ((a, b), (b, a)):
+        if type(x) is Scalar and x.value.weak and x.__class__ is other.__class__:
+            return python_number(
+                x == other
+            )  # which is what Python gives for True and small integers
+    if type(a) is type(b) is Array and not (a.steps or b.steps):
+        link = a.storage.aliases.get(b.storage, False)
+        return Scalar(link) if hasattr(link, "ssa") else link is True  # type: ignore[arg-type]
+    return False
+
+
+def _in(item: Any, items: Any) -> Any:
+    session, item, items = current(), present(item), present(items)
+    if method := special_method(items, "__contains__"):
+        return truth(session.call(method, items, item))
+    if isinstance(items, Array | Proxy) and is_number(item):
+        return truth(
+            np.any(np.equal(items.as_array() if isinstance(items, Proxy) else items, item))
+        )
+    if type(items) is range and type(item) is Scalar and items.step == 1 and item.dtype.kind != "f":
+        return (items.start <= item) & (item < items.stop)
+    if isinstance(items, list | tuple | set | frozenset) and is_number(item):
+        session.read_items(items)
+        if all(map(is_number, items)) and Scalar in (type(item), *map(type, items)):
+            return session.call(python_builtins.contains, tuple(items), item)
+    if type(items) is dict:
+        return session.read(Entry(items, item), items.get(item, ABSENT)) is not ABSENT
+    return call_library(operator.contains, [items, item], {})
+
+
+_LOGICAL: dict[str, Callable[..., Any]] = {
+    "not": negation,
+    "is": _is,
+    "is not": lambda a, b: negation(_is(a, b)),
+    "in": _in,
+    "not in": lambda item, items: negation(_in(item, items)),
+}

@@ -1,0 +1,226 @@
+"""Python's built-in functions and `math` on tracers. `NotImplemented` leaves a call to Python."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from pir.core.ir.types import BOOL, DTYPES, FLOAT64, INT64
+from pir.dialects import pd_op
+from pir.frontend.guards.guard import ABSENT
+from pir.frontend.guards.reachable import CONTAINERS, is_atom
+from pir.frontend.heap.locations import Attribute, Entry
+from pir.frontend.runtime import python_builtins
+from pir.frontend.runtime.boundary import call_on_values, lower, present, seen, tracers_in
+from pir.frontend.runtime.branches import truth
+from pir.frontend.runtime.growing_lists import GrowingList
+from pir.frontend.runtime.messages import print_
+from pir.frontend.runtime.numpy_calls import python_number
+from pir.frontend.runtime.objects import get_attribute, set_attribute, special_method
+from pir.frontend.runtime.sequences import iterate
+from pir.frontend.runtime.session import current
+from pir.frontend.runtime.tracers import Array, Proxy, Tracer
+
+Function = Callable[..., Any]
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Proxy) or (isinstance(x, Tracer) and not x.is_constant)
+
+
+def _on_traced(function: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(present, args))
+        return function(*args, **kwargs) if any(map(_is_traced, args)) else NotImplemented
+
+    return call
+
+
+def _scalar(x: Any) -> Any:
+    if isinstance(x, Proxy) or (isinstance(x, Tracer) and x.ndim):
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return x
+
+
+def _to(dtype: Any) -> Function:
+    return _on_traced(lambda x: python_number(_scalar(x), dtype))
+
+
+def _math(function: Function, dtype: Any = FLOAT64) -> Function:
+    """A domain error gives NaN, and an overflow infinity, as in NumPy."""
+
+    def call(*args: Any) -> Any:
+        floats = [python_number(_scalar(x), FLOAT64) if _is_traced(x) else float(x) for x in args]
+        return python_number(function(*floats), dtype)
+
+    return _on_traced(call)
+
+
+def _rounding(function: Function) -> Function:
+    return _on_traced(
+        lambda x: python_number(function(_scalar(x)) if x.dtype.kind == "f" else x, INT64)
+    )
+
+
+def _round(x: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return python_number(np.rint(_scalar(x)) if x.dtype.kind == "f" else x, INT64)
+    return call_on_values(round, [x, ndigits], {})
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    bound = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return python_number((a == b) | (np.isfinite(a - b) & (abs(a - b) <= bound)))
+
+
+def _items(items: Any) -> Any:
+    """A sequence that can be counted through, or a plain list."""
+    if isinstance(items := present(items), Array | GrowingList):
+        return items
+    return current().call(list, iterate(items))
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if isinstance(items := _items(items), GrowingList) and isinstance(items.columns(), Array):
+        rows = items.as_array()
+        total = np.sum(rows, axis=0, dtype=INT64 if rows.dtype == BOOL else rows.dtype)
+        return start + (python_number(total) if items.holds_python_numbers else total)
+    if isinstance(items, Array) and not items.is_constant:
+        return start + np.sum(items, axis=0, dtype=INT64 if items.dtype == BOOL else items.dtype)
+    if isinstance(items, Array) or (type(items) is list and {*map(type, items)} <= {int, float}):
+        return sum(lower(items, True), start)  # which from Python 3.12 on compensates for rounding
+    return current().call(python_builtins.sum_, items, start)
+
+
+def _any_or_all(function: Function, items: Any) -> Any:
+    """An iterator is left to Python, which stops taking from it once it knows."""
+    is_sequence = type(items) in (list, tuple) or _is_traced(items := present(items))
+    return current().call(function, items) if is_sequence else NotImplemented
+
+
+def _extreme(
+    builtin: Function, beats: Function, *args: Any, key: Any = None, **options: Any
+) -> Any:
+    items = _items(args[0]) if len(args) == 1 else list(args)
+    if type(items) is list and not items:
+        return builtin(items, **options)
+    if isinstance(items, Array) and items.is_constant and key is None:
+        return builtin(items, **options)
+    if "default" in options and type(items) is not list:
+        return options["default"] if len(items) == 0 else _extreme(builtin, beats, items, key=key)
+    others = current().call(list, items[1:]) if type(items) is list else items
+    return current().call(python_builtins.extreme, items[0], others, beats, key)
+
+
+def _len(x: Any) -> Any:
+    if isinstance(x := present(x), Array | GrowingList):
+        return x.length()
+    if method := special_method(x, "__len__"):
+        return current().call(method, x)
+    return current().read_length(x) if isinstance(x, (*CONTAINERS, tuple)) else NotImplemented
+
+
+def _bool(x: Any = False) -> Any:
+    if _is_traced(x := seen(x)):
+        return x if type(x := truth(x)) is bool else python_number(x)
+    if method := special_method(x, "__bool__") or special_method(x, "__len__"):
+        return truth(current().call(method, x))
+    if isinstance(x, CONTAINERS):
+        return current().read_length(x) > 0
+    is_plain = not (hasattr(type(x), "__bool__") or hasattr(type(x), "__len__"))
+    return True if is_plain else NotImplemented
+
+
+def _special(name: str) -> Function:
+    def call(x: Any = None, *rest: Any) -> Any:
+        method = special_method(x, name)
+        return current().call(method, x, *rest) if method else NotImplemented
+
+    return call
+
+
+def _type(*args: Any) -> Any:
+    if len(args) != 1:
+        return NotImplemented
+    if isinstance(x := present(args[0]), Tracer | Proxy):
+        return x.__class__
+    return type(x) if is_atom(x) else current().read(Attribute(x, "__class__"), type(x))
+
+
+def _getattr(holder: Any, name: str, default: Any = ABSENT) -> Any:
+    with suppress(*() if default is ABSENT else [AttributeError]):
+        return get_attribute(holder, name)
+    return default
+
+
+def _hasattr(holder: Any, name: str) -> bool:
+    if isinstance(holder := present(holder), Tracer | Proxy):
+        return hasattr(holder.__class__, name)
+    return _getattr(holder, name, missing := object()) is not missing
+
+
+def _getenv(key: str, default: Any = None) -> Any:
+    found = current().read(Entry(os.environ, key, key), os.environ.get(key, ABSENT))
+    return default if found is ABSENT else found
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _cast(dtype: Any, x: Any = 0) -> Any:
+    return np.array(x, dtype) if _is_traced(x := present(x)) else NotImplemented
+
+
+OVERLOADS: dict[Any, Function] = {
+    bool: _bool,
+    int: _to(INT64),
+    float: _to(FLOAT64),
+    round: _on_traced(_round),
+    divmod: _on_traced(lambda a, b: (a // b, a % b)),
+    abs: _special("__abs__"),
+    iter: _special("__iter__"),
+    len: _len,
+    sum: _sum,
+    min: partial(_extreme, min, operator.lt),
+    max: partial(_extreme, max, operator.gt),
+    any: partial(_any_or_all, python_builtins.any_),
+    all: partial(_any_or_all, python_builtins.all_),
+    type: _type,
+    getattr: _getattr,
+    hasattr: _hasattr,
+    setattr: set_attribute,
+    print: print_,
+    os.getenv: _getenv,
+    math.floor: _rounding(np.floor),
+    math.ceil: _rounding(np.ceil),
+    math.trunc: _rounding(np.trunc),
+    math.log: _math(_log),
+    math.pow: _math(np.power),
+    math.fabs: _math(np.abs),
+    math.hypot: _math(lambda *x: reduce(np.hypot, x, 0.0) if len(x) != 2 else np.hypot(*x)),
+    math.degrees: _math(lambda x: x * (180 / math.pi)),
+    math.radians: _math(lambda x: x * (math.pi / 180)),
+    math.isclose: _on_traced(_is_close),
+    math.fsum: lambda items: _sum(items, 0.0) if tracers_in(items) else NotImplemented,
+    math.prod: lambda items, start=1: (
+        reduce(operator.mul, iterate(items), start) if tracers_in(items) else NotImplemented
+    ),
+    math.erf: _math(lambda x: call_on_values(pd_op.erf, [x], {})),
+}
+for _name in ("exp", "exp2", "expm1", "log2", "log10", "log1p", "sqrt", "cbrt", "copysign", "fmod"):
+    OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))
+    OVERLOADS[getattr(math, f"a{_name}")] = _math(getattr(np, f"a{_name}"))
+OVERLOADS[math.atan2] = _math(np.atan2)
+for _name in ("isnan", "isinf", "isfinite"):
+    OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name), BOOL)
+OVERLOADS |= {dtype.type: partial(_cast, dtype) for dtype in DTYPES}

@@ -1,0 +1,46 @@
+"""The built-in functions that loop or branch, in Python, so that they are converted like any other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def sum_(items: Any, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def any_(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def extreme(best: Any, others: Any, beats: Any, key: Any) -> Any:
+    """For `min` and `max`. The first of equals wins, and so does a NaN that comes first."""
+    if key is None:
+        for item in others:
+            if beats(item, best):
+                best = item
+        return best
+    score = key(best)
+    for item in others:
+        if beats(own := key(item), score):
+            best, score = item, own
+    return best
+
+
+def contains(items: Any, wanted: Any) -> Any:
+    found = False
+    for item in items:
+        found = found | (item == wanted)
+    return found

@@ -1,0 +1,160 @@
+"""When Python needs a value that is traced, the function is traced again with more done in Python.
+
+A number among the arguments becomes static, or a loop is peeled or unrolled. Each restart adds to a
+`Plan`, so there are few of them.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from pir.core.building.value import Value
+from pir.core.definition.inputs_outputs import Input
+from pir.core.ir.interfaces import LoopLike, RegionBranch
+from pir.core.operation import Op, defining_op
+from pir.frontend.conversion.source import is_converted
+from pir.frontend.heap.regions import Control
+
+Site = tuple[int, ...]
+
+
+class Retrace(BaseException):
+    """Ends a trace whose plan has changed."""
+
+
+@dataclass
+class Plan:
+    #: The positions of the numbers among the arguments that are static.
+    fixed: set[int] = field(default_factory=set)
+    #: The loops whose first iteration runs in Python.
+    peeled: set[Site] = field(default_factory=set)
+    #: The loops that run in Python, and why.
+    unrolled: dict[Site, BaseException] = field(default_factory=dict)
+    #: False once a slice of fixed length in a loop has run past the end of its axis.
+    uses_windows: bool = True
+    #: What each impure call gave. A restart takes that, and does not call again.
+    results: list[Any] = field(default_factory=list)
+
+
+def current_site() -> Site:
+    """Where the user's code is, with its callers, since each may give a loop other values."""
+    frame: Any = sys._getframe(1)
+    site: list[int] = []
+    while frame:
+        if is_converted(frame.f_code):
+            site += frame.f_lasti, id(frame.f_code)
+        frame = frame.f_back
+    return tuple(reversed(site))
+
+
+class Sources:
+    """Where the values of one trace come from."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        #: The inputs that are numbers, with their positions, and those that are outer arrays.
+        self.numbers: dict[SSAValue, int] = {}
+        self.outer: set[SSAValue] = set()
+        self.controls: dict[Op, Control] = {}
+        #: A library may swallow `Retrace`, so this says so too.
+        self.is_outdated = False
+        #: False where a static argument would cost the program one of its feeds.
+        self.may_prefer = True
+        #: An error that no other plan avoids.
+        self.final: BaseException | None = None
+
+    def of(self, values: Iterable[Value]) -> tuple[set[int], list[Control]] | None:
+        """The numbers and the loops that `values` depend on. None if they depend on an array."""
+        numbers, loops, seen = set(), [], set()
+        pending = [x.ssa for x in values]
+        while pending:
+            if (value := pending.pop()) in seen or value in self.outer:
+                continue
+            seen.add(value)
+            if value in self.numbers:
+                numbers.add(self.numbers[value])
+            elif (op := defining_op(value)) is None or isinstance(op.definition, Input):
+                return None
+            elif not op.regions:
+                pending += op.inputs
+            elif op in self.controls:
+                loops += [self.controls[op]] * op.implements(LoopLike)
+                pending += _inputs(op, value) + [x.ssa for x in self.controls[op].inputs]
+            else:
+                return None
+        return numbers, loops
+
+    def _restart(self) -> NoReturn:
+        self.is_outdated = True
+        raise Retrace
+
+    def prefer_static(self, values: Iterable[Value]) -> None:
+        """Restarts if `values` are computed from the numbers among the arguments alone."""
+        if self.may_prefer and self.numbers and (found := self.of(values)) and not found[1]:
+            self._fix(found[0])
+
+    def prefer_static_sizes(self, values: Iterable[Value]) -> None:
+        """Restarts if arithmetic on integers among the arguments is part of `values`."""
+        pending = [x.ssa for x in values] if self.may_prefer and self.numbers else []
+        for value in pending:
+            if value in self.numbers:
+                self._fix({self.numbers[value]})
+            op = Value.of(value).op
+            if op and not op.regions and all(_is_integer(x) for x in op.inputs[:1]):
+                pending += [x for x in op.inputs if _is_integer(x) and x not in pending]
+
+    def _fix(self, numbers: set[int]) -> None:
+        if not numbers <= self._plan.fixed:
+            self._plan.fixed |= numbers
+            self._restart()
+
+    def try_static(self, values: Iterable[Value], error: BaseException) -> None:
+        """Restarts if another plan lets Python compute `values`."""
+        if found := self.of(values):
+            numbers, loops = found
+            new = {loop.site: error for loop in loops if loop.site not in self._plan.unrolled}
+            self._plan.unrolled |= new
+            self._fix(numbers)
+            if new:
+                self._restart()
+
+    def require_static(self, values: Iterable[Value], error: BaseException) -> NoReturn:
+        self.try_static(values, error)
+        self.final = error
+        raise error
+
+    def give_way(self, controls: Sequence[Control], error: BaseException) -> None:
+        """Restarts if Python can take over more of a loop or branch that could not be captured."""
+        for control in controls if error is not self.final else ():
+            if (found := self.of(control.inputs)) is None and not control.is_loop:
+                continue
+            for loop in [control] if control.is_loop or found is None else found[1]:
+                self._peel(loop.site)
+            if not control.is_loop:
+                self.try_static(control.inputs, error)
+            elif found is not None and control.site not in self._plan.unrolled:
+                self._plan.unrolled[control.site] = error
+                self._restart()
+
+    def _peel(self, site: Site) -> None:
+        plan = self._plan
+        if site not in plan.peeled:
+            # The loops inside it may have given way for the same cause.
+            plan.peeled = {x for x in plan.peeled if x[: len(site)] != site} | {site}
+            plan.unrolled = {x: y for x, y in plan.unrolled.items() if x[: len(site)] != site}
+            self._restart()
+
+
+def _is_integer(x: SSAValue) -> bool:
+    return Value.of(x).ndim == 0 and Value.of(x).dtype.kind in "iu"
+
+
+def _inputs(op: Op, value: Any) -> list[SSAValue]:
+    if isinstance(value, BlockArgument) and not op.results:  # the body is still being traced
+        return [op.operands[value.index + 1]]
+    return RegionBranch.of(op).sources(value.index) + RegionBranch.of(op).conditions

@@ -1,0 +1,210 @@
+"""The state of one trace of a function: its open regions, its guard, and the age of each object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from pir.core.building.builder import Builder
+from pir.core.building.value import Value
+from pir.core.diagnostics.errors import TracedValueError
+from pir.core.diagnostics.location import describe, user_location
+from pir.core.support.interception import thread
+from pir.frontend.guards.guard import Guard
+from pir.frontend.guards.reachable import (
+    CONTAINERS,
+    has_hidden_state,
+    is_atom,
+    items_of,
+    watch_reachable,
+)
+from pir.frontend.heap.locations import Contents, Location, Tail
+from pir.frontend.heap.regions import OUTER, Region, Storage, clock
+from pir.frontend.runtime.retracing import Plan, Sources
+
+RANDOM_HINT = "for random numbers in a loop or branch, use pir.random, or draw them all beforehand"
+
+
+class Session:
+    def __init__(
+        self, plan: Plan, call: Callable[..., Any], intercept: Callable[..., Any], is_repeated: bool
+    ) -> None:
+        self.plan, self.sources = plan, Sources(plan)
+        #: They call any function as converted code would, and one of pir's on values.
+        self.call, self.intercept = call, intercept
+        #: False where the program is made for others to run, so effects cannot be done again.
+        self.is_repeated = is_repeated
+        self.root = self.region = Region(None)
+        self.guard = Guard()
+        #: Why this trace is good for one call only, if it is.
+        self.volatility: str | None = None
+        #: What stands for each of NumPy's arrays and each growing list, by id. It is kept alive.
+        self.tracers: dict[int, tuple[Any, Any]] = {}
+        self.outer_storages: list[Storage] = []
+        #: Those whose reshapes are views only if the arguments are row-major.
+        self.reshaped: list[Storage] = []
+        #: The constant array behind each value that pir was given for one.
+        self.constants: dict[Value, Any] = {}
+        #: The containers that a merge has copied, by id, and the error for writing to one.
+        self.frozen: dict[int, Callable[[], NoReturn]] = {}
+        #: For each open `try`, a function that gives what it catches.
+        self.handlers: list[Callable[[], Any]] = []
+        #: The exceptions of `raise` statements, and one that the user's code must not catch.
+        self.raised: list[BaseException] = []
+        self.failure: BaseException | None = None
+        #: The traced values that were formatted for a message, and whether that is allowed now.
+        self.fields: list[tuple[Any, str]] = []
+        self.is_in_message = self.has_windows = self.has_effects = False
+        self.checkpoints: int | None = None
+        self.callbacks = self.impure_calls = 0
+        self.loop_memo: Any = None
+        self._births: dict[int, tuple[Any, int]] = {}
+        self._resized: dict[int, Location] = {}
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self.region = self.region, region
+        try:
+            yield region
+        finally:
+            self.region = outer
+
+    @contextmanager
+    def ahead_of(self, region: Region | None) -> Iterator[Region]:
+        """Build just before the op of an open `region`; for None, here."""
+        if region is None or region.op is None or region.parent is None:
+            yield self.region
+            return
+        with self.inside(region.parent), Builder.before(region.op):
+            yield region.parent
+
+    # The age of objects. One that is not known to be the function's own is an outer one.
+
+    def birth(self, thing: Any) -> int:
+        return self._births.get(id(thing), (None, OUTER))[1]
+
+    def is_known(self, thing: Any) -> bool:
+        return id(thing) in self._births
+
+    def born(self, thing: Any, birth: int | None = None) -> None:
+        self._births.setdefault(id(thing), (thing, birth or next(clock)))
+
+    def is_shared(self, thing: Any) -> bool:
+        """Whether a change to it would outlast the open loop body or branch."""
+        return self.region is not self.root and self.region.is_older(self.birth(thing))
+
+    # Reading.
+
+    def read(self, location: Location, found: Any) -> Any:
+        birth = self.birth(holder := location.holder)
+        if birth == OUTER and not any(location in x.saved for x in self.region.chain()):
+            self._will_read(holder)
+            location.guard(self.guard, found)
+        if not is_atom(found):
+            self.born(found, birth)
+        return found
+
+    def _will_read(self, container: Any) -> None:
+        if id(container) in self._resized and ("items", id(container)) not in self.guard:
+            self.is_volatile(f"it changes an outer {type(container).__name__}, and then reads it")
+
+    def read_length(self, container: Any) -> int:
+        if self.birth(container) == OUTER:
+            self._will_read(container)
+            what = f"the length of a {type(container).__name__}"
+            self.guard.value(("len", id(container)), what, len(container), "len({})", container)
+        return len(container)
+
+    def read_items(self, thing: Any) -> None:
+        """For code that goes through containers, but does not look inside other objects."""
+        if isinstance(thing, CONTAINERS) and self.birth(thing) == OUTER:
+            if ("items", id(thing)) in self.guard:
+                return
+            self._will_read(thing)
+            if any(x.holder is thing for region in self.region.chain() for x in region.saved):
+                self.is_volatile(f"it changes an outer {type(thing).__name__}, and then reads it")
+            what = f"a {type(thing).__name__}"
+            for item in self.guard.items(("items", id(thing)), what, lambda: items_of(thing)):
+                if not is_atom(item):
+                    self.born(item, OUTER)
+        elif has_hidden_state(thing):
+            self.advances(thing)
+
+    def watch(self, *things: Any) -> Guard:
+        """For code that may read anything that `things` refer to.
+
+        The result notices if that code changes what the open loop or branch shares.
+        """
+        shared = Guard()
+
+        def guard_for(thing: Any, holder: Any) -> Guard | None:
+            if (known := self.tracers.get(id(thing))) and not known[1].is_constant:
+                raise TracedValueError(
+                    f"code that pir cannot convert can reach a {type(thing).__name__} that now "
+                    "holds traced values",
+                    hint="pass it to that code as an argument",
+                )
+            if isinstance(thing, CONTAINERS):
+                self._will_read(thing)
+            self.born(thing, self.birth(holder))
+            if self.birth(thing) == OUTER:
+                return self.guard
+            return shared if self.is_shared(thing) else None
+
+        if gap := watch_reachable(things, guard_for, self.advances):
+            self.is_volatile(gap)
+        return shared
+
+    # Writing.
+
+    def will_write(self, location: Location) -> None:
+        holder, region = location.holder, self.region
+        if id(holder) in self.frozen:
+            self.frozen[id(holder)]()
+        if not region.is_older(self.birth(holder)) or location in region.saved:
+            return
+        if isinstance(location, Contents | Tail):
+            self.require_unconditional(f"{location} changes its size or its order")
+            self._resized.setdefault(id(holder), location)
+        self.require_transparent(str(location))
+        region.saved[location] = location.get()
+
+    def tail_of(self, items: list[Any]) -> Location:
+        return self._resized.get(id(items)) or Tail(items, len(items))
+
+    def require_transparent(self, what: str) -> None:
+        if self.region is not self.root and self.region.control is None:
+            raise TracedValueError(
+                f"{what} is written, but belongs outside the function that pir was given",
+                "such as the body of while_loop or scan, a branch of cond, or a function under vmap",
+                hint="return the new value, or write Python's own `for`, `while` or `if`",
+            )
+
+    def require_unconditional(self, what: str, hint: str | None = None) -> None:
+        if self.region is not self.root:
+            raise TracedValueError(
+                f"{what} inside a loop or branch that depends on traced values",
+                hint=hint or "move it out of there, or keep the data in an array",
+            )
+
+    def advances(self, thing: Any) -> None:
+        """For an iterator, or a random generator."""
+        if self.is_shared(thing):
+            what, is_iterator = type(thing).__name__, hasattr(type(thing), "__next__")
+            self.require_unconditional(f"a {what} is used", None if is_iterator else RANDOM_HINT)
+        if self.birth(thing) == OUTER:
+            self.is_volatile(f"it uses a {type(thing).__name__} from outside")
+
+    def is_volatile(self, reason: str) -> None:
+        self.volatility = self.volatility or f"{reason} at {describe(user_location())}"
+
+
+def current() -> Session:
+    if thread.session is None:
+        raise TracedValueError(
+            "a traced value is used after its trace has ended",
+            hint="return it from the function, or pass it in as an argument",
+        )
+    session: Session = thread.session
+    return session
