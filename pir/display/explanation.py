@@ -22,6 +22,7 @@ from pir.display.inspected_program import Subject
 from pir.display.listing import Line, lines_of, place_of, shortened
 from pir.display.markup import Html, difference, element, folded, joined, listing, page, plain_code
 from pir.display.tables import Table
+from pir.frontend.jit import Jitted
 from pir.interpreter.cuda.generated_kernel import to_ptx
 from pir.lowering.cuda.kernel_codegen import generate
 from pir.lowering.places import Place
@@ -115,8 +116,10 @@ class NativeRegion:
 class Explanation(Displayed):
     """Has `stages`, the `kernels` that run, and their native `regions`. Index it for a stage."""
 
-    def __init__(self, stages: list[Stage], kernels: Program) -> None:
+    def __init__(self, stages: list[Stage], kernels: Program, trace_cause: str | None) -> None:
         self.stages, self.kernels = stages, kernels
+        #: For a function under `jit` that has been traced more than once, why it last was.
+        self.trace_cause = trace_cause
         native = (op for op in kernels.walk() if op.definition is pd_kernel.jit_kernel)
         self.regions = list(map(NativeRegion, native))
 
@@ -139,8 +142,12 @@ class Explanation(Displayed):
     def _ipython_key_completions_(self) -> list[str]:
         return [stage.name for stage in self.stages]
 
+    @property
+    def notes(self) -> list[str]:
+        return [f"traced again because {self.trace_cause}"] if self.trace_cause else []
+
     def details(self, limit: int | None = None) -> str:
-        parts = [stage.details(limit) for stage in self.stages]
+        parts = [f"// {note}" for note in self.notes] + [x.details(limit) for x in self.stages]
         for number, region in enumerate(self.regions):
             lines = _truncated(region.llvm, limit, f"; see .regions[{number}].llvm")
             parts.append("\n".join([f"// native region {number}: {region.summary}", *lines]))
@@ -151,7 +158,9 @@ class Explanation(Displayed):
     def __repr__(self) -> str:
         rows = [(stage.name, stage.op_count, stage.changes) for stage in self.stages]
         regions = (f"native region {k}: {region.summary}" for k, region in enumerate(self.regions))
-        return "\n".join([Table("", ("stage", ">ops", "lines"), rows).text(), *regions])
+        return "\n".join(
+            [Table("", ("stage", ">ops", "lines"), rows).text(), *regions, *self.notes]
+        )
 
 
 def _heading(name: str, summary: str) -> Html:
@@ -172,7 +181,8 @@ def _stage(stage: Stage, limit: int | None) -> Html:
 @html_of.register
 def _explanation(explanation: Explanation, limit: int | None) -> Html:
     each = limit and limit // 2
-    sections = [stage.section(each) for stage in explanation.stages]
+    sections = [element("div", "note", note) for note in explanation.notes]
+    sections += [stage.section(each) for stage in explanation.stages]
     sections.append(Stage("kernel program", explanation[-1].lines, None).section(each))
     shown = explanation.regions[: limit and max(limit // 100, 1)]
     for number, region in enumerate(shown):
@@ -217,4 +227,5 @@ def explain(
         stages.append(Stage(name, lines_of(program), stages[-1] if stages else None))
 
     record("program", program)
-    return Explanation(stages, found.lowered(program, record))
+    cause = subject.trace_cause if isinstance(subject, Jitted) and subject.trace_count > 1 else None
+    return Explanation(stages, found.lowered(program, record), cause)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from types import MethodType
@@ -13,13 +15,13 @@ from typing import Any, NamedTuple
 from pir.core.building.builder import state
 from pir.core.building.operands import as_array
 from pir.core.building.weak_scalar import unwrapped
+from pir.core.diagnostics.errors import Error, TracedValueError, UnlikePythonError
 from pir.core.diagnostics.tracebacks import shorten
 from pir.core.ir.types import Array, as_ints
 from pir.core.operation import has_loop
 from pir.core.program import Program
 from pir.core.support.gc_pause import add_memory_pressure
 from pir.core.support.interception import thread
-from pir.dialects.pd_op.indexing.fixed_size_slices import WindowError
 from pir.frontend.capture.arguments import Arguments, StaticRule, static_at
 from pir.frontend.capture.callables import require_callable
 from pir.frontend.capture.effects import Effects
@@ -27,6 +29,7 @@ from pir.frontend.capture.tracing import Traced, trace_call, users
 from pir.frontend.capture.trees import Structure
 from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.runtime.retracing import Plan
+from pir.frontend.varying_constants import VaryingConstants
 from pir.interpreter.cache.buckets import Borrowed
 from pir.interpreter.cache.lru_cache import LruCache
 from pir.interpreter.cache.versions import Policy, Versions
@@ -62,7 +65,7 @@ class _Version:
     effects: Effects
     #: Says what has changed since the trace, if anything has.
     change: Callable[[], str | None]
-    has_windows: bool
+    has_python_loops: bool
     #: The fast path. A version that runs padded code has none.
     call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
 
@@ -86,7 +89,8 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._native, self._place, self._rule = function, native, place, rule
-        self._policy, self._uses_windows = Policy(), True
+        self._policy, self._varying = Policy(), VaryingConstants()
+        self._unlike_python: dict[str, BaseException] = {}
         # For each nesting of the arguments, the numbers whose values Python has needed.
         self._fixed: dict[Structure, set[int]] = {}
         #: How often the function has been traced, and what caused the last trace.
@@ -114,13 +118,14 @@ class Jitted:
                 self._clear_cache()
                 version = None
             return self._call(arguments, args, kwargs, version or self._compile(arguments, change))
-        except WindowError as error:
-            if not (self._uses_windows and self._latest and self._latest.has_windows):
-                shorten(error)
-                raise
-            self._uses_windows = False  # nothing has been written yet, so it can start again
-            self._clear_cache()
-            return self(*args, **kwargs)
+        except UnlikePythonError as error:
+            if self._can_avoid(error):
+                with suppress(UnlikePythonError, TracedValueError):
+                    return self(*args, **kwargs)  # the run that failed has written nothing
+                self._unlike_python.pop(error.where, None)
+                self._clear_cache()
+            shorten(error)
+            raise
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
@@ -152,6 +157,18 @@ class Jitted:
         self._versions = Versions[_Version](self._policy)
         self._latest: _Version | None = None
 
+    def _can_avoid(self, error: Error) -> bool:
+        """Whether tracing again may help, with the line of `error` done as Python does it."""
+        if error.where in self._unlike_python or not (
+            self._latest and self._latest.has_python_loops
+        ):
+            return False
+        self._unlike_python[error.where] = copy(
+            error
+        )  # which has no traceback to keep arrays alive
+        self._clear_cache()
+        return True
+
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         arguments = Arguments(args, kwargs, self._rule)
         arguments.fix(self._fixed.get(arguments.structure, ()))
@@ -168,7 +185,7 @@ class Jitted:
         return version.results.build(outputs)
 
     def _trace(self, arguments: Arguments) -> Traced:
-        plan = Plan(uses_windows=self._uses_windows)
+        plan = Plan(unlike_python=self._unlike_python)
         traced = trace_call(self._function, arguments, self._place, plan)
         if plan.fixed:
             self._fixed[arguments.structure] = plan.fixed.union(
@@ -183,13 +200,15 @@ class Jitted:
             new if self.trace_count else "it was called for the first time"
         )
         self.trace_count += 1
+        if traced.volatility or traced.effects.stores:
+            traced.hidden += self._varying.extract(traced.program)
         build = partial(self._version, arguments, traced)
         return self._versions.add(arguments.signature(), arguments.sizes(), build)
 
     def _version(self, arguments: Arguments, traced: Traced, is_exact: bool) -> _Version:
         program, place, native = traced.program, traced.place(self._place), self._native
         change = partial(str, traced.volatility) if traced.volatility else traced.guard.compile()
-        parts = traced.results, traced.hidden, traced.effects, change, traced.has_windows
+        parts = traced.results, traced.hidden, traced.effects, change, traced.has_python_loops
         if not is_exact:
             # Array kernels are fast enough without a loop, but can be 1000 times slower with one.
             loops = has_loop(program.block)
@@ -209,9 +228,11 @@ def jit(
 ) -> Any:
     """`function`, compiled on its first call with each combination of shapes and dtypes.
 
-    Arguments and results are arrays and numbers, nested in tuples, lists and dicts. A Python
-    number is traced, unless its argument is in `static_argnums`. The function is traced again
-    when a global, a closure variable or an object that it reads has changed.
+    It does what `function` does: Python's loops and branches are compiled, and what it writes into
+    its arguments is written back. Arguments and results are arrays and numbers, nested in tuples,
+    lists, dicts and dataclasses. A Python number is traced until Python needs its value, or unless
+    its argument is in `static_argnums`. The function is traced again when a global, an attribute or
+    an item that it read has changed.
     """
     if function is None:
         return partial(jit, native=native, place=place, static_argnums=static_argnums)

@@ -97,7 +97,9 @@ def test_a_custom_rule_gets_float16(jit):
     def double(x):
         return 2 * x
 
-    seen = []
-    double.defvjp(lambda x: (2 * x, None), lambda _, grad: (seen.append(grad.dtype) or 2 * grad,))
+    def backward(_, grad):
+        assert grad.dtype == HALF
+        return (2 * grad,)
+
+    double.defvjp(lambda x: (2 * x, None), backward)
     assert jit(pir.grad(lambda x: total(double(x))))(HALF(1)) == 2
-    assert seen == [HALF]

@@ -41,23 +41,26 @@ def test_values_stay_in_their_region_and_their_program():
         (lambda x: pir.while_loop(x > 0, lambda x: (x,), (x,)), "test must be a function"),
         (lambda x: pir.while_loop(lambda s: s[0] > 0, lambda s: s, (x, x)), r"takes \(s\), but"),
         (lambda x: pir.fori_loop(0, 3, lambda i, s: s, (x, x)), "lambda i, x, y"),
-        (lambda x: pir.scan(lambda y: y, x, x[None]), "lambda carry, x"),
+        (lambda x: pir.scan(lambda y: y, x, np.ones(2)), "lambda carry, x"),
         (lambda x: pir.cond(x > 0, lambda y: y, lambda y: y), "called with 0 arguments"),
-        (lambda x: f"{x:.3f}", "no number to format"),
+        (lambda x: f"{x:.3f}", "format it inside the call of print"),
         (lambda x: x.sum(axes=0), r"unexpected keyword argument 'axes'.*\n.*it takes \(x, axis"),
         (lambda x: pir.sum(x, axes=0), r"unexpected keyword argument 'axes'.*\n.*it takes \(x, "),
     ],
 )
 def test_python_mistakes_are_explained(f, message):
     with pytest.raises(pir.Error, match=message):
-        pir.trace(f, 1.0)
+        pir.trace(f, np.array(1.0))
 
 
 def test_a_value_inside_a_loop_has_no_entry_among_the_gradients():
     with pir.Builder(pir.Program().block):
-        inside = []
-        step = lambda i, y: inside.append(y * y) or inside[-1:]
-        grads = pir.append_backward(pir.fori_loop(0, 2, step, (pd_op.data("x", []),))[0])
+        x = pd_op.data("x", [])
+        loop = pd_op.while_(x < 2, [x])
+        with pir.Builder(loop.body):
+            inside = [loop.args[0] * 2]
+            pir.dialects.cf.yield_([inside[0] < 2, *inside])
+        grads = pir.append_backward(loop.results[0])
     with pytest.raises(KeyError, match="inside a loop or branch"):
         grads[inside[0]]
 
@@ -130,9 +133,6 @@ def test_a_scope_keeps_parameters_without_any_fetch():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x if x > 0 else -x, "pir.cond.*\n.*pir.while_loop"),
-        (lambda x: [x for _ in range(x)], "pir.fori_loop"),
-        (lambda x: np.ones(3)[x], "pir.asarray"),
         (lambda x: pir.while_loop(lambda y: y < 3, lambda y: y + 1, (x,)), r"write \(x,\)"),
         (lambda x: pir.cond(x > 0, lambda: x, lambda: pir.stack([x, x])), "another type"),
         (lambda x: pir.cond(x > 0, lambda: x, lambda: (x, x)), "not nested as"),

@@ -30,7 +30,7 @@ def program():
 
 
 def chain(x, length):
-    for _ in range(length):
+    for _ in [None] * length:
         x = pir.sin(x)
     return x
 
@@ -213,8 +213,8 @@ def test_a_diff_holds_only_what_the_pass_changed(length):
     found = pir.explain(pir.jit(twice, native=False), np.ones(2))
     assert [line for line in found["cse"].diff.splitlines() if line[0] != " "] == [
         "-  %1 = pd_op.exp(%x) : tensor<2xf64>",
-        "-  %2 = pd_op.add(%0, %1) : tensor<2xf64>",
-        "+  %2 = pd_op.add(%0, %0) : tensor<2xf64>",
+        "-  %x_1 = pd_op.add(%0, %1) : tensor<2xf64>",
+        "+  %x_1 = pd_op.add(%0, %0) : tensor<2xf64>",
     ]
     assert not found["specialise"].diff and not found.regions
 
@@ -249,7 +249,7 @@ def test_importing_pir_loads_no_library_for_display():
 
 def test_the_memory_report_of_a_long_program_is_shortened(capsys):
     def chain(x):
-        for _ in range(300):
+        for _ in [None] * 300:
             x = x @ x
         return x
 

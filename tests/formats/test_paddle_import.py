@@ -131,7 +131,7 @@ def test_a_list_of_integers_does_not_truncate_a_float():
         return list_rules.array_write_(pd_op.full(0, 0, "int64"), x, pd_op.full((), 0, "int64"))
 
     with pytest.raises(pir.Error, match="a list of int64 cannot hold"):
-        pir.trace(append, np.float32(0.5))
+        pir.trace(append, np.array(0.5, "float32"))
 
 
 def test_a_window_far_larger_than_its_input_is_an_error(models):

@@ -53,25 +53,34 @@ def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit)
 
 
 @pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: x[x > 4].sum() / x[x > 4].size,
+        lambda x, n: x * (1.0 / x[x > 4].size),
+        lambda x, n: [x[k] for k in range(x[:n].shape[0])],
+        lambda x, n: x / np.sqrt(np.shape(x[:n])[0]),
+        lambda x, n: x.sum() / (x[:n].shape[0] - 1),
+        lambda x, n: x * (1 / x[:n].shape[0]),
+        lambda x, n: pir.arange(x[:n].shape[0]),
+        lambda x, n: x[: x[:n].shape[0] // 2],
+        lambda x, n: x + x[:n].shape[0],
+    ],
+)
+def test_a_dynamic_size_is_a_traced_integer(jit, f):
+    assert_allclose(jit(f)(MATRIX, np.array(2)), f(MATRIX, np.array(2)))
+
+
+@pytest.mark.parametrize(
     ("mistake", "message"),
     [
         (lambda x, n: pir.at(x)[0][n].set(0.0), "takes one subscript"),
-        (lambda x, n: x[x > 4].sum() / x[x > 4].size, "size is dynamic"),
         (lambda x, n: np.add(x, x, dtype="float32"), "unexpected keyword argument 'dtype'"),
-        (lambda x, n: x * (1.0 / x[x > 4].size), "size is dynamic"),
-        (lambda x, n: [x[k] for k in range(x[:n].shape[0])], "size is dynamic"),
-        (lambda x, n: x / np.sqrt(np.shape(x[:n])[0]), "size is dynamic"),
-        (lambda x, n: x.sum() / (x[:n].shape[0] - 1), "size is dynamic"),
-        (lambda x, n: x * (1 / x[:n].shape[0]), "size is dynamic"),
-        (lambda x, n: pir.arange(x[:n].shape[0]), "size is dynamic"),
-        (lambda x, n: x[: x[:n].shape[0] // 2], "size is dynamic"),
-        (lambda x, n: x + x[:n].shape[0], "size is dynamic"),
         (lambda x, n: pir.vecdot(x, x[:, :n]), "vectors differ in size"),
         (lambda x, n: pir.einsum("ii", x[:n]), "differ in size"),
         (lambda x, n: pir.cross_entropy(x, pir.arange(n)), "sizes of the logits"),
         (lambda x, n: pir.cross_entropy(x, x[:n]), "sizes of the logits"),
         (lambda x, n: pir.searchsorted(x[0], 1.0, sorter=[0, 1]), "an index for each"),
-        (lambda x, n: pir.asarray([n + 299], "int8"), "does not fit in int8"),
+        (lambda x, n: pir.asarray([int(n) + 299], "int8"), "does not fit in int8"),
         (lambda x, n: pir.zeros(300)[(i := pir.asarray(n, "uint8")) - 2 : i], "wrapped round"),
         (lambda x, n: pir.tril(x, 0.5), "tril: a diagonal is named by one integer"),
         (lambda x, n: pir.eye(3, k=n / 2), "eye: a diagonal is named by one integer"),
@@ -81,7 +90,7 @@ def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit)
 )
 def test_what_would_be_wrong_is_refused(jit, mistake, message):
     with pytest.raises(pir.Error, match=message):
-        jit(mistake)(MATRIX, 1)
+        jit(mistake)(MATRIX, np.array(1))
 
 
 def test_a_max_pool_tells_minus_infinity_from_padding(jit):

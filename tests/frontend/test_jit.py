@@ -20,7 +20,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from tests.support.paths import ROOT
-from tests.support.trace_counting import counted
 
 X = np.arange(3.0)
 RATE = 2.0
@@ -37,10 +36,10 @@ def test_trees_go_in_and_come_out(jit):
 
 
 def test_a_python_number_is_traced_and_weak():
-    f, traces = counted(lambda x, k: x * k)
+    f = pir.jit(lambda x, k: x * k)
     for k in (2.0, 3.0):
         assert_array_equal(f(X.astype("float32"), k), X.astype("float32") * k, strict=True)
-    assert len(traces) == 1
+    assert f.trace_count == 1
     assert f(X.astype("float32"), np.float64(2)).dtype == "float64"
     assert f(X.astype("float32"), np.array(2.0)).dtype == "float64"
     assert f(X.astype("float32"), 2.0).dtype == "float32"
@@ -100,16 +99,15 @@ LOOKALIKES += [0.0, -0.0, 0j, complex(0, -0.0), range(0), range(1, 1)]
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_static_values_that_are_only_equal_do_not_share_code(name):
     wrap, unwrap = CONTAINERS[name]
-    texts, traces = list(map(repr, LOOKALIKES)), []
+    texts = list(map(repr, LOOKALIKES))
 
     def position(container):
-        traces.append(1)
         return texts.index(repr(unwrap(container)))
 
     f = pir.jit(position, native=False, static_argnums=0)
     for _ in range(2):
         assert [f(wrap(k)) for k in LOOKALIKES] == list(range(len(LOOKALIKES)))
-    assert len(traces) == len(LOOKALIKES)
+    assert f.trace_count == len(LOOKALIKES)
 
 
 def test_the_keys_of_a_traced_dict_keep_their_types(jit):
@@ -121,11 +119,11 @@ def test_the_keys_of_a_traced_dict_keep_their_types(jit):
 
 
 def test_static_objects_that_hold_each_other_or_cache_their_text():
-    f, traces = counted(lambda x, ring, path: x * len(path.name))
+    f = pir.jit(lambda x, ring, path: x * len(path.name))
     ring = Slotted(None)
     ring.item = [ring]
     assert [f(1.0, ring, Path("a") / "bc") for _ in range(3)] == [2, 2, 2]
-    assert len(traces) == 1
+    assert f.trace_count == 1
 
 
 @pytest.mark.parametrize("slots", [False, True])
@@ -135,11 +133,11 @@ def test_objects_that_are_equal_share_code_only_if_they_hold_the_same(slots):
         scale: float
         weights: np.ndarray = field(compare=False)
 
-    g, traces = counted(lambda x, held: x @ held[0].weights / held[0].scale)
+    g = pir.jit(lambda x, held: x @ held[0].weights / held[0].scale)
     f = lambda x, layer: g(x, Items([layer]))  # which is a leaf, so the layer is static
     assert [f(X, Layer(0.0, X)), f(X, Layer(-0.0, X))] == [np.inf, -np.inf]
     assert [f(X, Layer(1.0, weights)) for weights in (X, 2 * X, X)] == [5, 10, 5]
-    assert len(traces) == 4
+    assert g.trace_count == 4
 
 
 def test_a_number_in_the_state_takes_the_dtype_of_the_body(jit):
@@ -164,11 +162,11 @@ def test_control_flow_is_plain_python_outside_a_trace():
 
 def test_a_closed_over_array_is_read_at_each_call_without_tracing():
     w = np.eye(3)
-    f, traces = counted(lambda x: x @ w.T + w.shape[0])
+    f = pir.jit(lambda x: x @ w.T + w.shape[0])
     for _ in range(3):
         assert_array_equal(f(X), X @ w.T + 3)
         w += 1
-    assert len(traces) == 1
+    assert f.trace_count == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import pir
 from pir.frontend.capture.trees import children, flatten, is_container, set_children
-from tests.support.trace_counting import counted
 
 X = np.arange(3.0)
 
@@ -63,11 +62,11 @@ def assert_line(line, kind, w, b):
 
 
 def test_objects_go_in_and_come_out_of_jit(kind, monkeypatch):
-    f, traces = counted(lambda line: pir.tree_map(lambda x: x * line.b, line))
+    f = pir.jit(lambda line: pir.tree_map(lambda x: x * line.b, line))
     assert_line(f(kind(X, 2.0)), kind, 2 * X, 4)
     monkeypatch.setattr("pir.frontend.jit.Arguments", None)  # only the fast path is left
     assert_line(f(kind(X + 1, 3.0)), kind, 3 * X + 3, 9)
-    assert len(traces) == 1
+    assert f.trace_count == 1
 
 
 def test_objects_under_grad_and_vmap(kind):

@@ -60,11 +60,10 @@ def filtered(x):
 
 
 def test_without_a_loop_small_shapes_share_code_and_are_not_traced_again(compiled):
-    traces = []
-    f = pir.jit(lambda x: traces.append(0) or doubled_sum(x))
+    f = pir.jit(lambda x: doubled_sum(x))
     for size in [200, 300, 400, *[*range(40, 60)] * 4]:
         assert f(np.ones(size)) == 2 * size
-    assert (len(compiled), len(traces)) == (3 + 1, 3 + 20)
+    assert (len(compiled), f.trace_count) == (3 + 1, 3 + 20)
 
 
 def test_without_a_loop_large_shapes_are_neither_padded_nor_compiled(counter_for):
@@ -131,11 +130,11 @@ def test_a_fixed_integer_that_keeps_changing_does_not_compile_each_time(compiled
 
 
 def test_a_borrower_is_traced_once_and_does_not_go_stale():
-    traces, gain = [], 2.0
-    f = pir.jit(lambda x: traces.append(0) or filtered(x * gain))
+    gain = 2.0
+    f = pir.jit(lambda x: filtered(x * gain))
     for size in [*range(20, 30), 28, 29]:
         f(np.ones(size))
-    assert len(traces) == 10
+    assert f.trace_count == 10
     gain = 3.0
     assert_allclose(f(np.ones(27)), filtered(np.full(27, 3.0)))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pir.core.building.value import ANY_INTEGER, Tensor, handles
 from pir.core.definition import Namespace, OpDef, Operand
-from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.errors import Error, UnlikePythonError
 from pir.core.ir.registry import lookup
 from pir.core.ir.types import FLOAT64, INT64, DType
 from pir.dialects.pd_op.elementwise.base import Check
@@ -35,7 +35,7 @@ _BOUNDS: dict[str, Callable[..., int]] = {
 _GROWING = ("add", "subtract", "multiply", "pow", "bitwise_left_shift")
 
 
-class IntegerOverflowError(Error, OverflowError):
+class IntegerOverflowError(UnlikePythonError, OverflowError):
     """A traced Python integer has outgrown its 64 bits."""
 
 

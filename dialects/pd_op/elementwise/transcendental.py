@@ -10,7 +10,7 @@ import numpy as np
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.definition.op_def import SafeOperands
-from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.errors import UnlikePythonError
 from pir.core.ir.types import tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply
@@ -66,7 +66,8 @@ class Pow(Elementwise):
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         if y.dtype.kind == "i":
             problem = "Integers to negative integer powers are not allowed."
-            m.require(y >= 0, lambda: Error(problem, hint="make the base a float, as in 2.0**n"))
+            hint = "make the base a float, as in 2.0**n"
+            m.require(y >= 0, lambda: UnlikePythonError(problem, hint=hint))
         return m.power(x, y)
 
     def partials(self, x: Value, y: Value, out: Value) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pir.core.definition import Emitter, Operand
-from pir.core.diagnostics.errors import Error, OutOfRangeError
+from pir.core.diagnostics.errors import Error, OutOfRangeError, UnlikePythonError
 from pir.core.ir.types import INT32, INT64
 from pir.dialects.pd_op.elementwise.logic import check_count
 from pir.dialects.pd_op.support.constant_analysis import constant_of, distance
@@ -15,7 +15,7 @@ from pir.dialects.pd_op.support.promotion import convert
 _WRAPPED = "a bound of this window has wrapped round in its dtype: compute it as an int64"
 
 
-class WindowError(OutOfRangeError):
+class WindowError(OutOfRangeError, UnlikePythonError):
     """A window runs out of its axis, where NumPy would give fewer elements."""
 
 

@@ -55,6 +55,10 @@ class OutOfRangeError(Error, IndexError):
         return cls(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
+class UnlikePythonError(Error):
+    """Python would have gone on here, with a longer integer, a float or a shorter slice."""
+
+
 class CallError(Error, TypeError):
     """The arguments of a call do not fit the parameters."""
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from types import FunctionType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from pir.core.diagnostics.errors import CallError, Error, is_raised_by_program
@@ -33,12 +33,21 @@ def shorten(error: BaseException) -> None:
     kept = None
     for entry in reversed(entries):
         frame = entry.tb_frame
+        if kept and _is_part_of(kept.tb_frame.f_code, frame.f_code):
+            continue
         if is_users(frame) or (may_be_a_fault and frame.f_globals is not globals()):
             kept = TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
             may_be_a_fault &= not is_users(frame)
     error.__traceback__ = kept
     if isinstance(error, Error) and error.__cause__ not in (None, error):
         shorten(error.__cause__)
+
+
+def _is_part_of(inner: CodeType, outer: CodeType) -> bool:
+    """The body of a converted loop or branch is a function with the name of the one around it."""
+    parts = (x for x in outer.co_consts if isinstance(x, CodeType))
+    is_named_alike = inner.co_qualname == outer.co_qualname
+    return is_named_alike and any(x is inner or _is_part_of(inner, x) for x in parts)
 
 
 def reject_call(error: BaseException, function: Callable[..., Any]) -> None:

@@ -20,6 +20,9 @@ class _Thread(threading.local):
     session: Any = None
     intercept: Callable[[Callable[..., Any], Any, Any], Any] | None = None
 
+    def __reduce__(self) -> str:
+        return "thread"  # cloudpickle copies a wrapper function with its globals
+
 
 thread = _Thread()
 

@@ -68,6 +68,8 @@ class Outputs:
         if not is_result and (older := self._older(x)):
             return older
         if isinstance(x, Tracer | Value) or (is_result and is_numeric(x)):
+            if type(x) is int and not -(2**63) <= x < 2**63:
+                return Structure(partial(_same, x))
             leaf = self.fetch(x.read() if isinstance(x, Tracer) else x)
             if is_result or not isinstance(x, Scalar):
                 return leaf

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 from pir.core.building.builder import Builder, derived_at, fresh_state, is_building, state
@@ -25,6 +26,7 @@ from pir.frontend.capture.callables import Function, require_callable, require_f
 from pir.frontend.capture.effects import Effects, Outputs, collect_effects, parts_of
 from pir.frontend.capture.trees import Structure, flatten, is_container
 from pir.frontend.guards.guard import Guard
+from pir.frontend.guards.libraries import module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.regions import ARGUMENT, OUTER, Storage
 from pir.frontend.runtime.boundary import (
@@ -82,8 +84,7 @@ class Traced:
     guard: Guard
     #: Why it is good for one call only, if it is.
     volatility: str | None
-    #: Whether a loop has slices of fixed length, which raise where NumPy's would be cut short.
-    has_windows: bool
+    has_python_loops: bool
 
     def place(self, given: Place | None = None) -> Place:
         """By default, a function runs on the device of the `jit` functions that it calls."""
@@ -119,6 +120,9 @@ def users(function: Function, is_inline: bool = False) -> Function:
 
     Unless it `is_inline`, its ops go into a region, so it cannot write to what it closes over.
     """
+
+    if type(function) is FunctionType and module_of(function).startswith("pir."):
+        return function
 
     def in_builder(args: Any, kwargs: Any, session: Session) -> Any:
         with transaction():
@@ -175,6 +179,7 @@ def trace_call(
             results = outputs.describe(_call(function, *tree), is_result=True)
             names = _numbered(["out"] * len(outputs.values))
             effects = collect_effects(outputs, arrays)
+            _trace_written_arrays(session)
             names += (
                 arrays[x].storage.name if type(x) is int else "outer" for x, _ in effects.arrays
             )
@@ -185,11 +190,27 @@ def trace_call(
                 pd_op.fetch(as_value(value, "the function's result"), name)
             erase(anchor)
             if session.sources.controls:
-                dce(program)
-            found = session.guard, session.volatility, session.has_windows
+                _review(session, program)
+            has_loops = any(x.is_loop for x in session.sources.controls.values())
+            found = session.guard, session.volatility, has_loops
             return Traced(program, results, state.places, hidden.arrays, effects, *found)
 
     return in_session(run, plan, is_repeated)
+
+
+def _trace_written_arrays(session: Session) -> None:
+    """An outer array that each call changes would fail its guard on each call."""
+    written = (id(x.array) for x in session.outer_storages if x.is_written)
+    if new := {x for x in written if ("elements", x) in session.guard} - session.plan.written:
+        session.plan.written |= new
+        session.sources.restart()
+
+
+def _review(session: Session, program: Program) -> None:
+    for op in program.walk() if session.plan.unlike_python else ():
+        if op.definition in (pd_op.exact, pd_op.pow):
+            session.sources.unroll_arithmetic(op)
+    dce(program)  # loops and branches yield more than is used
 
 
 def _do_once(session: Session, effects: Effects) -> None:
@@ -224,8 +245,11 @@ def _traced_arguments(
             leaves[position] = ArrayTracer(storage := Storage(ARGUMENT, array=leaf.copy("K")))
             storage.name = "static"
     parts = list(parts_of(tree := arguments.structure.build(leaves)))
-    for part in filter(is_container, parts):
-        session.born(part, ARGUMENT)
+    for part in parts:
+        if type(part) is not ArrayTracer:
+            session.born(part, ARGUMENT if is_container(part) else OUTER)
+        for key in part if type(part) is dict else ():
+            session.born(key, OUTER)
     return tree, {k: x for k, x in enumerate(parts) if type(x) is ArrayTracer}
 
 

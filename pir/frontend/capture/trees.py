@@ -131,7 +131,8 @@ def is_container(x: Any) -> bool:
     if issubclass(kind, tuple):
         return hasattr(kind, "_fields")
     if _registered.isdisjoint(kind.__mro__) and (
-        not hasattr(kind, "__dataclass_fields__") or kind.__module__.startswith(("pir.", "xdsl."))
+        not hasattr(kind, "__dataclass_fields__")
+        or any(base.__module__.startswith(("pir.", "xdsl.")) for base in kind.__mro__)
     ):
         return False
     return has_only_attributes(kind) and not issubclass(kind, Enum)

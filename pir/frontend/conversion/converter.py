@@ -25,6 +25,8 @@ from pir.frontend.conversion.syntax import (
 )
 
 RUNTIME = "__pir__"
+#: The name of a parameter that marks a function as a part of the one around it.
+BLOCK = "__block__"
 
 # The names of Python's operators in the module `operator`.
 _OPERATORS = {
@@ -49,7 +51,7 @@ def _call(name: str, at: ast.AST, *arguments: Any) -> ast.Call:
 
 
 def _thunk(node: ast.expr) -> Any:
-    return expression("lambda: VALUE", node, VALUE=node)
+    return expression(f"lambda {BLOCK}=None: VALUE", node, VALUE=node)
 
 
 def _naming(names: Any, at: ast.AST) -> Any:

@@ -16,7 +16,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from pir.frontend.conversion.comprehensions import Desugarer, as_function
-from pir.frontend.conversion.converter import RUNTIME, convert
+from pir.frontend.conversion.converter import BLOCK, RUNTIME, convert
 from pir.frontend.conversion.syntax import names_read, statements
 
 _READ_THEIR_CALLER = {"locals", "globals", "eval", "exec"}
@@ -143,6 +143,7 @@ def _renamed(code: CodeType, like: CodeType) -> CodeType:
     def renamed(inner: Any) -> Any:
         if not isinstance(inner, CodeType):
             return inner
-        return _renamed(inner, code if _GENERATED.fullmatch(inner.co_name) else inner)
+        is_part = _GENERATED.fullmatch(inner.co_name) or BLOCK in inner.co_varnames
+        return _renamed(inner, code if is_part else inner)
 
     return code.replace(co_consts=tuple(map(renamed, code.co_consts)))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import gc
 import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -75,8 +77,12 @@ class Guard:
             self._on_gpu.add(holder)
             self.add(key, what, "{} is not None", holder)
             return self.add("on a GPU", what, "{}()", self._on_gpu.are_unchanged)
-        self.arrays.append(now := elements_of(holder))
-        self.add(key, what, "{}({}, {}, {})", _has_elements, holder, now.dtype, now.tobytes())
+        now = elements_of(holder)
+        self.arrays += [holder] if type(holder) is np.ndarray else []
+        copy = _copies.get(id(holder))
+        if copy is None or not copy.matches(holder):
+            copy = _copies[id(holder)] = _Copy(now.dtype, now.tobytes())
+        self.add(key, what, "{}({})", copy.matches, holder)
 
     def compile(self) -> Callable[[], str | None]:
         """A function that says what has changed, or returns None."""
@@ -105,10 +111,22 @@ def elements_of(holder: Any) -> Any:
     return np.asarray(on_host(holder.detach() if hasattr(type(holder), "detach") else holder))
 
 
-def _has_elements(holder: Any, dtype: np.dtype[Any], contents: bytes) -> bool:
-    array = holder if type(holder) is np.ndarray else elements_of(holder)
-    if array.dtype != dtype:
-        return False
-    if array.flags.c_contiguous and dtype.kind in "biuf":  # compared where it lies
-        return array.nbytes == len(contents) and contents.startswith(array.data)
-    return bool(array.tobytes() == contents)
+@dataclass
+class _Copy:
+    dtype: np.dtype[Any]
+    contents: bytes
+
+    def matches(self, holder: Any) -> bool:
+        array, contents = (
+            holder if type(holder) is np.ndarray else elements_of(holder),
+            self.contents,
+        )
+        if array.dtype != self.dtype:
+            return False
+        if array.flags.c_contiguous and array.dtype.kind in "biuf":  # compared where it lies
+            return array.nbytes == len(contents) and contents.startswith(array.data)
+        return bool(array.tobytes() == contents)
+
+
+#: By the id of the original, so that all versions of a function share one copy of a large table.
+_copies = WeakValueDictionary[int, _Copy]()

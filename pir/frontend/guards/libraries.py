@@ -16,7 +16,7 @@ _PURE = _NUMERICAL | {
     "abc", "array", "bisect", "builtins", "cmath", "collections", "contextlib", "contextvars",
     "copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools",
     "math", "numbers", "operator", "pir", "re", "statistics", "string", "struct", "types", "typing",
-    "weakref",
+    "weakref", "xdsl",
 }  # fmt: skip
 _IMPURE_MODULES = ("scipy.io", "scipy.datasets", "pandas.io")
 _IMPURE_NAMES = {"open", "input", "breakpoint", "eval", "exec", "globals", "memmap", "tofile"}

@@ -22,6 +22,7 @@ from pir.frontend.guards.random_state import is_generator
 
 CONTAINERS = (list, dict, set, deque)
 _ATOMS = {bool, int, float, complex, str, bytes, range, object, type(None), type(...), CodeType}
+_NUMPY_ATOMS = (np.number, np.bool, np.dtype)
 _MAX_OBJECTS = 10_000  # past this, tracing again is quicker than comparing them all
 
 #: The guard that an object needs, if any, given the object through which it was found.
@@ -30,7 +31,9 @@ GuardFor = Callable[[Any, Any], Guard | None]
 
 def is_atom(value: Any) -> bool:
     kind = type(value)
-    return kind in _ATOMS or issubclass(kind, np.number | np.bool | np.dtype | np.ufunc)
+    if kind is np.ufunc:
+        return not value.__name__.endswith("(vectorized)")  # that one calls a Python function
+    return kind in _ATOMS or issubclass(kind, _NUMPY_ATOMS)
 
 
 def has_hidden_state(value: Any) -> bool:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -32,7 +33,8 @@ clock = count(1)
 OUTER, ARGUMENT = -2, -1  # the dates of what a function finds when it is called
 
 
-class Control(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Control:
     """A loop or branch of the user's, which Python could run instead if it knew its `inputs`."""
 
     site: tuple[int, ...]

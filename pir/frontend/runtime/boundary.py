@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.value import Value
-from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.errors import CallError, Error
+from pir.core.ir.types import TensorType
 from pir.core.support.dlpack import is_cupy_array
 from pir.core.support.instances import attributes_of
 from pir.core.support.interception import on_values, thread
 from pir.frontend.capture.trees import Structure, children, is_container
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Attribute
-from pir.frontend.heap.regions import Region, Storage, Unknown, clock
+from pir.frontend.heap.regions import OUTER, Region, Storage, Unknown, clock
 from pir.frontend.runtime.session import current
 from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer, refuse
 
@@ -37,11 +38,14 @@ def seen(x: Any) -> Any:
     if type(x) is Value:
         return lift(x)
     if not is_plain_array(x):
+        if type(x) is not tuple:
+            session.born(x, OUTER)  # unless it is known
         return x
     array = Array(storage := Storage(session.birth(x), array=x))
     if storage.is_outer:
         session.guard.layout(x)
         session.outer_storages.append(storage)
+        storage.is_constant = id(x) not in session.plan.written
     session.tracers[id(x)] = x, array
     return array
 
@@ -116,7 +120,7 @@ def lift(tree: Any, is_row_major: bool = True) -> Any:
     session = current()
 
     def lifted(x: Any) -> Any:
-        if type(x) is not Value:
+        if type(x) is not Value or not isinstance(x.type, TensorType):  # such as a stack
             return x
         if not x.ndim:
             return Scalar(x)
@@ -148,7 +152,7 @@ def call_on_values(
         try:
             return lift(function(*values, **options), is_row_major)
         except Error as error:
-            if session.callbacks != callbacks:
+            if session.callbacks != callbacks or isinstance(error, CallError):
                 raise
             if as_constants or not any(isinstance(x, Array) and x.is_constant for x in tracers):
                 numbers = [x.value for x in tracers if isinstance(x, Scalar)]
@@ -177,7 +181,11 @@ def call_back(
     session.callbacks += 1
 
     def copied(x: Any) -> Any:
-        if type(x) is Value and (source := session.constants.get(x)) and source.is_constant:
+        if (
+            type(x) is Value
+            and x in session.constants
+            and (source := session.constants[x]).is_constant
+        ):
             return copy_of_constant(source)
         return copy_of_constant(seen(x)) if is_plain_array(x) else lift(x)
 

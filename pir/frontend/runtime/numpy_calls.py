@@ -25,7 +25,7 @@ from pir.frontend.runtime.boundary import (
     present,
     tracers_in,
 )
-from pir.frontend.runtime.library_calls import call_library
+from pir.frontend.runtime.library_calls import call_library, receiver_of
 from pir.frontend.runtime.session import current
 from pir.frontend.runtime.subscripts import (
     get_item,
@@ -121,7 +121,7 @@ def _call_on_constants(function: Function, args: Any, kwargs: Any) -> Any:
 
 def _counterpart(function: Function) -> Function | None:
     name = getattr(function, "__name__", "")
-    if getattr(function, "__module__", None) == "_operator":
+    if getattr(function, "__module__", None) == "_operator" and "item" not in name:
         return lambda *operands: function(*_with_a_value(operands))
     if isinstance(function, np.ufunc):
         return lambda *x, **options: Value.__array_ufunc__(
@@ -153,7 +153,7 @@ def _call_on_traced(function: Function, args: Any, kwargs: Any, tracers: Sequenc
         return np.moveaxis(args[0].as_array(), 0, [*args[1:], kwargs.get("axis", 0)][0]).copy()
     if counterpart := _counterpart(function):
         return call_on_values(counterpart, args, kwargs)
-    is_method = hasattr(function, "__objclass__") or hasattr(function, "__self__")
+    is_method = hasattr(function, "__objclass__") or type(receiver_of(function)) is np.ufunc
     if not (is_method or hasattr(function, "_implementation")):  # it may not need the elements
         constants = map_leaves(lambda x: lower(x, True) if x.is_constant else x, tracers)
         known = {id(x): y for x, y in zip(tracers, constants)}
@@ -299,8 +299,8 @@ def _like(value: float) -> Function:
 
 _METHODS: dict[str, Function] = {"at": _scatter, "outer": _outer}
 _SPECIAL: dict[Any, Function] = {
-    operator.getitem: get_item,
-    operator.setitem: set_item,
+    operator.getitem: _of_tracer(get_item),
+    operator.setitem: _of_tracer(set_item),
     np.asarray: _as_array,
     np.asanyarray: _as_array,
     np.ascontiguousarray: _as_contiguous,

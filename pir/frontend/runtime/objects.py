@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.value import At
 from pir.core.diagnostics.errors import TracedValueError
 from pir.core.support.instances import native_base
 from pir.frontend.guards.guard import ABSENT
@@ -159,7 +160,7 @@ def _look_up(items: Any, index: Scalar) -> Any:
 
 def get_item(holder: Any, key: Any) -> Any:
     session, kind = current(), type(holder := present(holder))
-    if isinstance(holder, Tracer | Proxy):
+    if isinstance(holder, Tracer | Proxy | At):
         return holder[key]
     if method := special_method(holder, "__getitem__"):
         return session.call(method, holder, key)

@@ -7,14 +7,15 @@ A number among the arguments becomes static, or a loop is peeled or unrolled. Ea
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from pir.core.building.value import Value
+from pir.core.building.value import Value, handles
 from pir.core.definition.inputs_outputs import Input
+from pir.core.diagnostics.location import describe
 from pir.core.ir.interfaces import LoopLike, RegionBranch
 from pir.core.operation import Op, defining_op
 from pir.frontend.conversion.source import is_converted
@@ -35,8 +36,10 @@ class Plan:
     peeled: set[Site] = field(default_factory=set)
     #: The loops that run in Python, and why.
     unrolled: dict[Site, BaseException] = field(default_factory=dict)
-    #: False once a slice of fixed length in a loop has run past the end of its axis.
-    uses_windows: bool = True
+    #: The lines at which a run has raised where Python would not, and with which error.
+    unlike_python: Mapping[str, BaseException] = field(default_factory=dict)
+    #: The ids of the outer arrays that the function writes, and so cannot compute on beforehand.
+    written: set[int] = field(default_factory=set)
     #: What each impure call gave. A restart takes that, and does not call again.
     results: list[Any] = field(default_factory=list)
 
@@ -89,7 +92,7 @@ class Sources:
                 return None
         return numbers, loops
 
-    def _restart(self) -> NoReturn:
+    def restart(self) -> NoReturn:
         self.is_outdated = True
         raise Retrace
 
@@ -111,7 +114,7 @@ class Sources:
     def _fix(self, numbers: set[int]) -> None:
         if not numbers <= self._plan.fixed:
             self._plan.fixed |= numbers
-            self._restart()
+            self.restart()
 
     def try_static(self, values: Iterable[Value], error: BaseException) -> None:
         """Restarts if another plan lets Python compute `values`."""
@@ -121,7 +124,13 @@ class Sources:
             self._plan.unrolled |= new
             self._fix(numbers)
             if new:
-                self._restart()
+                self.restart()
+
+    def unroll_arithmetic(self, op: Op) -> None:
+        """Restarts if `op` has failed on a loop's Python integers, which Python can take over."""
+        error = self._plan.unlike_python.get(describe(op.location))
+        if error and (found := self.of(handles(op.operands))) and found[1]:
+            self.try_static(handles(op.operands), error)
 
     def require_static(self, values: Iterable[Value], error: BaseException) -> NoReturn:
         self.try_static(values, error)
@@ -139,7 +148,7 @@ class Sources:
                 self.try_static(control.inputs, error)
             elif found is not None and control.site not in self._plan.unrolled:
                 self._plan.unrolled[control.site] = error
-                self._restart()
+                self.restart()
 
     def _peel(self, site: Site) -> None:
         plan = self._plan
@@ -147,7 +156,7 @@ class Sources:
             # The loops inside it may have given way for the same cause.
             plan.peeled = {x for x in plan.peeled if x[: len(site)] != site} | {site}
             plan.unrolled = {x: y for x, y in plan.unrolled.items() if x[: len(site)] != site}
-            self._restart()
+            self.restart()
 
 
 def _is_integer(x: SSAValue) -> bool:

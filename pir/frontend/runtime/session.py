@@ -55,7 +55,7 @@ class Session:
         self.failure: BaseException | None = None
         #: The traced values that were formatted for a message, and whether that is allowed now.
         self.fields: list[tuple[Any, str]] = []
-        self.is_in_message = self.has_windows = self.has_effects = False
+        self.is_in_message = self.has_effects = False
         self.checkpoints: int | None = None
         self.callbacks = self.impure_calls = 0
         self.loop_memo: Any = None
@@ -164,10 +164,10 @@ class Session:
             self.frozen[id(holder)]()
         if not region.is_older(self.birth(holder)) or location in region.saved:
             return
+        self.require_transparent(str(location))
         if isinstance(location, Contents | Tail):
             self.require_unconditional(f"{location} changes its size or its order")
             self._resized.setdefault(id(holder), location)
-        self.require_transparent(str(location))
         region.saved[location] = location.get()
 
     def tail_of(self, items: list[Any]) -> Location:

@@ -10,6 +10,7 @@ import numpy as np
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Value, is_weak
 from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.location import describe, user_location
 from pir.core.ir.types import DYNAMIC, DType
 from pir.core.support.interception import on_values
 from pir.dialects import pd_op
@@ -54,8 +55,8 @@ def _sized(part: slice) -> slice:
         bounds = (part.start, part.stop, part.step)
         session.sources.prefer_static_sizes(x for x in bounds if isinstance(x, Value))
     elif any(region.is_loop for region in session.region.chain()):
-        session.has_windows = True
-        if not session.plan.uses_windows:  # NumPy cuts it short at the end of the axis
+        # A run has shown that it reaches past the end of the axis, where NumPy cuts it short.
+        if describe(user_location()) in session.plan.unlike_python:
             return slice(part.start, pd_op.stop_gradient(part.stop), part.step)
     return part
 

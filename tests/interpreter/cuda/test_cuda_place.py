@@ -336,15 +336,15 @@ def test_a_device_array_never_goes_to_the_host_unasked(cupy):
 def test_an_array_that_is_closed_over_stays_on_the_device(machine):
     import cupy
 
-    w, traces = cupy.asarray(np.outer(X, W)), []
-    f = pir.jit(lambda x: traces.append(1) or w.T @ x + pir.sum(x * w), place=GPU)
+    w = cupy.asarray(np.outer(X, W))
+    f = pir.jit(lambda x: w.T @ x + pir.sum(x * w), place=GPU)
     x = cupy.asarray(X)
     for scale in (1, 2, 4):
         assert_allclose(f(x).get(), scale * (np.outer(W, X) @ X + (X * np.outer(X, W)).sum()))
         w *= 2
     machine.counts.clear()
     f(x)
-    assert (len(traces), machine.counts["syncs"], machine.counts["uploads"]) == (1, 0, 0)
+    assert (f.trace_count, machine.counts["syncs"], machine.counts["uploads"]) == (1, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,13 @@ ROWS = [
         ("int64",),
         call=lambda count: pd_op.check_count(count, count < 9, problem="too many"),
     ),
+    Row(
+        "check_index",
+        lambda index: np.arange(40)[index],
+        [*map(Case, SHAPES)],
+        ("int64",),
+        call=lambda index: pd_op.check_index(index, 40),
+    ),
     unary("assign", np.copy),
     unary("stop_gradient", np.copy, differentiable=False),
 ]
