@@ -29,7 +29,6 @@ from pir.frontend.array_api.statistics import *
 from pir.frontend.array_api.ufuncs import *
 from pir.frontend.capture.control_flow import cond, fori_loop, while_loop
 from pir.frontend.capture.tracing import trace
-from pir.frontend.capture.trees import register_tree, tree_map
 from pir.frontend.extending import define_op
 from pir.frontend.jit import jit
 from pir.frontend.runtime.loops import checkpoints
@@ -38,6 +37,7 @@ from pir.frontend.transformations.custom_vjp import custom_vjp
 from pir.frontend.transformations.derivatives import grad, stop_gradient, value_and_grad
 from pir.frontend.transformations.linearisation import hessian, jacobian, jvp, vjp
 from pir.frontend.transformations.vmap_and_scan import scan, vmap
+from pir.frontend.trees import register_tree, tree_map
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit
 from pir.interpreter.native.threads import num_threads, set_num_threads
 from pir.lowering.kernels.registry import register_kernel

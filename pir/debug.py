@@ -20,8 +20,8 @@ from pir.dialects.debug.finiteness import NotFiniteError
 from pir.display.intermediates import intermediates
 from pir.frontend.capture.callables import require_callable
 from pir.frontend.capture.tracing import users
-from pir.frontend.capture.trees import flatten
 from pir.frontend.transformations.derivatives import compiled_outside_traces
+from pir.frontend.trees import flatten
 from pir.transforms.finite_checks import Checker
 
 __all__ = ["NotFiniteError", "intermediates", "print", "stop_at_nan"]

@@ -10,8 +10,8 @@ import numpy as np
 
 from pir.frontend.capture.arguments import Arguments, static_key
 from pir.frontend.capture.tracing import Traced
-from pir.frontend.capture.trees import Structure, children
 from pir.frontend.guards.generated_source import Source
+from pir.frontend.trees import Structure, children
 from pir.interpreter.executor.executable import Executable
 from pir.interpreter.executor.feeds import as_feed
 

@@ -26,9 +26,9 @@ from pir.frontend.capture.arguments import Arguments, StaticRule, static_at
 from pir.frontend.capture.callables import require_callable
 from pir.frontend.capture.effects import Effects
 from pir.frontend.capture.tracing import Traced, trace_call, users
-from pir.frontend.capture.trees import Structure
 from pir.frontend.fast_call import MISS, fast_call
-from pir.frontend.runtime.retracing import Plan
+from pir.frontend.tracers.retracing import Plan
+from pir.frontend.trees import Structure
 from pir.frontend.varying_constants import VaryingConstants
 from pir.interpreter.cache.buckets import Borrowed
 from pir.interpreter.cache.lru_cache import LruCache

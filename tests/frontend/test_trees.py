@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pir
-from pir.frontend.capture.trees import children, flatten, is_container, set_children
+from pir.frontend.trees import children, flatten, is_container, set_children
 
 X = np.arange(3.0)
 

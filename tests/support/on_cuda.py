@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import pir
-from pir.frontend.capture.trees import tree_map
+from pir.frontend.trees import tree_map
 
 #: `.get()` also shows that every result was on the device.
 fetched = partial(tree_map, lambda x: x.get())

@@ -81,6 +81,21 @@ def _reduction(name: str) -> Callable[..., Any]:
     return apply
 
 
+def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Tensor:
+    if "out" in options:
+        raise Error(
+            "a NumPy array cannot be updated in place with a traced value",
+            hint="write `a = a + x` instead of `a += x`",
+        )
+    for definition in DEFINITIONS.values():
+        if definition.ufunc is ufunc and method == "__call__" and not options:
+            return definition(*inputs)
+    if method == "__call__" and ufunc in NUMPY_FUNCTIONS:
+        return NUMPY_FUNCTIONS[ufunc](inputs, options)
+    called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
+
+
 class Value:
     """A value in a program. It has a type but no contents, and its operators build ops.
 
@@ -188,18 +203,7 @@ class Value:
 
     @public
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
-        if "out" in options:
-            raise Error(
-                "a NumPy array cannot be updated in place with a traced value",
-                hint="write `a = a + x` instead of `a += x`",
-            )
-        for definition in DEFINITIONS.values():
-            if definition.ufunc is ufunc and method == "__call__" and not options:
-                return definition(*inputs)
-        if method == "__call__" and ufunc in NUMPY_FUNCTIONS:
-            return NUMPY_FUNCTIONS[ufunc](inputs, options)
-        called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-        raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
+        return call_ufunc(ufunc, method, *inputs, **options)
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def shorten(error: BaseException) -> None:
+def shorten(error: BaseException, is_meant: bool = False) -> None:
     """Drop pir's frames. Follow this with a bare `raise`, which adds no frame of its own.
 
     An exception that pir did not mean to raise is a fault in pir, so it keeps its last frames.
@@ -28,7 +28,7 @@ def shorten(error: BaseException) -> None:
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
-    may_be_a_fault = not isinstance(error, Error | MemoryError | KeyboardInterrupt)
+    may_be_a_fault = not (is_meant or isinstance(error, Error | MemoryError | KeyboardInterrupt))
     may_be_a_fault &= not is_raised_by_program(error)
     kept = None
     for entry in reversed(entries):

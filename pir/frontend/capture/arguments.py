@@ -16,7 +16,7 @@ from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import exact_key
 from pir.frontend.capture.callables import signature_of
-from pir.frontend.capture.trees import Structure, flatten
+from pir.frontend.trees import Structure, flatten
 from pir.interpreter.executor.feeds import as_feed
 
 # Given the position or keyword of an argument and a leaf of it, whether that leaf is static.

@@ -18,7 +18,7 @@ from pir.dialects.pd_op.support.promotion import common_dtype, convert
 from pir.frontend.capture.callables import require_takes
 from pir.frontend.capture.eager_control_flow import run_branch, run_loop
 from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values, users
-from pir.frontend.capture.trees import Structure, flatten
+from pir.frontend.trees import Structure, flatten
 
 State = tuple[Any, ...]
 

@@ -18,7 +18,7 @@ from pir.core.support.dlpack import is_on_gpu
 from pir.dialects import pd_op
 from pir.dialects.pd_op.support.promotion import common_dtype, convert
 from pir.frontend.capture.arguments import is_numeric
-from pir.frontend.capture.trees import flatten, tree_map
+from pir.frontend.trees import flatten, tree_map
 from pir.interpreter.cuda.loading import import_cupy
 from pir.interpreter.executor.feeds import as_feed
 

@@ -1,4 +1,4 @@
-"""What a traced function returns and what it writes, as outputs and as steps to do after each run."""
+"""What a traced function returns and what it writes, as outputs and as steps after each run."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
 from pir.core.support.dlpack import is_on_gpu, on_host
 from pir.frontend.capture.arguments import is_numeric
-from pir.frontend.capture.trees import Structure, children, is_container
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Contents, Location, Tail
 from pir.frontend.heap.regions import ARGUMENT, OUTER
-from pir.frontend.runtime.boundary import read_children, seen
-from pir.frontend.runtime.growing_lists import GrowingList
-from pir.frontend.runtime.merging import Maybe
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Scalar, Tracer
+from pir.frontend.tracers.boundary import read_children, seen
+from pir.frontend.tracers.growing_lists import GrowingList
+from pir.frontend.tracers.merging import Maybe
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Scalar, Tracer
+from pir.frontend.trees import Structure, children, is_container
 from pir.interpreter.executor.feeds import as_feed
 
 _LEAF = Structure(None)
@@ -67,7 +67,9 @@ class Outputs:
         x = x if type(x) is Value else seen(x)
         if not is_result and (older := self._older(x)):
             return older
-        if isinstance(x, Tracer | Value) or (is_result and is_numeric(x)):
+        if isinstance(x, Tracer | Value) or (
+            is_result and type(x) is not GrowingList and is_numeric(x)
+        ):
             if type(x) is int and not -(2**63) <= x < 2**63:
                 return Structure(partial(_same, x))
             leaf = self.fetch(x.read() if isinstance(x, Tracer) else x)
@@ -121,7 +123,7 @@ def _require_no_tracer(x: Any) -> None:
     for part in pending:
         if isinstance(part, Tracer) or getattr(type(part), "is_tracer", False) is True:
             raise Error(
-                f"a {type(x).__name__} that holds arrays or traced values cannot leave the function",
+                f"a {type(x).__name__} that holds arrays or traced values cannot leave a function",
                 hint="make its class a dataclass, or pass it to pir.register_tree",
             )
         inner = part.__closure__ or () if type(part) is FunctionType else gc.get_referents(part)
@@ -134,7 +136,7 @@ def _require_no_tracer(x: Any) -> None:
 
 @dataclass
 class Effects:
-    """What to write after each run. A target is a part of the arguments by position, or an object."""
+    """What to write after each run. A target is an outer object, or a position in `parts_of`."""
 
     #: Each array that is written, and its output.
     arrays: list[tuple[Any, int]] = field(default_factory=list)
@@ -151,7 +153,7 @@ class Effects:
         return bool(self.arrays or self.stores or self.needs_row_major)
 
     def prepare(self, args: Any, kwargs: Any) -> Callable[[Sequence[Any]], None]:
-        """Raises if the program does not fit this call, and else gives what to do with its outputs."""
+        """Raises if the program does not fit this call, and else gives what writes its outputs."""
         parts = (
             [(args, kwargs), args, *args, kwargs]
             if self._is_flat(args, kwargs)
@@ -196,7 +198,7 @@ def _writable(target: Any, arrays: Sequence[Any]) -> Any:
     if count > 1:
         raise Error(
             "the function writes to an array that shares memory with another one that it is given",
-            hint="pass a .copy() of one of them, or pass the array once and slice it in the function",
+            hint="pass a .copy() of one of them, or pass the array once and slice it inside",
         )
     return target
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from traceback import walk_tb
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from pir.core.building.transactions import transaction
 from pir.core.building.value import Value, is_weak
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import raised_location
+from pir.core.diagnostics.tracebacks import shorten
 from pir.core.ir.types import Array, as_ints
 from pir.core.operation import Op, erase
 from pir.core.program import Program
@@ -24,24 +26,24 @@ from pir.dialects import pd_op
 from pir.frontend.capture.arguments import Arguments, is_scalar, static_at
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
 from pir.frontend.capture.effects import Effects, Outputs, collect_effects, parts_of
-from pir.frontend.capture.trees import Structure, flatten, is_container
 from pir.frontend.guards.guard import Guard
 from pir.frontend.guards.libraries import module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.regions import ARGUMENT, OUTER, Storage
-from pir.frontend.runtime.boundary import (
+from pir.frontend.runtime.calls import call, call_pir
+from pir.frontend.runtime.messages import has_traced_message, is_raised_by_user, raise_later
+from pir.frontend.tracers.boundary import (
     call_back,
     is_plain_array,
     lower,
     running_users_code,
     tracers_in,
 )
-from pir.frontend.runtime.calls import call, call_pir
-from pir.frontend.runtime.messages import has_traced_message, is_raised_by_user, raise_later
-from pir.frontend.runtime.retracing import Plan, Retrace
-from pir.frontend.runtime.session import Session, current
-from pir.frontend.runtime.tracers import Array as ArrayTracer
-from pir.frontend.runtime.tracers import Scalar
+from pir.frontend.tracers.retracing import Plan, Retrace
+from pir.frontend.tracers.session import Session, current
+from pir.frontend.tracers.tracer import Array as ArrayTracer
+from pir.frontend.tracers.tracer import Scalar
+from pir.frontend.trees import Structure, flatten, is_container
 from pir.interpreter.executor.feeds import as_feed
 from pir.lowering.places import CPUPlace, Place
 from pir.transforms.dce import dce
@@ -113,6 +115,7 @@ def in_session(run: Callable[[Session], T], plan: Plan, is_repeated: bool = Fals
         finally:
             session.root.undo()
             thread.session, thread.intercept = outer
+        plan.rewind_generators()
 
 
 def users(function: Function, is_inline: bool = False) -> Function:
@@ -180,9 +183,7 @@ def trace_call(
             names = _numbered(["out"] * len(outputs.values))
             effects = collect_effects(outputs, arrays)
             _trace_written_arrays(session)
-            names += (
-                arrays[x].storage.name if type(x) is int else "outer" for x, _ in effects.arrays
-            )
+            names += (_name_of(x, arrays) for x, _ in effects.arrays)
             names += ["stored"] * (len(outputs.values) - len(names))
             if not is_repeated:
                 _do_once(session, effects)
@@ -196,6 +197,10 @@ def trace_call(
             return Traced(program, results, state.places, hidden.arrays, effects, *found)
 
     return in_session(run, plan, is_repeated)
+
+
+def _name_of(target: Any, arrays: Mapping[int, ArrayTracer]) -> str:
+    return (type(target) is int and arrays[target].storage.name) or "outer"
 
 
 def _trace_written_arrays(session: Session) -> None:
@@ -266,6 +271,10 @@ def _call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
                 return raise_later(error)
         if isinstance(error, TypeError) and not isinstance(error, Error):
             require_fit(function, args, kwargs)
+        # The runtime does the user's own operations, such as `1 // 0`.
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+        if [x for x in modules if x.startswith("pir.")][-1].startswith("pir.frontend.runtime"):
+            shorten(error, is_meant=True)
         raise
 
 

@@ -1,1 +1,1 @@
-"""Source conversion, as in AutoGraph: Python's syntax becomes calls into `capture.runtime`."""
+"""Source conversion, as in AutoGraph: Python's syntax becomes calls into `runtime`."""

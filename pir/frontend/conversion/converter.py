@@ -1,8 +1,8 @@
 """Rewrites one function so that each read, write, call and control statement asks the runtime.
 
-    if x[i] > limit:            def __block_0__(): nonlocal y; y = __pir__.local(x, "x")
-        y = x           ->      def __block_1__(): nonlocal y
-                                __pir__.if_(__pir__.operate("gt", ...), __block_0__, __block_1__, ...)
+    if x[i] > limit:        def __block_0__(): nonlocal y; y = __pir__.local(x, "x")
+        y = x         ->    def __block_1__(): nonlocal y
+                            __pir__.if_(__pir__.operate("gt", ...), __block_0__, __block_1__, ...)
 
 The runtime reaches a variable through the closure of a function that names it.
 """
@@ -46,7 +46,7 @@ def _parameters(arguments: ast.arguments) -> list[str]:
 
 def _call(name: str, at: ast.AST, *arguments: Any) -> ast.Call:
     call: ast.Call = expression(f"{RUNTIME}.{name}()", at)
-    call.args = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
+    call.args = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in arguments]
     return call
 
 
@@ -169,8 +169,8 @@ class _Expressions(ast.NodeTransformer):
         return node
 
     def _defaults(self, arguments: ast.arguments) -> None:
-        for defaults in (arguments.defaults, arguments.kw_defaults):
-            defaults[:] = [x and self.visit(x) for x in defaults]
+        arguments.defaults = list(map(self.visit, arguments.defaults))
+        arguments.kw_defaults = [x and self.visit(x) for x in arguments.kw_defaults]
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
         variable = _thunk(expression(node.target.id, node))

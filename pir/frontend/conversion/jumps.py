@@ -82,10 +82,10 @@ class _Lowering:
                     rest = []
             lowered += self._statement(node)
             if may_jump or not rest:
-                return lowered + self._unless_jumped(rest)
+                return [*lowered, *self._unless_jumped(rest)]
         return lowered
 
-    def _unless_jumped(self, block: Block) -> Block:
+    def _unless_jumped(self, block: Block) -> Any:
         return self._unless(self._loops[-1].skip if self._loops else _RETURNED, block)
 
     def _unless(self, flag: str, block: Block) -> Any:

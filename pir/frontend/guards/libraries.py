@@ -21,7 +21,7 @@ _PURE = _NUMERICAL | {
 _IMPURE_MODULES = ("scipy.io", "scipy.datasets", "pandas.io")
 _IMPURE_NAMES = {"open", "input", "breakpoint", "eval", "exec", "globals", "memmap", "tofile"}
 _IMPURE_NAMES |= {"fromfile", "fromregex", "genfromtxt", "load", "loadtxt", "load_npz", "save_npz"}
-_IMPURE_NAMES |= {"save", "savetxt", "savez", "savez_compressed", "rvs", "to_csv"}
+_IMPURE_NAMES |= {"save", "savetxt", "savez", "savez_compressed", "to_csv"}
 
 
 def module_of(thing: Any) -> str:

@@ -1,8 +1,8 @@
 """The memory of arrays, and the SSA value that it holds in each loop body and branch.
 
-After a loop or branch, a name may refer to one of several arrays. It then gets a storage of its own,
-linked to each of those by a flag that says at run time whether they are the same. A write to one
-reaches the others only if they are read afterwards:
+After a loop or branch, a name may refer to one of several arrays. It then gets a storage of its
+own, linked to each of those by a flag that says at run time whether they are the same. A write to
+one reaches the others only if they are read afterwards:
 
     y = x if c else x * 2        %y, %same = if %c {yield %x, true} else {yield %x * 2, false}
     y[0] = 1              ->     %y1 = index_put(%y, 1)
@@ -23,6 +23,7 @@ import numpy as np
 from pir.core.building.builder import Builder, state
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Value
+from pir.core.diagnostics.location import describe, user_location
 from pir.core.ir.types import TensorType
 from pir.core.operation import Op, suggest_name
 from pir.dialects import cf, pd_op
@@ -49,6 +50,15 @@ class Unknown(NamedTuple):
     hint: str
     #: Running one of these in Python may avoid it.
     controls: Sequence[Control] = ()
+
+
+def overlap(controls: Sequence[Control] = ()) -> Unknown:
+    """For arrays that may share elements, from this line on."""
+    problem = (
+        "an array is read after a write to another one, with which it may share memory since "
+        f"{describe(user_location())}"
+    )
+    return Unknown(problem, "take a .copy() of the view there, or index the array itself", controls)
 
 
 #: Whether two storages are the same memory. `Unknown` if they may overlap in some other way.
@@ -83,13 +93,13 @@ class Storage:
         self.aliases[other] = other.aliases[self] = link
 
 
-def _select(link: Link, written: Value | Unknown, own: Value | Unknown, kind: TensorType) -> Any:
+def _select(link: Link, written: Any, own: Any, kind: TensorType) -> Any:
     if unknown := next((x for x in (link, written, own) if isinstance(x, Unknown)), None):
         return unknown
     branch = pd_op.if_(link, [kind])
     for block, x in zip(branch.op.blocks, (written, own)):
         with Builder(block):
-            cf.yield_([x if kind.accepts(x.type) else pd_op.reshape_as(x, own)])  # type: ignore
+            cf.yield_([x if kind.accepts(x.type) else pd_op.reshape_as(x, own)])
     return branch.results[0]
 
 
@@ -221,11 +231,9 @@ class Region:
         return ends
 
     def close(self) -> None:
-        """The flags that link its own storages to others cannot be used outside it."""
+        """Older storages forget their links to this region's own, whose flags end with it."""
         for storage in list(self.values):
-            for alias in [x for x in storage.aliases if not self.is_older(x.birth)]:
-                del storage.aliases[alias]
-                alias.aliases.pop(storage, None)
-            if not self.is_older(storage.birth):
-                for alias in list(storage.aliases):
-                    alias.aliases.pop(storage, None)
+            for alias in list(storage.aliases):
+                own, older = sorted((storage, alias), key=lambda x: self.is_older(x.birth))
+                if self.is_older(older.birth) and not self.is_older(own.birth):
+                    older.aliases.pop(own, None)

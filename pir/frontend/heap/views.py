@@ -31,9 +31,11 @@ def is_basic(key: Key) -> bool:
     return all(x is None or x is ... or isinstance(x, slice) or is_scalar(x) for x in key)
 
 
-def is_traced(key: Key) -> bool:
-    parts = (y for x in key for y in ((x.start, x.stop, x.step) if type(x) is slice else (x,)))
-    return any(isinstance(x, Value) for x in parts)
+def holds_values(entry: Any) -> bool:
+    """For a key, or one of its entries."""
+    if type(entry) is slice:
+        entry = entry.start, entry.stop, entry.step
+    return any(map(holds_values, entry)) if type(entry) in (tuple, list) else type(entry) is Value
 
 
 def _for_each_axis(key: Key, ndim: int) -> Key | None:
@@ -47,7 +49,7 @@ def _for_each_axis(key: Key, ndim: int) -> Key | None:
     return (*before, *[_WHOLE] * missing, *after) if is_valid else None
 
 
-def _is_whole(entry: Any) -> bool:
+def is_whole(entry: Any) -> bool:
     return type(entry) is slice and entry.start is entry.stop is entry.step is None
 
 
@@ -77,12 +79,12 @@ class Subscript(NamedTuple):
             return None
         merged = list(own)
         for axis, entry in zip(kept, entries):
-            if _is_whole(own[axis]) or _is_whole(entry):
-                merged[axis] = own[axis] if _is_whole(entry) else entry
-            elif is_traced((own[axis],)) or self.source[axis] == DYNAMIC or not is_scalar(entry):
+            if is_whole(own[axis]) or is_whole(entry):
+                merged[axis] = own[axis] if is_whole(entry) else entry
+            elif holds_values(own[axis]) or self.source[axis] == DYNAMIC or not is_scalar(entry):
                 return None
             else:
-                span = range(self.source[axis])[own[axis]]
+                span = range(*own[axis].indices(self.source[axis]))
                 merged[axis] = span.start + span.step * checked(entry, len(span))
         return tuple(merged)
 
@@ -182,7 +184,7 @@ def steps_to(view: Any, model: Any) -> Steps | None:
             key[axis] = slice(start, stop if (stop := start + size * step) >= 0 else None, step)
             order.append(axis)
     whole = tuple(_WHOLE if range(n)[x] == range(n) else x for x, n in zip(key, model.shape))
-    steps: Steps = () if all(map(_is_whole, whole)) else (Subscript(whole, model.shape),)
+    steps: Steps = () if all(map(is_whole, whole)) else (Subscript(whole, model.shape),)
     if order != sorted(order):
         steps += (Transpose((*order, *(k for k in range(model.ndim) if k not in order))),)
     found = applied(steps, model)
@@ -198,7 +200,7 @@ def without_traced_indices(steps: Steps) -> Steps | None:
     for step in steps:
         if isinstance(step, Subscript):
             key = tuple(0 if isinstance(x, Value) else x for x in step.key)
-            if is_traced(key):
+            if holds_values(key):
                 return None
             step = step._replace(key=key)
         plain.append(step)

@@ -8,6 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from pir.core.diagnostics.errors import TracedValueError
@@ -17,14 +18,14 @@ from pir.frontend.guards.libraries import is_library
 from pir.frontend.guards.reachable import CONTAINERS, is_atom, items_of
 from pir.frontend.heap.locations import NO_RESULT, UNBOUND, Cell, Entry, Location
 from pir.frontend.runtime import branches, loops, objects, operators
-from pir.frontend.runtime.boundary import present, seen
 from pir.frontend.runtime.calls import call
-from pir.frontend.runtime.merging import Maybe
 from pir.frontend.runtime.messages import message
-from pir.frontend.runtime.retracing import Retrace
 from pir.frontend.runtime.sequences import make_sequence
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer
+from pir.frontend.tracers.boundary import present, seen
+from pir.frontend.tracers.merging import Maybe
+from pir.frontend.tracers.retracing import Retrace
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer
 
 AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
 Thunk = Callable[[], Any]
@@ -135,34 +136,41 @@ def access(holder: Any) -> Any:
     return proxy
 
 
-class _Update:
-    """`updating(x, name)[key] += value` stands for any augmented assignment to `x[key]`."""
-
-    def __init__(self, holder: Any, name: str) -> None:
-        vars(self).update(_holder=access(holder), _name=name, _is_array=type(holder) is Array)
-
-    def __getitem__(self, key: Any) -> _Update:
-        vars(self)["_old"] = self._holder[key]
-        vars(self)["_storage"] = self._is_array and _holder(self._holder).storage
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        vars(self)["_old"] = getattr(self._holder, name)
-        return self
+@dataclass
+class _Operand:
+    old: Any
+    operator: str
 
     def __iadd__(self, value: Any) -> Any:
-        return operate(self._name, self._old, value)
+        return operate(self.operator, self.old, value)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        is_done = type(value) is Array and value.storage is self._storage  # through a view
-        if not is_done:
-            self._holder[key] = value
+
+class _Update(_Access):
+    """`updating(x, name)[key] += value` stands for any augmented assignment to `x[key]`."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        holder, operator = _holder(self)
+        return _Operand(getattr(access(holder), name), operator)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._holder, name, value)
+        setattr(access(_holder(self)[0]), name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        holder, operator = _holder(self)
+        return _Operand(access(holder)[key], operator)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        holder, _ = _holder(self)
+        is_view = type(holder) is type(value) is Array and value.storage is holder.storage
+        if not is_view:  # which has been written through
+            access(holder)[key] = value
 
 
-updating = _Update
+def updating(holder: Any, operator: str) -> Any:
+    _set_holder(proxy := _Update(), (holder, operator))
+    return proxy
 
 
 @_or_plain(_first)
@@ -174,16 +182,19 @@ def created(container: Any) -> Any:
 @_or_plain(_first)
 def contents(x: Any) -> Any:
     """For syntax that looks into an object, such as unpacking."""
-    pending = [x := present(x)]
-    if objects.special_method(x, "__iter__") and not hasattr(type(x), "__enter__"):
-        return call(iter, x) if not hasattr(type(x), "keys") else (current().watch(x), x)[1]
+    x = present(x)
+    is_iterable = not (hasattr(type(x), "__enter__") or hasattr(type(x), "keys"))
+    if is_iterable and objects.special_method(x, "__iter__"):
+        return call(iter, x)
+    pending, met = [x], set()
     for part in pending:
-        if isinstance(part, (*CONTAINERS, tuple)) and not isinstance(part, Proxy):
+        if is_atom(part) or isinstance(part, Tracer | Proxy) or id(part) in met:
+            continue
+        met.add(id(part))
+        if isinstance(part, (*CONTAINERS, tuple)):
             current().read_items(part)
-            pending += (
-                y for y in items_of(part) if type(y) in (list, tuple) and len(pending) < 1000
-            )
-        elif not (is_atom(part) or isinstance(part, Tracer | Proxy)):
+            pending += (item for item in items_of(part) if type(item) in (list, tuple))
+        else:
             current().watch(part)
     return x
 
@@ -209,7 +220,7 @@ def sequence_maker(function: Any) -> Any:
     return functools.partial(make_sequence, function)
 
 
-_PLAIN_OPERATORS = operators.FUNCTIONS | {
+_PLAIN_OPERATORS: dict[str, Any] = operators.FUNCTIONS | {
     "not": operator.not_,
     "is": operator.is_,
     "is not": operator.is_not,

@@ -22,8 +22,9 @@ from pir.core.support.interception import on_values
 from pir.dialects import cf, pd_op
 from pir.frontend.heap.locations import UNBOUND, Location
 from pir.frontend.heap.regions import Control, Region, Storage, Unknown
-from pir.frontend.runtime.boundary import lift, running_users_code
-from pir.frontend.runtime.merging import (
+from pir.frontend.runtime.messages import is_raised_by_user, raise_later
+from pir.frontend.tracers.boundary import lift, python_number, running_users_code
+from pir.frontend.tracers.merging import (
     Maybe,
     Merge,
     flags_of,
@@ -34,11 +35,9 @@ from pir.frontend.runtime.merging import (
     type_of,
     value_of,
 )
-from pir.frontend.runtime.messages import is_raised_by_user, raise_later
-from pir.frontend.runtime.numpy_calls import python_number
-from pir.frontend.runtime.retracing import current_site
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Proxy, Scalar, Tracer
+from pir.frontend.tracers.retracing import current_site
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Proxy, Scalar, Tracer
 
 Arm = Callable[[], Any]
 _RESULT = "the result"
@@ -129,12 +128,13 @@ class _Path:
                 self.result, self.raises = run_until_raise(arm)
             finally:
                 self.ends = self.region.undo()
+                self.region.close()
 
 
 def choose(
     test: Any, yes: Arm, no: Arm, live: Sequence[Location] = (), dead: Sequence[Location] = ()
 ) -> Any:
-    """`yes() if test else no()`. They assign the variables `live`, and those that are `dead` after."""
+    """`yes() if test else no()`. Of the variables that they assign, the `dead` are never read."""
     if type(test) is bool:
         return yes() if test else no()
     session, condition = current(), test.read()
@@ -146,7 +146,7 @@ def choose(
     with giving_way(control):
         outcome = _branch(control, (yes, no), live, dead)
     # If one arm raises, the program goes on only through the other.
-    return outcome[0] if type(outcome) is tuple else outcome()
+    return outcome[0] if isinstance(outcome, tuple) else outcome()
 
 
 @on_values
@@ -166,14 +166,11 @@ def _branch(
         regions = [path.region for path in paths]
         if not (any(x.needs_retry for x in regions) or _lists_need_retry(regions)):
             return (_merge(op, control, paths, dead),)
-        for region in regions:
-            region.close()
         erase(op)
 
 
 def _keep_only(op: Op, raising: _Path, paths: Sequence[_Path]) -> None:
     for path in paths:
-        path.region.close()
         for inner in ops_of(path.block)[::-1] if path is not raising else ():
             erase(inner)
         with Builder(path.block):
@@ -214,7 +211,6 @@ def _merge(op: Op, control: Control, paths: Sequence[_Path], dead: Sequence[Loca
         with building(path.region, path.block):
             values = [value_of(*leaf) for leaf in own]
             yields.append(values + [unknown[x] or path.region.read(x) for x in storages])
-        path.region.close()
     types = [type_of(kind) for kind, _ in leaves[0]] + [x.type for x in storages]
     results = _results(op, types, yields)
 

@@ -9,33 +9,36 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, MethodWrapperType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pir.core.building.value import At
 from pir.core.definition import OpDef
-from pir.frontend.capture.trees import tree_map
 from pir.frontend.conversion.source import converted, is_converted
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, is_standard, module_of, package_of
 from pir.frontend.heap.locations import Entry
 from pir.frontend.runtime import python_builtins
-from pir.frontend.runtime.boundary import call_on_values, present, seen, tracers_in
+from pir.frontend.runtime.builtin_overloads import OVERLOADS
 from pir.frontend.runtime.library_calls import adopt, call_library, home_of, receiver_of
 from pir.frontend.runtime.numpy_calls import VIEWS, call_numpy
-from pir.frontend.runtime.objects import append, special_method, store_attribute
+from pir.frontend.runtime.objects import append, is_users, special_method, store_attribute
 from pir.frontend.runtime.operators import FUNCTIONS, operate
-from pir.frontend.runtime.overloads import OVERLOADS
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.subscripts import view_or
-from pir.frontend.runtime.tracers import Array
+from pir.frontend.tracers.boundary import call_on_values, present, seen, tracers_in
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.subscripts import view_or
+from pir.frontend.tracers.tracer import Array
+from pir.frontend.trees import tree_map
 
 Function = Callable[..., Any]
 
 _OPERATORS = {function: name for name, function in FUNCTIONS.items()}
 # They pass tracers on as they are.
-_TRANSPARENT = ("pir.frontend.runtime", "pir.frontend.jit", "pir.frontend.capture.trees")
+_TRANSPARENT = tuple(f"pir.frontend.{x}" for x in ("runtime", "tracers", "jit", "trees"))
+# These hold any objects, where other libraries want NumPy's own arrays.
+_GENERIC = {"builtins", "collections", "contextlib", "copy", "dataclasses", "functools", "heapq"}
+_GENERIC |= {"bisect", "itertools", "operator", "types", "typing", "weakref"}
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +54,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if method := special_method(function, "__call__"):
         return call(method, function, *args, **kwargs)
     if isinstance(function, type) and _is_plain_class(function):
-        session.born(instance := object.__new__(function))
+        instance: Any = object.__new__(function)
+        session.born(instance)
         call(special_method(instance, "__init__"), instance, *args, **kwargs)
         return instance
     return seen(_call_other(function, args, kwargs))
@@ -67,13 +71,9 @@ def _converted(function: FunctionType) -> FunctionType | None:
     return converted(function, sys.modules["pir.frontend.runtime"])
 
 
-def _is_plain_class(kind: type) -> bool:
+def _is_plain_class(kind: Any) -> bool:
     is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
-    return (
-        is_plain
-        and not is_library(module_of(kind.__init__))
-        and type(kind.__init__) is FunctionType
-    )  # type: ignore[misc]
+    return is_plain and is_users(kind.__init__)
 
 
 def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -92,9 +92,13 @@ def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return result
     args = [_argument(x, function) for x in args]
     kwargs = {key: _argument(x, function) for key, x in kwargs.items()}
-    if is_library(home) and not is_standard(home):
-        return call_numpy(function, args, kwargs)
-    return call_library(function, args, kwargs)
+    takes_tracers = package_of(home) in _GENERIC if is_standard(home) else _is_in_python(function)
+    return (call_library if takes_tracers else call_numpy)(function, args, kwargs)
+
+
+def _is_in_python(function: Any) -> bool:
+    """Whether it is a function or a class of the user's that has no source to convert."""
+    return isinstance(function, FunctionType | type) and not is_library(module_of(function))
 
 
 def _argument(x: Any, function: Any) -> Any:
@@ -108,16 +112,15 @@ def _argument(x: Any, function: Any) -> Any:
 def _call_method(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Those of built-in classes that concern one attribute or item, not the whole object."""
     receiver, name = receiver_of(method), getattr(method, "__name__", "")
-    if method is object.__setattr__ or (
-        type(method) is MethodWrapperType and name == "__setattr__"
-    ):
+    is_bound = type(method) is MethodWrapperType and name == "__setattr__"
+    if is_bound or method is object.__setattr__:
         return store_attribute(*args) if receiver is None else store_attribute(receiver, *args)
     if type(receiver) is list and name in ("append", "extend") and not kwargs:
         for item in args if name == "append" else call(list, *args):
             append(receiver, item)
         return None
     if (type(receiver) is dict or receiver is os.environ) and name == "get":
-        key, default = (*args, None)[:2]
+        key, default = cast(Any, (*args, None)[:2])
         found = current().read(Entry(receiver, key), receiver.get(key, ABSENT))
         return default if found is ABSENT else found
     return NotImplemented

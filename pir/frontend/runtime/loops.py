@@ -1,7 +1,7 @@
 """Python's `for` and `while` as one `pd_op.while`, whose variables are found by tracing the body.
 
-The body is traced until what it leaves in each location fits what it was given there. Arrays need no
-second trace: they become block arguments when they are first read.
+The body is traced until what it leaves in each location fits what it was given there. Arrays need
+no second trace: they become block arguments when they are first read.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
 from pir.frontend.heap.locations import Location
 from pir.frontend.heap.regions import Control, Region, Storage, Unknown
-from pir.frontend.runtime.boundary import lower
 from pir.frontend.runtime.branches import (
     assign,
     building,
@@ -35,7 +34,9 @@ from pir.frontend.runtime.branches import (
     truth,
     write_back,
 )
-from pir.frontend.runtime.merging import (
+from pir.frontend.runtime.sequences import as_counted, iterate
+from pir.frontend.tracers.boundary import lower
+from pir.frontend.tracers.merging import (
     FLAG,
     Elements,
     Leaf,
@@ -52,10 +53,9 @@ from pir.frontend.runtime.merging import (
     type_of,
     value_of,
 )
-from pir.frontend.runtime.retracing import Site, current_site
-from pir.frontend.runtime.sequences import as_counted, iterate
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Scalar, refuse
+from pir.frontend.tracers.retracing import Site, current_site
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Scalar, refuse
 
 _MAX_UNROLLED = 20_000  # iterations that build ops; more would take minutes to compile
 _MAX_ATTEMPTS = 50
@@ -64,9 +64,9 @@ _COUNTER = Number(INT64, True)
 
 @contextmanager
 def checkpoints(count: int) -> Iterator[None]:
-    """For the loops directly inside, the gradient keeps about `count` states and recomputes the rest.
+    """The gradient of each loop directly inside keeps about `count` states.
 
-    Outside a trace it does nothing.
+    It recomputes the others. Outside a trace it does nothing.
     """
     pd_op.while_.check_checkpoints(count)
     if (session := thread.session) is None:
@@ -187,7 +187,7 @@ class _Loop:
     def _next_leaves(
         self, region: Region, heads: dict[Location, Any], ends: dict[Location, Any], pairs: Any
     ) -> list[Leaf] | None:
-        """What the body yields, or None if that shows that the loop carries more than was assumed."""
+        """What the body yields, or None if the loop carries more than was assumed."""
         merge, kinds = Merge(self._control, [region], region.saved), {}
         for location, head in heads.items():
             require_present(location, head, ends[location])
@@ -236,8 +236,8 @@ class _Loop:
                 body.erase_arg(body.args[position - 1])
         carried = [x for x in region.arguments if x in ends]
         results = handles(add_results(op, body.arg_types))
-        for argument, result in zip(body.args, op.results):
-            suggest_name(result, argument.name_hint)
+        for variable, result in zip(body.args, op.results):
+            suggest_name(result, variable.name_hint)
         cf.yield_([*values, *(ends[x] for x in carried)])
         ends |= zip(carried, results[len(nexts) :])
         return list(ends), list(ends.values())

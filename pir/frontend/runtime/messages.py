@@ -15,10 +15,10 @@ from pir.core.diagnostics.errors import TracedValueError
 from pir.core.support.interception import on_values, thread
 from pir.dialects import debug
 from pir.dialects.debug.printing import escaped
-from pir.frontend.runtime.boundary import map_leaves, present, tracers_in
 from pir.frontend.runtime.library_calls import call_library
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import FIELD, Proxy, Tracer
+from pir.frontend.tracers.boundary import map_leaves, present, tracers_in
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import FIELD, Proxy, Tracer
 
 _PERCENT = re.compile(r"%([-+ 0#]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
@@ -98,7 +98,8 @@ def raise_later(error: BaseException) -> None:
     """Build the op that raises `error`."""
     current().has_effects = True
     if not has_traced_message(error):
-        return on_values(debug.raise_)(error)  # type: ignore[no-any-return]
+        on_values(debug.raise_)(error)
+        return
     text = _text(error.args[0] if len(error.args) == 1 else error.args)
     error.args = ()
     on_values(debug.raise_)(error, *_template(text))

@@ -17,15 +17,14 @@ from pir.frontend.guards.libraries import is_library, is_pure, module_of
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Attribute, Contents, Entry, Item
 from pir.frontend.heap.regions import OUTER
-from pir.frontend.runtime.boundary import present, seen
-from pir.frontend.runtime.growing_lists import GrowingList
 from pir.frontend.runtime.library_calls import adopt, call_library
-from pir.frontend.runtime.merging import Number, is_number
-from pir.frontend.runtime.numpy_calls import python_number
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.subscripts import overlapping
-from pir.frontend.runtime.subscripts import set_item as set_elements
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer
+from pir.frontend.tracers.boundary import present, python_number, seen
+from pir.frontend.tracers.growing_lists import GrowingList
+from pir.frontend.tracers.merging import Number, is_number
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.subscripts import overlapping
+from pir.frontend.tracers.subscripts import set_item as set_elements
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer
 
 _PLAIN_DESCRIPTORS = (
     FunctionType,
@@ -40,13 +39,13 @@ def _of_class(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     return type(function) is FunctionType and not is_library(module_of(function))
 
 
 def special_method(x: Any, name: str) -> Any:
     """Such as `__add__`, if the user wrote it."""
-    if is_library(module_of(kind := type(x))) or not _is_users(method := _of_class(kind, name)):
+    if is_library(module_of(kind := type(x))) or not is_users(method := _of_class(kind, name)):
         return None
     _read_member(x, name)
     return method
@@ -67,16 +66,16 @@ def get_attribute(holder: Any, name: str) -> Any:
     if method := special_method(holder, "__getattribute__"):
         return session.call(method, holder, name)
     member = _of_class(kind, name)
-    if type(member) is property and _is_users(member.fget):
+    if type(member) is property and is_users(member.fget):
         _read_member(holder, name)
         return session.call(member.fget, holder)
     is_own = name in _own_attributes(holder)
     if member is ABSENT and not is_own and (method := special_method(holder, "__getattr__")):
         session.read(Entry(_own_attributes(holder), name, name), ABSENT)
         return session.call(method, holder, name)
-    if hasattr(type(member), "__get__") and not isinstance(member, _PLAIN_DESCRIPTORS):
-        if not (is_own or name.startswith("__") or isinstance(holder, tuple)):
-            return seen(call_library(getattr, [holder, name], {}))  # it computes its value
+    is_computed = hasattr(type(member), "__get__") and not isinstance(member, _PLAIN_DESCRIPTORS)
+    if is_computed and not (is_own or name.startswith("__") or isinstance(holder, tuple)):
+        return seen(call_library(getattr, [holder, name], {}))
     if not (is_own or is_library(module_of(kind)) or isinstance(member, MemberDescriptorType)):
         _read_member(holder, name)
     found = session.read(Attribute(holder, name), getattr(holder, name, ABSENT))
@@ -96,11 +95,11 @@ def set_attribute(holder: Any, name: str, value: Any) -> None:
     if isinstance(holder, Tracer):
         raise TracedValueError(
             f"`.{name}` of an array cannot be assigned",
-            hint="write x = x.reshape(shape) for x.shape = shape, and x.ravel()[:] = v for x.flat = v",
+            hint="write x = x.reshape(shape) for x.shape = shape, and x[...] = v for x.flat = v",
         )
     if value is not ABSENT and (method := special_method(holder, "__setattr__")):
         current().call(method, holder, name, value)
-    elif value is not ABSENT and type(member) is property and _is_users(member.fset):
+    elif value is not ABSENT and type(member) is property and is_users(member.fset):
         current().call(member.fset, holder, value)
     elif hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
         _change(holder, *((delattr, name) if value is ABSENT else (setattr, name, value)))
@@ -133,7 +132,9 @@ def _position(items: Any, index: Any) -> int:
     position = operator.index(index)
     if position < 0 or position >= len(items):
         current().read_length(items)
-    return range(len(items))[position] if -len(items) <= position < len(items) else items[position]  # type: ignore[no-any-return]
+    if not -len(items) <= position < len(items):
+        raise IndexError(f"{type(items).__name__} index out of range")
+    return position % len(items)
 
 
 def _look_up(items: Any, index: Scalar) -> Any:
@@ -160,7 +161,7 @@ def _look_up(items: Any, index: Scalar) -> Any:
 
 def get_item(holder: Any, key: Any) -> Any:
     session, kind = current(), type(holder := present(holder))
-    if isinstance(holder, Tracer | Proxy | At):
+    if isinstance(holder, Tracer | GrowingList | At):
         return holder[key]
     if method := special_method(holder, "__getitem__"):
         return session.call(method, holder, key)
@@ -188,7 +189,7 @@ def get_item(holder: Any, key: Any) -> Any:
 def set_item(holder: Any, key: Any, value: Any) -> None:
     session, kind = current(), type(holder := present(holder))
     if isinstance(holder, Tracer):
-        set_elements(holder, key, value)  # type: ignore[arg-type]
+        set_elements(holder, key, value)
     elif isinstance(holder, GrowingList):
         holder[key] = value
     elif method := special_method(holder, "__setitem__"):

@@ -1,4 +1,4 @@
-"""Python's operators on anything: tracers, the user's classes, containers and libraries' objects."""
+"""Python's operators on anything: tracers, the user's classes, containers and other objects."""
 
 from __future__ import annotations
 
@@ -9,26 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.value import Value
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_standard, module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.locations import Contents, Entry
 from pir.frontend.runtime import python_builtins
-from pir.frontend.runtime.boundary import present, seen
 from pir.frontend.runtime.branches import negation, truth
 from pir.frontend.runtime.library_calls import call_library
-from pir.frontend.runtime.merging import Maybe, is_number
 from pir.frontend.runtime.messages import percent_format
-from pir.frontend.runtime.numpy_calls import call_numpy, python_number
+from pir.frontend.runtime.numpy_calls import call_numpy
 from pir.frontend.runtime.objects import special_method
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer
+from pir.frontend.tracers.boundary import present, python_number, seen
+from pir.frontend.tracers.merging import Maybe, is_number
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import ARITHMETIC, Array, Proxy, Scalar, Tracer
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_ARITHMETIC = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
-_ARITHMETIC |= {"lshift", "rshift", "and", "or", "xor"}
-_NAMES = {*_MIRRORED, *_ARITHMETIC, "neg", "pos", "abs", "invert", "getitem", "setitem"}
-_NAMES |= {f"i{name}" for name in _ARITHMETIC}
+_NAMES = {*_MIRRORED, *ARITHMETIC, "neg", "pos", "abs", "invert", "getitem", "setitem"}
+_NAMES |= {f"i{name}" for name in ARITHMETIC}
 FUNCTIONS: dict[str, Callable[..., Any]] = {x: getattr(operator, f"__{x}__") for x in _NAMES}
 
 
@@ -37,11 +36,10 @@ def operate(name: str, /, *operands: Any) -> Any:
         return _LOGICAL[name](*operands)
     if all(map(is_atom, operands)):
         return FUNCTIONS[name](*operands)
-    if name in ("eq", "ne") and any(x is None for x in operands):
-        if any(type(x) is Maybe for x in operands):
-            return operate("is" if name == "eq" else "is not", *operands)
+    if name in ("eq", "ne") and {*map(type, operands)} == {Maybe, type(None)}:
+        return operate("is" if name == "eq" else "is not", *operands)
     operands = tuple(map(present, operands))
-    if name[0] == "i" and name[1:] in _ARITHMETIC:
+    if name[0] == "i" and name[1:] in ARITHMETIC:
         return _in_place(name, *operands)
     if (result := _of_users_class(name, operands)) is not NotImplemented:
         return result
@@ -59,17 +57,20 @@ def operate(name: str, /, *operands: Any) -> Any:
 
 def _of_users_class(name: str, operands: tuple[Any, ...]) -> Any:
     tries = [(f"__{name}__", operands)]
-    if name in _MIRRORED or name in _ARITHMETIC:
+    if name in _MIRRORED or name in ARITHMETIC:
         tries.append((f"__{_MIRRORED.get(name, f'r{name}')}__", operands[::-1]))
     for method_name, (first, *others) in tries:
-        if method := special_method(first, method_name):
-            if (result := current().call(method, first, *others)) is not NotImplemented:
-                return result
+        method = special_method(first, method_name)
+        if method and (result := current().call(method, first, *others)) is not NotImplemented:
+            return result
     return NotImplemented
 
 
 def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
     others = [x for x in operands if not isinstance(x, Tracer)]
+    is_python = all(x.__class__ in (bool, int, float) for x in operands)
+    if name in ("truediv", "floordiv", "mod") and is_python and type(operands[1]) is Scalar:
+        current().require_uncaught(ZeroDivisionError, [operands[1].value])
     if all(x.is_constant for x in operands if isinstance(x, Tracer)) or not others:
         return call_numpy(FUNCTIONS[name], operands, {})
     (other,), is_number = others, not any(type(x) is Array for x in operands)
@@ -115,12 +116,10 @@ def _is(a: Any, b: Any) -> Any:
     a, b = present(a), present(b)
     for x, other in ((a, b), (b, a)):
         if type(x) is Scalar and x.value.weak and x.__class__ is other.__class__:
-            return python_number(
-                x == other
-            )  # which is what Python gives for True and small integers
+            return python_number(x == other)  # as Python has it for True and small integers
     if type(a) is type(b) is Array and not (a.steps or b.steps):
         link = a.storage.aliases.get(b.storage, False)
-        return Scalar(link) if hasattr(link, "ssa") else link is True  # type: ignore[arg-type]
+        return Scalar(link) if isinstance(link, Value) else link is True
     return False
 
 
@@ -129,9 +128,7 @@ def _in(item: Any, items: Any) -> Any:
     if method := special_method(items, "__contains__"):
         return truth(session.call(method, items, item))
     if isinstance(items, Array | Proxy) and is_number(item):
-        return truth(
-            np.any(np.equal(items.as_array() if isinstance(items, Proxy) else items, item))
-        )
+        return truth(np.any(session.call(np.equal, items, item)))
     if type(items) is range and type(item) is Scalar and items.step == 1 and item.dtype.kind != "f":
         return (items.start <= item) & (item < items.stop)
     if isinstance(items, list | tuple | set | frozenset) and is_number(item):

@@ -1,4 +1,4 @@
-"""The built-in functions that loop or branch, in Python, so that they are converted like any other."""
+"""The built-in functions that loop or branch, in Python, to be converted like any other."""
 
 from __future__ import annotations
 

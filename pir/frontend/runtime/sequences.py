@@ -11,11 +11,10 @@ import numpy as np
 
 from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
-from pir.frontend.runtime.boundary import call_on_values, present
-from pir.frontend.runtime.growing_lists import GrowingList
-from pir.frontend.runtime.numpy_calls import python_number
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Scalar, Tracer
+from pir.frontend.tracers.boundary import call_on_values, present, python_number
+from pir.frontend.tracers.growing_lists import GrowingList
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Scalar, Tracer
 
 
 class Counted(NamedTuple):

@@ -16,9 +16,9 @@ from pir.core.support.dlpack import on_host
 from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, as_weak_as
-from pir.frontend.capture.trees import flatten, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.linearisation import jvp, vjp
+from pir.frontend.trees import flatten, tree_map
 from pir.lowering.places import CPUPlace
 
 

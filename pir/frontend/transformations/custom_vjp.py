@@ -18,10 +18,10 @@ from pir.dialects import pd_op
 from pir.frontend.capture.arguments import positions_among
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
 from pir.frontend.capture.tracing import as_value, as_weak_as, flatten_values, users
-from pir.frontend.capture.trees import Structure, flatten
 from pir.frontend.heap.locations import Attribute
 from pir.frontend.transformations.derivatives import stop_gradient
 from pir.frontend.transformations.linearisation import matching
+from pir.frontend.trees import Structure, flatten
 
 
 class custom_vjp:

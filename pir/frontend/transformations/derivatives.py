@@ -18,8 +18,8 @@ from pir.dialects import pd_op
 from pir.frontend.capture.arguments import is_numeric, positions_among
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, as_weak_as, users
-from pir.frontend.capture.trees import flatten, tree_map
 from pir.frontend.jit import Jitted
+from pir.frontend.trees import flatten, tree_map
 
 
 def stop_gradient(tree: Any) -> Any:

@@ -21,9 +21,9 @@ from pir.dialects.pd_op.support.promotion import convert
 from pir.frontend.capture.arguments import Arguments
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, flatten_values, trace_call, users
-from pir.frontend.capture.trees import Structure, flatten, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import as_inputs, of_arguments, per_argnums, split_aux
+from pir.frontend.trees import Structure, flatten, tree_map
 from pir.interpreter.executor.feeds import as_feed
 
 

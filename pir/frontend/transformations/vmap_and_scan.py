@@ -22,9 +22,9 @@ from pir.frontend.capture.callables import Function, require_callable, require_t
 from pir.frontend.capture.control_flow import fori_loop
 from pir.frontend.capture.eager_control_flow import owned
 from pir.frontend.capture.tracing import as_value, flatten_values, users
-from pir.frontend.capture.trees import children, flatten, is_container, tree_map
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import compiled_outside_traces
+from pir.frontend.trees import children, flatten, is_container, tree_map
 from pir.transforms.loop_utils import stack_rows
 
 

@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -22,22 +22,32 @@ from pir.core.ir.types import DYNAMIC, DType, Shape
 from pir.core.operation import suggest_name
 from pir.core.support.interception import on_values
 from pir.dialects import pd_op
-from pir.frontend.heap.regions import OUTER, Storage, Unknown
-from pir.frontend.heap.views import Steps, Subscript, applied, is_traced, updated
-from pir.frontend.runtime.session import current
+from pir.frontend.heap.regions import OUTER, Storage, Unknown, overlap
+from pir.frontend.heap.views import Steps, Subscript, applied, holds_values, updated
+from pir.frontend.tracers.session import current
 
 #: Marks the place of a traced value in the text of a message.
 FIELD = "\ue000"
 
-_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift"]
-_BINARY += ["and", "or", "xor"]
+ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "lshift",
+    "rshift",
+]
+ARITHMETIC += ["and", "or", "xor"]
 _OTHERS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem", "setitem"]
 _PROPERTIES: dict[str, Callable[..., Any]] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
     "real": np.real,
     "imag": np.imag,
-    "flat": np.ravel,
 }
 
 
@@ -114,6 +124,13 @@ class Tracer:
     def __getattr__(self, name: str) -> Any:
         if name in _PROPERTIES:
             return current().call(_PROPERTIES[name], self)
+        if name == "flat" and isinstance(
+            self, Array
+        ):  # it writes through even where `ravel` copies
+            flat: Array = current().call(np.ravel, self)
+            if flat.storage is not self.storage:
+                flat.storage.link(self.storage, overlap())
+            return flat
         if name in ("op", "type", "ssa"):
             return getattr(self.read(), name)
         if name in ("itemsize", "nbytes"):
@@ -173,13 +190,14 @@ class Tracer:
         return format(self)
 
     __getitem__: Any
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = cast(Any, None)  # they are set below
     __iter__: Any = None
     __hash__: Any = None
 
 
-for _name in (*_BINARY, *_OTHERS):
+for _name in (*ARITHMETIC, *_OTHERS):
     setattr(Tracer, f"__{_name}__", _calling(getattr(operator, f"__{_name}__")))
-for _name in _BINARY:
+for _name in ARITHMETIC:
     setattr(Tracer, f"__r{_name}__", _calling(getattr(operator, f"__{_name}__"), reflected=True))
 
 
@@ -227,13 +245,14 @@ class Array(Tracer):
     __slots__ = ("_cached", "_shape", "steps", "storage")
 
     def __init__(self, storage: Storage, steps: Steps = (), value: Value | None = None) -> None:
-        """A view that is not constant needs its `value` now, which checks its indices."""
+        """The `value` of a view saves building its steps again."""
         self.storage, self.steps = storage, steps
-        self._cached = (current().region.values.get(storage), value)
+        self._cached = None if value is None else current().region.values.get(storage), value
+        self._shape: Shape
         if self.is_constant:
-            self._shape: Shape = applied(steps, storage.array).shape
+            self._shape = self.view_of_constant().shape
         else:
-            self._shape = (storage if value is None else value).type.shape
+            self._shape = (self.read() if steps else storage).type.shape
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -242,7 +261,7 @@ class Array(Tracer):
     @property
     def is_constant(self) -> bool:
         keys = (step.key for step in self.steps if isinstance(step, Subscript))
-        return self.storage.is_constant and not any(map(is_traced, keys))
+        return self.storage.is_constant and not any(map(holds_values, keys))
 
     @property
     def is_mutable_constant(self) -> bool:
@@ -268,7 +287,7 @@ class Array(Tracer):
     @property
     def dtype(self) -> DType:
         array = self.storage.array
-        return self.storage.type.dtype if array is None else array.dtype  # type: ignore
+        return self.storage.type.dtype if array is None else array.dtype
 
     def constant(self, what: str = "", hint: str | None = None) -> Any:
         if not self.is_constant:
@@ -297,7 +316,7 @@ class Array(Tracer):
         if source is not whole or value is None or not current_builder().sees(value.ssa):
             value = applied(self.steps, whole)
             self._cached = whole, value
-        return value  # type: ignore[no-any-return]
+        return value
 
     @on_values
     def write(self, value: Value) -> None:
@@ -335,7 +354,7 @@ class Array(Tracer):
         return repr(self.constant() if self.is_constant else self.read())
 
 
-for _name in _BINARY:
+for _name in ARITHMETIC:
     setattr(Array, f"__i{_name}__", _calling(getattr(operator, f"__i{_name}__")))
 
 
@@ -353,3 +372,7 @@ class Proxy:
 
     def as_list(self) -> Any:
         raise NotImplementedError
+
+
+def is_traced(x: Any) -> bool:
+    return isinstance(x, Tracer | Proxy) and not x.is_constant

@@ -14,12 +14,13 @@ from pir.core.ir.types import TensorType
 from pir.core.support.dlpack import is_cupy_array
 from pir.core.support.instances import attributes_of
 from pir.core.support.interception import on_values, thread
-from pir.frontend.capture.trees import Structure, children, is_container
+from pir.dialects import pd_op
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Attribute
 from pir.frontend.heap.regions import OUTER, Region, Storage, Unknown, clock
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer, refuse
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, refuse
+from pir.frontend.trees import Structure, children, is_container
 
 
 def is_plain_array(x: Any) -> bool:
@@ -129,6 +130,16 @@ def lift(tree: Any, is_row_major: bool = True) -> Any:
         return Array(storage)
 
     return map_leaves(lifted, tree)
+
+
+@on_values
+def python_number(x: Any, dtype: Any = None) -> Scalar:
+    """The traced `x` of rank 0 as a Python number of its own kind, or that of `dtype`."""
+    value, kind = x.read(), np.result_type(type(np.dtype(dtype or x.dtype).type().item()))
+    if not (value.weak and value.dtype == kind):
+        value = pd_op.assign(value) if value.dtype == kind else pd_op.cast(value, kind)
+        value.weak = True
+    return Scalar(value)
 
 
 def copy_of_constant(array: Array) -> Array:

@@ -18,27 +18,29 @@ from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Attribute, Entry
 from pir.frontend.runtime import python_builtins
-from pir.frontend.runtime.boundary import call_on_values, lower, present, seen, tracers_in
 from pir.frontend.runtime.branches import truth
-from pir.frontend.runtime.growing_lists import GrowingList
 from pir.frontend.runtime.messages import print_
-from pir.frontend.runtime.numpy_calls import python_number
 from pir.frontend.runtime.objects import get_attribute, set_attribute, special_method
 from pir.frontend.runtime.sequences import iterate
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Proxy, Tracer
+from pir.frontend.tracers.boundary import (
+    call_on_values,
+    lower,
+    present,
+    python_number,
+    seen,
+    tracers_in,
+)
+from pir.frontend.tracers.growing_lists import GrowingList
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, is_traced
 
 Function = Callable[..., Any]
-
-
-def _is_traced(x: Any) -> bool:
-    return isinstance(x, Proxy) or (isinstance(x, Tracer) and not x.is_constant)
 
 
 def _on_traced(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(present, args))
-        return function(*args, **kwargs) if any(map(_is_traced, args)) else NotImplemented
+        return function(*args, **kwargs) if any(map(is_traced, args)) else NotImplemented
 
     return call
 
@@ -57,7 +59,9 @@ def _math(function: Function, dtype: Any = FLOAT64) -> Function:
     """A domain error gives NaN, and an overflow infinity, as in NumPy."""
 
     def call(*args: Any) -> Any:
-        floats = [python_number(_scalar(x), FLOAT64) if _is_traced(x) else float(x) for x in args]
+        floats = [python_number(_scalar(x), FLOAT64) if is_traced(x) else float(x) for x in args]
+        for kind in (ValueError, OverflowError) if dtype == FLOAT64 else ():
+            current().require_uncaught(kind, [x.value for x in floats if type(x) is Scalar])
         return python_number(function(*floats), dtype)
 
     return _on_traced(call)
@@ -101,7 +105,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 
 def _any_or_all(function: Function, items: Any) -> Any:
     """An iterator is left to Python, which stops taking from it once it knows."""
-    is_sequence = type(items) in (list, tuple) or _is_traced(items := present(items))
+    is_sequence = type(items) in (list, tuple) or is_traced(items := present(items))
     return current().call(function, items) if is_sequence else NotImplemented
 
 
@@ -128,7 +132,7 @@ def _len(x: Any) -> Any:
 
 
 def _bool(x: Any = False) -> Any:
-    if _is_traced(x := seen(x)):
+    if is_traced(x := seen(x)):
         return x if type(x := truth(x)) is bool else python_number(x)
     if method := special_method(x, "__bool__") or special_method(x, "__len__"):
         return truth(current().call(method, x))
@@ -176,7 +180,7 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _cast(dtype: Any, x: Any = 0) -> Any:
-    return np.array(x, dtype) if _is_traced(x := present(x)) else NotImplemented
+    return np.array(x, dtype) if is_traced(x := present(x)) else NotImplemented
 
 
 OVERLOADS: dict[Any, Function] = {

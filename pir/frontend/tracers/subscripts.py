@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,26 +17,23 @@ from pir.core.support.interception import on_values
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.fixed_size_slices import as_window
 from pir.dialects.pd_op.support.promotion import convert
-from pir.frontend.heap.regions import Storage, Unknown, clock
+from pir.frontend.heap.regions import Storage, clock, overlap
 from pir.frontend.heap.views import (
     Key,
     Subscript,
     absorbed,
     applied,
+    holds_values,
     is_basic,
-    is_traced,
+    is_scalar,
+    is_whole,
     model_of,
     steps_to,
     without_traced_indices,
 )
-from pir.frontend.runtime.boundary import lift, lower, map_leaves, present, seen, tracers_in
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.tracers import Array, Tracer
-
-OVERLAP = Unknown(
-    "this array may share memory with one that was written since, in a way that pir cannot follow",
-    "take a .copy() where the second array is made",
-)
+from pir.frontend.tracers.boundary import lift, lower, map_leaves, present, seen, tracers_in
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Tracer
 
 
 def _key(subscript: Any, array: Tracer) -> Key:
@@ -45,7 +43,7 @@ def _key(subscript: Any, array: Tracer) -> Key:
     key = (
         lower(x, is_known or getattr(x, "dtype", None) == np.bool) for x in map(present, entries)
     )
-    return tuple(_sized(x) if type(x) is slice and is_traced((x,)) else x for x in key)
+    return tuple(_sized(x) if type(x) is slice and holds_values(x) else x for x in key)
 
 
 def _sized(part: slice) -> slice:
@@ -54,15 +52,11 @@ def _sized(part: slice) -> slice:
     if as_window(part) is None:
         bounds = (part.start, part.stop, part.step)
         session.sources.prefer_static_sizes(x for x in bounds if isinstance(x, Value))
-    elif any(region.is_loop for region in session.region.chain()):
-        # A run has shown that it reaches past the end of the axis, where NumPy cuts it short.
-        if describe(user_location()) in session.plan.unlike_python:
-            return slice(part.start, pd_op.stop_gradient(part.stop), part.step)
+    elif describe(user_location()) in session.plan.unlike_python:
+        # A run has shown that it reaches past the end of the axis, where NumPy cuts it short. So it
+        # must not be recognised as a window.
+        return slice(part.start, pd_op.stop_gradient(part.stop), part.step)
     return part
-
-
-def _holds_values(key: Key) -> bool:
-    return is_traced(key) or any(type(x) is list and _holds_values(tuple(x)) for x in key)
 
 
 def new_constant(array: Any) -> Array:
@@ -74,35 +68,22 @@ def get_item(array: Tracer, subscript: Any) -> Any:
     key = _key(subscript, array)
     if not isinstance(array, Array):
         return lift(array.read()[key])
-    is_view = is_basic(key)
-    if array.is_constant and not _holds_values(key):
-        if is_view and isinstance(_probe(array)[key], np.ndarray):
-            steps, key = absorbed(array.steps, key)
-            return Array(
-                array.storage, (*steps, Subscript(key, _source(array, steps).static_shape))
-            )
+    is_known = array.is_constant and not holds_values(key)
+    if is_known and not (is_basic(key) and np.ndim(array.view_of_constant()[key])):
         part = array.constant()[key]
-        return part if isinstance(part, np.generic) else new_constant(part)
-    steps, key = absorbed(array.steps, key)
-    source = _source(array, steps)
-    value = source.read()[key]
-    if is_view and (value.ndim or any(x is ... for x in key)):
-        return Array(array.storage, (*steps, Subscript(key, source.static_shape)), value)
+        return part if isinstance(part, np.generic) else new_constant(part.copy("K"))
+    source, key = _simplest(array, key)
+    value = None if is_known else source.read()[key]
+    if value is None or (is_basic(key) and value.ndim):
+        return Array(array.storage, (*source.steps, Subscript(key, source.static_shape)), value)
     # NumPy lays the axes of index arrays out first, wherever they stand in the shape.
-    return lift(value, array.is_row_major and not isinstance(key[0] if key else None, slice))
+    return lift(value, array.is_row_major and not (key and isinstance(key[0], slice)))
 
 
-def _probe(array: Array) -> Any:
-    return np.broadcast_to(0, array.static_shape)
-
-
-def _source(array: Array, steps: Any) -> Array:
-    if len(steps) == len(array.steps):
-        return array
-    is_constant = array.storage.is_constant and without_traced_indices(steps) is not None
-    is_constant = is_constant and not any(is_traced(getattr(x, "key", ())) for x in steps)
-    value = None if is_constant or not steps else applied(steps, Array(array.storage).read())
-    return Array(array.storage, steps, value)
+def _simplest(array: Array, key: Key) -> tuple[Array, Key]:
+    """An array with as few steps as possible, and its key for the same part."""
+    steps, key = absorbed(array.steps, key)
+    return array if len(steps) == len(array.steps) else Array(array.storage, steps), key
 
 
 def _cast(value: Any, dtype: DType) -> Any:
@@ -112,37 +93,31 @@ def _cast(value: Any, dtype: DType) -> Any:
     return convert(value if isinstance(value, Value) else as_tensor(value), dtype)
 
 
-def _without_leading_ones(value: Value, ndim: int) -> Any:
-    extra = range(value.ndim - ndim)
-    return (
-        pd_op.squeeze(value, extra) if extra and {value.shape[k] for k in extra} == {1} else value
-    )
+def _without_leading_ones(value: Any, key: Key, ndim: int) -> Any:
+    """NumPy lets a value have more axes than the part that it is assigned to."""
+    extra = range(value.ndim - (ndim - sum(map(is_scalar, key)) + sum(x is None for x in key)))
+    is_needed = is_basic(key) and {value.shape[k] for k in extra if k < value.ndim} == {1}
+    return pd_op.squeeze(value, extra) if is_needed else value
 
 
 @on_values
-def set_item(array: Array, subscript: Any, value: Any, update: Any = pd_op.index_put) -> None:
+def set_item(array: Any, subscript: Any, value: Any, update: Any = pd_op.index_put) -> None:
     if not isinstance(array, Array):
         raise TypeError(f"{array.__class__.__name__!r} object does not support item assignment")
     key, is_put = _key(subscript, array), update is pd_op.index_put
-    is_known = not _holds_values(key) and all(x.is_constant for x in tracers_in(value))
+    is_known = not holds_values(key) and all(x.is_constant for x in tracers_in(value))
     if is_known and array.is_mutable_constant:
         current().region.values.pop(array.storage, None)
-        (np.ndarray.__setitem__ if is_put else np.add.at)(array.constant(), key, lower(value, True))
+        write: Any = operator.setitem if is_put else np.add.at
+        write(array.constant(), key, lower(value, as_constants=True))
         return
     part = _cast(lower(value), array.dtype)
-    steps, key = absorbed(array.steps, key)
-    target = _source(array, steps)
+    target, key = _simplest(array, key)
     whole = target.read()
-    if part.ndim and is_basic(key):
-        dropped = sum(not (x is None or x is ... or type(x) is slice) for x in key)
-        part = _without_leading_ones(part, whole.ndim - dropped + sum(x is None for x in key))
-    covers = all(
-        x is ... or (type(x) is slice and not is_traced((x,)) and x == slice(None)) for x in key
-    )
-    if is_put and covers and len(key) <= max(whole.ndim, 1) and whole.type.is_static:
-        target.write(
-            pd_op.expand_as(part, whole) if part.type.is_static else update(whole, key, part)
-        )
+    part = _without_leading_ones(part, key, whole.ndim)
+    is_all = len(key) <= max(whole.ndim, 1) and all(x is ... or is_whole(x) for x in key)
+    if is_put and is_all and whole.type.is_static and part.type.is_static:
+        target.write(pd_op.expand_as(part, whole))
     else:
         target.write(update(whole, key, part))
 
@@ -152,7 +127,7 @@ def store(out: Any, result: Any, casting: Any = "same_kind") -> Array:
     if not isinstance(out, Array):
         raise Error(
             f"a result cannot be written into a {type(out).__name__} that pir does not trace",
-            hint="write `a = a + x` for `a += x`; in a function without source, arrays stay NumPy's",
+            hint="in a function without source, write `a = a + x` for `a += x`",
         )
     dtype = np.result_type(getattr(result, "dtype", result))
     if not np.can_cast(dtype, out.dtype, casting):
@@ -168,7 +143,7 @@ class CastingError(Error, TypeError):
 def overlapping(result: Any, array: Array) -> Any:
     for x in tracers_in(result):
         if isinstance(x, Array) and x.storage is not array.storage:
-            x.storage.link(array.storage, OVERLAP)
+            x.storage.link(array.storage, overlap())
     return result
 
 
@@ -209,15 +184,10 @@ def _view(function: Callable[..., Any], array: Array, args: Any, kwargs: Any) ->
         if not np.may_share_memory(function(real, *args, **kwargs), real):
             return None
         current().reshaped += [] if is_known else [storage]
-    results = [_extended(array, steps or ()) for steps in found]
+    results = [Array(storage, (*array.steps, *(steps or ()))) for steps in found]
     return results[0] if is_one else type(views)(results)
 
 
 def _static(x: Any) -> Any:
     hint = "shapes and axes must not depend on the elements of arrays"
     return x.constant("NumPy needs a shape or an axis", hint) if isinstance(x, Tracer) else x
-
-
-def _extended(array: Array, more: Any) -> Array:
-    value = None if array.is_constant else applied(more, array.read())
-    return Array(array.storage, (*array.steps, *more), value)

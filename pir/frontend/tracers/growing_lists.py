@@ -18,10 +18,10 @@ from pir.core.support.interception import on_values
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.support.promotion import convert
 from pir.frontend.heap.locations import NO_RESULT
-from pir.frontend.heap.regions import Control, Region, Storage, Unknown
+from pir.frontend.heap.regions import Control, Region, Storage, Unknown, overlap
 from pir.frontend.heap.views import checked
-from pir.frontend.runtime.boundary import lift, lower, present, read_children
-from pir.frontend.runtime.merging import (
+from pir.frontend.tracers.boundary import lift, lower, present, read_children
+from pir.frontend.tracers.merging import (
     Elements,
     Merge,
     Node,
@@ -30,9 +30,8 @@ from pir.frontend.runtime.merging import (
     type_of,
     value_of,
 )
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.subscripts import OVERLAP
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, refuse
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, refuse
 
 _MAX_SPARE_BYTES = 64 << 20  # a loop that may end early gets no larger buffer than it needs
 _HINT = "give all items one shape and dtype, or fill an array that is made beforehand"
@@ -119,7 +118,7 @@ class GrowingList(Proxy):
             if isinstance(x, Array):
                 for storage in (x.storage, *x.storage.aliases):
                     if storage is not buffer:
-                        storage.link(buffer, OVERLAP._replace(controls=self._controls))
+                        storage.link(buffer, overlap(self._controls))
 
     def _write(self, position: Any, item: Any) -> None:
         region, home = current().region, self._home()
@@ -154,7 +153,7 @@ class GrowingList(Proxy):
         for item in items:
             self.append(item)
 
-    def finish(self, region: Region, count: float, is_exact: bool) -> bool:
+    def finish(self, region: Region, count: Any, is_exact: bool) -> bool:
         """Note what a whole loop or branch appends. True if it must be traced again."""
         parent = region.parent
         assert parent is not None
@@ -223,7 +222,7 @@ class GrowingList(Proxy):
         for leaf, buffer in zip(leaves, self._buffers):
             if isinstance(leaf, Array):
                 for other in [buffer, *buffer.aliases]:
-                    leaf.storage.link(other, OVERLAP._replace(controls=self._controls))
+                    leaf.storage.link(other, overlap(self._controls))
         return self._merge.build(self._kind, iter(leaves), "an item")
 
     @on_values
@@ -280,7 +279,7 @@ class GrowingList(Proxy):
         problem = "a list that changes in a loop or branch can only grow, be indexed or be iterated"
         self._refuse(problem, "convert it with np.array first")
 
-    __eq__ = __lt__ = __gt__ = __le__ = __ge__ = __add__ = __radd__ = __mul__ = unsupported  # type: ignore[assignment]
+    __eq__ = __lt__ = __gt__ = __le__ = __ge__ = __add__ = __radd__ = __mul__ = unsupported
     __rmul__ = __delitem__ = __repr__ = __copy__ = __deepcopy__ = unsupported
     __hash__ = object.__hash__
 

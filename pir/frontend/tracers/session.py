@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -12,6 +12,7 @@ from pir.core.diagnostics.errors import TracedValueError
 from pir.core.diagnostics.location import describe, user_location
 from pir.core.support.interception import thread
 from pir.frontend.guards.guard import Guard
+from pir.frontend.guards.random_state import is_generator
 from pir.frontend.guards.reachable import (
     CONTAINERS,
     has_hidden_state,
@@ -20,8 +21,8 @@ from pir.frontend.guards.reachable import (
     watch_reachable,
 )
 from pir.frontend.heap.locations import Contents, Location, Tail
-from pir.frontend.heap.regions import OUTER, Region, Storage, clock
-from pir.frontend.runtime.retracing import Plan, Sources
+from pir.frontend.heap.regions import ARGUMENT, OUTER, Region, Storage, clock
+from pir.frontend.tracers.retracing import Plan, Sources
 
 RANDOM_HINT = "for random numbers in a loop or branch, use pir.random, or draw them all beforehand"
 
@@ -60,6 +61,7 @@ class Session:
         self.callbacks = self.impure_calls = 0
         self.loop_memo: Any = None
         self._births: dict[int, tuple[Any, int]] = {}
+        self._resumed: dict[int, Iterator[Any]] = {}
         self._resized: dict[int, Location] = {}
 
     @contextmanager
@@ -88,7 +90,7 @@ class Session:
         return id(thing) in self._births
 
     def born(self, thing: Any, birth: int | None = None) -> None:
-        self._births.setdefault(id(thing), (thing, birth or next(clock)))
+        self._births.setdefault(id(thing), (thing, next(clock) if birth is None else birth))
 
     def is_shared(self, thing: Any) -> bool:
         """Whether a change to it would outlast the open loop body or branch."""
@@ -177,7 +179,7 @@ class Session:
         if self.region is not self.root and self.region.control is None:
             raise TracedValueError(
                 f"{what} is written, but belongs outside the function that pir was given",
-                "such as the body of while_loop or scan, a branch of cond, or a function under vmap",
+                "such as a body of while_loop or scan, a branch of cond, or a function under vmap",
                 hint="return the new value, or write Python's own `for`, `while` or `if`",
             )
 
@@ -195,6 +197,29 @@ class Session:
             self.require_unconditional(f"a {what} is used", None if is_iterator else RANDOM_HINT)
         if self.birth(thing) == OUTER:
             self.is_volatile(f"it uses a {type(thing).__name__} from outside")
+            self.plan.remember(*filter(is_generator, [thing]))
+
+    def resumable(self, thing: Any) -> Any:
+        """For an outer iterator, one that first gives what an abandoned trace has taken from it."""
+        if not hasattr(type(thing), "__next__") or self.birth(thing) != OUTER:
+            return thing
+        if id(thing) not in self._resumed:
+            self._resumed[id(thing)] = self.plan.resume(thing)
+            self.born(self._resumed[id(thing)], ARGUMENT)
+        return self._resumed[id(thing)]
+
+    def calls_impure(self, what: str, hint: str | None = None) -> None:
+        self.require_unconditional(f"{what} is called", hint)
+        self.is_volatile(f"it calls {what}")
+
+    def require_uncaught(self, kind: type[Exception], operands: Iterable[Value]) -> None:
+        """For an operation on which Python may raise, where the program gives NaN or infinity."""
+        if any(issubclass(kind, caught()) for caught in self.handlers):
+            error = TracedValueError(
+                f"`except` would catch a {kind.__name__} here, but traced numbers do not raise it",
+                hint="test the operand with `if` instead",
+            )
+            self.sources.require_static(operands, error)
 
     def is_volatile(self, reason: str) -> None:
         self.volatility = self.volatility or f"{reason} at {describe(user_location())}"

@@ -23,16 +23,15 @@ from pir.core.support.instances import has_only_attributes
 from pir.core.support.interception import on_values
 from pir.dialects import cf, debug, pd_op
 from pir.dialects.pd_op.support.promotion import convert, limits
-from pir.frontend.capture.trees import Structure, is_container
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.locations import NO_RESULT, UNBOUND, Location
-from pir.frontend.heap.regions import OUTER, Control, Link, Region, Storage, Unknown
-from pir.frontend.runtime.boundary import read_children, rebuilt, seen
-from pir.frontend.runtime.session import current
-from pir.frontend.runtime.subscripts import OVERLAP
-from pir.frontend.runtime.tracers import Array, Proxy, Scalar, Tracer, refuse
+from pir.frontend.heap.regions import OUTER, Control, Link, Region, Storage, Unknown, overlap
+from pir.frontend.tracers.boundary import read_children, rebuilt, seen
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, refuse
+from pir.frontend.trees import Structure, is_container
 
 
 class Maybe(Proxy):
@@ -258,7 +257,7 @@ class Merge:
             location: self.build(kind, remaining, location) for location, kind in kinds.items()
         }
         for (k, other), has_flag in pairs.items():
-            link = next(remaining) if has_flag else OVERLAP._replace(controls=[self._control])
+            link = next(remaining) if has_flag else overlap([self._control])
             if link is not False:
                 storage = other if isinstance(other, Storage) else leaves[other].storage
                 leaves[k].storage.link(storage, link.value if isinstance(link, Scalar) else link)
@@ -296,8 +295,8 @@ def links_of(leaves: Sequence[Leaf], region: Region) -> dict[Pair, Link]:
     links: dict[Pair, Link] = {}
 
     def link(a: Array, storage: Storage, is_whole: bool) -> Link:
-        found = True if a.storage is storage else a.storage.aliases.get(storage, False)
-        return found if found is False or (is_whole and not a.steps) else OVERLAP
+        found = a.storage.aliases.get(storage, storage.aliases.get(a.storage, a.storage is storage))
+        return found if found is False or (is_whole and not a.steps) else overlap()
 
     for k, array in arrays.items():
         for storage in (array.storage, *array.storage.aliases):
@@ -323,7 +322,7 @@ def flags_of(pairs: dict[Pair, bool], links: dict[Pair, Link]) -> list[Leaf]:
 def require_present(location: Location, *values: Any) -> None:
     if len({x is ABSENT for x in values}) > 1:
         raise MergeError(
-            f"{location} is created or deleted inside a loop or branch that depends on traced values",
+            f"{location} is created or deleted in a loop or branch that depends on traced values",
             hint="give it a value beforehand",
         )
 

@@ -7,7 +7,7 @@ A number among the arguments becomes static, or a loop is peeled or unrolled. Ea
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -19,6 +19,7 @@ from pir.core.diagnostics.location import describe
 from pir.core.ir.interfaces import LoopLike, RegionBranch
 from pir.core.operation import Op, defining_op
 from pir.frontend.conversion.source import is_converted
+from pir.frontend.guards.random_state import restore, state_of
 from pir.frontend.heap.regions import Control
 
 Site = tuple[int, ...]
@@ -40,8 +41,29 @@ class Plan:
     unlike_python: Mapping[str, BaseException] = field(default_factory=dict)
     #: The ids of the outer arrays that the function writes, and so cannot compute on beforehand.
     written: set[int] = field(default_factory=set)
-    #: What each impure call gave. A restart takes that, and does not call again.
+
+    # A restart must see the same world as the trace that it abandons.
+
+    #: What each impure call gave.
     results: list[Any] = field(default_factory=list)
+    _states: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    _taken: dict[int, tuple[Any, list[Any]]] = field(default_factory=dict)
+
+    def remember(self, *generators: Any) -> None:
+        for generator in generators:
+            if id(generator) not in self._states:
+                self._states[id(generator)] = generator, state_of(generator)
+
+    def rewind_generators(self) -> None:
+        for generator, state in self._states.values():
+            restore(generator, state)
+
+    def resume(self, iterator: Any) -> Iterator[Any]:
+        _, taken = self._taken.setdefault(id(iterator), (iterator, []))
+        yield from taken[:]
+        for item in iterator:
+            taken.append(item)
+            yield item
 
 
 def current_site() -> Site:

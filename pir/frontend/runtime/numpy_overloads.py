@@ -1,0 +1,223 @@
+"""The functions of NumPy that write, that may return their argument, or that take a traced shape.
+
+An overload returns `NotImplemented` to leave a call to NumPy, or to pir's function of that name.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pir.core.diagnostics.errors import TracedValueError
+from pir.core.ir.types import BOOL, FLOAT64
+from pir.dialects import pd_op
+from pir.frontend.tracers.boundary import call_on_values, lower, python_number, tracers_in
+from pir.frontend.tracers.session import current
+from pir.frontend.tracers.subscripts import get_item, new_constant, overlapping, set_item, store
+from pir.frontend.tracers.tracer import ARITHMETIC, Array, Proxy, Scalar, Tracer, is_traced
+
+Function = Callable[..., Any]
+
+
+def overload_of(function: Any) -> Function | None:
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        method = _UFUNC_METHODS.get(function.__name__)
+        return method and partial(method, ufunc)
+    return _OVERLOADS.get(function) if isinstance(function, Hashable) else None
+
+
+def _if_first(applies: Callable[[Any], bool], overload: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return overload(*args, **kwargs) if args and applies(args[0]) else NotImplemented
+
+    return call
+
+
+_of_tracer = partial(_if_first, lambda x: isinstance(x, Tracer))
+_of_traced = partial(_if_first, lambda x: isinstance(x, Tracer) and not x.is_constant)
+_of_constant = partial(_if_first, lambda x: isinstance(x, Array) and x.is_constant)
+_of_growing_list = partial(_if_first, lambda x: isinstance(x, Proxy))
+
+
+# Conversions.
+
+
+def _as_array(x: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    if not isinstance(x, Array) or copy or (dtype is not None and np.dtype(dtype) != x.dtype):
+        return NotImplemented
+    return x if order in (None, "K", "A") else NotImplemented
+
+
+def _as_contiguous(x: Any, dtype: Any = None) -> Any:
+    if _as_array(x, dtype) is x and not x.steps and x.is_row_major:
+        current().reshaped.append(x.storage)
+        return x
+    copy = np.atleast_1d(np.array(x.copy(), dtype))
+    return overlapping(copy, x) if isinstance(x, Array) else copy
+
+
+def _copy(x: Any, order: str = "C") -> Any:
+    copy = call_on_values(pd_op.assign, [x], {})
+    if isinstance(copy, Array):
+        copy.storage.is_row_major = order == "C" or (order != "F" and x.is_row_major)
+    return copy
+
+
+def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    return NotImplemented if copy else _as_array(x, dtype)
+
+
+def _item(x: Any, *position: Any) -> Any:
+    if position:
+        return python_number(x.ravel()[position[0]] if len(position) == 1 else x[position])
+    return python_number(call_on_values(pd_op.reshape, [x, ()], {}) if x.ndim else x)
+
+
+def _to_list(x: Any) -> Any:
+    if not x.ndim:
+        return python_number(x)
+    current().born(rows := [_to_list(row) for row in x])
+    return rows
+
+
+def _size(x: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return x.size
+    return x.shape[axis] if type(axis) is int else NotImplemented
+
+
+# New arrays. Those of `empty` hold zeros.
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    sizes = list(shape) if type(shape) in (tuple, list) else [shape]
+    traced = [x.value for x in sizes if isinstance(x, Scalar)]
+    for size in traced:
+        current().sources.prefer_static([size])
+    if traced:
+        like = call_on_values(pd_op.full_with_tensor, [sizes, False, BOOL], {})
+        return np.full_like(like, fill_value, dtype or np.asarray(fill_value).dtype)
+    if any(map(is_traced, tracers_in(fill_value))):
+        return NotImplemented
+    shape, fill_value = lower((shape, fill_value), as_constants=True)
+    return new_constant(np.full(shape, fill_value, dtype, order))
+
+
+def _filled(value: int, shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _full(shape, value, FLOAT64 if dtype is None else dtype, order)
+
+
+def _filled_like(value: int, x: Array, dtype: Any = None, **options: Any) -> Any:
+    """It needs no element of `x`, so those get no guard."""
+    return new_constant(np.full_like(x.view_of_constant(), value, dtype, **options))
+
+
+def _arange(*bounds: Any, **options: Any) -> Any:
+    current().sources.prefer_static_sizes(x.value for x in bounds if isinstance(x, Scalar))
+    return NotImplemented
+
+
+# A growing list is joined already.
+
+
+def _stack(items: Proxy, axis: int = 0) -> Any:
+    return np.moveaxis(items.as_array(), 0, axis).copy() if axis else items.as_array()
+
+
+def _concatenate(items: Proxy, axis: Any = 0) -> Any:
+    rows = items.as_array()
+    if axis != 0 or rows.ndim < 2:
+        return np.concatenate(items.as_list(), axis)
+    return call_on_values(pd_op.reshape, [rows, (-1, *rows.static_shape[2:])], {})
+
+
+def _vstack(items: Proxy) -> Any:
+    rows = items.as_array()
+    return (
+        rows[:, None].copy() if rows.ndim == 1 else rows if rows.ndim == 2 else _concatenate(items)
+    )
+
+
+def _hstack(items: Proxy) -> Any:
+    rows = items.as_array()
+    return rows if rows.ndim == 1 else _concatenate(items, int(rows.ndim > 2))
+
+
+# Writes.
+
+
+def _copy_to(x: Any, value: Any, casting: str = "same_kind", where: Any = True) -> None:
+    store(x, value if where is True else np.where(where, value, x), casting)
+
+
+def _fill_diagonal(x: Any, value: Any) -> None:
+    x[(np.arange(min(x.shape)),) * x.ndim] = value
+
+
+def _in_place(apply: Function, x: Any, y: Any) -> Any:
+    return store(x, apply(x, y))
+
+
+def _scatter(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> Any:
+    if ufunc not in (np.add, np.subtract) or not isinstance(x, Array):
+        return NotImplemented
+    set_item(x, key, value if ufunc is np.add else np.negative(value), pd_op.index_add)
+    return None
+
+
+def _outer(ufunc: np.ufunc, x: Any, y: Any) -> Any:
+    if not (is_traced(x) or is_traced(y)):
+        return NotImplemented
+    x, y = (current().call(np.asarray, z) for z in (x, y))
+    return ufunc(x[(..., *[None] * y.ndim)], y)
+
+
+def _iterator(*args: Any, **options: Any) -> Any:
+    if "write" in repr((args[1:], options)):
+        raise TracedValueError("np.nditer cannot write under pir", hint="loop over np.ndindex")
+    return NotImplemented
+
+
+_UFUNC_METHODS: dict[str, Function] = {"at": _scatter, "outer": _outer}
+_OVERLOADS: dict[Any, Function] = {
+    operator.getitem: _of_tracer(get_item),
+    operator.setitem: _of_tracer(set_item),
+    np.asarray: _if_first(lambda x: True, _as_array),
+    np.asanyarray: _if_first(lambda x: True, _as_array),
+    np.ascontiguousarray: _of_traced(_as_contiguous),
+    np.ndarray.astype: _astype,
+    np.ndarray.copy: _of_traced(_copy),
+    np.ndarray.item: _of_traced(_item),
+    np.ndarray.tolist: _of_traced(_to_list),
+    np.shape: _of_tracer(lambda x: x.shape),
+    np.ndim: _of_tracer(lambda x: x.ndim),
+    np.size: _of_tracer(_size),
+    np.full: _full,
+    np.zeros: partial(_filled, 0),
+    np.empty: partial(_filled, 0),
+    np.ndarray: partial(_filled, 0),
+    np.ones: partial(_filled, 1),
+    np.zeros_like: _of_constant(partial(_filled_like, 0)),
+    np.empty_like: _of_constant(partial(_filled_like, 0)),
+    np.ones_like: _of_constant(partial(_filled_like, 1)),
+    np.arange: _arange,
+    np.stack: _of_growing_list(_stack),
+    np.concatenate: _of_growing_list(_concatenate),
+    np.vstack: _of_growing_list(_vstack),
+    np.hstack: _of_growing_list(_hstack),
+    np.ndarray.fill: lambda x, value: set_item(x, ..., value),
+    np.ndarray.sort: lambda x, *args, **options: set_item(x, ..., np.sort(x, *args, **options)),
+    np.copyto: _of_tracer(_copy_to),
+    np.fill_diagonal: _of_tracer(_fill_diagonal),
+    np.nditer: _iterator,
+}
+_OVERLOADS |= {
+    getattr(operator, f"__i{name}__"): _of_tracer(
+        partial(_in_place, getattr(operator, f"__{name}__"))
+    )
+    for name in ARITHMETIC
+}
