@@ -67,9 +67,8 @@ class Outputs:
         x = x if type(x) is Value else seen(x)
         if not is_result and (older := self._older(x)):
             return older
-        if isinstance(x, Tracer | Value) or (
-            is_result and type(x) is not GrowingList and is_numeric(x)
-        ):
+        is_array = is_result and type(x) is not GrowingList and is_numeric(x)
+        if is_array or isinstance(x, Tracer | Value):
             if type(x) is int and not -(2**63) <= x < 2**63:
                 return Structure(partial(_same, x))
             leaf = self.fetch(x.read() if isinstance(x, Tracer) else x)
@@ -90,7 +89,7 @@ class Outputs:
             blank, inner = copy(x), describe(dict(x) if isinstance(x, dict) else list(x))
             blank.clear()
             return Structure(partial(_refilled, blank), (), (inner,))
-        if not is_atom(x) and session.birth(x) > 0:
+        if not is_atom(x) and session.births.of(x) > 0:
             _require_no_tracer(x)
             session.is_volatile(f"it makes a {type(x).__name__} that outlives the call")
         return Structure(partial(_same, x))
@@ -101,8 +100,9 @@ class Outputs:
             return _LEAF
         if type(x) is Array and x.storage.birth == OUTER and not x.steps:
             return Structure(partial(_same, x.storage.array))
-        is_outer = current().is_known(x) and current().birth(x) == OUTER and type(x) is not tuple
-        return Structure(partial(_same, x)) if is_outer and not isinstance(x, Tracer) else None
+        births = current().births
+        is_outer = x in births and births.of(x) == OUTER and not isinstance(x, tuple | Tracer)
+        return Structure(partial(_same, x)) if is_outer else None
 
 
 def _as_python_number(x: Any) -> Any:
@@ -128,7 +128,7 @@ def _require_no_tracer(x: Any) -> None:
             )
         inner = part.__closure__ or () if type(part) is FunctionType else gc.get_referents(part)
         for item in inner:
-            is_own = current().birth(item) > 0 or not current().is_known(item)
+            is_own = current().births.of(item) > 0 or item not in current().births
             if id(item) not in met and is_own and not isinstance(item, type | ModuleType):
                 met.add(id(item))
                 pending.append(item)
@@ -228,7 +228,7 @@ def collect_effects(outputs: Outputs, arguments: Mapping[int, Array]) -> Effects
     stored = []
     for location in session.root.saved:
         stored.append(outputs.describe(location.get(), is_result=False))
-        is_argument = session.birth(location.holder) == ARGUMENT
+        is_argument = session.births.of(location.holder) == ARGUMENT
         holder = outputs.positions[id(location.holder)] if is_argument else location.holder
         effects.stores.append(type(location)(holder, location.key))
     effects.stored, effects.sources = Structure(tuple, (), tuple(stored)), outputs.sources

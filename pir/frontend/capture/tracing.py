@@ -221,7 +221,7 @@ def _review(session: Session, program: Program) -> None:
 def _do_once(session: Session, effects: Effects) -> None:
     """The writes to outer objects stay as the trace left them."""
     _require_no_outer_array_written(session)
-    for location in [x for x in session.root.saved if session.birth(x.holder) == OUTER]:
+    for location in [x for x in session.root.saved if session.births.of(x.holder) == OUTER]:
         if any(not x.is_constant for x in tracers_in(location.get())):
             raise Error(
                 f"the function stores a traced value in {location}, which a program cannot do",
@@ -252,9 +252,9 @@ def _traced_arguments(
     parts = list(parts_of(tree := arguments.structure.build(leaves)))
     for part in parts:
         if type(part) is not ArrayTracer:
-            session.born(part, ARGUMENT if is_container(part) else OUTER)
+            session.births.add(part, ARGUMENT if is_container(part) else OUTER)
         for key in part if type(part) is dict else ():
-            session.born(key, OUTER)
+            session.births.add(key, OUTER)
     return tree, {k: x for k, x in enumerate(parts) if type(x) is ArrayTracer}
 
 

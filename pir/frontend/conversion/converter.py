@@ -243,9 +243,11 @@ class _Statements(_Expressions):
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
+        starred = [x.value for x in walk_scope(node.targets) if isinstance(x, ast.Starred)]
+        made = "\n".join(f"{RUNTIME}.created({x.id})" for x in starred if isinstance(x, ast.Name))
         self.generic_visit(node)
         node.value = _call("contents", node, node.value) if unpacks else node.value
-        return node
+        return [node, *statements(made, node)]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         template = "TARGET = VALUE" if node.value else "pass"

@@ -65,7 +65,8 @@ def watch_reachable(
         elif type(value) is FunctionType:
             inside, value = _of_function(value, guard_for, gaps), None
         elif type(value) in (tuple, frozenset, MethodType, BuiltinMethodType):
-            inside, value = get_referents(value), holder
+            guard_for(value, holder if type(value) is tuple else None)  # which dates it
+            inside = get_referents(value)
         else:
             guard = guard_for(value, None if issubclass(type(value), type | ModuleType) else holder)
             if has_hidden_state(value):

@@ -65,7 +65,7 @@ def _location(naming: Any) -> Location:
 @_or_plain(_first)
 def enter(variables: Any, *packed: Any) -> None:
     for thing in (*(variables.__closure__ or ()), *packed):
-        current().born(thing)
+        current().births.add(thing)
 
 
 def local(x: Any, name: str) -> Any:
@@ -175,7 +175,7 @@ def updating(holder: Any, operator: str) -> Any:
 
 @_or_plain(_first)
 def created(container: Any) -> Any:
-    current().born(container)
+    current().births.add(container)
     return container
 
 

@@ -55,7 +55,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(method, function, *args, **kwargs)
     if isinstance(function, type) and _is_plain_class(function):
         instance: Any = object.__new__(function)
-        session.born(instance)
+        session.births.add(instance)
         call(special_method(instance, "__init__"), instance, *args, **kwargs)
         return instance
     return seen(_call_other(function, args, kwargs))

@@ -123,7 +123,7 @@ def adopt(result: Any) -> Any:
     while pending:
         kind = type(x := pending.pop())
         is_global = issubclass(kind, type | ModuleType) or getattr(kind, "is_tracer", 0) is True
-        if not (is_atom(x) or is_global or session.is_known(x)):
-            session.born(x)
+        if not (is_atom(x) or is_global or x in session.births):
+            session.births.add(x)
             pending += items_of(x) if isinstance(x, (*CONTAINERS, tuple)) else ()
     return result

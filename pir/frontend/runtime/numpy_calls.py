@@ -21,6 +21,7 @@ from pir.frontend.tracers.boundary import (
     call_on_values,
     is_plain_array,
     lower,
+    map_arguments,
     map_leaves,
     present,
     tracers_in,
@@ -59,7 +60,7 @@ def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def _compute(function: Function, args: Any, kwargs: Any) -> Any:
-    tracers = tracers_in((args, kwargs))
+    tracers = tracers_in(*args, *kwargs.values())
     if all(x.is_constant for x in tracers):
         return _call_on_constants(function, args, kwargs)
     if counterpart := _counterpart(function):
@@ -95,12 +96,12 @@ def _call_on_constants(function: Function, args: Any, kwargs: Any) -> Any:
         if not (isinstance(x := present(x), Array) and x.is_constant):
             return x
         if id(x) not in arrays:
-            session.born(copy := x.constant().copy("K"))
+            session.births.add(copy := x.constant().copy("K"))
             arrays[id(x)], copies[id(copy)] = (x, copy), x
         return arrays[id(x)][1]
 
     def wrapped(x: Any) -> Any:
-        if id(x) in copies or not is_plain_array(x) or session.birth(x) < 0:
+        if id(x) in copies or not is_plain_array(x) or session.births.of(x) < 0:
             return copies.get(id(x), x)
         result = new_constant(x)
         for array, copy in arrays.values():
@@ -108,7 +109,7 @@ def _call_on_constants(function: Function, args: Any, kwargs: Any) -> Any:
                 overlapping(result, array)
         return result
 
-    plain, options = map_leaves(unwrapped, (args, kwargs))
+    plain, options = map_arguments(unwrapped, args, kwargs)
     lists = [(x, copy, copy[:]) for x, copy in zip(args, plain) if type(x) is list]
     result = call_library(function, plain, options)
     for array, copy in arrays.values():

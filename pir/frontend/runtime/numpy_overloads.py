@@ -80,7 +80,7 @@ def _item(x: Any, *position: Any) -> Any:
 def _to_list(x: Any) -> Any:
     if not x.ndim:
         return python_number(x)
-    current().born(rows := [_to_list(row) for row in x])
+    current().births.add(rows := [_to_list(row) for row in x])
     return rows
 
 

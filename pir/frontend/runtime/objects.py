@@ -123,7 +123,7 @@ def _change(holder: Any, function: Any, *args: Any) -> None:
         return
     if session.is_shared(holder):
         session.require_unconditional(f"a {type(holder).__name__} is changed")
-    if session.birth(holder) == OUTER:
+    if session.births.of(holder) == OUTER:
         session.is_volatile(f"it changes an outer {type(holder).__name__}")
     function(holder, *args)
 
@@ -214,7 +214,7 @@ def delete_item(holder: Any, key: Any) -> None:
 def _may_grow(items: list[Any]) -> bool:
     """One that the caller can see must get real items again."""
     session = current()
-    return session.birth(items) > 0 and id(items) not in session.frozen
+    return session.births.of(items) > 0 and id(items) not in session.frozen
 
 
 def append(items: list[Any], item: Any) -> None:

@@ -47,7 +47,7 @@ def as_counted(items: Any) -> Counted | None:
 
 def iterate(items: Any) -> Iterator[Any]:
     if type(items := present(items)) is Counted:
-        current().born(counting := map(items.item, range(items.start, items.stop)))
+        current().births.add(counting := map(items.item, range(items.start, items.stop)))
         return counting
     found: Iterator[Any] = current().call(iter, items)
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from pir.core.building.value import Value
 from pir.core.diagnostics.errors import CallError, Error
 from pir.core.ir.types import TensorType
 from pir.core.support.dlpack import is_cupy_array
-from pir.core.support.instances import attributes_of
 from pir.core.support.interception import on_values, thread
 from pir.dialects import pd_op
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
@@ -40,9 +40,9 @@ def seen(x: Any) -> Any:
         return lift(x)
     if not is_plain_array(x):
         if type(x) is not tuple:
-            session.born(x, OUTER)  # unless it is known
+            session.births.add(x, OUTER)  # unless it is known
         return x
-    array = Array(storage := Storage(session.birth(x), array=x))
+    array = Array(storage := Storage(session.births.of(x), array=x))
     if storage.is_outer:
         session.guard.layout(x)
         session.outer_storages.append(storage)
@@ -58,36 +58,60 @@ def present(x: Any) -> Any:
 
 def read_children(node: Any) -> tuple[Structure, Sequence[Any]]:
     """The kind and the items of a container, or the attributes of an object."""
-    session = current()
-    if isinstance(node, (*CONTAINERS, tuple)) or node is None:
+    session, is_built_in = current(), node is None or isinstance(node, (*CONTAINERS, tuple))
+    keys, items = children(node)
+    if node in session.births and is_built_in:  # the function has never held any other
         session.read_items(node)
-        keys, items = children(node)
-    else:
-        keys = tuple(named := attributes_of(node))
-        items = [session.read(Attribute(node, key), x) for key, x in named.items()]
+    elif node in session.births:
+        for key, item in zip(keys, items):
+            session.read(Attribute(node, key), item)
     return Structure(type(node), keys), list(items)
 
 
 def rebuilt(structure: Structure, items: Sequence[Any]) -> Any:
-    current().born(node := structure.container(items))
+    node = structure.container(items)
+    if type(node) is not tuple:
+        current().births.add(node)
     return node
 
 
+def _is_node(tree: Any) -> bool:
+    return not isinstance(tree, Tracer) and is_container(tree) and id(tree) not in current().tracers
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Numbers, strings and the like stay as they are."""
     if is_atom(tree):
         return tree
+    if type(tree) is tuple:
+        return tuple([map_leaves(function, item) for item in tree])
     if type(tree) is slice:
-        return slice(*(map_leaves(function, x) for x in (tree.start, tree.stop, tree.step)))
-    if not is_container(tree) or id(tree) in current().tracers:
+        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
+    if not _is_node(tree):
         return function(tree)
     structure, items = read_children(tree)
     return rebuilt(structure, [map_leaves(function, item) for item in items])
 
 
-def tracers_in(tree: Any) -> list[Any]:
+def map_arguments(
+    function: Callable[[Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    options = {name: map_leaves(function, x) for name, x in kwargs.items()}
+    return [map_leaves(function, x) for x in args], options
+
+
+def tracers_in(*trees: Any) -> list[Any]:
     found: list[Any] = []
-    map_leaves(lambda x: found.append(present(x)), tree)
-    return [x for x in found if isinstance(x, Tracer | Proxy)]
+    for tree in trees:
+        if isinstance(tree, Tracer):
+            found.append(tree)
+        elif type(tree) is slice:
+            found += tracers_in(tree.start, tree.stop, tree.step)
+        elif not is_atom(tree) and _is_node(tree):
+            found += tracers_in(*read_children(tree)[1])
+        elif isinstance(leaf := present(tree), Tracer | Proxy):
+            found.append(leaf)
+    return found
 
 
 def lower(tree: Any, as_constants: bool = False) -> Any:
@@ -95,10 +119,10 @@ def lower(tree: Any, as_constants: bool = False) -> Any:
     session = current()
 
     def lowered(x: Any) -> Any:
-        if type(x) is Value:
-            return x
+        if type(x) in (Value, Scalar):
+            return getattr(x, "value", x)
         if is_plain_array(x) and id(x) not in session.tracers:
-            if not session.is_known(x):
+            if x not in session.births:
                 return x
             x = x.copy() if ("elements", id(x)) in session.guard else x  # it may be refilled
         if isinstance(x := present(x), Proxy):
@@ -155,11 +179,11 @@ def call_on_values(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Call one of pir's functions. If it fails, some operand may have to be known to Python."""
-    session, tracers = current(), tracers_in((args, kwargs))
+    session, tracers = current(), tracers_in(*args, *kwargs.values())
     callbacks = session.callbacks
     is_row_major = all(x.is_row_major for x in tracers if isinstance(x, Array))
     for as_constants in (False, True):
-        values, options = lower((args, kwargs), as_constants)
+        values, options = map_arguments(partial(lower, as_constants=as_constants), args, kwargs)
         try:
             return lift(function(*values, **options), is_row_major)
         except Error as error:
@@ -201,7 +225,7 @@ def call_back(
         return copy_of_constant(seen(x)) if is_plain_array(x) else lift(x)
 
     with session.inside(session.region if is_inline else Region(session.region)):
-        args, kwargs = map_leaves(copied, (args, kwargs))
+        args, kwargs = map_arguments(copied, args, kwargs)
         with running_users_code():
             result = session.call(function, *args, **kwargs)
         return lower(

@@ -61,7 +61,7 @@ class GrowingList(Proxy):
     @on_values
     def __init__(self, items: list[Any], first: Any) -> None:
         session = current()
-        self._birth, self._controls = session.birth(items), list[Control]()
+        self._birth, self._controls = session.births.of(items), list[Control]()
         self._merge = Merge(Control((), False, ()), [session.root])
         self._kind = self._wanted = self._fitted(_kind_of(first), [first, *items])
         #: The most items that it may hold outside the open loops and branches, and whether it does.

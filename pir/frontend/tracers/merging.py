@@ -192,13 +192,13 @@ class Merge:
             return bool(x.steps) or not self._first.is_older(x.storage.birth)
         if isinstance(x, Tracer | Proxy | tuple):
             return True
-        return not is_atom(x) and current().birth(x) >= self._first.start
+        return not is_atom(x) and current().births.of(x) >= self._first.start
 
     def _is_node(self, x: Any) -> bool:
         if id(x) in self._changed or isinstance(x, Proxy):
             return False
         is_users = not is_library(module_of(type(x))) and has_only_attributes(type(x))
-        return is_container(x) or (is_users and current().birth(x) != OUTER)
+        return is_container(x) or (is_users and current().births.of(x) != OUTER)
 
     def _is_shared(self, node: Any) -> bool:
         session = current()
@@ -206,7 +206,7 @@ class Merge:
             return False
         is_shared = id(node) in self._met or id(node) in session.frozen
         self._met.add(id(node))
-        return is_shared or self._first.is_older(session.birth(node))
+        return is_shared or self._first.is_older(session.births.of(node))
 
     def freeze(self, node: Any) -> None:
         problem = f"a {type(node).__name__} is changed that may have another name by now"

@@ -20,8 +20,9 @@ from pir.frontend.guards.reachable import (
     items_of,
     watch_reachable,
 )
+from pir.frontend.heap.births import Births
 from pir.frontend.heap.locations import Contents, Location, Tail
-from pir.frontend.heap.regions import ARGUMENT, OUTER, Region, Storage, clock
+from pir.frontend.heap.regions import ARGUMENT, OUTER, Region, Storage
 from pir.frontend.tracers.retracing import Plan, Sources
 
 RANDOM_HINT = "for random numbers in a loop or branch, use pir.random, or draw them all beforehand"
@@ -37,7 +38,7 @@ class Session:
         #: False where the program is made for others to run, so effects cannot be done again.
         self.is_repeated = is_repeated
         self.root = self.region = Region(None)
-        self.guard = Guard()
+        self.guard, self.births = Guard(), Births()
         #: Why this trace is good for one call only, if it is.
         self.volatility: str | None = None
         #: What stands for each of NumPy's arrays and each growing list, by id. It is kept alive.
@@ -60,7 +61,6 @@ class Session:
         self.checkpoints: int | None = None
         self.callbacks = self.impure_calls = 0
         self.loop_memo: Any = None
-        self._births: dict[int, tuple[Any, int]] = {}
         self._resumed: dict[int, Iterator[Any]] = {}
         self._resized: dict[int, Location] = {}
 
@@ -81,30 +81,19 @@ class Session:
         with self.inside(region.parent), Builder.before(region.op):
             yield region.parent
 
-    # The age of objects. One that is not known to be the function's own is an outer one.
-
-    def birth(self, thing: Any) -> int:
-        return self._births.get(id(thing), (None, OUTER))[1]
-
-    def is_known(self, thing: Any) -> bool:
-        return id(thing) in self._births
-
-    def born(self, thing: Any, birth: int | None = None) -> None:
-        self._births.setdefault(id(thing), (thing, next(clock) if birth is None else birth))
-
     def is_shared(self, thing: Any) -> bool:
         """Whether a change to it would outlast the open loop body or branch."""
-        return self.region is not self.root and self.region.is_older(self.birth(thing))
+        return self.region is not self.root and self.region.is_older(self.births.of(thing))
 
     # Reading.
 
     def read(self, location: Location, found: Any) -> Any:
-        birth = self.birth(holder := location.holder)
+        birth = self.births.of(holder := location.holder)
         if birth == OUTER and not any(location in x.saved for x in self.region.chain()):
             self._will_read(holder)
             location.guard(self.guard, found)
         if not is_atom(found):
-            self.born(found, birth)
+            self.births.add(found, birth)
         return found
 
     def _will_read(self, container: Any) -> None:
@@ -112,7 +101,7 @@ class Session:
             self.is_volatile(f"it changes an outer {type(container).__name__}, and then reads it")
 
     def read_length(self, container: Any) -> int:
-        if self.birth(container) == OUTER:
+        if self.births.of(container) == OUTER:
             self._will_read(container)
             what = f"the length of a {type(container).__name__}"
             self.guard.value(("len", id(container)), what, len(container), "len({})", container)
@@ -120,7 +109,7 @@ class Session:
 
     def read_items(self, thing: Any) -> None:
         """For code that goes through containers, but does not look inside other objects."""
-        if isinstance(thing, CONTAINERS) and self.birth(thing) == OUTER:
+        if isinstance(thing, CONTAINERS) and self.births.of(thing) == OUTER:
             if ("items", id(thing)) in self.guard:
                 return
             self._will_read(thing)
@@ -129,7 +118,7 @@ class Session:
             what = f"a {type(thing).__name__}"
             for item in self.guard.items(("items", id(thing)), what, lambda: items_of(thing)):
                 if not is_atom(item):
-                    self.born(item, OUTER)
+                    self.births.add(item, OUTER)
         elif has_hidden_state(thing):
             self.advances(thing)
 
@@ -149,8 +138,8 @@ class Session:
                 )
             if isinstance(thing, CONTAINERS):
                 self._will_read(thing)
-            self.born(thing, self.birth(holder))
-            if self.birth(thing) == OUTER:
+            self.births.add(thing, self.births.of(holder))
+            if self.births.of(thing) == OUTER:
                 return self.guard
             return shared if self.is_shared(thing) else None
 
@@ -164,7 +153,7 @@ class Session:
         holder, region = location.holder, self.region
         if id(holder) in self.frozen:
             self.frozen[id(holder)]()
-        if not region.is_older(self.birth(holder)) or location in region.saved:
+        if not region.is_older(self.births.of(holder)) or location in region.saved:
             return
         self.require_transparent(str(location))
         if isinstance(location, Contents | Tail):
@@ -195,17 +184,17 @@ class Session:
         if self.is_shared(thing):
             what, is_iterator = type(thing).__name__, hasattr(type(thing), "__next__")
             self.require_unconditional(f"a {what} is used", None if is_iterator else RANDOM_HINT)
-        if self.birth(thing) == OUTER:
+        if self.births.of(thing) == OUTER:
             self.is_volatile(f"it uses a {type(thing).__name__} from outside")
             self.plan.remember(*filter(is_generator, [thing]))
 
     def resumable(self, thing: Any) -> Any:
         """For an outer iterator, one that first gives what an abandoned trace has taken from it."""
-        if not hasattr(type(thing), "__next__") or self.birth(thing) != OUTER:
+        if not hasattr(type(thing), "__next__") or self.births.of(thing) != OUTER:
             return thing
         if id(thing) not in self._resumed:
             self._resumed[id(thing)] = self.plan.resume(thing)
-            self.born(self._resumed[id(thing)], ARGUMENT)
+            self.births.add(self._resumed[id(thing)], ARGUMENT)
         return self._resumed[id(thing)]
 
     def calls_impure(self, what: str, hint: str | None = None) -> None:

@@ -31,7 +31,7 @@ from pir.frontend.heap.views import (
     steps_to,
     without_traced_indices,
 )
-from pir.frontend.tracers.boundary import lift, lower, map_leaves, present, seen, tracers_in
+from pir.frontend.tracers.boundary import lift, lower, map_arguments, present, seen, tracers_in
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Tracer
 
@@ -165,7 +165,7 @@ def _view(function: Callable[..., Any], array: Array, args: Any, kwargs: Any) ->
     """
     if DYNAMIC in array.static_shape or not array.size:
         return NotImplemented
-    args, kwargs = map_leaves(lambda x: _static(seen(x)), (args, kwargs))
+    args, kwargs = map_arguments(lambda x: _static(seen(x)), args, kwargs)
     try:
         views = function(model := model_of(array.static_shape), *args, **kwargs)
     except (ValueError, TypeError, IndexError):
