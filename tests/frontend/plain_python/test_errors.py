@@ -1,0 +1,109 @@
+"""What cannot be captured is a `pir.Error` at the user's line, with the construct and a way out."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import pir
+from tests.support.like_python import X, Y, define, numpy_jit
+
+PRELUDE = "import pir\nrng, log = np.random.default_rng(0), []\ndef f(x, y):\n"
+
+# For each body, what the message must say. The line that it must blame ends in `#`.
+REFUSED = {
+    "if x > 0: #\n return x": ("ambiguous", "any()"),
+    "z = x if x[0] > 0 else 1.0 #\nreturn z + 1 #": ("on one path", "one type and shape"),
+    "mode = 'p'\nif x[0] > 0:\n mode = 'q'\nreturn mode == 'p' #": ("`mode` is 'q'", "one type"),
+    "d = {}\nif x[0] > 0: #\n d['p'] = x\nreturn d": ("entry 'p' is created", "beforehand"),
+    "return {1: 2}[int(x[0])] #": ("as a key", "in an array"),
+    "return [np.sin, np.cos][int(x[0])](x) #": ("list or tuple is indexed", "`if`"),
+    "return x.reshape(int(x[2]), -1) #": ("a shape or an axis", "must not depend"),
+    "text = f'{x[0]}' #": ("make text", "inside the call of print"),
+    "x.shape = 2, 3 #": ("`.shape` of an array", "reshape"),
+    "while x[0] < 9:\n x = x + rng.random() #": ("Generator", "pir.random"),
+    "if x[0] > 0:\n x = x + np.random.rand() #": ("RandomState", "pir.random"),
+    "if x[0] > 0:\n log.append(1) #": ("a list changes its size", "move it out"),
+    "s = [1.0]\nwhile s and x[0] < 9:\n x[0] += s.pop() #": ("a list changes", "in an array"),
+    "s = []\nwhile x[0] < 9:\n s.append(x[0])\n s.append(x) #\n x = x + 1": ("several kinds",),
+    "try:\n if x[0] > 0: raise KeyError #\nexcept KeyError:\n pass": ("`except`", "`if`"),
+    "def g():\n if x[0] > 0: #\n  yield 1\nreturn list(g())": ("a generator", "pir.cond"),
+    "v = x[:2] if x[0] > 0 else x[2:4]\nv += 1\nreturn x.sum() #": ("share memory", ".copy()"),
+    "p, q = [1.0], [2.0]\nr = p if x[0] > 0 else q\nr[0] = 3.0 #": ("another name", "copy it"),
+    "def body(i, s):\n y[0] = s #\n return (s,)\npir.fori_loop(0, 2, body, (x[0],))": (
+        "belongs outside",
+        "Python's own `for`",
+    ),
+    "np.maximum.at(x, [0], 1) #": ("maximum.at", "pir.define_op"),
+    "return math.gamma(x[0]) #": ("needs the value of a number", "function of NumPy"),
+    "for i in range(x[0]): #\n pass": ("range takes integers, not float64",),
+    "k = np.arange(6)\nk += x #": ("cannot cast", "float64 to int64"),
+    "x[:2] = y[:3] #": ("[3] does not broadcast to [2]",),
+    "for i in range(7):\n x[i] = 0 #": ("index 6 is out of bounds",),
+    "p = 1\nwhile x[0] < 99:\n p *= 10 #\n x[0] += 1\nreturn p": ("64 bits", "floats"),
+}
+
+
+def function_of(body):
+    """The function, and the places that are marked in it."""
+    source = PRELUDE + "".join(f" {line}\n" for line in body.splitlines())
+    f, lines = define(source)["f"], enumerate(source.splitlines(), 1)
+    return f, [f"{f.__code__.co_filename}:{k}" for k, line in lines if line.endswith("#")]
+
+
+@pytest.mark.parametrize(("body", "words"), REFUSED.items(), ids=[x[0] for x in REFUSED.values()])
+def test_what_is_refused(body, words):
+    f, marked = function_of(body)
+    with pytest.raises(pir.Error) as caught:
+        numpy_jit(f)(X.copy(), Y.copy())
+    assert [word for word in words if word not in str(caught.value)] == []
+    assert caught.value.where in marked
+
+
+def test_a_mistake_of_the_users_has_their_frames_in_its_traceback():
+    def helper(v):
+        return v.no_such_thing
+
+    def f(x):
+        for v in x:
+            if v > 0:
+                helper(v)
+
+    with pytest.raises(AttributeError, match="no_such_thing") as caught:
+        numpy_jit(f)(X)
+    frames = [x for x in traceback.extract_tb(caught.tb) if x.filename == __file__][1:]
+    assert {x.name for x in frames} == {"f", "helper"}
+    assert [x.line for x in frames[-2:]] == ["helper(v)", "return v.no_such_thing"]
+
+
+def test_a_raise_that_happens_at_run_time_says_where():
+    f, (marked,) = function_of("if x[0] > 0:\n raise ValueError('positive') #")
+    with pytest.raises(ValueError, match="positive") as caught:
+        numpy_jit(f)(X, Y)
+    assert marked in "".join(caught.value.__notes__)
+
+
+def test_a_handler_for_everything_does_not_swallow_a_refusal():
+    f, _ = function_of("try:\n return {1: x}[int(x[0])]\nexcept Exception:\n return y")
+    with pytest.raises(pir.Error, match="as a key"):
+        numpy_jit(f)(X, Y)
+
+
+@pytest.mark.parametrize("second", [lambda x: x, lambda x: x[::-1]], ids=["same", "view"])
+def test_written_arguments_that_overlap_are_refused_and_left_alone(second):
+    f, _ = function_of("x[0] = 9\nreturn y[0]")
+    with pytest.raises(pir.Error, match=r"(?s)shares memory.*copy"):
+        numpy_jit(f)(x := X.copy(), second(x))
+    np.testing.assert_array_equal(x, X)
+
+
+def test_a_write_through_a_reshape_needs_a_contiguous_argument():
+    f, _ = function_of("x.ravel()[1] = 9")
+    with pytest.raises(pir.Error, match="ascontiguousarray"):
+        numpy_jit(f)(np.ones((2, 3)).T, Y)
+
+
+def test_an_object_that_is_no_tree_cannot_be_returned():
+    f, _ = function_of("class Box: pass\nbox = Box()\nbox.x = x\nreturn box")
+    with pytest.raises(pir.Error, match=r"(?s)a Box that holds.*register_tree"):
+        numpy_jit(f)(X, Y)
