@@ -2,8 +2,8 @@
 
     hare' = (a - b lynx) hare        lynx' = (d hare - c) lynx
 
-The data are the Hudson's Bay Company's lynx and hare pelts of 1900-1920, in thousands, as used in
-Stan's Lotka-Volterra case study.
+The model and the solver are plain NumPy. The data are the Hudson's Bay Company's lynx and hare
+pelts of 1900-1920, in thousands, as used in Stan's Lotka-Volterra case study.
 """
 
 import timeit
@@ -21,41 +21,42 @@ PELTS = np.stack([HARES, LYNXES], axis=1)
 TOLERANCE = 1e-6
 
 
-def one_year(rates, populations, step):
-    """Bogacki-Shampine steps. A rejected step is retried at half the size."""
+def slope(rates, populations):
     a, b, c, d = rates
+    hare, lynx = populations
+    return np.array([(a - b * lynx) * hare, (d * hare - c) * lynx])
 
-    def slope(u):
-        hare, lynx = u
-        return pir.stack([(a - b * lynx) * hare, (d * hare - c) * lynx])
 
-    def attempt(t, step, u):
-        h = pir.minimum(step, 1 - t)
-        k1 = slope(u)
-        k2 = slope(u + h / 2 * k1)
-        k3 = slope(u + 3 * h / 4 * k2)
+def one_year(rates, u, step):
+    """Bogacki-Shampine steps. A rejected step is retried at half the size."""
+    t = 0.0
+    while t < 1:
+        h = min(step, 1 - t)
+        k1 = slope(rates, u)
+        k2 = slope(rates, u + h / 2 * k1)
+        k3 = slope(rates, u + 3 * h / 4 * k2)
         new = u + h * (2 * k1 + 3 * k2 + 4 * k3) / 9
-        error = h * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * slope(new)) / 72
-        ratio = pir.stop_gradient(pir.max(pir.abs(error / u))) / TOLERANCE
-        return pir.cond(ratio > 1, lambda: (t, h / 2, u), lambda: (t + h, step * 1.1, new))
+        error = h * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * slope(rates, new)) / 72
+        if np.max(np.abs(error / u)) > TOLERANCE:
+            step = h / 2
+        else:
+            t, u, step = t + h, new, step * 1.1
+    return u, step
 
-    _, step, populations = pir.while_loop(lambda t, *_: t < 1, attempt, (0.0, step, populations))
-    return populations, step
+
+def simulate(rates, start, years):
+    """The hares and lynxes at the start of each year."""
+    populations, step = np.empty((years, 2)), 0.1
+    populations[0] = start
+    for year in range(1, years):
+        populations[year], step = one_year(rates, populations[year - 1], step)
+    return populations
 
 
 def loss(logs):
     """Squared errors of the logarithms. `logs` holds those of a, b, c, d and the initial state."""
-    rates, start = pir.exp(logs[:4]), pir.exp(logs[4:])
-    observed = pir.log(PELTS)
-
-    def misfit(year, populations):
-        return pir.sum((pir.log(populations) - observed[year]) ** 2)
-
-    def advance(year, populations, step, total):
-        populations, step = one_year(rates, populations, step)
-        return populations, step, total + misfit(year, populations)
-
-    return pir.fori_loop(1, len(YEARS), advance, (start, 0.1, misfit(0, start)))[2]
+    model = simulate(np.exp(logs[:4]), np.exp(logs[4:]), len(YEARS))
+    return np.sum((np.log(model) - np.log(PELTS)) ** 2)
 
 
 def fit():
@@ -91,10 +92,9 @@ def main():
     print(f"\na = {a:.4f}   b = {b:.5f}   c = {c:.4f}   d = {d:.5f}")
     print(f"start = ({hare:.2f}, {lynx:.3f})   loss = {value:.4f}\n")
     print("year    hare   model    lynx   model")
-    populations, step = parameters[4:], 0.1
-    for year, (hares, lynxes) in zip(YEARS, PELTS):
-        print(f"{year:.0f} {hares:7.1f} {populations[0]:7.1f} {lynxes:7.1f} {populations[1]:7.1f}")
-        populations, step = pir.jit(one_year)(parameters[:4], populations, step)
+    model = simulate(parameters[:4], parameters[4:], len(YEARS))  # the same code, run by Python
+    for year, counted, fitted in zip(YEARS, PELTS, model):
+        print(f"{year:.0f} {counted[0]:7.1f} {fitted[0]:7.1f} {counted[1]:7.1f} {fitted[1]:7.1f}")
 
     print()
     for name, native in (("native code", True), ("NumPy kernels", False)):
