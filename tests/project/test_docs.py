@@ -48,15 +48,19 @@ def check_without_running(command):
 
 @each_page
 def test_the_code_runs(page, tmp_path, monkeypatch, capsys, machine):
-    """A page's blocks run in order. A `text` block after one is what it prints, except `...`."""
+    """A page's blocks run in order. A `text` block after one is what it prints, except `...`.
+
+    Its Python blocks make one file, since `jit` needs the source of earlier blocks' functions.
+    """
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    names = {"__name__": "__main__"}
+    names, lines = {"__name__": "__main__"}, []
     for language, code, shown in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
-            source = len(code), None, code.splitlines(keepends=True), page.name
-            monkeypatch.setitem(linecache.cache, page.name, source)
-            exec(compile(code, page.name, "exec"), names)
+            in_place = "\n" * len(lines) + code
+            lines += code.splitlines(keepends=True)
+            monkeypatch.setitem(linecache.cache, page.name, (0, None, lines, page.name))
+            exec(compile(in_place, page.name, "exec"), names)
         elif language == "sh":
             for command in code.replace("\\\n", "").splitlines():
                 runs = re.search(r"(^|\| )pir ", command) and "--place cuda" not in command
