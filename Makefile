@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebook fuzz mutate lint docs bench
+.PHONY: demo test notebook fuzz fuzz-python mutate lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -19,6 +19,10 @@ COUNT ?= 20000
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -m thorough tests/project/test_signals_threads_and_leaks.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzzing $(FIRST) $(COUNT)
+
+# Random Python functions, under jit and by themselves.
+fuzz-python: $(VENV)/has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzzing.python_functions $(FIRST) $(COUNT)
 
 # Files of every kind, damaged at random.
 mutate: $(VENV)/has-test
