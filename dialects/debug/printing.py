@@ -60,6 +60,8 @@ def _formatted(x: Any, spec: str, conversion: str | None = None) -> str:
     try:
         if not isinstance(x, np.ndarray):
             return format(Formatter().convert_field(x, conversion), spec)
+        if conversion == "r":
+            return repr(x[()])
         if not spec or not x.ndim:
             return format(x.item(), spec) if spec else str(x)
         each: Any = {"all": lambda item: format(item.item(), spec)}
@@ -94,7 +96,7 @@ def _template(x: Any, spec: str, operands: list[Tensor], conversion: str | None 
     if isinstance(x, str) or not (isinstance(x, Value) or hasattr(type(x), "__array__")):
         return escaped(_formatted(x, spec, conversion))
     operands.append(as_tensor(x))
-    return f"{{:{spec}}}" if spec else "{}"
+    return "{!r}" if conversion == "r" else f"{{:{spec}}}" if spec else "{}"
 
 
 def template_of(
@@ -123,8 +125,8 @@ def check_template(text: str, values: Sequence[TensorType]) -> None:
 def filled(text: str, arrays: Iterable[Array]) -> str:
     values = iter(arrays)
     return "".join(
-        plain if name is None else plain + _formatted(next(values), spec)
-        for plain, name, spec, _ in _pieces(text)
+        plain if name is None else plain + _formatted(next(values), spec, conversion)
+        for plain, name, spec, conversion in _pieces(text)
     )
 
 

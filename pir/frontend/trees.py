@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -175,6 +176,28 @@ def _flatten_into(leaves: list[Any], tree: Any) -> Structure:
         return _LEAF
     keys, items = children(tree)
     return Structure(type(tree), keys, tuple([_flatten_into(leaves, item) for item in items]))
+
+
+def flatten_only(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
+    """Like `flatten`, but the other leaves stay in the structure."""
+    leaves, structure = flatten(tree)
+    remaining = iter(leaves)
+
+    def closed(node: Structure) -> Structure:
+        if node.kind is not None:
+            return node._replace(children=tuple(map(closed, node.children)))
+        return node if is_leaf(leaf := next(remaining)) else constant(leaf)
+
+    return list(filter(is_leaf, leaves)), closed(structure)
+
+
+def constant(value: Any) -> Structure:
+    """It has no leaves, and builds `value`."""
+    return Structure(partial(_same, value))
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

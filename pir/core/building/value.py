@@ -18,6 +18,7 @@ from pir.core.ir.dynamic_sizes import for_user
 from pir.core.ir.registry import DEFINITIONS, lookup
 from pir.core.ir.types import DYNAMIC, DType, Shape, TensorType
 from pir.core.operation import Op, defining_op, producer
+from pir.core.support.interception import thread
 
 # A `Value` while a program is being built, and otherwise an array or a Python number.
 Tensor: TypeAlias = Any
@@ -93,7 +94,10 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
     if method == "__call__" and ufunc in NUMPY_FUNCTIONS:
         return NUMPY_FUNCTIONS[ufunc](inputs, options)
     called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    raise Error(f"pir has no op for numpy.{called}({', '.join(['...', *options])})")
+    raise Error(
+        f"pir has no op for the ufunc {called}({', '.join(['...', *options])})",
+        hint="write it with other functions, or make it an op with pir.define_op",
+    )
 
 
 class Value:
@@ -268,6 +272,9 @@ class Value:
 
     @public
     def __index__(self) -> NoReturn:
+        if thread.session:
+            hint = "shapes, axes and counts must not depend on the elements of arrays"
+            raise TracedValueError("a traced value cannot be used as a Python number", hint=hint)
         raise TracedValueError(
             "a traced value cannot be used as a Python number",
             "for `for i in range(n)`, write   pir.fori_loop(0, n, lambda i, x: (...,), (x,))",

@@ -34,6 +34,10 @@ def is_scalar(leaf: Any) -> bool:
     return isinstance(leaf, int | float | np.generic)
 
 
+def _kind_of_scalar(leaf: Any) -> tuple[bool, bool]:
+    return is_scalar(leaf), is_weak(leaf)
+
+
 def static_at(function: Any, positions: Collection[int]) -> StaticRule:
     """These arguments are static, also if passed by keyword; so is what cannot be an array."""
     names = list(signature_of(function).parameters) if positions else []
@@ -153,7 +157,9 @@ class Arguments:
 
     def signature(self) -> Hashable:
         """Calls with equal signatures trace to the same program."""
-        types = ((k, x.shape, x.dtype, is_weak(self.leaves[k])) for k, x in self.arrays.items())
+        types = (
+            (k, x.shape, x.dtype, _kind_of_scalar(self.leaves[k])) for k, x in self.arrays.items()
+        )
         fixed = [*self.static, *_keys_in(self.structure)]
         return self.structure, *types, *map(static_key, fixed)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -20,12 +21,12 @@ from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Contents, Location, Tail
 from pir.frontend.heap.regions import ARGUMENT, OUTER
+from pir.frontend.tracers.alternatives import Maybe, OneOf
 from pir.frontend.tracers.boundary import read_children, seen
-from pir.frontend.tracers.growing_lists import GrowingList
-from pir.frontend.tracers.merging import Maybe
+from pir.frontend.tracers.growing_lists import GrowingList, from_rows
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import Array, Scalar, Tracer
-from pir.frontend.trees import Structure, children, is_container
+from pir.frontend.tracers.tracer import Array, ReadOnlyError, Scalar, Tracer
+from pir.frontend.trees import Structure, children, constant, is_container
 from pir.interpreter.executor.feeds import as_feed
 
 _LEAF = Structure(None)
@@ -38,14 +39,6 @@ def parts_of(tree: Any) -> Iterator[Any]:
         yield from parts_of(item)
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def _rows(columns: Any, item: Structure) -> list[Any]:
-    return [item.build(row) for row in zip(*columns)]
-
-
 @dataclass
 class Outputs:
     """Collects the values to fetch, and says how to make Python's objects of them again."""
@@ -55,6 +48,7 @@ class Outputs:
     values: list[Any] = field(default_factory=list)
     #: For each leaf of the structures so far: an output, or with `~k` a part of the arguments.
     sources: list[int] = field(default_factory=list)
+    _stored: dict[int, int] = field(default_factory=dict)
 
     def fetch(self, value: Any) -> Structure:
         self.sources.append(len(self.values))
@@ -70,18 +64,25 @@ class Outputs:
         is_array = is_result and type(x) is not GrowingList and is_numeric(x)
         if is_array or isinstance(x, Tracer | Value):
             if type(x) is int and not -(2**63) <= x < 2**63:
-                return Structure(partial(_same, x))
+                return constant(x)
+            if not is_result and id(x) in self._stored:  # one array under two names
+                self.sources.append(self._stored[id(x)])
+                return _LEAF
             leaf = self.fetch(x.read() if isinstance(x, Tracer) else x)
+            if not (is_result or isinstance(x, Scalar)):
+                self._stored[id(x)] = self.sources[-1]
             if is_result or not isinstance(x, Scalar):
                 return leaf
             return Structure(_as_python_number if x.value.weak else _as_scalar, (), (leaf,))
+        if type(x) is OneOf:
+            return Structure(partial(_pick, x.options), (), (self.fetch(x.code.value),))
         if type(x) is Maybe:
             parts = self.fetch(x.flag), describe(x.value)
             return Structure(lambda flag, value: value if flag else None, (), parts)
         if type(x) is GrowingList:
             start, item = len(self.values), self.describe(x.columns(), True)
             leaves = (_LEAF,) * (len(self.values) - start)
-            return Structure(lambda *columns: _rows(columns, item), (), leaves)
+            return Structure(partial(from_rows, item), (), leaves)
         if is_container(x):
             structure, items = read_children(x)
             return structure._replace(children=tuple(map(describe, items)))
@@ -92,17 +93,21 @@ class Outputs:
         if not is_atom(x) and session.births.of(x) > 0:
             _require_no_tracer(x)
             session.is_volatile(f"it makes a {type(x).__name__} that outlives the call")
-        return Structure(partial(_same, x))
+        return constant(x)
 
     def _older(self, x: Any) -> Structure | None:
         if id(x) in self.positions:
             self.sources.append(~self.positions[id(x)])
             return _LEAF
         if type(x) is Array and x.storage.birth == OUTER and not x.steps:
-            return Structure(partial(_same, x.storage.array))
+            return constant(x.storage.array)
         births = current().births
         is_outer = x in births and births.of(x) == OUTER and not isinstance(x, tuple | Tracer)
-        return Structure(partial(_same, x)) if is_outer else None
+        return constant(x) if is_outer else None
+
+
+def _pick(options: Mapping[int, Any], code: Any) -> Any:
+    return options[int(code)]
 
 
 def _as_python_number(x: Any) -> Any:
@@ -144,21 +149,20 @@ class Effects:
     outer: list[Any] = field(default_factory=list)
     #: Whether the function wrote through a `reshape` that is a view only of row-major arguments.
     needs_row_major: bool = False
+    #: Whether it took two of the arrays that it was given for different objects.
+    needs_distinct: bool = False
     #: Each location that is written, with its holder replaced by a target.
     stores: list[Location] = field(default_factory=list)
     stored: Structure = _LEAF
     sources: Sequence[int] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.arrays or self.stores or self.needs_row_major)
+        return bool(self.arrays or self.stores or self.needs_row_major or self.needs_distinct)
 
     def prepare(self, args: Any, kwargs: Any) -> Callable[[Sequence[Any]], None]:
         """Raises if the program does not fit this call, and else gives what writes its outputs."""
-        parts = (
-            [(args, kwargs), args, *args, kwargs]
-            if self._is_flat(args, kwargs)
-            else list(parts_of((args, kwargs)))
-        )
+        is_flat = not kwargs and not any(map(is_container, args))
+        parts = [None, None, *args] if is_flat else list(parts_of((args, kwargs)))
         arrays = [x for x in parts if type(x) is np.ndarray] + self.outer
         if self.needs_row_major and not all(x.flags.c_contiguous for x in arrays):
             raise Error(
@@ -166,13 +170,15 @@ class Effects:
                 "depending on the layout, and an argument is not contiguous",
                 hint="pass np.ascontiguousarray(x), or reshape a .copy()",
             )
-        targets = [
-            (_writable(parts[x] if type(x) is int else x, arrays), k) for x, k in self.arrays
-        ]
+        targets = [(parts[x] if type(x) is int else x, k) for x, k in self.arrays]
+        if len({*map(id, arrays)}) < len(arrays) or any(x.base is not None for x in arrays):
+            _require_separate(arrays if self.needs_distinct else [x for x, _ in targets], arrays)
+        for holder in {x.holder for x in self.stores if type(x.holder) is int}:
+            if sum(x is parts[holder] for x in parts) > 1:
+                raise Error(
+                    f"the function changes a {type(parts[holder]).__name__} that it is given twice"
+                )
         return partial(self._apply, parts, targets)
-
-    def _is_flat(self, args: Any, kwargs: Any) -> bool:
-        return not kwargs and not any(map(is_container, args))
 
     def _apply(self, parts: Sequence[Any], targets: Any, outputs: Sequence[Any]) -> None:
         for target, k in targets:
@@ -186,31 +192,37 @@ class Effects:
             type(location)(holder, key).set(value)
 
 
-def _writable(target: Any, arrays: Sequence[Any]) -> Any:
-    if type(target) is not np.ndarray:
-        return target if isinstance(target, np.ndarray) else as_feed(target)
-    count = 0
-    for other in arrays:
-        if other is target or (
-            (other.base is not None or target.base is not None) and np.shares_memory(other, target)
-        ):
-            count += 1
-    if count > 1:
-        raise Error(
-            "the function writes to an array that shares memory with another one that it is given",
-            hint="pass a .copy() of one of them, or pass the array once and slice it inside",
-        )
-    return target
+def _owner(array: Any) -> int | None:
+    """None if its memory is another library's, which may have lent it twice."""
+    while type(array.base) is np.ndarray:
+        array = array.base
+    return id(array) if array.base is None else None
+
+
+def _require_separate(targets: Sequence[Any], arrays: Sequence[Any]) -> None:
+    by_owner = defaultdict[int | None, list[Any]](list)
+    for array in arrays:
+        by_owner[_owner(array)].append(array)
+    for target in (x for x in targets if type(x) is np.ndarray):
+        if sum(x is target or np.shares_memory(x, target) for x in by_owner[_owner(target)]) > 1:
+            raise Error(
+                "the function writes to an array that shares memory with another that it is given",
+                hint="pass a .copy() of one of them, or pass the array once and slice it inside",
+            )
 
 
 def _copy_into(target: Any, value: Any) -> None:
+    target = target if isinstance(target, np.ndarray) else as_feed(target)
     if is_on_gpu(target):
         target[...] = value if is_on_gpu(value) else sys.modules["cupy"].asarray(value)
-    elif (
-        target.flags.writeable
-        or target.tobytes() != np.asarray(on_host(value), target.dtype).tobytes()
-    ):
-        target[...] = on_host(value)  # a read-only array may be written only on a path not taken
+    elif target.flags.writeable:
+        target[...] = value if type(value) is np.ndarray else on_host(value)
+    elif not np.array_equal(
+        target, on_host(value), equal_nan=True
+    ):  # it may be on a path not taken
+        raise ReadOnlyError(
+            "the function writes to an argument that is read-only", hint="pass np.array(x), a copy"
+        )
 
 
 def collect_effects(outputs: Outputs, arguments: Mapping[int, Array]) -> Effects:
@@ -224,10 +236,15 @@ def collect_effects(outputs: Outputs, arguments: Mapping[int, Array]) -> Effects
     effects.outer = [x for x, _ in outer if type(x) is np.ndarray]
     effects.outer += [x for x in session.guard.arrays if not any(x is y for y in effects.outer)]
     effects.needs_row_major = any(storage.is_written for storage in session.reshaped)
+    effects.needs_distinct = session.tells_arrays_apart
     outputs.sources.clear()
     stored = []
     for location in session.root.saved:
-        stored.append(outputs.describe(location.get(), is_result=False))
+        if isinstance(location, Contents | Tail):
+            session.births.add(value := location.get())  # it is a copy
+        else:
+            value = location.get()
+        stored.append(outputs.describe(value, is_result=False))
         is_argument = session.births.of(location.holder) == ARGUMENT
         holder = outputs.positions[id(location.holder)] if is_argument else location.holder
         effects.stores.append(type(location)(holder, location.key))

@@ -1,4 +1,4 @@
-"""Desugars comprehensions into functions, so that their loops and conditions are converted too.
+"""Desugars comprehensions and simple `match` statements into loops and `if`s.
 
 y = [f(v) for v in x]    ->    def __comprehension__(__items__):
                                    __found__ = []
@@ -10,6 +10,7 @@ y = [f(v) for v in x]    ->    def __comprehension__(__items__):
 from __future__ import annotations
 
 import ast
+from collections.abc import Set
 from itertools import count
 from typing import Any
 
@@ -30,8 +31,8 @@ _FORMS = {
 
 
 class Desugarer(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self._numbers = count()
+    def __init__(self, shadowed: Set[str]) -> None:
+        self._numbers, self._shadowed = count(), shadowed
         self._hoisted: Block = []
 
     def visit(self, node: ast.AST) -> Any:
@@ -58,9 +59,22 @@ class Desugarer(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         match node:
             case ast.Call(ast.Name(name), [ast.GeneratorExp() as items, *_]):
-                if name in (*_CONSUMERS, "any", "all"):
+                if name in (*_CONSUMERS, "any", "all") and name not in self._shadowed:
                     node.args[0] = self._desugar(items, name if name in _FORMS else "ListComp")
         return self.generic_visit(node)
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        """One that only compares its subject with values becomes a chain of `if`s."""
+        subject = f"__subject_{next(self._numbers)}__"
+        tests = [_test(case.pattern, subject) for case in node.cases]
+        if None in tests:
+            return self.generic_visit(node)
+        chain: Block = []
+        for case, test in zip(node.cases[::-1], tests[::-1]):
+            test = expression("A and B", test, A=test, B=case.guard) if case.guard else test
+            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
+        start = statements(f"{subject} = VALUE", node.subject, VALUE=node.subject)
+        return self.generic_visit(statements("if True: BODY", node, BODY=start + chain)[0])
 
     def _desugar(self, node: Any, form: str | None = None) -> Any:
         before, step, after = _FORMS[form or type(node).__name__]
@@ -72,6 +86,7 @@ class Desugarer(ast.NodeTransformer):
                 body = statements("if TEST: BODY", node, TEST=test, BODY=body)
             parts = {"TARGET": clause.target, "ITEMS": clause.iter, "BODY": body}
             body = statements("for TARGET in ITEMS: BODY", node, **parts)
+            body[0].is_comprehension = True
         # `:=` binds in the function around the comprehension.
         leaked = {x.target.id for x in ast.walk(body[0]) if isinstance(x, ast.NamedExpr)}
         self._hoisted += statements("\n".join(f"{name}: object" for name in leaked), node)
@@ -83,6 +98,20 @@ class Desugarer(ast.NodeTransformer):
         return call
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _desugar
+
+
+def _test(pattern: ast.pattern, subject: str) -> Any:
+    match pattern:
+        case ast.MatchValue(value):
+            return expression(f"{subject} == VALUE", pattern, VALUE=value)
+        case ast.MatchAs(None, None):
+            return expression("True", pattern)
+        case ast.MatchOr(patterns):
+            tests = [_test(each, subject) for each in patterns]
+            return (
+                None if None in tests else ast.copy_location(ast.BoolOp(ast.Or(), tests), pattern)
+            )
+    return None
 
 
 def as_function(node: ast.Lambda) -> ast.FunctionDef:

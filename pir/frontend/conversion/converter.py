@@ -37,6 +37,7 @@ _OPERATORS = {
     ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne", ast.Is: "is", ast.IsNot: "is not",
     ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+_SEQUENCE_MAKERS = ("range", "enumerate", "zip", "reversed", "count")
 
 
 def _parameters(arguments: ast.arguments) -> list[str]:
@@ -99,7 +100,7 @@ class _Expressions(ast.NodeTransformer):
     def iterable(self, node: ast.expr) -> Any:
         """In the header of a loop, `range`, `zip` and their like may give a traced sequence."""
         match node:
-            case ast.Call(ast.Name("range" | "enumerate" | "zip" | "reversed")):
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _SEQUENCE_MAKERS:
                 node.args = list(map(self.iterable, node.args))
                 node.keywords = list(map(self.visit, node.keywords))
                 node.func = _call("sequence_maker", node, self.visit(node.func))
@@ -196,14 +197,16 @@ class _Statements(_Expressions):
         super().__init__(function, names_bound(function.body) - self._outer)
         self._numbers = count()
 
-    def convert(self, function: ast.FunctionDef) -> None:
+    def convert(self, function: ast.FunctionDef, docstring: Block) -> None:
         unbound = sorted(self._locals.difference(self._parameters))
         packed = [x.arg for x in (function.args.vararg, function.args.kwarg) if x]
         start = [*self._declarations(set()), " = ".join([*unbound, f"{RUNTIME}.UNBOUND"])]
         start.append(f"{RUNTIME}.enter({', '.join(['VARIABLES', *packed])})")
         variables = _naming(self._locals, function)
         body = self._block(function.body)
-        function.body = statements("\n".join(start), function, VARIABLES=variables) + body
+        function.body = (
+            docstring + statements("\n".join(start), function, VARIABLES=variables) + body
+        )
 
     def _declarations(self, local: set[str]) -> list[str]:
         cells = sorted((local | self._outer) - self._globals)
@@ -278,9 +281,10 @@ class _Statements(_Expressions):
 
     def visit_Try(self, node: ast.Try) -> Any:
         self.generic_visit(node)
-        kinds = [x.type or expression(f"{RUNTIME}.BaseException", x) for x in node.handlers]
+        anything = expression(f"{RUNTIME}.BaseException", node)
+        kinds = [x.type or anything for x in node.handlers]
         caught = _thunk(ast.copy_location(ast.Tuple(kinds, ast.Load()), node))
-        entry = _call("trying", node, caught)
+        entry = _call("trying", node, caught, bool(node.finalbody))
         node.body = statements("with ENTRY: BODY", node, ENTRY=entry, BODY=node.body)
         for handler in node.handlers:
             handler.body[:0] = statements(f"{RUNTIME}.handling()", handler)
@@ -288,11 +292,11 @@ class _Statements(_Expressions):
 
     def visit_withitem(self, node: ast.withitem) -> Any:
         self.generic_visit(node)
-        node.context_expr = _call("contents", node.context_expr, node.context_expr)
+        node.context_expr = _call("managed", node.context_expr, node.context_expr)
         return node
 
     def visit_Match(self, node: ast.Match) -> Any:
-        node.subject = _call("subject", node, self.visit(node.subject))
+        node.subject = _call("subject", node.subject, self.visit(node.subject))
         for case in node.cases:
             case.guard, case.body = case.guard and self.test(case.guard), self._block(case.body)
         return node
@@ -333,7 +337,9 @@ class _Statements(_Expressions):
         body = statements("TARGET = __item__", node.target, TARGET=node.target) + node.body
         definitions, arguments = self._functions(node, body, takes="__item__")
         stop = _thunk(expression(stop, node)) if stop else None
-        return [*definitions, ast.Expr(_call("for_", node.iter, items, stop, *arguments))]
+        is_comprehension = vars(node).get("is_comprehension", False)
+        loop = _call("for_", node.iter, items, stop, *arguments, is_comprehension)
+        return [*definitions, ast.Expr(loop)]
 
     def _keep(self, node: ast.If | ast.While | ast.For) -> Any:
         self.generic_visit(node)
@@ -346,4 +352,5 @@ class _Statements(_Expressions):
 
 def convert(function: ast.FunctionDef) -> None:
     """In place. Its comprehensions must have been desugared."""
-    _Statements(function).convert(function)
+    docstring = function.body[:1] if ast.get_docstring(function) else []
+    _Statements(function).convert(function, docstring)

@@ -17,9 +17,8 @@ from typing import Any
 
 from pir.frontend.conversion.comprehensions import Desugarer, as_function
 from pir.frontend.conversion.converter import BLOCK, RUNTIME, convert
-from pir.frontend.conversion.syntax import names_read, statements
+from pir.frontend.conversion.syntax import statements
 
-_READ_THEIR_CALLER = {"locals", "globals", "eval", "exec"}
 _GENERATED = re.compile(r"__(block|function)_\d+__")
 # How a call is compiled depends on what else its module imports.
 _CALL_DETAILS = ("PUSH_NULL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOP")
@@ -51,11 +50,22 @@ def _converted_code(code: CodeType, filename: str, qualname: str) -> CodeType | 
         if (node := _source_of(code)) is None:
             linecache.checkcache(filename)  # the module may have been edited and loaded again
             node = _source_of(code)
-        if node is None or _READ_THEIR_CALLER & (names_read([node]) & _global_names(code)):
+        if node is None or any(_reads_its_caller(x, code) for x in ast.walk(node)):
             return None
-        (node,) = Desugarer().visit(deepcopy(node))[-1:]
+        (node,) = Desugarer({*code.co_varnames, *code.co_cellvars, *code.co_freevars}).visit(
+            deepcopy(node)
+        )[-1:]
         convert(node)
         return _renamed(_compiled(node, code), code)
+
+
+def _reads_its_caller(node: ast.AST, code: CodeType) -> bool:
+    match node:
+        case ast.Call(ast.Name("vars" | "dir" as name), []) | ast.Name(
+            "locals" | "globals" | "eval" | "exec" as name
+        ):
+            return name in _global_names(code)
+    return False
 
 
 @contextmanager

@@ -22,15 +22,18 @@ class _Fill(ast.NodeTransformer):
         return (part or ast.Pass()) if isinstance(part, list) else self.generic_visit(node)
 
 
-def statements(template: str, at: ast.AST, **parts: Any) -> Any:
+def statements(template: str, at: Any, **parts: Any) -> Any:
     """`template` at the line of `at`, with each name in `parts` replaced by its node or nodes."""
     tree = ast.parse(template)
     for node in ast.walk(tree):
         ast.copy_location(node, at)
+        if getattr(node, "end_lineno", 0) != getattr(node, "lineno", 0):
+            # A call that spans several lines would be blamed on the last.
+            vars(node).update(end_lineno=at.lineno, end_col_offset=at.col_offset)
     return _Fill(parts).visit(tree).body
 
 
-def expression(template: str, at: ast.AST, **parts: Any) -> Any:
+def expression(template: str, at: Any, **parts: Any) -> Any:
     return statements(f"({template}),", at, **parts)[0].value.elts[0]
 
 

@@ -49,16 +49,18 @@ class Unknown(NamedTuple):
     problem: str
     hint: str
     #: Running one of these in Python may avoid it.
-    controls: Sequence[Control] = ()
+    controls: Sequence[Control]
+    where: str
+
+    @staticmethod
+    def here(problem: str, hint: str, controls: Sequence[Control] = ()) -> Unknown:
+        return Unknown(problem, hint, controls, describe(user_location()))
 
 
 def overlap(controls: Sequence[Control] = ()) -> Unknown:
     """For arrays that may share elements, from this line on."""
-    problem = (
-        "an array is read after a write to another one, with which it may share memory since "
-        f"{describe(user_location())}"
-    )
-    return Unknown(problem, "take a .copy() of the view there, or index the array itself", controls)
+    problem = "an array is read after a write to another one, with which it may share memory"
+    return Unknown.here(problem, "take a .copy() of the view, or index the array itself", controls)
 
 
 #: Whether two storages are the same memory. `Unknown` if they may overlap in some other way.
@@ -123,6 +125,7 @@ class Region:
         self.constants_read: set[Storage] = set()
         #: The most items that one run of it adds to each growing list, and where it may add fewer.
         self.appended, self.may_append_fewer = Counter[Any](), set[Any]()
+        self.iterated: set[Any] = set()
         self.values = WeakKeyDictionary[Storage, Value | Unknown]()
         # For each storage, the writes to its aliases that it has not seen yet.
         self._missed = WeakKeyDictionary[Storage, dict[int, tuple[Link, Value | Unknown]]]()

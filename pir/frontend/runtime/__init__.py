@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,12 @@ from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library
 from pir.frontend.guards.reachable import CONTAINERS, is_atom, items_of
 from pir.frontend.heap.locations import NO_RESULT, UNBOUND, Cell, Entry, Location
-from pir.frontend.runtime import branches, loops, objects, operators
+from pir.frontend.runtime import branches, loops, objects, operators, python_builtins
 from pir.frontend.runtime.calls import call
 from pir.frontend.runtime.messages import message
 from pir.frontend.runtime.sequences import make_sequence
+from pir.frontend.tracers.alternatives import Maybe
 from pir.frontend.tracers.boundary import present, seen
-from pir.frontend.tracers.merging import Maybe
 from pir.frontend.tracers.retracing import Retrace
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer
@@ -77,7 +77,8 @@ def local(x: Any, name: str) -> Any:
     if is_atom(x) or not thread.intercept:
         return x
     if isinstance(x := seen(x), Tracer) and not name.startswith("__"):
-        x.suggest_name(name)
+        is_pirs = sys._getframe(1).f_globals.get("__name__") == python_builtins.__name__
+        x.suggest_name(None if is_pirs else name)
     return x
 
 
@@ -266,9 +267,12 @@ def while_(test: Thunk, body: Thunk, live: Any, dead: Any) -> None:
         body()
 
 
-def for_(items: Any, stop: Any, body: Callable[[Any], None], live: Any, dead: Any) -> None:
+def for_(
+    items: Any, stop: Any, body: Callable[[Any], None], live: Any, dead: Any, is_comprehension: bool
+) -> None:
     if thread.intercept:
-        return loops.for_(items, stop and _location(stop), body, _cells(live), _cells(dead))
+        variables = _cells(live), _cells(dead)
+        return loops.for_(items, stop and _location(stop), body, *variables, is_comprehension)
     for item in items:
         body(item)
         if stop and stop():
@@ -282,19 +286,56 @@ def raising(error: Any) -> Any:
     return error
 
 
-@_or_plain(nullcontext)
+@_or_plain(lambda *args: nullcontext())
 @contextmanager
-def trying(caught: Thunk) -> Iterator[None]:
-    (handlers := current().handlers).append(caught)
+def trying(caught: Thunk, has_finally: bool = False) -> Iterator[None]:
+    session = current()
+    session.handlers.append(caught)
+    session.finalisers += has_finally
     try:
         yield
     finally:
-        handlers.pop()
+        session.handlers.pop()
+        session.finalisers -= has_finally
 
 
 @_or_plain(_first)
-def handling() -> None:
+def managed(manager: Any) -> Any:
+    """What a `with` enters in place of `manager`, so that the user's methods are converted."""
+    enter, leave = (objects.special_method(manager, x) for x in ("__enter__", "__exit__"))
+    if enter and leave:
+        return _Manager(
+            functools.partial(call, enter, manager), functools.partial(call, leave, manager)
+        )
+    if type(manager) is suppress:
+        stack = ExitStack()
+        stack.enter_context(manager)
+        stack.push(lambda kind, error, traceback: error and handling(error))
+        stack.enter_context(trying(lambda: vars(manager)["_exceptions"]))
+        return stack
+    return contents(manager)
+
+
+@dataclass
+class _Manager:
+    enter: Thunk
+    leave: Callable[..., Any]
+
+    def __enter__(self) -> Any:
+        return self.enter()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if (is_swallowed := self.leave(kind, error, traceback)) and error:
+            handling(error)
+        return is_swallowed
+
+
+@_or_plain(_first)
+def handling(error: Any = None) -> None:
     """An `except` must not take pir's own trouble for an error in the function."""
-    error = sys.exception()
-    if isinstance(error, Retrace | TracedValueError) or error is current().failure:
-        raise
+    error = error or sys.exception()
+    is_failure = error is current().failure
+    if isinstance(error, Retrace | TracedValueError) or (
+        is_failure and isinstance(error, Exception)
+    ):
+        raise error

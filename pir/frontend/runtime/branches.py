@@ -14,7 +14,7 @@ from xdsl.ir import Block
 
 from pir.core.building.builder import Builder, derived_at
 from pir.core.building.value import Value, handles
-from pir.core.diagnostics.errors import TracedValueError
+from pir.core.diagnostics.errors import Error, TracedValueError
 from pir.core.diagnostics.location import raised_location
 from pir.core.ir.types import BOOL, DYNAMIC
 from pir.core.operation import Op, add_results, erase, move_before, ops_of
@@ -23,9 +23,10 @@ from pir.dialects import cf, pd_op
 from pir.frontend.heap.locations import UNBOUND, Location
 from pir.frontend.heap.regions import Control, Region, Storage, Unknown
 from pir.frontend.runtime.messages import is_raised_by_user, raise_later
-from pir.frontend.tracers.boundary import lift, python_number, running_users_code
+from pir.frontend.tracers.alternatives import Maybe
+from pir.frontend.tracers.boundary import lift, present, python_number, running_users_code
+from pir.frontend.tracers.growing_lists import GrowingList
 from pir.frontend.tracers.merging import (
-    Maybe,
     Merge,
     flags_of,
     links_of,
@@ -37,7 +38,7 @@ from pir.frontend.tracers.merging import (
 )
 from pir.frontend.tracers.retracing import current_site
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import Proxy, Scalar, Tracer
+from pir.frontend.tracers.tracer import Scalar, Tracer
 
 Arm = Callable[[], Any]
 _RESULT = "the result"
@@ -48,8 +49,9 @@ def truth(x: Any) -> Any:
     """`bool(x)`, which is traced if `x` is."""
     if type(x) is Maybe:
         return choose(Scalar(x.flag), lambda: truth(x.value), lambda: False)
-    if isinstance(x, Proxy):
-        return truth(x.length())  # type: ignore[attr-defined]
+    if type(x) is GrowingList:
+        return truth(x.length())
+    x = present(x)
     if not isinstance(x, Tracer) or x.is_constant:
         return x if type(x) is bool else current().call(bool, x)
     if any(size not in (1, DYNAMIC) for size in x.static_shape):
@@ -97,15 +99,18 @@ def run_until_raise(run: Arm) -> tuple[Any, bool]:
         with running_users_code():
             return run(), False
     except Exception as error:
-        if not is_raised_by_user(error) or error is session.failure:
+        is_pythons = isinstance(error, LookupError | ArithmeticError) and not isinstance(
+            error, Error
+        )
+        if not (is_pythons or is_raised_by_user(error)) or error is session.failure:
             raise
         with running_users_code():
             is_caught = any(isinstance(error, caught()) for caught in session.handlers)
         with derived_at(raised_location(error)):
-            if is_caught:
+            if is_caught or session.finalisers:
                 raise TracedValueError(
                     f"whether this {type(error).__name__} is raised depends on traced values, "
-                    "so `except` cannot catch it",
+                    "so it cannot pass through `except` or `finally`",
                     hint="test the condition with `if` instead",
                 ) from None
             raise_later(error)
@@ -197,7 +202,7 @@ def _merge(op: Op, control: Control, paths: Sequence[_Path], dead: Sequence[Loca
     ends = [[path.result, *({**befores, **path.ends}[x] for x in locations)] for path in paths]
     for location, *both in zip(locations, ends[0][1:], ends[1][1:]):
         require_present(location, *both)
-    merge = Merge(control, regions, locations)
+    merge = Merge([control], regions[0], locations)
     kinds = dict(zip([_RESULT, *locations], map(merge.join, *ends)))
     leaves = [merge.leaves(kinds.values(), end) for end in ends]
     links = [links_of(each, regions[0]) for each in leaves]

@@ -15,13 +15,15 @@ import numpy as np
 from pir.core.ir.types import BOOL, DTYPES, FLOAT64, INT64
 from pir.dialects import pd_op
 from pir.frontend.guards.guard import ABSENT
+from pir.frontend.guards.libraries import is_library, module_of
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Attribute, Entry
 from pir.frontend.runtime import python_builtins
-from pir.frontend.runtime.branches import truth
+from pir.frontend.runtime.branches import choose, truth
 from pir.frontend.runtime.messages import print_
 from pir.frontend.runtime.objects import get_attribute, set_attribute, special_method
 from pir.frontend.runtime.sequences import iterate
+from pir.frontend.tracers.alternatives import Maybe, OneOf
 from pir.frontend.tracers.boundary import (
     call_on_values,
     lower,
@@ -31,8 +33,9 @@ from pir.frontend.tracers.boundary import (
     tracers_in,
 )
 from pir.frontend.tracers.growing_lists import GrowingList
+from pir.frontend.tracers.merging import is_number
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, is_traced
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, is_traced, plain_text
 
 Function = Callable[..., Any]
 
@@ -51,8 +54,12 @@ def _scalar(x: Any) -> Any:
     return x
 
 
-def _to(dtype: Any) -> Function:
-    return _on_traced(lambda x: python_number(_scalar(x), dtype))
+def _integer(x: Any) -> Any:
+    """Python raises for NaN and infinity, and its integers have no limit."""
+    if _scalar(x).dtype.kind == "f":
+        fits, problem = abs(x) < 2.0**63, "a float is NaN or too large to become an integer"
+        x = current().call(pd_op.check_count, python_number(x, INT64), fits, problem=problem)
+    return python_number(x, INT64)
 
 
 def _math(function: Function, dtype: Any = FLOAT64) -> Function:
@@ -68,14 +75,12 @@ def _math(function: Function, dtype: Any = FLOAT64) -> Function:
 
 
 def _rounding(function: Function) -> Function:
-    return _on_traced(
-        lambda x: python_number(function(_scalar(x)) if x.dtype.kind == "f" else x, INT64)
-    )
+    return _on_traced(lambda x: _integer(function(x) if x.dtype.kind == "f" else x))
 
 
 def _round(x: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return python_number(np.rint(_scalar(x)) if x.dtype.kind == "f" else x, INT64)
+        return _rounding(np.rint)(x)
     return call_on_values(round, [x, ndigits], {})
 
 
@@ -118,13 +123,14 @@ def _extreme(
     if isinstance(items, Array) and items.is_constant and key is None:
         return builtin(items, **options)
     if "default" in options and type(items) is not list:
-        return options["default"] if len(items) == 0 else _extreme(builtin, beats, items, key=key)
+        found = partial(_extreme, builtin, beats, items, key=key)
+        return choose(truth(_len(items)), found, lambda: options["default"])
     others = current().call(list, items[1:]) if type(items) is list else items
     return current().call(python_builtins.extreme, items[0], others, beats, key)
 
 
 def _len(x: Any) -> Any:
-    if isinstance(x := present(x), Array | GrowingList):
+    if isinstance(x := plain_text(present(x)), Array | GrowingList):
         return x.length()
     if method := special_method(x, "__len__"):
         return current().call(method, x)
@@ -150,12 +156,48 @@ def _special(name: str) -> Function:
     return call
 
 
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """Numbers are sorted as an array."""
+    numbers = tracers_in(items) if type(items) in (list, tuple) else [items := present(items)]
+    is_flat = all(map(is_number, items)) if type(items) in (list, tuple) else _rank(items) == 1
+    if key is not None or not (is_flat and any(map(is_traced, numbers))):
+        return NotImplemented
+    ordered = current().call(np.sort, items)
+    return current().call(python_builtins.listed, ordered[::-1] if reverse else ordered)
+
+
+def _rank(items: Any) -> int | None:
+    items = items.as_array() if isinstance(items, GrowingList) else items
+    return items.ndim if isinstance(items, Array) else None
+
+
+def _list(items: Any = ()) -> Any:
+    if isinstance(items := present(items), GrowingList):
+        return items.copy()
+    return current().call(python_builtins.listed, items) if is_traced(items) else NotImplemented
+
+
+def _isinstance(x: Any, kinds: Any) -> Any:
+    if (
+        type(x := seen(x)) is OneOf
+        and len(found := {isinstance(y, kinds) for y in x.options.values()}) == 1
+    ):
+        return found.pop()
+    if type(x) is Maybe:
+        return choose(
+            Scalar(x.flag), lambda: _isinstance(x.value, kinds), lambda: isinstance(None, kinds)
+        )
+    _type(x)  # which guards it
+    return isinstance(x, kinds)
+
+
 def _type(*args: Any) -> Any:
     if len(args) != 1:
         return NotImplemented
     if isinstance(x := present(args[0]), Tracer | Proxy):
         return x.__class__
-    return type(x) if is_atom(x) else current().read(Attribute(x, "__class__"), type(x))
+    is_fixed = is_atom(x) or is_library(module_of(type(x)))
+    return type(x) if is_fixed else current().read(Attribute(x, "__class__"), type(x))
 
 
 def _getattr(holder: Any, name: str, default: Any = ABSENT) -> Any:
@@ -175,18 +217,38 @@ def _getenv(key: str, default: Any = None) -> Any:
     return default if found is ABSENT else found
 
 
+def _print(*values: Any, **options: Any) -> None:
+    """Where a value is one of several objects, each gets a `print` of its own."""
+    position = next((k for k, x in enumerate(values) if type(x) in (Maybe, OneOf)), None)
+    if position is None:
+        return print_(*values, **options)
+
+    def printing(x: Any) -> Function:
+        return lambda: _print(*values[:position], x, *values[position + 1 :], **options)
+
+    if type(x := values[position]) is Maybe:
+        choose(Scalar(x.flag), printing(x.value), printing(None))
+    else:
+        for code, option in x.options.items():
+            choose(x.code == code, printing(option), lambda: None)
+
+
+def _dist(p: Any, q: Any) -> Any:
+    return python_number(np.linalg.norm(current().call(np.subtract, p, q)))
+
+
 def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
 def _cast(dtype: Any, x: Any = 0) -> Any:
-    return np.array(x, dtype) if is_traced(x := present(x)) else NotImplemented
+    return current().call(pd_op.cast, x, dtype) if is_traced(x := present(x)) else NotImplemented
 
 
 OVERLOADS: dict[Any, Function] = {
     bool: _bool,
-    int: _to(INT64),
-    float: _to(FLOAT64),
+    int: _on_traced(_integer),
+    float: _on_traced(lambda x: python_number(_scalar(x), FLOAT64)),
     round: _on_traced(_round),
     divmod: _on_traced(lambda a, b: (a // b, a % b)),
     abs: _special("__abs__"),
@@ -198,10 +260,16 @@ OVERLOADS: dict[Any, Function] = {
     any: partial(_any_or_all, python_builtins.any_),
     all: partial(_any_or_all, python_builtins.all_),
     type: _type,
+    isinstance: _isinstance,
+    sorted: _sorted,
+    list: _list,
+    math.dist: lambda p, q: (
+        _dist(p, q) if any(map(is_traced, tracers_in(p, q))) else NotImplemented
+    ),
     getattr: _getattr,
     hasattr: _hasattr,
     setattr: set_attribute,
-    print: print_,
+    print: _print,
     os.getenv: _getenv,
     math.floor: _rounding(np.floor),
     math.ceil: _rounding(np.ceil),
@@ -219,7 +287,7 @@ OVERLOADS: dict[Any, Function] = {
     ),
     math.erf: _math(lambda x: call_on_values(pd_op.erf, [x], {})),
 }
-for _name in ("exp", "exp2", "expm1", "log2", "log10", "log1p", "sqrt", "cbrt", "copysign", "fmod"):
+for _name in ("exp", "exp2", "expm1", "log2", "log10", "log1p", "sqrt", "copysign", "fmod"):
     OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))

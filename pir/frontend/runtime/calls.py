@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FunctionType, MethodType, MethodWrapperType
 from typing import Any, cast
@@ -15,25 +16,29 @@ import numpy as np
 
 from pir.core.building.value import At
 from pir.core.definition import OpDef
+from pir.core.diagnostics.errors import TracedValueError
 from pir.frontend.conversion.source import converted, is_converted
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, is_standard, module_of, package_of
+from pir.frontend.guards.random_state import is_generator
 from pir.frontend.heap.locations import Entry
 from pir.frontend.runtime import python_builtins
 from pir.frontend.runtime.builtin_overloads import OVERLOADS
 from pir.frontend.runtime.library_calls import adopt, call_library, home_of, receiver_of
+from pir.frontend.runtime.messages import print_
 from pir.frontend.runtime.numpy_calls import VIEWS, call_numpy
 from pir.frontend.runtime.objects import append, is_users, special_method, store_attribute
 from pir.frontend.runtime.operators import FUNCTIONS, operate
 from pir.frontend.tracers.boundary import call_on_values, present, seen, tracers_in
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.subscripts import view_or
-from pir.frontend.tracers.tracer import Array
+from pir.frontend.tracers.tracer import Array, Scalar, is_traced
 from pir.frontend.trees import tree_map
 
 Function = Callable[..., Any]
 
 _OPERATORS = {function: name for name, function in FUNCTIONS.items()}
+_CONTEXT_MANAGER = contextmanager(iter).__code__
 # They pass tracers on as they are.
 _TRANSPARENT = tuple(f"pir.frontend.{x}" for x in ("runtime", "tracers", "jit", "trees"))
 # These hold any objects, where other libraries want NumPy's own arrays.
@@ -48,6 +53,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kind is FunctionType and (own := _converted(function)):
         result = own(*args, **kwargs)
         return seen(adopt(result) if own.__code__.co_flags & inspect.CO_GENERATOR else result)
+    if kind is FunctionType and function.__code__ is _CONTEXT_MANAGER:
+        return adopt(contextmanager(partial(call, function.__wrapped__))(*args, **kwargs))
     if kind is partial:
         session.read_items(function.keywords)
         return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
@@ -68,6 +75,7 @@ def _converted(function: FunctionType) -> FunctionType | None:
         if is_library(module_of(function)):
             return None
         current().guard.definition(function)
+        current().read_items(function.__kwdefaults__)
     return converted(function, sys.modules["pir.frontend.runtime"])
 
 
@@ -80,6 +88,8 @@ def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     home, overload, name = home_of(function), None, None
     with suppress(TypeError):  # it may not be hashable
         overload, name = OVERLOADS.get(function), _OPERATORS.get(function)
+    if name == "pow" and len(args) == 3:  # as `pow(x, y, modulus)` passes it on
+        return pow(*map(operator.index, args))
     if name:
         return operate(name, *args)
     if overload and (result := overload(*args, **kwargs)) is not NotImplemented:
@@ -93,7 +103,15 @@ def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     args = [_argument(x, function) for x in args]
     kwargs = {key: _argument(x, function) for key, x in kwargs.items()}
     takes_tracers = package_of(home) in _GENERIC if is_standard(home) else _is_in_python(function)
-    return (call_library if takes_tracers else call_numpy)(function, args, kwargs)
+    try:
+        return (call_library if takes_tracers else call_numpy)(function, args, kwargs)
+    except (TracedValueError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, TracedValueError) else error
+        if not isinstance(cause, TracedValueError):
+            raise
+        if (called := getattr(function, "__name__", "")) not in cause.message:
+            cause.op_name = cause.op_name or f"{package_of(home)}.{called}"
+        raise cause from None  # NumPy wraps it in an error of its own
 
 
 def _is_in_python(function: Any) -> bool:
@@ -115,6 +133,12 @@ def _call_method(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     is_bound = type(method) is MethodWrapperType and name == "__setattr__"
     if is_bound or method is object.__setattr__:
         return store_attribute(*args) if receiver is None else store_attribute(receiver, *args)
+    if name == "write" and (receiver is sys.stdout or receiver is sys.stderr):
+        return print_(*args, end="", file=receiver)
+    if name == "shuffle" and is_generator(receiver) and is_traced(array := seen(args[0])):
+        call(method, order := call(np.arange, len(array)), *args[1:], **kwargs)
+        array[...] = array[order]
+        return None
     if type(receiver) is list and name in ("append", "extend") and not kwargs:
         for item in args if name == "append" else call(list, *args):
             append(receiver, item)
@@ -136,6 +160,9 @@ def call_pir(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
         if isinstance(op, OpDef) and not op.is_built_in:
             current().watch(type(op))
     is_array_function = module_of(inner).startswith("pir.frontend.array_api")
+    is_creation = is_array_function and name in ("zeros", "ones", "empty", "full")
+    if is_creation and any(type(x) is Scalar for x in tracers_in(*args[:1])):
+        return call(getattr(np, name), *args, **kwargs)
     if is_array_function and args and isinstance(array := present(args[0]), Array):
         if name == "asarray" and len(args) == 1 and not kwargs:
             return array

@@ -18,14 +18,16 @@ from pir.frontend.guards.libraries import is_library, is_pure, module_of, packag
 from pir.frontend.guards.random_state import global_generators, is_generator, state_of
 from pir.frontend.guards.reachable import CONTAINERS, has_hidden_state, is_atom, items_of
 from pir.frontend.heap.locations import Contents
+from pir.frontend.tracers.boundary import tracers_in
 from pir.frontend.tracers.session import RANDOM_HINT, current
+from pir.frontend.tracers.tracer import Proxy, is_traced
 from pir.frontend.trees import tree_map
 
 Function = Callable[..., Any]
 
 #: They pass the items of containers on, and do not look at them.
 _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, iter, next, map, filter, slice, super)
-_ONLY_TYPES = (isinstance, issubclass, callable, id)
+_ONLY_TYPES = (issubclass, callable, id)
 _MUTATORS = {
     "add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "extendleft",
     "insert", "intersection_update", "move_to_end", "pop", "popitem", "popleft", "remove",
@@ -68,6 +70,9 @@ def call_library(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
             session.plan.remember(*global_generators())
     elif is_library(home) and not is_pure(home, name) and not _is_exception(function):
         session.calls_impure(what)
+        hint = "return the value, or use print"
+        for x in filter(is_traced, tracers_in(*given)):
+            (x.as_array() if isinstance(x, Proxy) else x).constant(f"{what} needs a value", hint)
         return adopt(_once(function, args, kwargs))
 
     shared = _read_arguments(function, given)

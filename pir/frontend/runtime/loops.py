@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import length_hint
 from typing import Any
 
 from pir.core.building.builder import current_builder
 from pir.core.building.value import Value, handles
 from pir.core.diagnostics.errors import TracedValueError, account_of
-from pir.core.ir.types import INT64
 from pir.core.operation import Op, add_results, erase, replace_uses, suggest_name
 from pir.core.support.interception import on_values, thread
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
-from pir.frontend.heap.locations import Location
+from pir.frontend.heap.locations import NO_RESULT, Location
 from pir.frontend.heap.regions import Control, Region, Storage, Unknown
 from pir.frontend.runtime.branches import (
     assign,
@@ -35,9 +35,11 @@ from pir.frontend.runtime.branches import (
     write_back,
 )
 from pir.frontend.runtime.sequences import as_counted, iterate
-from pir.frontend.tracers.boundary import lower
+from pir.frontend.tracers.boundary import lower, present, seen
+from pir.frontend.tracers.growing_lists import GrowingList
 from pir.frontend.tracers.merging import (
     FLAG,
+    INDEX,
     Elements,
     Leaf,
     Merge,
@@ -58,8 +60,9 @@ from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Scalar, refuse
 
 _MAX_UNROLLED = 20_000  # iterations that build ops; more would take minutes to compile
+_MAX_GUARDED = 2_000  # the same, where each is in a branch and there may be no end to them
+_MAX_UNROLLED_ITEMS = 16  # so short a list is mostly used as a tuple, and should stay a plain one
 _MAX_ATTEMPTS = 50
-_COUNTER = Number(INT64, True)
 
 
 @contextmanager
@@ -87,8 +90,20 @@ class _Memo:
     """
 
     kinds: dict[Any, Number | Elements] = field(default_factory=dict)
+    #: The pairs that needed a flag, with each older storage by its place among those linked.
+    pairs: list[tuple[int, int]] = field(default_factory=list)
     inner: dict[tuple[Site, int], _Memo] = field(default_factory=dict)
     visits: Counter[Site] = field(default_factory=Counter)
+
+    def keep(self, pairs: dict[Pair, bool], ends: list[Any]) -> None:
+        flagged = (pair for pair, has_flag in pairs.items() if has_flag and pair[1] in ends)
+        self.pairs = [(ends.index(a), ends.index(b)) for a, b in flagged]
+
+    def recall(self, leaves: Sequence[Leaf], ends: list[Any]) -> dict[Pair, bool]:
+        """A pair too many does no harm: its flag is never set."""
+        types = [x.type if type(x) is Storage else leaves[x][0].type for x in ends]
+        known = ((a, b) for a, b in self.pairs if b < len(ends) and type(ends[a]) is int)
+        return {(ends[a], ends[b]): True for a, b in known if types[a] == types[b]}
 
     def of(self, site: Site) -> _Memo:
         self.visits[site] += 1
@@ -139,10 +154,13 @@ class _Loop:
     def _attempt(self, memo: _Memo) -> bool:
         session, control, kinds = current(), self._control, self._kinds
         memo.visits.clear()
-        merge = Merge(control, [before := Region(session.region)])
+        merge = Merge([control], before := Region(session.region))
         starts = merge.leaves(kinds.values(), [session.read(x, x.get()) for x in kinds])
-        pairs = needs_flag(links := links_of(starts, before), known=self._pairs)
-        starts += [*flags_of(pairs, links), *((_COUNTER, x) for x in self.bounds[:1])]
+        links = links_of(starts, before)
+        arrays = [k for k, (kind, _) in enumerate(starts) if type(kind) is Elements]
+        ends_of_links = [*arrays, *dict.fromkeys(x for _, x in links if type(x) is Storage)]
+        pairs = needs_flag(links, known=memo.recall(starts, ends_of_links) | self._pairs)
+        starts += [*flags_of(pairs, links), *((INDEX, x) for x in self.bounds[:1])]
         values = [value_of(*leaf) for leaf in starts]
         loop = pd_op.while_(value_of(FLAG, self.first), [], checkpoints=self._checkpoints)
         session.sources.controls[loop.op] = control
@@ -169,13 +187,14 @@ class _Loop:
             nexts = self._next_leaves(region, heads, heads if raises else ends, pairs)
             is_done = nexts is not None and not region.needs_retry and self._lists_fit(region)
             if is_done and nexts is not None:
-                nexts += [(_COUNTER, following)] * bool(self.bounds)
+                nexts += [(INDEX, following)] * bool(self.bounds)
                 storages, values = self._yield(loop.op, region, again, nexts)
         region.close()
         if not is_done or nexts is None:
             erase(loop.op)
             return False
 
+        memo.keep(pairs, ends_of_links)
         write_back(storages, values)
         results: list[Any] = []
         for (kind, x), result in zip(nexts[: len(tracers)], loop.results):
@@ -188,11 +207,12 @@ class _Loop:
         self, region: Region, heads: dict[Location, Any], ends: dict[Location, Any], pairs: Any
     ) -> list[Leaf] | None:
         """What the body yields, or None if the loop carries more than was assumed."""
-        merge, kinds = Merge(self._control, [region], region.saved), {}
+        merge, kinds = Merge([self._control], region, region.saved), {}
         for location, head in heads.items():
             require_present(location, head, ends[location])
             kind = merge.join(head, ends[location], is_yielded=location in self._kinds)
-            if type(kind) is not Same:
+            is_first_result = head is NO_RESULT and ends[location] is not NO_RESULT
+            if type(kind) is not Same or is_first_result or location in self._kinds:
                 kinds[location] = kind
         if kinds != self._kinds:
             self._kinds, self._pairs = kinds, {}
@@ -259,6 +279,7 @@ def for_(
     body: Callable[[Any], None],
     live: Sequence[Location],
     dead: Sequence[Location],
+    is_comprehension: bool,
 ) -> None:
     """`stop` is the flag that `break` and `return` set."""
     session, site = current(), current_site()
@@ -279,9 +300,11 @@ def for_(
         limit = _Limit(reason, count)
         for element in elements:
             unless_stopped(partial(body, element))
-            if goes_on() is False:
+            if type(items) is list and type(now := seen(items)) is GrowingList:
+                now.refuse_growth()
+            if (again := goes_on()) is False:
                 return
-            limit.step()
+            limit.step(is_endless=again is not True and not length_hint(elements) and not count)
 
     if (counted := as_counted(items)) is None:
         return unroll(iterate(items))
@@ -289,8 +312,9 @@ def for_(
     if traced := [x.value for x in (start, end) if isinstance(x, Scalar)]:
         if reason:
             session.sources.try_static(traced, reason)
-    elif reason or end - start <= 1:
-        return unroll(map(counted.item, range(start, end)), end - start)
+    elif reason or end - start <= (_MAX_UNROLLED_ITEMS if is_comprehension else 1):
+        is_list = type(present(items)) is GrowingList  # which may grow meanwhile
+        return unroll(iterate(items if is_list else counted), end - start)
 
     def iteration(counter: Any) -> tuple[Any, Any]:
         if stop is not None:
@@ -354,13 +378,16 @@ class _Limit:
         self._reason, self._count, self._building = reason, count, 0
         self._latest = current_builder().latest_op
 
-    def step(self) -> None:
+    def step(self, is_endless: bool = False) -> None:
+        """It may be endless if only a traced `break` can stop an iterator of unknown length."""
         before, self._latest = self._latest, current_builder().latest_op
         self._building += before is not self._latest
         is_long = self._building > 2 and self._count > _MAX_UNROLLED and self._reason
-        if is_long or self._building > _MAX_UNROLLED * (1 if self._reason else 10):
+        limit = _MAX_GUARDED if is_endless else _MAX_UNROLLED if self._reason else math.inf
+        if is_long or self._building > limit:
+            most = min(limit, _MAX_UNROLLED)
             error = TracedValueError(
-                f"this loop must run in Python, where it makes over {_MAX_UNROLLED:,} iterations",
+                f"this loop must run in Python, where it makes over {most:,} iterations",
                 *([account_of(self._reason)] if isinstance(self._reason, Exception) else []),
                 hint="loop over a range or an array, and keep the state in arrays and numbers",
             )

@@ -16,11 +16,11 @@ from pir.core.support.interception import on_values, thread
 from pir.dialects import debug
 from pir.dialects.debug.printing import escaped
 from pir.frontend.runtime.library_calls import call_library
-from pir.frontend.tracers.boundary import map_leaves, present, tracers_in
+from pir.frontend.tracers.boundary import lower, map_leaves, present, running_users_code, tracers_in
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import FIELD, Proxy, Tracer
+from pir.frontend.tracers.tracer import FIELD, Proxy, Tracer, is_traced
 
-_PERCENT = re.compile(r"%([-+ 0#]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
+_PERCENT = re.compile(r"%(?:\((\w*)\))?([-+ 0#]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
 
 def message(evaluate: Callable[[], Any]) -> Any:
@@ -33,16 +33,12 @@ def message(evaluate: Callable[[], Any]) -> Any:
         session.is_in_message = outer
 
 
-class _Marker(str):
-    __repr__ = str.__str__
-
-
 def _text(x: Any) -> str:
-    def marked(leaf: Any) -> Any:
-        leaf = leaf.as_array() if isinstance(leaf := present(leaf), Proxy) else leaf
-        return _Marker(leaf) if isinstance(leaf, Tracer) and not leaf.is_constant else leaf
+    def shown(leaf: Any) -> Any:
+        return leaf.as_array() if isinstance(leaf := present(leaf), Proxy) else leaf
 
-    return str(message(lambda: current().call(str, map_leaves(marked, x))))
+    with running_users_code():
+        return str(message(lambda: current().call(str, map_leaves(shown, x))))
 
 
 def percent_format(template: str, values: Any) -> Any:
@@ -50,10 +46,10 @@ def percent_format(template: str, values: Any) -> Any:
     remaining = iter(values if type(values) is tuple else (values,))
 
     def field(match: re.Match[str]) -> str:
-        flags, width, kind = match.groups()
-        value = "%" if kind == "%" else next(remaining)
+        key, flags, width, kind = match.groups()
+        value = "%" if kind == "%" else next(remaining) if key is None else values[key]
         if not isinstance(value, Tracer) or value.is_constant:
-            return match[0] % (() if kind == "%" else (value,))
+            return f"%{flags}{width}{kind}" % (() if kind == "%" else (value,))
         if kind in "diu":
             value, kind = current().call(int, value), "d"
         options = "<" * ("-" in flags) + "".join(x for x in "+ #0" if x in flags)
@@ -66,7 +62,7 @@ def _template(text: str) -> tuple[str, list[Any]]:
     parts = text.split(FIELD)
     fields = [current().fields[int(number)] for number in parts[1::2]]
     parts[::2] = map(escaped, parts[::2])
-    parts[1::2] = (f"{{:{spec}}}" for _, spec in fields)
+    parts[1::2] = (f"{{{form}}}" for _, form in fields)
     return "".join(parts), [value for value, _ in fields]
 
 
@@ -91,7 +87,8 @@ def is_raised_by_user(error: BaseException) -> bool:
 
 
 def has_traced_message(error: BaseException) -> bool:
-    return any(FIELD in x for x in error.args if type(x) is str) or bool(tracers_in(error.args))
+    is_marked = any(FIELD in x for x in error.args if type(x) is str)
+    return is_marked or any(map(is_traced, tracers_in(*error.args, *vars(error).values())))
 
 
 def raise_later(error: BaseException) -> None:
@@ -100,6 +97,15 @@ def raise_later(error: BaseException) -> None:
     if not has_traced_message(error):
         on_values(debug.raise_)(error)
         return
+    # Only the text of a message can be filled in when the program runs.
+    held = tracers_in(*(x for x in error.args if type(x) is not str), *vars(error).values())
+    problem = TracedValueError(
+        f"a {type(error).__name__} holds a traced value", hint="format it into the message"
+    )
+    if traced := lower([x for x in held if not x.is_constant]):
+        current().sources.try_static(traced, problem)
+    if any(map(is_traced, tracers_in(*vars(error).values()))):
+        raise problem
     text = _text(error.args[0] if len(error.args) == 1 else error.args)
     error.args = ()
     on_values(debug.raise_)(error, *_template(text))

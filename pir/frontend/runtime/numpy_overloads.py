@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from pir.core.diagnostics.errors import TracedValueError
-from pir.core.ir.types import BOOL, FLOAT64
+from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64
 from pir.dialects import pd_op
+from pir.dialects.pd_op.shape.dynamic_shapes import reshape_to
 from pir.frontend.tracers.boundary import call_on_values, lower, python_number, tracers_in
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.subscripts import get_item, new_constant, overlapping, set_item, store
@@ -47,17 +48,47 @@ _of_growing_list = partial(_if_first, lambda x: isinstance(x, Proxy))
 
 
 def _as_array(x: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    if type(x) is Scalar:  # an array of rank 0 can be written
+        value = lower(call_on_values(pd_op.cast, [x, dtype or x.dtype], {}))
+        return Array(current().region.new_storage(value))
     if not isinstance(x, Array) or copy or (dtype is not None and np.dtype(dtype) != x.dtype):
         return NotImplemented
     return x if order in (None, "K", "A") else NotImplemented
 
 
+def _array(x: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **options: Any) -> Any:
+    if ndmin and any(map(is_traced, tracers_in(x))):
+        array = current().call(np.array, x, dtype, copy=copy, **options)
+        return array[(None,) * (ndmin - array.ndim)]
+    return NotImplemented if ndmin or options else _as_array(x, dtype, copy=copy)
+
+
+def _reshape(x: Any, *shape: Any, **options: Any) -> Any:
+    """For sizes that are known only at run time."""
+    sizes = shape[0] if len(shape) == 1 and type(shape[0]) in (tuple, list) else shape
+    traced = [size.value for size in sizes if isinstance(size, Scalar)]
+    if options or not traced or current().sources.of(traced) is not None:
+        return NotImplemented
+    return overlapping(call_on_values(reshape_to, [x, sizes], {}), x)
+
+
+def _broadcast_arrays(*arrays: Any) -> Any:
+    shapes = [x.static_shape if isinstance(x, Tracer) else np.shape(x) for x in arrays]
+    if not all(isinstance(x, Array) for x in arrays) or any(DYNAMIC in x for x in shapes):
+        return NotImplemented
+    return tuple(np.broadcast_to(x, np.broadcast_shapes(*shapes)) for x in arrays)
+
+
+def _each(function: Function, *arrays: Any) -> Any:
+    return tuple(current().call(function, x) for x in arrays) if len(arrays) > 1 else NotImplemented
+
+
 def _as_contiguous(x: Any, dtype: Any = None) -> Any:
-    if _as_array(x, dtype) is x and not x.steps and x.is_row_major:
-        current().reshaped.append(x.storage)
+    if _as_array(x, dtype) is x and x.ndim and x.ravel().storage is x.storage:
         return x
-    copy = np.atleast_1d(np.array(x.copy(), dtype))
-    return overlapping(copy, x) if isinstance(x, Array) else copy
+    copy = np.atleast_1d(current().call(np.asarray, x.copy(), dtype))
+    is_sure = not isinstance(x, Array) or (x.storage.is_row_major and DYNAMIC not in x.static_shape)
+    return copy if is_sure else overlapping(copy, x)
 
 
 def _copy(x: Any, order: str = "C") -> Any:
@@ -100,7 +131,9 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> A
         current().sources.prefer_static([size])
     if traced:
         like = call_on_values(pd_op.full_with_tensor, [sizes, False, BOOL], {})
-        return np.full_like(like, fill_value, dtype or np.asarray(fill_value).dtype)
+        return np.full_like(
+            like, fill_value, dtype or getattr(fill_value, "dtype", type(fill_value))
+        )
     if any(map(is_traced, tracers_in(fill_value))):
         return NotImplemented
     shape, fill_value = lower((shape, fill_value), as_constants=True)
@@ -188,6 +221,13 @@ _OVERLOADS: dict[Any, Function] = {
     operator.setitem: _of_tracer(set_item),
     np.asarray: _if_first(lambda x: True, _as_array),
     np.asanyarray: _if_first(lambda x: True, _as_array),
+    np.array: _array,
+    np.reshape: _of_tracer(_reshape),
+    np.ndarray.reshape: _reshape,
+    np.broadcast_arrays: _broadcast_arrays,
+    np.atleast_1d: partial(_each, np.atleast_1d),
+    np.atleast_2d: partial(_each, np.atleast_2d),
+    np.diff: _of_tracer(lambda x, n=1, *rest, **options: x if n == 0 else NotImplemented),
     np.ascontiguousarray: _of_traced(_as_contiguous),
     np.ndarray.astype: _astype,
     np.ndarray.copy: _of_traced(_copy),

@@ -24,7 +24,7 @@ from pir.frontend.tracers.merging import Number, is_number
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.subscripts import overlapping
 from pir.frontend.tracers.subscripts import set_item as set_elements
-from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer
+from pir.frontend.tracers.tracer import Array, Flat, Proxy, Scalar, Tracer, plain_text
 
 _PLAIN_DESCRIPTORS = (
     FunctionType,
@@ -59,8 +59,10 @@ def _read_member(x: Any, name: str) -> None:
 
 def get_attribute(holder: Any, name: str) -> Any:
     session, kind = current(), type(holder := present(holder))
-    if is_atom(holder) or isinstance(holder, Tracer | Proxy) or kind in (*CONTAINERS, tuple, super):
-        return seen(getattr(holder, name))
+    if is_atom(holder) or isinstance(holder, Tracer | Proxy) or kind in (*CONTAINERS, tuple):
+        return seen(getattr(holder if name in ("format", "join") else plain_text(holder), name))
+    if kind is super:
+        return _inherited(holder, name)
     if kind is ModuleType and is_pure(holder.__name__) and is_library(holder.__name__):
         return seen(getattr(holder, name))
     if method := special_method(holder, "__getattribute__"):
@@ -80,6 +82,18 @@ def get_attribute(holder: Any, name: str) -> Any:
         _read_member(holder, name)
     found = session.read(Attribute(holder, name), getattr(holder, name, ABSENT))
     return getattr(holder, name) if found is ABSENT else seen(found)
+
+
+def _inherited(parent: Any, name: str) -> Any:
+    """`super().name`."""
+    bases = parent.__self_class__.__mro__
+    for base in bases[bases.index(parent.__thisclass__) + 1 :]:
+        member = current().read(Entry(vars(base), name, name), vars(base).get(name, ABSENT))
+        if type(member) is property and is_users(member.fget):
+            return current().call(member.fget, parent.__self__)
+        if member is not ABSENT:
+            break
+    return seen(getattr(parent, name))
 
 
 def _own_attributes(holder: Any) -> Any:
@@ -140,10 +154,12 @@ def _position(items: Any, index: Any) -> int:
 def _look_up(items: Any, index: Scalar) -> Any:
     """A list or tuple at a traced index. Numbers become an array, and so may arrays."""
     current().read_items(items)
-    items = list(map(seen, items))
+    current().births.add(items := list(map(seen, items)))
     if items and all(map(is_number, items)):
         kinds: set[Any] = set(map(Number.of, items))
-        found = current().call(np.array, items)[index]
+        found = current().call(np.array, items)[
+            python_number(index, int) if index.dtype == bool else index
+        ]
         return python_number(found) if all(kind.weak for kind in kinds) else found
     error = TracedValueError(
         "a list or tuple is indexed by a value that is known only when the program runs",
@@ -160,7 +176,10 @@ def _look_up(items: Any, index: Scalar) -> Any:
 
 
 def get_item(holder: Any, key: Any) -> Any:
-    session, kind = current(), type(holder := present(holder))
+    if type(holder) is Flat:
+        return holder[key]
+    session, kind = current(), type(holder := plain_text(present(holder)))
+    key = present(key) if isinstance(key, Proxy) and not isinstance(holder, Tracer) else key
     if isinstance(holder, Tracer | GrowingList | At):
         return holder[key]
     if method := special_method(holder, "__getitem__"):
@@ -187,21 +206,21 @@ def get_item(holder: Any, key: Any) -> Any:
 
 
 def set_item(holder: Any, key: Any, value: Any) -> None:
-    session, kind = current(), type(holder := present(holder))
+    session, kind = current(), type(holder := holder if type(holder) is Flat else present(holder))
     if isinstance(holder, Tracer):
         set_elements(holder, key, value)
-    elif isinstance(holder, GrowingList):
+    elif isinstance(holder, GrowingList | Flat):
         holder[key] = value
     elif method := special_method(holder, "__setitem__"):
         session.call(method, holder, key, value)
     elif kind is list and type(key := present(key)) is Scalar and _may_grow(holder):
         session.sources.prefer_static([key.value])
-        GrowingList(holder, value)[key] = value
+        GrowingList.replacing(holder, value)[key] = value
     elif kind is list and type(key) is not slice:
         session.will_write(Item(holder, position := _position(holder, key)))
         holder[position] = value
     elif isinstance(holder, dict):
-        session.will_write(Entry(holder, key))
+        session.will_write(Entry(holder, key := present(key)))
         holder[key] = value
     else:
         _change(holder, operator.setitem, key, value)
@@ -222,7 +241,7 @@ def append(items: list[Any], item: Any) -> None:
     if isinstance(growing := seen(items), GrowingList):
         growing.append(item)
     elif session.is_shared(items) and _may_grow(items):
-        GrowingList(items, item).append(item)
+        GrowingList.replacing(items, item).append(item)
     else:
         session.will_write(session.tail_of(items))
         items.append(item)

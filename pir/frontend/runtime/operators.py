@@ -14,16 +14,27 @@ from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_standard, module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.locations import Contents, Entry
+from pir.frontend.heap.regions import Unknown
 from pir.frontend.runtime import python_builtins
 from pir.frontend.runtime.branches import negation, truth
 from pir.frontend.runtime.library_calls import call_library
 from pir.frontend.runtime.messages import percent_format
 from pir.frontend.runtime.numpy_calls import call_numpy
 from pir.frontend.runtime.objects import special_method
-from pir.frontend.tracers.boundary import present, python_number, seen
-from pir.frontend.tracers.merging import Maybe, is_number
+from pir.frontend.tracers.alternatives import Maybe, OneOf, code_of, is_symbol
+from pir.frontend.tracers.boundary import present, python_number, seen, tracers_in
+from pir.frontend.tracers.merging import is_number
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import ARITHMETIC, Array, Proxy, Scalar, Tracer
+from pir.frontend.tracers.tracer import (
+    ARITHMETIC,
+    Array,
+    Proxy,
+    Scalar,
+    Tracer,
+    is_traced,
+    plain_text,
+    refuse,
+)
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _NAMES = {*_MIRRORED, *ARITHMETIC, "neg", "pos", "abs", "invert", "getitem", "setitem"}
@@ -35,7 +46,9 @@ def operate(name: str, /, *operands: Any) -> Any:
     if name in _LOGICAL:
         return _LOGICAL[name](*operands)
     if all(map(is_atom, operands)):
-        return FUNCTIONS[name](*operands)
+        return FUNCTIONS[name](*(map(plain_text, operands) if name in _MIRRORED else operands))
+    if name in ("eq", "ne") and OneOf in map(type, operands) and all(map(is_symbol, operands)):
+        return FUNCTIONS[name](*map(code_of, operands))
     if name in ("eq", "ne") and {*map(type, operands)} == {Maybe, type(None)}:
         return operate("is" if name == "eq" else "is not", *operands)
     operands = tuple(map(present, operands))
@@ -44,6 +57,9 @@ def operate(name: str, /, *operands: Any) -> Any:
     if (result := _of_users_class(name, operands)) is not NotImplemented:
         return result
     first, function = operands[0], FUNCTIONS[name]
+    is_sequence = {*map(type, operands)} in ({tuple}, {list})
+    if name in _MIRRORED and is_sequence and any(map(is_traced, tracers_in(*operands))):
+        return current().call(python_builtins.compare, *operands, function)
     if name == "mod" and type(first) is str and current().is_in_message:
         return percent_format(*operands)
     if any(isinstance(x, Proxy) for x in operands) and not any(type(x) is Array for x in operands):
@@ -69,8 +85,10 @@ def _of_users_class(name: str, operands: tuple[Any, ...]) -> Any:
 def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
     others = [x for x in operands if not isinstance(x, Tracer)]
     is_python = all(x.__class__ in (bool, int, float) for x in operands)
-    if name in ("truediv", "floordiv", "mod") and is_python and type(operands[1]) is Scalar:
-        current().require_uncaught(ZeroDivisionError, [operands[1].value])
+    is_division = is_python and name in ("truediv", "floordiv", "mod")
+    if is_division and (type(operands[1]) is Scalar or operands[1] == 0):
+        traced = [x.value for x in operands if type(x) is Scalar]
+        current().require_uncaught(ZeroDivisionError, traced[-1:])
     if all(x.is_constant for x in operands if isinstance(x, Tracer)) or not others:
         return call_numpy(FUNCTIONS[name], operands, {})
     (other,), is_number = others, not any(type(x) is Array for x in operands)
@@ -113,18 +131,26 @@ def _is(a: Any, b: Any) -> Any:
     for x, other in ((a, b), (b, a)):
         if type(x) is Maybe and other is None:
             return negation(Scalar(x.flag))
+    if OneOf in (type(a), type(b)):
+        return operate("eq", a, b) if is_symbol(a) and is_symbol(b) else False
     a, b = present(a), present(b)
     for x, other in ((a, b), (b, a)):
         if type(x) is Scalar and x.value.weak and x.__class__ is other.__class__:
             return python_number(x == other)  # as Python has it for True and small integers
-    if type(a) is type(b) is Array and not (a.steps or b.steps):
-        link = a.storage.aliases.get(b.storage, False)
-        return Scalar(link) if isinstance(link, Value) else link is True
-    return False
+    if type(a) is not Array or type(b) is not Array:
+        return False
+    link = a.storage.aliases.get(b.storage, False)
+    if isinstance(link, Unknown):
+        refuse(link)
+    current().tells_arrays_apart |= max(a.storage.birth, b.storage.birth) < 0
+    return not (a.steps or b.steps) and (Scalar(link) if isinstance(link, Value) else link)
 
 
 def _in(item: Any, items: Any) -> Any:
-    session, item, items = current(), present(item), present(items)
+    session, items = current(), plain_text(present(items))
+    if type(item) is OneOf and type(items) in (list, tuple, set, frozenset):
+        return session.call(python_builtins.contains, items, item)
+    item = present(item)
     if method := special_method(items, "__contains__"):
         return truth(session.call(method, items, item))
     if isinstance(items, Array | Proxy) and is_number(item):

@@ -39,6 +39,18 @@ def extreme(best: Any, others: Any, beats: Any, key: Any) -> Any:
     return best
 
 
+def listed(items: Any) -> list[Any]:
+    return [item for item in items]  # noqa: C416
+
+
+def compare(first: Any, second: Any, test: Any) -> Any:
+    """`test` of two tuples or lists: the first items that differ decide, or else the lengths."""
+    for a, b in zip(first, second):
+        if a is not b and not a == b:  # noqa: SIM201
+            return test(a, b)
+    return test(len(first), len(second))
+
+
 def contains(items: Any, wanted: Any) -> Any:
     found = False
     for item in items:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -15,6 +16,8 @@ from pir.frontend.tracers.boundary import call_on_values, present, python_number
 from pir.frontend.tracers.growing_lists import GrowingList
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Scalar, Tracer
+
+_ENDLESS = 2**48  # days of running
 
 
 class Counted(NamedTuple):
@@ -41,7 +44,8 @@ def as_counted(items: Any) -> Counted | None:
     if type(items := present(items)) is range:
         return _range(items.start, items.stop, items.step)
     if isinstance(items, Array | GrowingList):
-        return Counted(0, items.length(), items.__getitem__)
+        item = items.__getitem__ if isinstance(items, Array) else items.item_in_loop
+        return Counted(0, items.length(), item)
     return items if type(items) is Counted else None
 
 
@@ -98,6 +102,9 @@ def make_sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call in the header of a loop."""
     if function is range and not kwargs and 1 <= len(args) <= 3:
         return _range(*args)
+    if function is itertools.count and not kwargs and all(isinstance(x, int) for x in args):
+        start, step = [*args, 1][:2] if args else [0, 1]
+        return Counted(0, _ENDLESS, lambda k: start + k * step if args else k)
     parts = list(map(as_counted, args[:1] if function is enumerate else args))
     if parts and None not in parts:
         if function is enumerate:

@@ -14,46 +14,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pir.core.building.builder import Builder
 from pir.core.building.value import Value, is_weak
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import exact_key
 from pir.core.ir.types import BOOL, DTYPES, INT64, DType, TensorType
 from pir.core.support.instances import has_only_attributes
 from pir.core.support.interception import on_values
-from pir.dialects import cf, debug, pd_op
+from pir.dialects import pd_op
 from pir.dialects.pd_op.support.promotion import convert, limits
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, module_of
 from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.locations import NO_RESULT, UNBOUND, Location
 from pir.frontend.heap.regions import OUTER, Control, Link, Region, Storage, Unknown, overlap
+from pir.frontend.heap.views import Key, Subscript, holds_values, is_scalar
+from pir.frontend.tracers.alternatives import Maybe, OneOf, code_of, codes_of, is_symbol
 from pir.frontend.tracers.boundary import read_children, rebuilt, seen
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, refuse
 from pir.frontend.trees import Structure, is_container
-
-
-class Maybe(Proxy):
-    """`value` if `flag` holds, and otherwise `missing`: None, or `UNBOUND`."""
-
-    def __init__(self, value: Any, flag: Value, missing: Any) -> None:
-        self.value, self.flag, self.missing = value, flag, missing
-
-    def present(self) -> Any:
-        return self.checked(TypeError("a value is None here, which pir supports only in `is None`"))
-
-    @on_values
-    def checked(self, error: Exception) -> Any:
-        branch = pd_op.if_(self.flag)
-        for block in branch.op.blocks:
-            with Builder(block):
-                if block is branch.else_block:
-                    debug.raise_(error)
-                cf.yield_()
-        current().has_effects = True
-        return seen(self.value)
-
 
 # The descriptions.
 
@@ -88,11 +67,35 @@ class Elements(NamedTuple):
     is_row_major: bool
 
 
+class Row(NamedTuple):
+    """A view such as `a[i]` or `a[1:, j]` of one array on both paths. Its indices are yielded."""
+
+    storage: Storage
+    #: With `int` in place of each index.
+    key: Key
+
+    @staticmethod
+    def of(x: Any) -> Row | None:
+        if type(x) is not Array or [type(step) for step in x.steps] != [Subscript]:
+            return None
+        key = tuple(int if is_scalar(entry) else entry for entry in _key_of(x))
+        return Row(x.storage, key) if int in key and not holds_values(key) else None
+
+
+def _key_of(view: Any) -> Key:
+    key: Key = view.steps[0].key
+    return key
+
+
 class Node(NamedTuple):
     structure: Structure
     items: tuple[Any, ...]
     #: Whether the container that is built stands for one that other names refer to.
     is_copy: bool
+
+
+class Symbols(NamedTuple):
+    codes: frozenset[int]
 
 
 class Option(NamedTuple):
@@ -103,11 +106,13 @@ class Option(NamedTuple):
 @dataclass(frozen=True)
 class Conflict:
     problem: str = field(compare=False)
+    #: The loops that built the lists in it, which would be plain ones had Python run those.
+    controls: Sequence[Control] = field(default=(), compare=False)
     #: For one that an earlier merge found.
     earlier: Unknown | None = field(default=None, compare=False)
 
 
-FLAG = Number(BOOL, True)
+FLAG, INDEX = Number(BOOL, True), Number(INT64, True)
 #: A tracer, a number or `NO_RESULT`, with its description.
 Leaf = tuple[Any, Any]
 #: A leaf by its position, and another one or an older storage.
@@ -150,10 +155,10 @@ def _option(x: Any, missing: Any) -> tuple[Any, Any]:
 
 
 class Merge:
-    """For one loop or branch. `regions` are the paths that meet."""
+    """For a loop or branch whose `first` region is given. `controls` give way if it fails."""
 
-    def __init__(self, control: Control, regions: Sequence[Region], changed: Any = ()) -> None:
-        self._control, self._first = control, regions[0]
+    def __init__(self, controls: Sequence[Control], first: Region, changed: Any = ()) -> None:
+        self._controls, self._first = controls, first
         self._changed = {id(location.holder) for location in changed}
         self._met: set[int] = set()
 
@@ -167,11 +172,15 @@ class Merge:
             return Same(a)
         for x in (a, b):
             if type(x) is Unknown:
-                return Conflict(x.problem, x)
+                return Conflict(x.problem, earlier=x)
         for missing in (UNBOUND, None):
             if any(x is missing or (type(x) is Maybe and x.missing is missing) for x in (a, b)):
                 inner = self.join(_option(a, missing)[0], _option(b, missing)[0], is_yielded)
                 return inner if type(inner) is Conflict else Option(inner, Same(missing))
+        if is_symbol(a) and is_symbol(b):
+            return Symbols(codes_of(a) | codes_of(b))
+        if (row := Row.of(a)) and row == Row.of(b) and self._first.is_older(row.storage.birth):
+            return row
         if type(a) is type(b) is Array and a.dtype == b.dtype and a.dtype in DTYPES:
             first, second = (TensorType(x.static_shape, x.dtype) for x in (a, b))
             if kind := first.join(second):
@@ -184,7 +193,8 @@ class Merge:
                 is_copy = self._is_shared(a) | (b is not a and self._is_shared(b))
                 items = tuple(self.join(x, y, is_yielded) for x, y in zip(firsts, seconds))
                 return Node(structure, items, is_copy)
-        return Conflict(f"{_describe(a)} on one path and {_describe(b)} on another")
+        controls = [each for x in (a, b) if isinstance(x, Proxy) for each in x.controls]
+        return Conflict(f"{_describe(a)} on one path and {_describe(b)} on another", controls)
 
     def _may_be_inner(self, x: Any) -> bool:
         """Whether it may hold values that cannot be seen outside the region."""
@@ -211,13 +221,18 @@ class Merge:
     def freeze(self, node: Any) -> None:
         problem = f"a {type(node).__name__} is changed that may have another name by now"
         hint = "build a new one instead, or copy it where the loop or branch assigns it"
-        current().frozen[id(node)] = partial(refuse, Unknown(problem, hint, [self._control]))
+        current().frozen[id(node)] = partial(refuse, Unknown.here(problem, hint, self._controls))
 
     def flatten(self, kind: Any, x: Any) -> Iterator[Any]:
         """What to yield for `x`: tracers, numbers and flags, or `NO_RESULT` for anything."""
         x = x if type(x) is Value else _seen(x)
         if type(kind) in (Number, Elements):
             yield kind, x
+        elif type(kind) is Row:
+            indices = [x] * kind.key.count(int) if x is NO_RESULT else filter(is_scalar, _key_of(x))
+            yield from ((INDEX, index) for index in indices)
+        elif type(kind) is Symbols:
+            yield INDEX, x if x is NO_RESULT else code_of(x)
         elif type(kind) is Option:
             inner, flag = _option(x, kind.missing.value)
             yield FLAG, flag
@@ -232,6 +247,11 @@ class Merge:
     def build(self, kind: Any, leaves: Iterator[Any], location: Location | str) -> Any:
         if type(kind) is Same:
             return kind.value
+        if type(kind) is Row:
+            key = tuple(next(leaves).value if entry is int else entry for entry in kind.key)
+            return Array(kind.storage, (Subscript(key, kind.storage.type.shape),))
+        if type(kind) is Symbols:
+            return OneOf(kind.codes, next(leaves))
         if type(kind) is Option:
             flag, inner = next(leaves), self.build(kind.inner, leaves, location)
             if type(flag) is bool:
@@ -244,7 +264,8 @@ class Merge:
             return node
         if type(kind) is Conflict:
             hint = "give it one type and shape, starting before the loop or branch"
-            return kind.earlier or Unknown(f"{location} is {kind.problem}", hint, [self._control])
+            controls = [*kind.controls, *self._controls]
+            return kind.earlier or Unknown.here(f"{location} is {kind.problem}", hint, controls)
         return next(leaves)
 
     def leaves(self, kinds: Iterable[Any], values: Iterable[Any]) -> list[Leaf]:
@@ -257,7 +278,7 @@ class Merge:
             location: self.build(kind, remaining, location) for location, kind in kinds.items()
         }
         for (k, other), has_flag in pairs.items():
-            link = next(remaining) if has_flag else overlap([self._control])
+            link = next(remaining) if has_flag else overlap(self._controls)
             if link is not False:
                 storage = other if isinstance(other, Storage) else leaves[other].storage
                 leaves[k].storage.link(storage, link.value if isinstance(link, Scalar) else link)

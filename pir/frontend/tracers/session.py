@@ -59,7 +59,11 @@ class Session:
         self.fields: list[tuple[Any, str]] = []
         self.is_in_message = self.has_effects = False
         self.checkpoints: int | None = None
-        self.callbacks = self.impure_calls = 0
+        self.callbacks = self.impure_calls = self.finalisers = 0
+        #: The number of each string and each member of an enum that a merge has met.
+        self.symbols: dict[tuple[type, Any], int] = {}
+        #: Whether `is` has taken two arrays from outside for different ones.
+        self.tells_arrays_apart = False
         self.loop_memo: Any = None
         self._resumed: dict[int, Iterator[Any]] = {}
         self._resized: dict[int, Location] = {}
@@ -89,12 +93,17 @@ class Session:
 
     def read(self, location: Location, found: Any) -> Any:
         birth = self.births.of(holder := location.holder)
-        if birth == OUTER and not any(location in x.saved for x in self.region.chain()):
+        if birth == OUTER and self._is_original(location, found):
             self._will_read(holder)
             location.guard(self.guard, found)
         if not is_atom(found):
             self.births.add(found, birth)
         return found
+
+    def _is_original(self, location: Location, found: Any) -> bool:
+        """Whether it is what the location held when the function was called."""
+        saved = [x.saved[location] for x in self.region.chain() if location in x.saved]
+        return not saved or saved[-1] is found
 
     def _will_read(self, container: Any) -> None:
         if id(container) in self._resized and ("items", id(container)) not in self.guard:

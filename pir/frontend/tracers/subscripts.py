@@ -43,12 +43,17 @@ def _key(subscript: Any, array: Tracer) -> Key:
     key = (
         lower(x, is_known or getattr(x, "dtype", None) == np.bool) for x in map(present, entries)
     )
-    return tuple(_sized(x) if type(x) is slice and holds_values(x) else x for x in key)
+    return tuple(_sized(x) if type(x) is slice else x for x in key)
 
 
 def _sized(part: slice) -> slice:
-    """A slice with traced bounds, whose length is static if it can be."""
+    """The slice, with a static length if it can have one."""
     session = current()
+    part = slice(
+        *(x[()] if type(x) is np.ndarray else x for x in (part.start, part.stop, part.step))
+    )
+    if not holds_values(part):
+        return part
     if as_window(part) is None:
         bounds = (part.start, part.stop, part.step)
         session.sources.prefer_static_sizes(x for x in bounds if isinstance(x, Value))
@@ -69,12 +74,16 @@ def get_item(array: Tracer, subscript: Any) -> Any:
     if not isinstance(array, Array):
         return lift(array.read()[key])
     is_known = array.is_constant and not holds_values(key)
-    if is_known and not (is_basic(key) and np.ndim(array.view_of_constant()[key])):
+    is_view = is_basic(key) and (len(key) < array.ndim or not all(map(is_scalar, key)))
+    if is_known and not is_view:
         part = array.constant()[key]
         return part if isinstance(part, np.generic) else new_constant(part.copy("K"))
-    source, key = _simplest(array, key)
+    source, simplest = _simplest(array, key)
+    # With `...`, NumPy gives a view even of one element.
+    lost_dots = any(x is ... for x in key) and not any(x is ... for x in simplest)
+    key = (*simplest, ...) if lost_dots else simplest
     value = None if is_known else source.read()[key]
-    if value is None or (is_basic(key) and value.ndim):
+    if is_view:
         return Array(array.storage, (*source.steps, Subscript(key, source.static_shape)), value)
     # NumPy lays the axes of index arrays out first, wherever they stand in the shape.
     return lift(value, array.is_row_major and not (key and isinstance(key[0], slice)))
@@ -132,11 +141,13 @@ def store(out: Any, result: Any, casting: Any = "same_kind") -> Array:
     dtype = np.result_type(getattr(result, "dtype", result))
     if not np.can_cast(dtype, out.dtype, casting):
         raise CastingError(f"cannot cast the result from {dtype} to {out.dtype} in place")
+    if np.ndim(result) > out.ndim:
+        raise CastingError(f"a result of rank {np.ndim(result)} does not fit rank {out.ndim}")
     set_item(out, ..., result)
     return out
 
 
-class CastingError(Error, TypeError):
+class CastingError(Error, TypeError, ValueError):
     """NumPy would refuse it too."""
 
 
@@ -163,7 +174,11 @@ def _view(function: Callable[..., Any], array: Array, args: Any, kwargs: Any) ->
 
     `NotImplemented` if that is no view that steps can describe, and None if it is a copy.
     """
-    if DYNAMIC in array.static_shape or not array.size:
+    if (
+        DYNAMIC in array.static_shape
+        or not array.size
+        or (function is np.real and array.dtype.kind == "c")
+    ):
         return NotImplemented
     args, kwargs = map_arguments(lambda x: _static(seen(x)), args, kwargs)
     try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NoReturn, cast
 
@@ -17,12 +17,12 @@ import numpy as np
 
 from pir.core.building.builder import current_builder
 from pir.core.building.value import At, Value
-from pir.core.diagnostics.errors import TracedValueError
+from pir.core.diagnostics.errors import Error, TracedValueError
 from pir.core.ir.types import DYNAMIC, DType, Shape
 from pir.core.operation import suggest_name
-from pir.core.support.interception import on_values
+from pir.core.support.interception import on_values, thread
 from pir.dialects import pd_op
-from pir.frontend.heap.regions import OUTER, Storage, Unknown, overlap
+from pir.frontend.heap.regions import OUTER, Control, Storage, Unknown
 from pir.frontend.heap.views import Steps, Subscript, applied, holds_values, updated
 from pir.frontend.tracers.session import current
 
@@ -51,11 +51,30 @@ _PROPERTIES: dict[str, Callable[..., Any]] = {
 }
 
 
+class ReadOnlyError(Error, ValueError):
+    """NumPy would refuse it too."""
+
+
 def refuse(unknown: Unknown) -> NoReturn:
     error = TracedValueError(unknown.problem, hint=unknown.hint)
+    if error.where != unknown.where:
+        error.details.append(f"that is noticed at {error.where}")
+        error.where = unknown.where
     current().sources.give_way(unknown.controls, error)
     current().sources.final = error
     raise error
+
+
+def plain_text(x: Any) -> Any:
+    """`x`, unless it is a string with markers, whose real text Python would need."""
+    if type(x) is str and FIELD in x:
+        hint = "give the width and the precision as a format, as in f'{x:8.3f}'"
+        error = TracedValueError("Python needs the text of a traced value", hint=hint)
+        session = current()
+        session.sources.require_static(
+            [session.fields[int(k)][0] for k in x.split(FIELD)[1::2]], error
+        )
+    return x
 
 
 def _calling(function: Callable[..., Any], *, reflected: bool = False) -> Any:
@@ -89,7 +108,7 @@ class Tracer:
     def read(self) -> Value:
         raise NotImplementedError
 
-    def suggest_name(self, name: str) -> None:
+    def suggest_name(self, name: str | None) -> None:
         """For the IR, the variable that holds it."""
         raise NotImplementedError
 
@@ -124,13 +143,8 @@ class Tracer:
     def __getattr__(self, name: str) -> Any:
         if name in _PROPERTIES:
             return current().call(_PROPERTIES[name], self)
-        if name == "flat" and isinstance(
-            self, Array
-        ):  # it writes through even where `ravel` copies
-            flat: Array = current().call(np.ravel, self)
-            if flat.storage is not self.storage:
-                flat.storage.link(self.storage, overlap())
-            return flat
+        if name == "flat" and isinstance(self, Array):
+            return Flat(self)
         if name in ("op", "type", "ssa"):
             return getattr(self.read(), name)
         if name in ("itemsize", "nbytes"):
@@ -179,15 +193,26 @@ class Tracer:
         return self.__copy__()
 
     def __format__(self, spec: str) -> str:
-        session = current()
+        session, spec = current(), plain_text(spec)
         if self.is_constant or not session.is_in_message:
             hint = "format it inside the call of print, or in the raise statement"
             return format(self.constant("Python needs a value to make text of", hint), spec)
-        session.fields.append((self.read(), spec))
-        return f"{FIELD}{len(session.fields) - 1}{FIELD}"
+        return self._marker(f":{spec}")
+
+    def _marker(self, form: str) -> str:
+        (fields := current().fields).append((self.read(), form))
+        return f"{FIELD}{len(fields) - 1}{FIELD}"
 
     def __str__(self) -> str:
         return format(self)
+
+    def __repr__(self) -> str:
+        """For the user's code it is the value. For pir, and for a debugger, it is the op."""
+        if thread.intercept and not self.is_constant:
+            if current().is_in_message:
+                return self._marker("" if type(self) is Scalar and self.value.weak else "!r")
+            current().sources.try_static([self.read()], TracedValueError("repr needs a value"))
+        return repr(self.constant() if self.is_constant else self.read())
 
     __getitem__: Any
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = cast(Any, None)  # they are set below
@@ -224,15 +249,12 @@ class Scalar(Tracer):
     def read(self) -> Value:
         return self.value
 
-    def suggest_name(self, name: str) -> None:
+    def suggest_name(self, name: str | None) -> None:
         if not self.value.ssa.name_hint:
             suggest_name(self.value.ssa, name)
 
     def __copy__(self) -> Scalar:
         return self
-
-    def __repr__(self) -> str:
-        return repr(self.value)
 
     __hash__ = _conversion(
         hash, "Python needs the value of a number, as a key", "keep the table in an array"
@@ -326,11 +348,11 @@ class Array(Tracer):
             session.require_transparent("an array")
         is_numpys = type(storage.array) is np.ndarray and storage.birth == OUTER
         if is_numpys and not storage.array.flags.writeable:
-            raise ValueError("assignment destination is read-only")
+            raise ReadOnlyError("the function writes to an array that is read-only")
         value = updated(self.steps, Array(storage).read(), value) if self.steps else value
         session.region.write(storage, value)
 
-    def suggest_name(self, name: str) -> None:
+    def suggest_name(self, name: str | None) -> None:
         if not self.steps:
             self.storage.name = self.storage.name or name
         elif (value := self._cached[1]) is not None and not value.ssa.name_hint:
@@ -350,21 +372,20 @@ class Array(Tracer):
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
-    def __repr__(self) -> str:
-        return repr(self.constant() if self.is_constant else self.read())
-
 
 for _name in ARITHMETIC:
     setattr(Array, f"__i{_name}__", _calling(getattr(operator, f"__i{_name}__")))
 
 
 class Proxy:
-    """What stands for a growing list, or for a result that may be None."""
+    """What stands for a growing list, or for one of several objects."""
 
     is_tracer, is_constant = True, False
+    #: The loops and branches that made it, if they may give way to Python.
+    controls: Sequence[Control] = ()
 
     def present(self) -> Any:
-        """Itself, or if it may be None, the other value after a check."""
+        """What an operation works on: for a value that may be None, the other one after a check."""
         return self
 
     def as_array(self) -> Any:
@@ -372,6 +393,27 @@ class Proxy:
 
     def as_list(self) -> Any:
         raise NotImplementedError
+
+
+class Flat(Proxy):
+    """`x.flat`, which unlike `x.ravel()` writes through whatever the layout."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def present(self) -> Any:
+        return self._array.flatten()
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self._array.ravel()[key]
+        return part.copy() if isinstance(part, Array) else part
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_view = (flat := self._array.ravel()).storage is self._array.storage
+        flat = flat if is_view else flat.copy()
+        flat[key] = value
+        if not is_view:
+            self._array[...] = flat.reshape(self._array.shape)
 
 
 def is_traced(x: Any) -> bool:

@@ -15,7 +15,7 @@ from pir.core.ir.types import Array
 from pir.core.support.dlpack import on_host
 from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.capture.callables import Function, require_callable
-from pir.frontend.capture.tracing import as_value, as_weak_as
+from pir.frontend.capture.tracing import as_value, as_weak_as, users
 from pir.frontend.jit import jit
 from pir.frontend.transformations.linearisation import jvp, vjp
 from pir.frontend.trees import flatten, tree_map
@@ -60,7 +60,7 @@ def check_grads(
 
     def of_floats(*arrays: Any) -> list[Any]:
         given = {k: as_weak_as(x.copy(), leaves[k]) for k, x in zip(floats, arrays)}
-        returned, _ = flatten(function(*structure.build_with(leaves, given)))
+        returned, _ = flatten(users(function, is_inline=True)(*structure.build_with(leaves, given)))
         results = [x for x in (as_value(y, "a result") for y in returned) if x.type.is_float]
         if not results:
             raise Error("no result is a float, so there is no derivative to check")

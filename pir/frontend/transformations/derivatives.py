@@ -10,6 +10,7 @@ import numpy as np
 
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.pullback import Recording
+from pir.core.building.builder import state
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
@@ -19,7 +20,7 @@ from pir.frontend.capture.arguments import is_numeric, positions_among
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, as_weak_as, users
 from pir.frontend.jit import Jitted
-from pir.frontend.trees import flatten, tree_map
+from pir.frontend.trees import Structure, flatten_only, tree_map
 
 
 def stop_gradient(tree: Any) -> Any:
@@ -34,16 +35,23 @@ def stop_gradient(tree: Any) -> Any:
 def as_inputs(tree: Any, what: str) -> Any:
     """Copies of the values, so that a derivative does not count other uses of the originals."""
 
-    def as_input(leaf: Any) -> Value:
+    def as_input(leaf: Any) -> Any:
+        if isinstance(leaf, str) and leaf is not tree:  # such as the name in a dataclass
+            return leaf
         value = as_value(leaf, what)
         if not value.type.is_float:
+            path = "".join(f"[{step!r}]" for step in state.tree_path)
             raise Error(
-                f"{what} is {value.dtype}, but only floats have derivatives",
+                f"{what}{path} is {value.dtype}, but only floats have derivatives",
                 hint="write 2.0 for 2, or convert an array with astype(float)",
             )
         return as_weak_as(pd_op.assign(value), value)
 
     return tree_map(as_input, tree)
+
+
+def flatten_inputs(chosen: Any) -> tuple[list[Value], Structure]:
+    return flatten_only(chosen, lambda leaf: isinstance(leaf, Value))
 
 
 def split_aux(returned: Any, has_aux: bool) -> tuple[Any, Any]:
@@ -86,7 +94,7 @@ def _is_static(place: int | str, leaf: Any) -> bool:
 
 
 def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool) -> Any:
-    inputs, structure = flatten(chosen)
+    inputs, structure = flatten_inputs(chosen)
     with Recording(inputs) as recording:
         returned, aux = split_aux(function(*chosen), has_aux)
         if isinstance(returned, tuple | list | dict | None):

@@ -22,7 +22,13 @@ from pir.frontend.capture.arguments import Arguments
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, flatten_values, trace_call, users
 from pir.frontend.jit import jit
-from pir.frontend.transformations.derivatives import as_inputs, of_arguments, per_argnums, split_aux
+from pir.frontend.transformations.derivatives import (
+    as_inputs,
+    flatten_inputs,
+    of_arguments,
+    per_argnums,
+    split_aux,
+)
 from pir.frontend.trees import Structure, flatten, tree_map
 from pir.interpreter.executor.feeds import as_feed
 
@@ -114,7 +120,7 @@ def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Fun
     """For each result and each argument in `argnums`, an array of shape `(*result, *argument)`."""
 
     def derive(of_chosen: Function, chosen: Any) -> Any:
-        inputs, structure = flatten(chosen)
+        inputs, structure = flatten_inputs(chosen)
         with Recording(inputs) as recording:
             returned, aux = split_aux(of_chosen(*chosen), has_aux)
             outputs, results = flatten_values(returned, "the function's result")

@@ -78,7 +78,7 @@ def state_in_a_dict_and_a_print(x):
 
 @one_loop.each()
 def test_a_loop_is_one_while_of_any_length(f):
-    short, long = (pir.trace(f, np.ones(size)) for size in (10, 10_000))
+    short, long = (pir.trace(f, np.ones(size)) for size in (20, 10_000))
     assert count_ops(long, "pd_op.while") == 1
     assert len(list(long.walk())) == len(list(short.walk()))
 
