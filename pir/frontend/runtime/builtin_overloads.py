@@ -97,11 +97,7 @@ def _items(items: Any) -> Any:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if isinstance(items := _items(items), GrowingList) and isinstance(items.columns(), Array):
-        rows = items.as_array()
-        total = np.sum(rows, axis=0, dtype=INT64 if rows.dtype == BOOL else rows.dtype)
-        return start + (python_number(total) if items.holds_python_numbers else total)
-    if isinstance(items, Array) and not items.is_constant:
+    if isinstance(items := _items(items), Array) and not items.is_constant:
         return start + np.sum(items, axis=0, dtype=INT64 if items.dtype == BOOL else items.dtype)
     if isinstance(items, Array) or (type(items) is list and {*map(type, items)} <= {int, float}):
         return sum(lower(items, True), start)  # which from Python 3.12 on compensates for rounding

@@ -18,7 +18,8 @@ from typing import Any
 from pir.core.building.builder import current_builder
 from pir.core.building.value import Value, handles
 from pir.core.diagnostics.errors import TracedValueError, account_of
-from pir.core.operation import Op, add_results, erase, replace_uses, suggest_name
+from pir.core.ir.traits import Trait
+from pir.core.operation import Op, add_results, erase, ops_of, replace_uses, suggest_name
 from pir.core.support.interception import on_values, thread
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
@@ -62,6 +63,7 @@ from pir.frontend.tracers.tracer import Array, Scalar, refuse
 _MAX_UNROLLED = 20_000  # iterations that build ops; more would take minutes to compile
 _MAX_GUARDED = 2_000  # the same, where each is in a branch and there may be no end to them
 _MAX_UNROLLED_ITEMS = 16  # so short a list is mostly used as a tuple, and should stay a plain one
+_MAX_FUSED_OPS, _MIN_FUSED_SIZE = 128, 4096  # Horner's rule on 10**6 values: 5x, its gradient 30x
 _MAX_ATTEMPTS = 50
 
 
@@ -194,6 +196,8 @@ class _Loop:
             erase(loop.op)
             return False
 
+        if self._fuses_if_unrolled(loop.op):
+            session.sources.prefer_unrolled(self.site)
         memo.keep(pairs, ends_of_links)
         write_back(storages, values)
         results: list[Any] = []
@@ -202,6 +206,19 @@ class _Loop:
             results.append(x if is_known else tracer_for(kind, result))
         assign(merge.rebuild(kinds, results, pairs), self.dead)
         return True
+
+    def _fuses_if_unrolled(self, loop: Op) -> bool:
+        """A few elementwise steps on large arrays then make one pass, and need no tape."""
+        if self._control.inputs or not self.runs_out or self._checkpoints:
+            return False
+        count, ops = self.bounds[1] - self.bounds[0], ops_of(loop.blocks[0])
+        large = [
+            op
+            for op in ops
+            if any(getattr(x.type, "size", 0) >= _MIN_FUSED_SIZE for x in op.results)
+        ]
+        is_short = count * len(large) <= _MAX_FUSED_OPS and not any(op.regions for op in ops)
+        return bool(large) and is_short and all(op.has(Trait.ELEMENTWISE) for op in large)
 
     def _next_leaves(
         self, region: Region, heads: dict[Location, Any], ends: dict[Location, Any], pairs: Any

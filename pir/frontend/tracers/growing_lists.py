@@ -276,10 +276,6 @@ class GrowingList(Proxy):
         regions = [x for x in current().region.chain()[:-1] if x.is_older(self._birth)]
         return self._is_exact and not any(x.is_loop or self in x.appended for x in regions)
 
-    @property
-    def holds_python_numbers(self) -> bool:
-        return type(self.kind) is Number and self.kind.weak
-
     def _count(self) -> Any:
         return Array(self._length).read()
 

@@ -133,6 +133,11 @@ class Sources:
             if op and not op.regions and all(_is_integer(x) for x in op.inputs[:1]):
                 pending += [x for x in op.inputs if _is_integer(x) and x not in pending]
 
+    def prefer_unrolled(self, site: Site) -> None:
+        if self.may_prefer and site not in self._plan.unrolled:
+            self._plan.unrolled[site] = Retrace("it is faster unrolled")
+            self.restart()
+
     def _fix(self, numbers: set[int]) -> None:
         if not numbers <= self._plan.fixed:
             self._plan.fixed |= numbers
