@@ -22,6 +22,7 @@ from pir.core.operation import Op, erase
 from pir.core.program import Program
 from pir.core.support.dlpack import is_on_gpu
 from pir.core.support.interception import thread
+from pir.core.support.recursion_limit import deeper_stack
 from pir.dialects import pd_op
 from pir.frontend.capture.arguments import Arguments, is_scalar, static_at
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
@@ -99,6 +100,7 @@ class Traced:
         return given or next(iter(devices), CPUPlace())
 
 
+@deeper_stack()
 def in_session(run: Callable[[Session], T], plan: Plan, is_repeated: bool = False) -> T:
     """Runs it again for as long as that changes the plan. A failure leaves outer objects alone."""
     outer = thread.session, thread.intercept
@@ -128,9 +130,10 @@ def users(function: Function, is_inline: bool = False) -> Function:
         return function
 
     def in_builder(args: Any, kwargs: Any, session: Session) -> Any:
+        session.is_in_builder = True
         with transaction():
             result = call_back(function, args, kwargs, is_inline=True)
-            stored = {x: lower(x.get()) for x in session.root.saved}
+            stored = {x: lower(x.get(), as_constants=True) for x in session.root.saved}
             _require_no_outer_array_written(session)
             if session.sources.is_outdated:
                 raise Retrace

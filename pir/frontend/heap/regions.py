@@ -135,7 +135,10 @@ class Region:
 
     def chain(self) -> list[Region]:
         """This one, and those around it."""
-        return [self, *(self.parent.chain() if self.parent else ())]
+        regions = [self]
+        while parent := regions[-1].parent:
+            regions.append(parent)
+        return regions
 
     def new_storage(self, value: Value, kind: TensorType | None = None) -> Storage:
         storage = Storage(next(clock), kind or value.type)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,8 +133,9 @@ Steps = tuple[Step, ...]
 
 def absorbed(steps: Steps, key: Key) -> tuple[Steps, Key]:
     """The same part, through as few steps as possible."""
-    while steps and (merged := steps[-1].absorb(key)) is not None:
-        steps, key = steps[:-1], merged
+    with suppress(IndexError):  # the op that is built for it reports that
+        while steps and (merged := steps[-1].absorb(key)) is not None:
+            steps, key = steps[:-1], merged
     return steps, key
 
 

@@ -37,6 +37,8 @@ class Session:
         self.call, self.intercept = call, intercept
         #: False where the program is made for others to run, so effects cannot be done again.
         self.is_repeated = is_repeated
+        #: Whether a builder has called the function, and not `jit` or `trace`.
+        self.is_in_builder = False
         self.root = self.region = Region(None)
         self.guard, self.births = Guard(), Births()
         #: Why this trace is good for one call only, if it is.
@@ -85,9 +87,21 @@ class Session:
         with self.inside(region.parent), Builder.before(region.op):
             yield region.parent
 
+    @property
+    def _scope(self) -> Region:
+        """The region in which a change to one of Python's objects happens.
+
+        Under a builder, a function that is given to `cond` or `while_loop` only writes a part of
+        the program. So it runs once, like the code around it.
+        """
+        region = self.region
+        while self.is_in_builder and region.parent and region.control is None:
+            region = region.parent
+        return region
+
     def is_shared(self, thing: Any) -> bool:
         """Whether a change to it would outlast the open loop body or branch."""
-        return self.region is not self.root and self.region.is_older(self.births.of(thing))
+        return self._scope is not self.root and self._scope.is_older(self.births.of(thing))
 
     # Reading.
 
@@ -159,12 +173,13 @@ class Session:
     # Writing.
 
     def will_write(self, location: Location) -> None:
-        holder, region = location.holder, self.region
+        holder, region = location.holder, self._scope
         if id(holder) in self.frozen:
             self.frozen[id(holder)]()
         if not region.is_older(self.births.of(holder)) or location in region.saved:
             return
-        self.require_transparent(str(location))
+        if region is self.region:
+            self.require_transparent(str(location))
         if isinstance(location, Contents | Tail):
             self.require_unconditional(f"{location} changes its size or its order")
             self._resized.setdefault(id(holder), location)
@@ -182,7 +197,7 @@ class Session:
             )
 
     def require_unconditional(self, what: str, hint: str | None = None) -> None:
-        if self.region is not self.root:
+        if self._scope is not self.root:
             raise TracedValueError(
                 f"{what} inside a loop or branch that depends on traced values",
                 hint=hint or "move it out of there, or keep the data in an array",

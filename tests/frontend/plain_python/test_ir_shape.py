@@ -54,7 +54,7 @@ def appending(x):
 
 @one_loop
 def comprehension(x):
-    return sum(v * v for v in x if v > 0)
+    return np.sum([v * v for v in x if v > 0])
 
 
 @one_loop

@@ -380,14 +380,14 @@ def test_a_mask_that_is_closed_over_may_be_on_the_device(cupy):
     assert_array_equal(pir.jit(lambda x: x[mask], place=GPU)(X).get(), X[X > 0.5])
 
 
-def test_arrays_that_a_function_may_compute_with_are_all_compared_in_one_sync(machine):
+def test_arrays_that_a_function_has_computed_with_are_all_compared_in_one_sync(machine):
     import cupy
 
     layers = [cupy.asarray(W * k) for k in range(5)]
-    f = pir.jit(lambda x: sum(x * w for w in layers), place=GPU)
+    f = pir.jit(lambda x: sum(x * float(w[0]) for w in layers), place=GPU)
     f(x := cupy.asarray(X))
     machine.counts.clear()
-    assert_allclose(f(x).get(), 10 * X * W)
+    assert_allclose(f(x).get(), 10 * X * W[0])
     assert (machine.counts["syncs"], machine.counts["uploads"]) == (1 + 1, 0)
 
 

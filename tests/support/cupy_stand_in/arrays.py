@@ -181,6 +181,9 @@ class ndarray:
         machine.counts["syncs"] += 1
         return np.array(self._memory, order="C")
 
+    def tobytes(self):
+        return self.get().tobytes()
+
     def __bool__(self):
         return bool(self.get())
 
