@@ -56,12 +56,13 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--refusals", action="store_true", help="shrink one of each refusal too")
+    parser.add_argument("--jobs", type=int, help="how many functions to try at a time")
     options, tally, failures = parser.parse_args(), Counter(), defaultdict(list)
     seeds = range(options.first, options.first + options.count)
     warnings.simplefilter("error")
     judge(_WARM_UP, 0)
     gc.freeze()  # collecting would copy all that a child shares
-    with ProcessPoolExecutor(mp_context=_FORK) as pool:
+    with ProcessPoolExecutor(options.jobs, mp_context=_FORK) as pool:
         for seed, (outcome, kind) in zip(seeds, pool.map(run, seeds, chunksize=4)):
             tally[outcome] += 1
             if outcome != "agree":

@@ -7,11 +7,18 @@ from textwrap import indent
 
 import numpy as np
 
-from tests.fuzzing.python_functions.grammar import COMPOUNDS, KIND_OF_PREFIX, LEAVES, STATEMENTS
+from tests.fuzzing.python_functions.grammar import (
+    COMPOUNDS,
+    KIND_OF_PREFIX,
+    LEAVES,
+    SEARCHES,
+    STATEMENTS,
+)
 
 _MAX_NESTING = 4
 _PLACEHOLDER = re.compile(r"<([A-Za-z]+)(\d?)>")
-_RARER = {"errors": 0.25, "prints": 0.2, "aliases": 0.4}  # how often a group is used, if not 0.6
+# How often a group is used, if not 0.6.
+_RARER = {"errors": 0.25, "prints": 0.2, "aliases": 0.4, "words": 0.3, "matches": 0.3}
 _WEIGHTS = {"errors": 0.5, "returns": 0.5, "jumps": 3, "branches": 2}  # of a statement, if not 1
 _JUMPS = ["break", "continue"]
 _CLASS = "class State:\n def __init__(self, level, data):\n  self.level, self.data = level, data"
@@ -20,6 +27,9 @@ _LOCALS = [  # how often `f` starts with a line, and what that brings into scope
     (0.4, "u = np.zeros(#)", {"Vector": ["u"]}),
     (0.2, "B = np.ones((#, #))", {"Matrix": ["B"]}),
     (0.3, "items = [s]", {"List": ["items"]}),
+    (0.15, "rows = [[s, 0.5]]", {"Rows": ["rows"]}),
+    (0.15, "states = [y * 0.5]", {"Vectors": ["states"]}),
+    (0.25, "mode = 'low'", {"Word": ["mode"]}),
     (0.15, "pair = s, 1", {"Pair": ["pair"]}),
     (0.15, "d = {'gain': 1.0, 'hits': 0}", {"Float": ["d['gain']"], "Int": ["d['hits']"]}),
     (0.2, "state = State(s, y * 0.5)", {"Float": ["state.level"], "Vector": ["state.data"]}),
@@ -31,7 +41,8 @@ def checks_gradient(seed):
 
 
 def size_of(seed):
-    return 3 + seed % 3
+    """Comprehensions over more than 16 items are loops, and shorter ones are unrolled."""
+    return 17 if seed % 11 == 5 else 3 + seed % 3
 
 
 def draw_inputs(seed):
@@ -105,8 +116,8 @@ class Author:
         self.variable_count += 1
         suffix, lines, chosen, loop_variables = str(self.variable_count), [], {}, {}
         for line in template.splitlines():
-            if line == " <block>":
-                lines.append(self.block(scope, nesting))
+            if line.strip() == "<block>":
+                lines.append(indent(self.block(scope, nesting), line.removesuffix(" <block>")))
             elif line == " <loop>":
                 lines.append(self.block(scope, nesting, Jump=_JUMPS, **loop_variables))
             else:
@@ -124,9 +135,11 @@ class Author:
             scope.update({kind: inner[kind] for kind in KIND_OF_PREFIX.values() if kind in inner})
         return indent("\n".join(lines), " ")
 
-    def function(self, header, prologue, scope, result, length):
+    def function(self, header, prologue, scope, result, length, first=None):
         scope, lines = extended(scope) | {"Result": [result]}, list(prologue)
         self.statements_left = length
+        if first:
+            lines.append(self.instantiate(first, scope, 0))
         while self.statements_left > 0:
             lines.append(self.statement(scope, 0))
         lines.append(self.expand("return <Result>", scope, 0, {}))
@@ -142,6 +155,15 @@ class Author:
                 inner = extended(scope, Vector=["x"], Float=["s"], Int=["n"])
                 yield self.function(f"def {name}(x, s, n):", [], inner, result, 2)
                 scope[kind] = [f"{name}(<view>, <float>, <int>)"]
+        for name, kind, result in [
+            ("holds", "BoolCall", "<truth>"),
+            ("rank", "IntCall", "<digit>"),
+        ]:
+            if self.chance(0.2):
+                inner = extended(scope, Vector=["x"], Float=["s"], Int=["n"])
+                search = self.random.choice(SEARCHES)
+                yield self.function(f"def {name}(x, s, n):", [], inner, result, 0, search)
+                scope[kind] = [f"{name}(<fresh>, <float>, <int>)"]
 
     def module(self):
         size, scope = size_of(self.seed), {}
@@ -151,6 +173,7 @@ class Author:
             "import numpy as np",
             f"SCALE = {floats(1)[0]}",
             f"COUNT = {self.random.randint(0, 3)}",
+            "CALLS, LOG = 0, []",
             f"WEIGHTS = np.array({floats(size)})",
             f"TABLE = np.array({floats(2 * size)})",
             f"ORDER = np.array({self.random.sample(range(size), size)})",
@@ -163,6 +186,13 @@ class Author:
             if self.chance(probability):
                 prologue.append(line)
                 places = extended(places, **kinds)
+        outer = {}
+        if not checks_gradient(self.seed) and self.chance(0.2):
+            prologue += ["global CALLS", "CALLS += 1"]
+            outer["Tally"] = ["CALLS"]
+        if not checks_gradient(self.seed) and self.chance(0.1):
+            prologue.append("LOG.append(x[0])")
+            outer["Log"] = ["LOG"]
         if "state.level" in places["Float"]:
             inner = extended(scope, Float=["self.level", "s"], Int=["n"], Vector=["self.data"])
             step = self.function("def step(self, s, n):", [], inner, "<Float>", 2)
@@ -182,11 +212,13 @@ class Author:
         for kind, names in places.items():
             results += [self.result_of(kind, name) for name in names]
         header, length = "def f(x, y, A, k, s, n, m):", self.random.randint(5, 12)
-        scope = extended(scope, **places)
+        scope = extended(scope, **places, **outer)
         lines.append(self.function(header, prologue, scope, ", ".join(results), length))
         return ast.unparse(ast.parse("\n".join(lines).replace("#", str(size)))) + "\n"
 
     def result_of(self, kind, name):
-        if kind == "List":  # the weights of a gradient check need a static shape
-            return f"sum({name})" if checks_gradient(self.seed) else f"np.array({name})"
+        if kind in ("List", "Rows", "Vectors"):
+            if checks_gradient(self.seed):  # whose weights need a static shape
+                return f"sum({name})" if kind == "List" else f"np.sum(np.array({name}))"
+            return self.random.choice([name, f"np.array({name})"])
         return f"{name}[0], {name}[1]" if kind == "Pair" else name

@@ -21,6 +21,7 @@ KIND_OF_PREFIX = {
     "M": "Matrix",
     "e": "Element",  # a float that is only read
     "i": "Index",  # an int in range(#) that is only read
+    "w": "Word",
     "c": "Counter",  # a small int that is only read
 }
 
@@ -33,12 +34,15 @@ def _choices(text):
 LEAVES = {
     "float": _choices("<Float> | <Float> | <Element> | <Vector>[<index>] | <constant> | SCALE"),
     "constant": _choices("0.0 | 0.25 | 0.5 | -0.75 | 1.0 | -1.5 | 0.3 | 2.0"),
-    "int": _choices("<Int> | <Int> | <Index> | <Index> | <Counter> | <digit> | COUNT"),
+    "int": _choices("<Int> | <Int> | <Index> | <Index> | <Counter> | <digit> | COUNT | <Tally>"),
     "digit": _choices("0 | 1 | 2 | 3"),
+    "truth": _choices("True | False"),
+    "word": _choices("'low' | 'high' | 'flat' | <Word>"),
     "index": _choices("<Index> | <Index> | <Index> | <Int> % # | <Counter> % # | 0 | 1 | 2"),
     "bool": _choices("""
         <Float> > <float> | <float> <= <Float> | <Vector>[<index>] < <float> | <Int> > <int>
         <Index> == <digit> | <Index> % 2 | <Counter> < 2 | <Counter> != <int> | <Element> >= 0
+        <Word> == <word> | <BoolCall>
     """),
     "rare": _choices("<Float> > 1.5 | <Vector>[<index>] < -1.5 | <Int> == 3 | <bool> and <bool>"),
     "mask": _choices("<Vector> > <float> | <Vector> <= <fresh> | <Ints> % 2 == 0"),
@@ -59,6 +63,7 @@ COMPOUNDS = {
         <Matrix>[<index>][<index>] | TABLE[<int> % (2 * #)] | max(<vector>) | <vector>.min()
         max(abs(e - <float>) for e in <vector>) | <List>[-1] | <List>[0] | <Pair>[0]
         <FloatCall> | <FloatCall> | <FloatCall> | <FloatCall>
+        <Rows>[-1][<digit> % 2] | <Vectors>[-1][<index>] | <List>[-2:][0] | sorted(<vector>)[1]
     """),
     "int": _choices("""
         <int> + <int> | <int> - <int> | <int> * <digit> | <int> // 2 | <int> % 3 | abs(<int>)
@@ -66,12 +71,17 @@ COMPOUNDS = {
         int(<Float>) | round(<Float>) | math.floor(<Float>) | math.ceil(<Vector>[<index>])
         <Ints>[<index>] | sum(<Ints>) | ORDER[<index>] | len(<vector>) | len(<List>) | <Pair>[1]
         <Vector>[<mask>].size | <mask>.sum() | sum(1 for e in <vector> if e > <float>)
+        <IntCall> | <IntCall> | len(<Rows>) | len(<List>[1:])
     """),
     "bool": _choices("""
         <float> < <float> | <float> >= <float> | <int> == <int> | not <bool> | <bool> and <bool>
         <bool> or <bool> | <float> < <float> <= <float> | 0 <= <int> < <int> | <mask>.any()
         <mask>.all() | len(<Vector>[<mask>]) > 1 | any(e > <float> for e in <vector>)
+        all(e < <float> for e in <vector>) | any([<bool>, <bool>]) | all((<bool>, <bool>))
+        any(<mask>) | all(<mask>) | all(e > <float> for e in <List>) | <BoolCall>
+        <word> != <word> | <word> in ('low', 'flat') | (<int>, <float>) < (<int>, <float>)
     """),
+    "word": ["<word> if <bool> else <word>"],
     "mask": _choices("<vector> < <float> | <mask> & <mask> | ~<mask>"),
     "view": _choices("""
         <view>[::-1] | <view>[:] | <view>.reshape(1, #)[0] | <Matrix>[<index>] | <Matrix>[<index>]
@@ -103,6 +113,13 @@ def _loops(*headers):
         f"{head}\n <loop>{end}" for head in headers for end in ["", "", "", "\nelse:\n <block>"]
     ]
 
+
+# How a function that returns only constants begins.
+SEARCHES = [
+    "for e$ in <vector>:\n if e$ > <float>:\n  return <Result>",
+    "for i$ in range(<index>):\n if x[i$] < <float>:\n  return <Result>\n <loop>",
+    "c$ = 0\nwhile c$ < 3:\n c$ += 1\n <loop>\n if <bool>:\n  return <Result>",
+]
 
 # One space indents a line. Each function is written from a random subset of these groups.
 STATEMENTS = {
@@ -152,7 +169,12 @@ STATEMENTS = {
     "containers": _choices("""
         <List>.append(<float>) | <List>.append(<float>) | <Float> = <List>[-1]
         <Pair> = <float>, <int> | <Float>, <Int> = <Pair> | <Pair1> = <Pair1>[0] + <float>, <int>
+        <List>[-1] = <float> | <Rows>.append([<float>, <float>]) | <Rows>[-1][0] += <float>
+        <Rows>.append([e * <float> for e in <vector>][:2]) | <Vectors>.append(<fresh>)
+        <Vectors>[-1][<index>] = <float> | <Vectors>[0] += <vector>
     """),
+    "words": _choices("w$ = <word> | w$ = <word> if <bool> else <word> | <Word> = <word>"),
+    "globals": _choices("<Tally> += 1 | <Tally> = <int> % 5 | <Log>.append(<float>)"),
     "errors": [
         "assert not <rare>",
         'assert not <rare>, "failed"',
@@ -161,9 +183,14 @@ STATEMENTS = {
     ],
     # `z` hides the sign of a zero, which NumPy's `maximum` and `min` leave open.
     "prints": _choices(
-        'print("reached") | print(f"{<float>:z.3f} at {<int>}") | print("n", <int>)'
+        'print("reached") | print(f"{<float>:z.3f} at {<int>}") | print("n", <int>) | print(<word>)'
     ),
     "returns": ["if <rare>:\n return <Result>", "if <bool>:\n <block>\n return <Result>"],
+    "matches": [
+        "match <int>:\n case 0:\n  <block>\n case 1 | 2:\n  <block>",
+        "match <int> % 3:\n case 1 if <bool>:\n  <block>\n case _:\n  <block>",
+        "match <word>:\n case 'low':\n  <block>\n case 'high':\n  <block>",
+    ],
     "jumps": [
         "if <bool>:\n <Jump>",
         "if <bool>:\n <block>\n <Jump>",

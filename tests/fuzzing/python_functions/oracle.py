@@ -115,7 +115,9 @@ def draw(seed):
 
 
 def _compare(kind, name, actual, expected):
-    is_numeric = np.asarray(actual).dtype.kind in "iuf"
+    if type(expected) is str and type(actual) is str and actual == expected:
+        return
+    is_numeric = all(np.asarray(x).dtype.kind in "iuf" for x in (actual, expected))
     fits = is_numeric and np.shape(actual) == np.shape(expected)
     if not (fits and np.allclose(actual, expected, rtol=1e-9, atol=1e-9)):
         raise Mismatch(kind, f"{name} is {actual!r}, not {expected!r}")
@@ -203,6 +205,7 @@ def judge(source, seed, jit=pir.jit, grad=pir.grad):
     native, inputs = seed % 10 == 0, draw_inputs(seed)
     with loaded(source) as plain, loaded(source) as captured:
         arrays = [name for name, value in plain.items() if isinstance(value, np.ndarray)]
+        records = [name for name in ("CALLS", "LOG") if name in plain]  # shrinking may drop them
         jitted = jit(captured["f"], native=native)
         try:
             for arguments in inputs:
@@ -212,6 +215,10 @@ def judge(source, seed, jit=pir.jit, grad=pir.grad):
                     if expected.error:  # `jit` need not make the writes that came before it
                         captured[name][...] = plain[name]
                     _compare("a global differs", name, captured[name], plain[name])
+                for name in records:
+                    if expected.error:
+                        captured[name] = deepcopy(plain[name])
+                    _compare("a global counter or list differs", name, captured[name], plain[name])
             if checks_gradient(seed):
                 differentiate = lambda loss: jit(grad(loss, _DIFFERENTIABLE), native=native)
                 _check_gradient(captured["f"], arguments := inputs[0], seed, differentiate)
