@@ -1,4 +1,4 @@
-"""Reduces a source greedily: deletes statements, unwraps blocks and drops results."""
+"""Reduces a source greedily: deletes statements, unwraps blocks, drops results and zeroes parts."""
 
 import ast
 from copy import deepcopy
@@ -29,6 +29,19 @@ def _smaller_sources(source):
             if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
                 del node.value.elts[i]
         yield ast.unparse(copy) + "\n"
+    for node in list(ast.walk(tree.body[-1])):
+        match node:
+            case ast.Assign(value=part) | ast.AugAssign(value=part):
+                field, zero = "value", ast.Constant(0)
+            case ast.Subscript(slice=part):
+                field, zero = "slice", ast.Constant(0)
+            case ast.Return(ast.Tuple([_]) as part):
+                field, zero = "value", ast.Tuple([ast.Constant(0)])
+            case _:
+                continue
+        setattr(node, field, zero)
+        yield ast.unparse(tree) + "\n"
+        setattr(node, field, part)
 
 
 def shrink(source, fails):
