@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count, takewhile
 from typing import Any, NamedTuple, NoReturn
 
@@ -77,6 +78,19 @@ def _as_list(item: Any) -> Any:
     return list(item.array) if type(item) is _Rows else item
 
 
+@contextmanager
+def _objects_before(home: Region | None) -> Iterator[None]:
+    """Meanwhile, Python's objects hold what they did when this open loop or branch began."""
+    chain = current().region.chain()
+    undone = [region.undo() for region in chain[: chain.index(home) + 1]] if home else []
+    try:
+        yield
+    finally:
+        for ends in reversed(undone):
+            for location, value in ends.items():
+                location.set(value)
+
+
 def from_rows(item: Structure, *columns: Any) -> list[Any]:
     """The real list, from the arrays of `columns()` after a run."""
     return [_as_list(item.build(row)) for row in zip(*columns)]
@@ -103,10 +117,11 @@ class GrowingList(Proxy):
         session = current()
         self = GrowingList(session.births.of(items))
         self._note_controls()
-        first, *known = map(_as_item, [first, *items])
-        self.kind = self._wanted = self._fitted(_kind_of(first), [first, *known])
+        kind = self._fitted(_kind_of(first := _as_item(first)), [first])
         self._bound, self._capacity = len(items), len(items) + 1
-        with session.ahead_of(home := self._home()) as region:
+        with _objects_before(home := self._home()), session.ahead_of(home) as region:
+            known = list(map(_as_item, items))
+            self.kind = self._wanted = self._fitted(kind, known)
             rows = [list(self._merge.flatten(self.kind, item)) for item in known]
             self._length = self._storage(region, pd_op.full((), len(items), INT64))
             for k, kind in enumerate(self._leaves(self.kind)):
@@ -142,6 +157,9 @@ class GrowingList(Proxy):
     def frozen(self) -> GrowingList:
         self._is_frozen = True
         return self
+
+    def is_older_than(self, region: Region) -> bool:
+        return region.is_older(self._birth)
 
     def _leaves(self, kind: Any) -> list[Any]:
         return [leaf for leaf, _ in self._merge.flatten(kind, NO_RESULT)]

@@ -200,7 +200,9 @@ class Merge:
         """Whether it may hold values that cannot be seen outside the region."""
         if isinstance(x, Array):
             return bool(x.steps) or not self._first.is_older(x.storage.birth)
-        if isinstance(x, Tracer | Proxy | tuple):
+        if isinstance(x, Proxy):
+            return not x.is_older_than(self._first)
+        if isinstance(x, Tracer | tuple):
             return True
         return not is_atom(x) and current().births.of(x) >= self._first.start
 

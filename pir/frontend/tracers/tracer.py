@@ -22,7 +22,7 @@ from pir.core.ir.types import DYNAMIC, DType, Shape
 from pir.core.operation import suggest_name
 from pir.core.support.interception import on_values, thread
 from pir.dialects import pd_op
-from pir.frontend.heap.regions import OUTER, Control, Storage, Unknown
+from pir.frontend.heap.regions import OUTER, Control, Region, Storage, Unknown
 from pir.frontend.heap.views import Steps, Subscript, applied, holds_values, updated
 from pir.frontend.tracers.session import current
 
@@ -387,6 +387,10 @@ class Proxy:
     def present(self) -> Any:
         """What an operation works on: for a value that may be None, the other one after a check."""
         return self
+
+    def is_older_than(self, region: Region) -> bool:
+        """Whether it is sure to mean the same after `region` has ended."""
+        return False
 
     def as_array(self) -> Any:
         raise NotImplementedError

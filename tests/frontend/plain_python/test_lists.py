@@ -185,6 +185,137 @@ def growing_by_concatenate(x):
     return z
 
 
+@case
+def returned_list_of_a_traced_length(x):
+    kept = []
+    for i, v in enumerate(x):
+        if v > 0:
+            kept.append((i, x * v))
+    return kept
+
+
+@case
+def returned_nested_lists(a):
+    rows = []
+    for i in range(3):
+        row = []
+        for v in a[i]:
+            row.append(v * i)
+        rows.append(row)
+    return rows, rows[1][2]
+
+
+@case
+def nested_lists_of_different_lengths(a):
+    rows = []
+    for i in range(3):
+        rows.append([a[i, j] for j in range(i + 1)])
+    return rows
+
+
+@case
+def write_into_a_nested_list(a):
+    rows = []
+    for i in range(3):
+        row = []
+        for v in a[i]:
+            row.append(v)
+        rows.append(row)
+    rows[1][2] = 9.0
+    return rows
+
+
+@case
+def inner_list_that_grows_after_it_is_appended(a):
+    rows = []
+    for i in range(3):
+        row = []
+        for v in a[i]:
+            row.append(v)
+        rows.append(row)
+        row.append(1.0)
+    return rows
+
+
+@case
+def write_into_an_item_in_the_loop(x):
+    states = [x * 1]
+    for i in range(3):
+        states.append(states[-1] * 2)
+        states[-2][i] = 0
+    return states
+
+
+@case
+def write_into_each_item_after_the_loop(x):
+    states = []
+    for i in range(3):
+        states.append(x * i)
+    for state in states:
+        state -= 1
+    return states
+
+
+@case
+def slices_of_a_growing_list(x):
+    kept = [0.0]
+    for v in x:
+        if v > 0:
+            kept.append(v)
+    return kept[1:], kept[-2:], kept[::-1], len(kept[:2]), sum(kept[:-1])
+
+
+@case
+def slice_and_copy_are_lists_of_their_own(x):
+    items = []
+    for v in x:
+        items.append(v)
+    head, twin = items[:2], list(items)
+    head.append(x[0] * 9)
+    twin[0] = x[1]
+    return items, head, twin
+
+
+@case
+def list_that_grows_in_a_loop_over_it(x):
+    items = []
+    for v in x:
+        items.append(v)
+    for position, v in enumerate(items):
+        if position < 2:
+            items.append(v * 2)
+    return items
+
+
+@case
+def item_set_in_a_branch_before_the_first_append(x):
+    items = [1.0]
+    if x[0] > 0:
+        items[0] = 2.0
+        items.append(3.0)
+    return items
+
+
+@case
+def item_set_in_an_inner_branch_before_the_first_append(x):
+    items = [1.0]
+    for v in x:
+        if v > 2:
+            items[-1] = v
+        items.append(v * 2)
+    return items
+
+
+@case
+def growing_list_returned_from_a_loop(x):
+    kept = []
+    for v in x:
+        if v > 3:
+            return kept
+        kept.append(v)
+    return kept
+
+
 @case.each()
 def test_containers(f):
     assert_like_python(f)
@@ -209,6 +340,8 @@ def test_containers_on_each_back_end(f, jit):
     "list(map(lambda v: v if v > 0 else 0.0, x))",
     "[v for v in x][::-2]",
     "[v for v in x] + [t]",
+    "[x[i % 6] * i for i in range(17)][3::5]",
+    "[[x[j % 6] * i for j in range(17)] for i in range(18)][-2:]",
     "list(zip(*[(v, -v) for v in x]))",
     "[g() for g in [lambda: i for i in range(3)]][0] * t",
     "np.hstack([r * 2 for r in a])",
