@@ -17,7 +17,8 @@ from typing import Any
 from pir.frontend.conversion.syntax import Block, expression, statements
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_CONSUMERS = ("sum", "min", "max", "list", "tuple")  # a list serves them as a generator would
+# A list serves them as a generator would.
+_CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted")
 
 # What comes before the loops, inside them, and after them.
 _FORMS = {

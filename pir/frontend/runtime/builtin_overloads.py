@@ -104,6 +104,12 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return current().call(python_builtins.sum_, items, start)
 
 
+def _fsum(items: Any) -> Any:
+    if any(map(is_traced, tracers_in(items := _items(items)))):
+        return _sum(items, 0.0)
+    return math.fsum(items)
+
+
 def _any_or_all(function: Function, items: Any) -> Any:
     """An iterator is left to Python, which stops taking from it once it knows."""
     is_sequence = type(items) in (list, tuple) or is_traced(items := present(items))
@@ -198,17 +204,18 @@ def _type(*args: Any) -> Any:
 
 def _getattr(holder: Any, name: str, default: Any = ABSENT) -> Any:
     with suppress(*() if default is ABSENT else [AttributeError]):
-        return get_attribute(holder, name)
+        return get_attribute(holder, present(name))
     return default
 
 
 def _hasattr(holder: Any, name: str) -> bool:
     if isinstance(holder := present(holder), Tracer | Proxy):
-        return hasattr(holder.__class__, name)
+        return hasattr(holder.__class__, present(name))
     return _getattr(holder, name, missing := object()) is not missing
 
 
 def _getenv(key: str, default: Any = None) -> Any:
+    key = present(key)
     found = current().read(Entry(os.environ, key, key), os.environ.get(key, ABSENT))
     return default if found is ABSENT else found
 
@@ -264,7 +271,7 @@ OVERLOADS: dict[Any, Function] = {
     ),
     getattr: _getattr,
     hasattr: _hasattr,
-    setattr: set_attribute,
+    setattr: lambda holder, name, value: set_attribute(holder, present(name), value),
     print: _print,
     os.getenv: _getenv,
     math.floor: _rounding(np.floor),
@@ -277,7 +284,7 @@ OVERLOADS: dict[Any, Function] = {
     math.degrees: _math(lambda x: x * (180 / math.pi)),
     math.radians: _math(lambda x: x * (math.pi / 180)),
     math.isclose: _on_traced(_is_close),
-    math.fsum: lambda items: _sum(items, 0.0) if tracers_in(items) else NotImplemented,
+    math.fsum: _fsum,
     math.prod: lambda items, start=1: (
         reduce(operator.mul, iterate(items), start) if tracers_in(items) else NotImplemented
     ),

@@ -135,6 +135,8 @@ def _call_method(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         return store_attribute(*args) if receiver is None else store_attribute(receiver, *args)
     if name == "write" and (receiver is sys.stdout or receiver is sys.stderr):
         return print_(*args, end="", file=receiver)
+    if name == "join" and type(receiver) is str:
+        return method(map(present, call(list, *args)))
     if name == "shuffle" and is_generator(receiver) and is_traced(array := seen(args[0])):
         call(method, order := call(np.arange, len(array)), *args[1:], **kwargs)
         array[...] = array[order]

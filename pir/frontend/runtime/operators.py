@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pir.frontend.guards.reachable import is_atom
 from pir.frontend.heap.locations import Contents, Entry
 from pir.frontend.heap.regions import Unknown
 from pir.frontend.runtime import python_builtins
-from pir.frontend.runtime.branches import negation, truth
+from pir.frontend.runtime.branches import choose, negation, truth
 from pir.frontend.runtime.library_calls import call_library
 from pir.frontend.runtime.messages import percent_format
 from pir.frontend.runtime.numpy_calls import call_numpy
@@ -51,6 +52,10 @@ def operate(name: str, /, *operands: Any) -> Any:
         return FUNCTIONS[name](*map(code_of, operands))
     if name in ("eq", "ne") and {*map(type, operands)} == {Maybe, type(None)}:
         return operate("is" if name == "eq" else "is not", *operands)
+    for x, other in (operands, operands[::-1]) if name in ("eq", "ne") else ():
+        if type(x) is Maybe and (is_symbol(other) or is_number(other)):
+            compared = partial(operate, name, x.value, other)
+            return choose(Scalar(x.flag), compared, lambda: name == "ne")
     operands = tuple(map(present, operands))
     if name[0] == "i" and name[1:] in ARITHMETIC:
         return _in_place(name, *operands)
@@ -148,7 +153,8 @@ def _is(a: Any, b: Any) -> Any:
 
 def _in(item: Any, items: Any) -> Any:
     session, items = current(), plain_text(present(items))
-    if type(item) is OneOf and type(items) in (list, tuple, set, frozenset):
+    is_collection = type(items) in (list, tuple, set, frozenset)
+    if is_collection and {OneOf, Maybe} & {type(item), *map(type, items)}:
         return session.call(python_builtins.contains, items, item)
     item = present(item)
     if method := special_method(items, "__contains__"):

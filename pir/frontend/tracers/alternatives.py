@@ -16,7 +16,17 @@ from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Proxy, Scalar
 
 
-class Maybe(Proxy):
+class _Choice(Proxy):
+    """Python's containers would compare and hash it by identity, and so never find it."""
+
+    def __eq__(self, other: Any) -> Any:
+        return self.present() == other
+
+    def __hash__(self) -> int:
+        return hash(self.present())
+
+
+class Maybe(_Choice):
     """`value` if `flag` holds, and otherwise `missing`: None, or `UNBOUND`."""
 
     def __init__(self, value: Any, flag: Value, missing: Any) -> None:
@@ -38,7 +48,7 @@ class Maybe(Proxy):
         return seen(self.value)
 
 
-class OneOf(Proxy):
+class OneOf(_Choice):
     """A string or a member of an enum, as its number. It can be compared, printed and returned."""
 
     def __init__(self, codes: Set[int], code: Scalar) -> None:

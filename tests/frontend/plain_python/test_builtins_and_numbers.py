@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.like_python import Table, X, assert_like_python, expressions
+import pir
+from tests.support.like_python import Table, X, assert_like_python, expressions, numpy_jit
 
 case = Table()
 
@@ -21,6 +22,14 @@ case = Table()
     "round(t), round(x[0]), round(t, 1), round(x[1], 1), round(n * 5, -1)",
     "divmod(t, 2), divmod(-n, 2), pow(t, 2)",
     "any([t > 1, n > 4]), all((x[0] > 0, x[1] > 0))",
+    "any(x > 2), all(x > 0), any(k), all(k), any(x[x > 5]), all(x[x > 5])",
+    "any([v > 2 for v in x if v > 0]), all([v > 1 for v in x if v > 0])",
+    "any(items := iter([0, 1, 2])), next(items)",
+    "sorted(x), sorted(k, reverse=True), sorted([t, x[0], 1.0])",
+    "sorted(v for v in x if v > 0)",
+    "(x[0], y[0]) < (0.5, 2), (k[0], k[1]) == (5, 5), [k[0], k[1]] >= [2, 0, 1], (t,) != (t, t)",
+    "max((v, i) for i, v in enumerate(x))",
+    "round(x[4]), round(x[2] + 0.5), round(x[5], 1), round(k[0]), round(k[0] * 5, -1)",
     "np.float32(t), np.int32(n), np.int64(t)",
     "x[0].item(), x.tolist(), k.item(1), a.tolist()",
     "list(x), tuple(reversed(x)), list(enumerate(k)), list(range(n))",
@@ -38,6 +47,8 @@ def test_builtins(f):
     "math.atan2(t, x[0]), math.copysign(n, t), math.fmod(t, 2), math.degrees(t), math.radians(t)",
     "math.isnan(t), math.isinf(t * math.inf), math.isfinite(x[0]), math.isclose(t, 0.75)",
     "math.fsum(x), math.prod(x), math.prod([t, n])",
+    "math.fsum([t, x[0], 1]), math.fsum(v * v for v in x), math.fsum([0.1] * 10) == 1",
+    "math.dist(x, y), math.dist((t, 0), (1, x[0]))",
     "math.factorial(n), math.comb(n, 2), math.gcd(n, 6), math.isqrt(n)",
     "math.exp(x.astype(np.float32)[0]) * x.astype(np.float32)",
 )
@@ -130,3 +141,20 @@ def test_numbers_in_statements(f):
 )
 def test_equal_numbers_of_different_types(f):
     assert_like_python(f, calls=[(X, v) for v in (1, 1.0, True, np.float64(1))])
+
+
+@pytest.mark.parametrize("convert", [int, round, math.floor])
+def test_a_float_that_is_no_integer_raises(convert, jit):
+    f = jit(lambda x: convert(x[0]) if x[1] else 0)
+    assert f(np.array([2.25, 1])) == 2
+    for value in (np.nan, np.inf, -1e30):
+        assert f(np.array([value, 0])) == 0
+        with pytest.raises(pir.Error, match="NaN or too large"):
+            f(np.array([value, 1]))
+
+
+def test_a_local_name_is_not_taken_for_a_builtin():
+    def f(x, any=next):
+        return any(v * 2 for v in x)
+
+    assert numpy_jit(f)(X) == f(X)

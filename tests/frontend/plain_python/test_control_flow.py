@@ -1,11 +1,13 @@
 """Branches, loops and jumps that depend on traced values."""
 
 import contextlib
+import enum
 import itertools
+import sys
 
 import numpy as np
 
-from tests.support.like_python import Table, assert_like_python, expressions
+from tests.support.like_python import Table, X, assert_like_python, expressions, numpy_jit
 
 case = Table()
 
@@ -496,6 +498,123 @@ def raise_caught_always(x):
     return x
 
 
+@case
+def constant_returned_from_a_loop(x):
+    for v in x:  # noqa: SIM110
+        if v > 2:
+            return True
+    return False
+
+
+@case
+def constant_returned_from_nested_loops(a):
+    for row in a:
+        i = 0
+        while i < 3:
+            if row[i] < -3:
+                return 1
+            i += 1
+    return 2
+
+
+@case
+def string_or_none_returned_from_a_loop(x):
+    for v in x:
+        if v > 3:
+            return "large"
+        if v < -3:
+            return "small"
+    return None
+
+
+@case
+def endless_count(t):
+    for i in itertools.count():
+        if abs(t) < 0.1:
+            return i
+        t /= 2
+
+
+@case
+def count_with_a_start_and_a_step(x):
+    for i in itertools.count(10, -3):
+        if i < x[0] * 3:
+            break
+    return i
+
+
+@case
+def match_on_an_element(k):
+    match k[0]:
+        case 0 | 1:
+            r = 10
+        case 2 if k[1] > 0:
+            r = 20
+        case 2:
+            r = 30
+        case _:
+            r = 40
+    return r
+
+
+@case
+def match_with_jumps_and_no_default(k):
+    total = 0
+    for v in k:
+        match v:
+            case 0:
+                continue
+            case 4:
+                break
+            case 5:
+                return -1
+        total += v
+    return total
+
+
+@case
+def match_that_binds_names(x, n):
+    match n, x:
+        case 0, z:
+            return z * 0
+        case m, z:
+            return z * m
+
+
+@case
+def string_chosen_by_branches(x):
+    trend = "flat"
+    for v in x:
+        if v > 3:
+            trend = "up"
+        elif v < -1 and trend != "up":
+            trend = "down"
+    print(trend)
+    return trend, trend == "up", trend in ("flat", "down"), isinstance(trend, str)
+
+
+@case
+def string_that_python_needs(x, n):
+    name = "sin" if n > 2 else "cos"
+    return getattr(np, name)(x)
+
+
+class Phase(enum.Enum):
+    RISING, FALLING = 1, 2
+
+
+@case
+def enum_member_as_loop_state(x):
+    phase, turns = Phase.RISING, 0
+    for v in x:
+        match phase:
+            case Phase.RISING if v < 0:
+                phase, turns = Phase.FALLING, turns + 1
+            case Phase.FALLING if v > 0:
+                phase, turns = Phase.RISING, turns + 1
+    return turns, phase is Phase.RISING, phase == Phase.FALLING
+
+
 @case.each()
 def test_statements(f):
     assert_like_python(f)
@@ -520,4 +639,35 @@ def test_statements_on_each_back_end(f, jit):
     "n > 0 and 6 // n",
 )
 def test_expressions(f):
+    assert_like_python(f)
+
+
+def test_a_chosen_enum_member_is_returned_as_itself():
+    f = numpy_jit(lambda x: Phase.RISING if x[0] > 0 else Phase.FALLING)
+    assert (f(X), f(-X), f.trace_count) == (Phase.RISING, Phase.FALLING, 1)
+
+
+def test_deep_recursion_on_plain_values():
+    def depth(n):
+        if n == 0:
+            return 0
+        return 1 + depth(n - 1)
+
+    limit = sys.getrecursionlimit()
+    assert_like_python(lambda x: x * depth(300))
+    assert sys.getrecursionlimit() == limit
+
+
+@expressions(
+    "{'p': 1}.get('p' if n else 'q', 2)",
+    "{('p', 1): 1}.get(('p' if n else 'q', 1), 2)",
+    "['p', 'q'].index('p' if n else 'q')",
+    "{'p' if n else 'q': 1}",
+    "'-'.join(['p' if n else 'q', 'r'])",
+    "hasattr(x, 'sum' if n else 'q')",
+    "'p' in ['p' if x[0] > 0 else 'q']",
+    "2 in [k[0] if x[0] > 0 else None], (None if x[0] > 0 else 'p') in ('q', None)",
+    "(None if x[0] > 0 else 'p') == 'p', 2 != (k[0] if x[0] > 0 else None)",
+)
+def test_a_chosen_object_is_found_by_its_value(f):
     assert_like_python(f)

@@ -27,6 +27,18 @@ REFUSED = {
     "s = [1.0]\nwhile s and x[0] < 9:\n x[0] += s.pop() #": ("a list changes", "in an array"),
     "s = []\nwhile x[0] < 9:\n s.append(x[0])\n s.append(x) #\n x = x + 1": ("several kinds",),
     "try:\n if x[0] > 0: raise KeyError #\nexcept KeyError:\n pass": ("`except`", "`if`"),
+    "try:\n if x[0] > 0: raise KeyError #\nfinally:\n y[0] = 1": ("`finally`", "`if`"),
+    "import contextlib\nwith contextlib.suppress(KeyError):\n if x[0] > 0: raise KeyError #": (
+        "KeyError is raised depends",
+    ),
+    "try:\n return 1 / float(x[0]) #\nexcept ZeroDivisionError:\n pass": ("ZeroDivisionError",),
+    "try:\n return math.sqrt(x[0]) #\nexcept ValueError:\n pass": ("catch a ValueError",),
+    "import logging\nlogging.debug('%s', x[0]) #": ("debug needs a value", "use print"),
+    "for _ in iter(int, 1): #\n if x[0] > 0: break": ("over 2,000 iterations", "over a range"),
+    "print(f'{x[0]}'.rjust(9)) #": ("text of a traced value", "as a format"),
+    "return sorted(x, key=abs) #": ("sorted",),
+    "match x[0], 1:\n case 1, _: pass #": ("a `case`",),
+    "mode = 'p' if x[0] > 0 else 'q'\nreturn {'p': 1}.get(mode) #": ("which of ['p', 'q']",),
     "def g():\n if x[0] > 0: #\n  yield 1\nreturn list(g())": ("a generator", "pir.cond"),
     "v = x[:2] if x[0] > 0 else x[2:4] #\nv += 1\nreturn x.sum()": ("share memory", ".copy()"),
     "p, q = [1.0], [2.0]\nr = p if x[0] > 0 else q #\nr[0] = 3.0": ("another name", "copy it"),
@@ -107,3 +119,18 @@ def test_an_object_that_is_no_tree_cannot_be_returned():
     f, _ = function_of("class Box: pass\nbox = Box()\nbox.x = x\nreturn box")
     with pytest.raises(pir.Error, match=r"(?s)a Box that holds.*register_tree"):
         numpy_jit(f)(X, Y)
+
+
+def test_a_container_that_is_given_twice_cannot_be_changed():
+    f, _ = function_of("x['gain'] = x['gain'] + 1\nreturn y['gain']")
+    compiled, state = numpy_jit(f), {"gain": 1.0}
+    assert compiled(dict(state), dict(state)) == 1
+    with pytest.raises(pir.Error, match="a dict that it is given twice"):
+        compiled(state, state)
+    assert state == {"gain": 1}
+
+
+def test_a_write_to_a_read_only_argument_is_numpys_kind_of_error():
+    f, _ = function_of("x[0] = 9")
+    with pytest.raises(ValueError, match=r"(?s)read-only.*a copy"):
+        numpy_jit(f)(np.broadcast_to(1.0, 3), Y)
