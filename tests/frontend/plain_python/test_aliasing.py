@@ -242,6 +242,24 @@ def int_array_read_in_loop_then_written(x):
         idx[:2] = idx[1::-1]
 
 
+@case
+def branch_picks_a_row(a):
+    row = a[0] if a[0, 0] > 0 else a[2]
+    row += 1
+    return a.sum(), row * 1
+
+
+@case
+def loop_picks_a_part_of_a_column(a):
+    best = a[1:, 0]
+    for j in range(1, 3):
+        if a[0, j] > 0:
+            best = a[1:, j]
+    a[1] *= 2
+    best[1] = 0
+    return best * 1, a * 1
+
+
 @case.each()
 def test_aliases(f):
     assert_like_python(f)

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import pir
+from pir.dialects import pd_op
 from tests.support.like_python import (
     Table,
     X,
     Y,
     assert_like_python,
+    assert_same,
     assert_same_story,
     define,
     expressions,
@@ -38,6 +40,8 @@ class DivergedError(ArithmeticError):
     "print([n, t], (n,), {'t': t})",
     "print(', '.join(f'{v:.1f}' for v in x))",
     "print(x.astype(np.float32)[0] / 3, round(t / 3, 2), x.shape, x.dtype)",
+    "print('%(v).1f' % {'v': x[0]}, f'{t!r} {x[0]!r}', repr(x))",
+    "print(x[0] if x[0] > 0 else None, 'up' if x[1] > 0 else 'down')",
     "print('up' if t > 0 else 'down')",
     "print(*x[:2]) if x[0] > 0 else print()",
 )
@@ -138,6 +142,23 @@ def unbound_on_one_path(x):
     return z
 
 
+@raising
+def missing_key_in_a_branch(x):
+    table = {"gain": 2.0}
+    if x[0] < 0:
+        return x * table["loss"]
+    return x * table["gain"]
+
+
+@raising
+def plain_division_by_zero_in_a_loop(x):
+    count = 0
+    for v in x:
+        if v > 3:
+            return 1 / count
+    return 0.0
+
+
 @raising.each()
 def test_raising_happens_when_it_is_reached(f):
     assert_like_python(f, may_raise=True)
@@ -186,6 +207,69 @@ def global_that_a_branch_writes(jit):
     for x in (X, -X, Y, X):
         f(x)
         yield names["best"]
+
+
+@story
+def global_counter(jit):
+    names = define("calls = 0\ndef f(x):\n global calls\n calls += 1\n return x * calls")
+    f = jit(names["f"])
+    yield f(X), f(X), f(X), names["calls"]
+    names["calls"] = 0
+    yield f(X), names["calls"]
+
+
+@story
+def global_counter_in_a_loop(jit):
+    names = define("hits = 0\ndef f(x):\n global hits\n for v in x:\n  if v > 0:\n   hits += 1")
+    f = jit(names["f"])
+    for x in (X, X, -X):
+        f(x)
+        yield names["hits"]
+
+
+@story
+def appends_to_an_outer_list(jit):
+    log = ["start"]
+
+    @jit
+    def f(x):
+        log.append(x.sum())
+        for i in range(2):
+            log.append((i, x * i))
+
+    for x in (X, Y, X):
+        f(x)
+        yield log
+    log.clear()
+    f(Y)
+    yield log
+
+
+@story
+def appends_to_a_list_argument(jit):
+    f, log = jit(lambda x, log: log.append(x[0] * 2)), []
+    for x in (X, Y, X):
+        f(x, log)
+        yield log
+
+
+@story
+def one_array_stored_under_two_names(jit):
+    state = {}
+
+    @jit
+    def f(x):
+        state["now"] = state["best"] = x * 2
+
+    f(X)
+    state["now"] += 1
+    yield state
+
+
+@story
+def container_given_twice_and_only_read(jit):
+    state = {"gain": X}
+    yield jit(lambda p, q: p["gain"] + q["gain"])(state, state)
 
 
 @story
@@ -341,3 +425,32 @@ def test_a_failed_trace_leaves_outer_objects_alone():
     with pytest.raises(pir.Error):
         numpy_jit(f)(X)
     assert (state, totals.tolist()) == ({"calls": 0}, [0, 0])
+
+
+def given_to_cond(x, note):
+    return pir.cond(x[0] > 0, lambda: note("then") or x * 2, lambda: note("else") or -x)
+
+
+def given_to_while_loop(x, note):
+    return pir.while_loop(lambda z: z[0] < 3, lambda z: note("body") or (z + 1,), (x,))[0]
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"), [(given_to_cond, ["then", "else"]), (given_to_while_loop, ["body"])]
+)
+def test_only_under_a_builder_may_a_callback_change_pythons_objects(f, expected):
+    notes, state = [], {"calls": 0}
+
+    def note(name):
+        notes.append(name)
+        state["calls"] += 1
+
+    with pytest.raises(pir.Error, match="belongs outside"):
+        numpy_jit(lambda x: f(x, note))(X)
+    assert (notes, state) == ([], {"calls": 0})
+
+    with pir.Builder((program := pir.Program()).block):
+        pd_op.fetch(f(pd_op.data("x", X.shape, X.dtype), note), "y")
+    results = [pir.compile(program).run({"x": x})["y"] for x in (X, -X)]
+    assert (notes, state) == (expected, {"calls": len(expected)})
+    assert_same(results, [f(x, lambda name: None) for x in (X, -X)])

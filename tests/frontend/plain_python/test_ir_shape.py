@@ -5,7 +5,15 @@ import pytest
 
 import pir
 from pir.frontend.runtime import loops
-from tests.support.like_python import A, Table, X, assert_same, count_ops, define
+from tests.support.like_python import (
+    A,
+    Table,
+    X,
+    assert_like_python,
+    assert_same,
+    count_ops,
+    define,
+)
 
 one_loop = Table()
 
@@ -166,3 +174,40 @@ def test_nested_loops_are_not_traced_exponentially_often(body, monkeypatch):
     program = pir.trace(define("\n".join(lines))["f"], X)
     assert count_ops(program, "pd_op.while") == depth
     assert len(attempts) <= depth**2
+
+
+@pytest.mark.parametrize(("size", "count"), [(16, 0), (17, 1)])
+def test_a_comprehension_is_a_loop_beyond_16_items(size, count):
+    f, x = lambda x: [v * 2 for v in x], np.arange(float(size))
+    assert count_ops(pir.trace(f, x), "pd_op.while") == count
+    assert_like_python(f, calls=[(x,)])
+
+
+def horner(x, coefficients):
+    y = x * 0
+    for c in coefficients:
+        y = y * x + c
+    return y.sum()
+
+
+def rolling(x, coefficients):
+    for c in coefficients:
+        x = np.roll(x, 1) * c
+    return x[0]
+
+
+@pytest.mark.parametrize(
+    ("f", "size", "steps", "count"),
+    [(horner, 4096, 5, 0), (horner, 4095, 5, 1), (horner, 4096, 65, 1), (rolling, 4096, 5, 1)],
+)
+def test_jit_unrolls_only_a_few_elementwise_steps_on_large_arrays(f, size, steps, count):
+    args = np.ones(size), np.ones(steps)
+    assert count_ops(pir.jit(f).staged(args, {}).traced.program, "pd_op.while") == count
+    assert count_ops(pir.trace(f, *args), "pd_op.while") == 1
+
+
+def test_unrolling_changes_neither_the_value_nor_the_gradient(jit):
+    x = np.arange(4096) % 8 / 8  # so that no operation rounds
+    assert_like_python(horner, jit, calls=[(x, X)])
+    expected = np.polyval(np.polyder(X), x), np.vander(x, len(X)).sum(axis=0)
+    assert_same(jit(pir.grad(horner, (0, 1)))(x, X), expected)

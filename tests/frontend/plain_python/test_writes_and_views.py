@@ -5,7 +5,8 @@ import copy
 import numpy as np
 import pytest
 
-from tests.support.like_python import A, Table, assert_like_python, define
+import pir
+from tests.support.like_python import A, Table, X, assert_like_python, define, expressions
 
 case = Table()
 
@@ -246,3 +247,29 @@ def test_an_argument_of_any_layout_is_written_back(jit):
             function(view)
     np.testing.assert_array_equal(*bases)
     assert_like_python(f, jit, [(np.asfortranarray(A),)])
+
+
+@pytest.mark.parametrize("source", ["return x[1:3][2]", "x[::2][3] = 1", "return a.T[1:][0, -4]"])
+def test_an_index_out_of_range_in_a_view_raises_only_when_it_is_reached(source, jit):
+    f = jit(define(f"def f(x, a):\n    if x[0] < 0:\n        {source}\n    return x[0]")["f"])
+    assert f(X.copy(), A) == X[0]
+    with pytest.raises(IndexError, match="out of") as caught:
+        f(-X, A)
+    assert isinstance(caught.value, pir.Error)
+
+
+@expressions(
+    "x[x > 0].reshape(len(x[x > 0]), 1)",
+    "np.reshape(a[a[:, 0] > 0], (3, (a[:, 0] > 0).sum()))",
+    "x.reshape(k[0] % 2 + 1, -1)",
+    "np.array(x[0], ndmin=2), np.atleast_2d(x, t), np.broadcast_arrays(a, x[:3]), np.diff(x, 0)",
+)
+def test_shapes(f):
+    assert_like_python(f)
+
+
+@pytest.mark.parametrize(
+    "source", ["a.T.flat[1] = 9", "z = np.asarray(x[0]); z += 1; y[0] = z", "x[1, ...][...] = 9"]
+)
+def test_writes_through_flat_and_into_rank_0(source):
+    assert_like_python(statement(source))
