@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import gc
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,7 +22,8 @@ from pir.core.support.dlpack import is_on_gpu, on_host
 from pir.frontend.capture.arguments import is_numeric
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
 from pir.frontend.heap.locations import Contents, Location, Tail
-from pir.frontend.heap.regions import ARGUMENT, OUTER
+from pir.frontend.heap.regions import ARGUMENT, OUTER, Storage, Unknown
+from pir.frontend.heap.views import Steps, applied, map_keys
 from pir.frontend.tracers.alternatives import Maybe, OneOf
 from pir.frontend.tracers.boundary import read_children, seen
 from pir.frontend.tracers.growing_lists import GrowingList, from_rows
@@ -48,7 +51,8 @@ class Outputs:
     values: list[Any] = field(default_factory=list)
     #: For each leaf of the structures so far: an output, or with `~k` a part of the arguments.
     sources: list[int] = field(default_factory=list)
-    _stored: dict[int, int] = field(default_factory=dict)
+    #: The source of each storage that the caller can see.
+    visible: dict[Storage, int] = field(default_factory=dict)
 
     def fetch(self, value: Any) -> Structure:
         self.sources.append(len(self.values))
@@ -65,12 +69,9 @@ class Outputs:
         if is_array or isinstance(x, Tracer | Value):
             if type(x) is int and not -(2**63) <= x < 2**63:
                 return constant(x)
-            if not is_result and id(x) in self._stored:  # one array under two names
-                self.sources.append(self._stored[id(x)])
-                return _LEAF
+            if not is_result and type(x) is Array:
+                return self._view(x) if x.steps else self._whole(x.storage)
             leaf = self.fetch(x.read() if isinstance(x, Tracer) else x)
-            if not (is_result or isinstance(x, Scalar)):
-                self._stored[id(x)] = self.sources[-1]
             if is_result or not isinstance(x, Scalar):
                 return leaf
             return Structure(_as_python_number if x.value.weak else _as_scalar, (), (leaf,))
@@ -87,7 +88,8 @@ class Outputs:
             structure, items = read_children(x)
             return structure._replace(children=tuple(map(describe, items)))
         if isinstance(x, CONTAINERS) and not is_result:  # a set or a deque
-            blank, inner = copy(x), describe(dict(x) if isinstance(x, dict) else list(x))
+            session.births.add(plain := dict(x) if isinstance(x, dict) else list(x))
+            blank, inner = copy(x), describe(plain)
             blank.clear()
             return Structure(partial(_refilled, blank), (), (inner,))
         if not is_atom(x) and session.births.of(x) > 0:
@@ -95,15 +97,56 @@ class Outputs:
             session.is_volatile(f"it makes a {type(x).__name__} that outlives the call")
         return constant(x)
 
+    def _seen_as(self, storage: Storage) -> Structure:
+        if storage.birth == OUTER:
+            return constant(storage.array)
+        self.sources.append(self.visible[storage])
+        return _LEAF
+
+    def _whole(self, storage: Storage) -> Structure:
+        """A stored array is the very one that the caller has, on each path on which it is that."""
+        if storage.birth == OUTER or storage in self.visible:
+            return self._seen_as(storage)
+        links = [x for x in storage.aliases.items() if x[0].birth == OUTER or x[0] in self.visible]
+        parts = [self.fetch(Array(storage).read())]
+        own = self.sources[-1]
+        for other, link in links:
+            if type(link) is Unknown:
+                raise Error(
+                    "the function stores an array that may share memory with one of the caller's",
+                    hint="store a .copy() of it, or a slice of the other",
+                )
+            parts += self.fetch(link), self._seen_as(other)
+        self.visible[storage] = own
+        return Structure(_first_alias, (), tuple(parts)) if links else parts[0]
+
+    def _view(self, view: Array) -> Structure:
+        indices: list[Structure] = []
+
+        def marked(entry: Any) -> Any:
+            if type(entry) is Value:
+                indices.append(self.fetch(entry))
+            return Value if type(entry) is Value else entry
+
+        whole, steps = self._whole(view.storage), map_keys(marked, view.steps)
+        return Structure(partial(_as_view, steps), (), (whole, *indices))
+
     def _older(self, x: Any) -> Structure | None:
         if id(x) in self.positions:
             self.sources.append(~self.positions[id(x)])
             return _LEAF
-        if type(x) is Array and x.storage.birth == OUTER and not x.steps:
-            return constant(x.storage.array)
         births = current().births
         is_outer = x in births and births.of(x) == OUTER and not isinstance(x, tuple | Tracer)
         return constant(x) if is_outer else None
+
+
+def _first_alias(own: Any, *flags_and_arrays: Any) -> Any:
+    return next(compress(flags_and_arrays[1::2], flags_and_arrays[::2]), own)
+
+
+def _as_view(steps: Steps, whole: Any, *indices: Any) -> Any:
+    given = map(int, indices)
+    return applied(map_keys(lambda x: next(given) if x is Value else x, steps), whole)
 
 
 def _pick(options: Mapping[int, Any], code: Any) -> Any:
@@ -153,6 +196,8 @@ class Effects:
     needs_distinct: bool = False
     #: Each location that is written, with its holder replaced by a target.
     stores: list[Location] = field(default_factory=list)
+    #: By id, the outer containers and objects that it has looked into.
+    containers: Mapping[int, Any] = field(default_factory=dict)
     stored: Structure = _LEAF
     sources: Sequence[int] = ()
 
@@ -172,11 +217,15 @@ class Effects:
             )
         targets = [(parts[x] if type(x) is int else x, k) for x, k in self.arrays]
         if len({*map(id, arrays)}) < len(arrays) or any(x.base is not None for x in arrays):
-            _require_separate(arrays if self.needs_distinct else [x for x, _ in targets], arrays)
-        for holder in {x.holder for x in self.stores if type(x.holder) is int}:
-            if sum(x is parts[holder] for x in parts) > 1:
+            _require_separate([x for x, _ in targets], arrays, "writes to")
+            _require_separate(arrays if self.needs_distinct else [], arrays, "tests with `is`")
+        for holder in (x.holder for x in self.stores) if not is_flat else ():
+            holder = parts[holder] if type(holder) is int else holder
+            ways = sum(x is holder for x in parts) + (id(holder) in self.containers)
+            if ways > 1 and is_container(holder):
                 raise Error(
-                    f"the function changes a {type(parts[holder]).__name__} that it is given twice"
+                    f"the function changes a {type(holder).__name__} that it reaches in two ways",
+                    hint="pass it once, and do not also use it by an outer name",
                 )
         return partial(self._apply, parts, targets)
 
@@ -199,14 +248,14 @@ def _owner(array: Any) -> int | None:
     return id(array) if array.base is None else None
 
 
-def _require_separate(targets: Sequence[Any], arrays: Sequence[Any]) -> None:
+def _require_separate(targets: Sequence[Any], arrays: Sequence[Any], does: str) -> None:
     by_owner = defaultdict[int | None, list[Any]](list)
     for array in arrays:
         by_owner[_owner(array)].append(array)
     for target in (x for x in targets if type(x) is np.ndarray):
         if sum(x is target or np.shares_memory(x, target) for x in by_owner[_owner(target)]) > 1:
             raise Error(
-                "the function writes to an array that shares memory with another that it is given",
+                f"the function {does} an array that shares memory with another that it is given",
                 hint="pass a .copy() of one of them, or pass the array once and slice it inside",
             )
 
@@ -238,6 +287,7 @@ def collect_effects(outputs: Outputs, arguments: Mapping[int, Array]) -> Effects
     effects.needs_row_major = any(storage.is_written for storage in session.reshaped)
     effects.needs_distinct = session.tells_arrays_apart
     outputs.sources.clear()
+    outputs.visible |= {array.storage: ~position for position, array in arguments.items()}
     stored = []
     for location in session.root.saved:
         if isinstance(location, Contents | Tail):
@@ -245,8 +295,12 @@ def collect_effects(outputs: Outputs, arguments: Mapping[int, Array]) -> Effects
         else:
             value = location.get()
         stored.append(outputs.describe(value, is_result=False))
+        if isinstance(location, Contents | Tail) and id(location.holder) in session.extensions:
+            added = outputs.describe(session.extensions[id(location.holder)][0], is_result=False)
+            stored[-1] = Structure(operator.add, (), (stored[-1], added))
         is_argument = session.births.of(location.holder) == ARGUMENT
         holder = outputs.positions[id(location.holder)] if is_argument else location.holder
         effects.stores.append(type(location)(holder, location.key))
+    effects.containers = session.outer_containers if effects.stores else {}
     effects.stored, effects.sources = Structure(tuple, (), tuple(stored)), outputs.sources
     return effects

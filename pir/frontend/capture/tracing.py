@@ -268,7 +268,7 @@ def _call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
             return call(function, *args, **kwargs)
     except Exception as error:
         # What the function printed or raised before this can only happen in the program.
-        is_late = session.has_effects or has_traced_message(error)
+        is_late = session.effects or has_traced_message(error)
         if is_raised_by_user(error) and error is not session.failure and is_late:
             with derived_at(raised_location(error)):
                 return raise_later(error)

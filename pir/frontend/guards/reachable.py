@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from gc import get_referents
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from weakref import ProxyTypes, ref
 
@@ -42,6 +42,17 @@ def has_hidden_state(value: Any) -> bool:
 
 def items_of(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def iterators_in(iterator: Any) -> list[Any]:
+    """It, and those that it takes items from, as `zip` and generators do."""
+    found = {id(iterator): iterator}
+    pending = get_referents(iterator)
+    for x in pending:
+        if id(x) not in found and (has_hidden_state(x) or type(x) in (tuple, CellType)):
+            found[id(x)] = x
+            pending += get_referents(x)
+    return list(filter(has_hidden_state, found.values()))
 
 
 def watch_reachable(

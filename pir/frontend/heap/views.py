@@ -7,7 +7,7 @@ so that `a.T[i][j] = v` writes one element.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -143,6 +143,17 @@ def applied(steps: Sequence[Step], x: Tensor) -> Tensor:
     for step in steps:
         x = step.apply(x)
     return x
+
+
+def map_keys(function: Callable[[Any], Any], steps: Steps) -> Steps:
+    """With `function` applied to each index, and to each bound of a slice."""
+
+    def entry(x: Any) -> Any:
+        return slice(*map(function, (x.start, x.stop, x.step))) if type(x) is slice else function(x)
+
+    return tuple(
+        x._replace(key=tuple(map(entry, x.key))) if type(x) is Subscript else x for x in steps
+    )
 
 
 def updated(steps: Sequence[Step], x: Value, part: Value) -> Any:

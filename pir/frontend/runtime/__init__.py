@@ -76,9 +76,11 @@ def local(x: Any, name: str) -> Any:
         x = x.checked(UnboundLocalError(problem))
     if is_atom(x) or not thread.intercept:
         return x
-    if isinstance(x := seen(x), Tracer) and not name.startswith("__"):
-        is_pirs = sys._getframe(1).f_globals.get("__name__") == python_builtins.__name__
-        x.suggest_name(None if is_pirs else name)
+    is_pirs = name.startswith("__") or sys._getframe(1).f_globals is vars(python_builtins)
+    if isinstance(x := seen(x), Tracer) and not is_pirs:
+        x.suggest_name(name)
+    elif hasattr(type(x), "__next__") and not is_pirs:
+        current().named[id(x)] = x
     return x
 
 

@@ -41,6 +41,7 @@ from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Scalar, Tracer
 
 Arm = Callable[[], Any]
+MAX_ATTEMPTS = 50  # traces of one loop or branch
 _RESULT = "the result"
 _TRIVIAL = (pd_op.full, pd_op.assign, pd_op.cast)
 
@@ -159,7 +160,7 @@ def _branch(
     control: Control, arms: Sequence[Arm], live: Sequence[Location], dead: Sequence[Location]
 ) -> tuple[Any] | Arm:
     session = current()
-    while True:
+    for _ in range(MAX_ATTEMPTS):
         op = pd_op.if_(control.inputs[0]).op
         session.sources.controls[op] = control
         paths = [_Path(block, Region(session.region, op, control)) for block in op.blocks]
@@ -172,6 +173,10 @@ def _branch(
         if not (any(x.needs_retry for x in regions) or _lists_need_retry(regions)):
             return (_merge(op, control, paths, dead),)
         erase(op)
+    raise TracedValueError(
+        "the lists that this branch changes do not settle on one kind and size",
+        hint="keep the items in an array, beside a count of them",
+    )
 
 
 def _keep_only(op: Op, raising: _Path, paths: Sequence[_Path]) -> None:

@@ -33,6 +33,7 @@ _MUTATORS = {
     "insert", "intersection_update", "move_to_end", "pop", "popitem", "popleft", "remove",
     "reverse", "rotate", "setdefault", "sort", "symmetric_difference_update", "update",
     "heapify", "heappop", "heappush", "heappushpop", "heapreplace", "insort_left", "insort_right",
+    "__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__", "__iand__", "__isub__",
 }  # fmt: skip
 _COMPARING = {"count", "index", "remove", "sort"}
 _SEEDED = {"default_rng", "RandomState", "Random", "SeedSequence", "Generator"}
@@ -76,7 +77,10 @@ def call_library(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
         return adopt(_once(function, args, kwargs))
 
     shared = _read_arguments(function, given)
-    changed = args[0] if package_of(home) in ("heapq", "bisect") and args else receiver
+    is_unbound = receiver is None and hasattr(function, "__objclass__")
+    changed = (
+        args[0] if args and (is_unbound or package_of(home) in ("heapq", "bisect")) else receiver
+    )
     if name in _MUTATORS and isinstance(changed, CONTAINERS):
         session.will_write(Contents(changed))
         shared = None
@@ -89,6 +93,9 @@ def call_library(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
         session.calls_impure(f"{name}, which draws random numbers,", RANDOM_HINT)
     if shared and shared.compile()():
         session.require_unconditional(f"{name} changes an object that was made earlier")
+    may_keep = package_of(home) == "functools" or function is getattr or not is_library(home)
+    if may_keep and not is_atom(result):  # a cache may hand the same object out again
+        session.watch(function, *given)
     return adopt(result)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from operator import length_hint
-from typing import Any
+from typing import Any, NoReturn
 
 from pir.core.building.builder import current_builder
 from pir.core.building.value import Value, handles
@@ -23,9 +23,11 @@ from pir.core.operation import Op, add_results, erase, ops_of, replace_uses, sug
 from pir.core.support.interception import on_values, thread
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.elementwise.python_numbers import bound_of_counter
+from pir.frontend.guards.reachable import iterators_in
 from pir.frontend.heap.locations import NO_RESULT, Location
 from pir.frontend.heap.regions import Control, Region, Storage, Unknown
 from pir.frontend.runtime.branches import (
+    MAX_ATTEMPTS,
     assign,
     building,
     choose,
@@ -57,14 +59,13 @@ from pir.frontend.tracers.merging import (
     value_of,
 )
 from pir.frontend.tracers.retracing import Site, current_site
-from pir.frontend.tracers.session import current
+from pir.frontend.tracers.session import OuterWriteError, current
 from pir.frontend.tracers.tracer import Array, Scalar, refuse
 
 _MAX_UNROLLED = 20_000  # iterations that build ops; more would take minutes to compile
 _MAX_GUARDED = 2_000  # the same, where each is in a branch and there may be no end to them
 _MAX_UNROLLED_ITEMS = 16  # so short a list is mostly used as a tuple, and should stay a plain one
 _MAX_FUSED_OPS, _MIN_FUSED_SIZE = 128, 4096  # Horner's rule on 10**6 values: 5x, its gradient 30x
-_MAX_ATTEMPTS = 50
 
 
 @contextmanager
@@ -142,7 +143,7 @@ class _Loop:
         self._pairs: dict[Pair, bool] = {}
         try:
             with giving_way(self._control):
-                if not any(self._attempt(memo) for _ in range(_MAX_ATTEMPTS)):
+                if not any(self._attempt(memo) for _ in range(MAX_ATTEMPTS)):
                     raise TracedValueError(
                         "what this loop changes is different in each iteration",
                         hint="keep its state in arrays and numbers",
@@ -314,8 +315,8 @@ def for_(
         choose(goes_on(), resumed, lambda: None, live, dead)
 
     def unroll(elements: Iterable[Any], count: int = 0) -> None:
-        limit = _Limit(reason, count)
-        for element in elements:
+        limit, again = _Limit(reason, count), True
+        for element in _ahead_of_break(elements, lambda: again is not True):
             unless_stopped(partial(body, element))
             if type(items) is list and type(now := seen(items)) is GrowingList:
                 now.refuse_growth()
@@ -352,6 +353,36 @@ def for_(
         choose(truth(start < end), peeled, lambda: None, live, dead)
     else:
         roll(start)
+
+
+def _ahead_of_break(elements: Iterable[Any], may_have_stopped: Callable[[], bool]) -> Iterator[Any]:
+    """Python takes each item even after a traced `break`, so nothing may be able to tell."""
+    session, iterator, end = current(), iter(elements), object()
+
+    def refuse_iterator(what: str) -> NoReturn:
+        raise TracedValueError(
+            f"a loop that may stop early on a traced value takes its items from {what}",
+            hint="loop over a range, a list or an array, and do the iterator's work in the body",
+        )
+
+    while not may_have_stopped():
+        if (element := next(iterator, end)) is end:
+            return
+        yield element
+    if any(map(session.is_named, iterators_in(iterator))):
+        refuse_iterator("an iterator that can be used again")
+    while True:
+        effects = session.effects
+        try:
+            with session.inside(Region(session.region)):
+                element = next(iterator, end)
+        except OuterWriteError:
+            effects = -1
+        if effects != session.effects:
+            refuse_iterator("a generator that writes or prints")
+        if element is end:
+            return
+        yield element
 
 
 def while_(

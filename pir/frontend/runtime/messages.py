@@ -72,7 +72,7 @@ def print_(
     text = (" " if sep is None else sep).join(map(_text, values)) + ("\n" if end is None else end)
     template, fields = _template(text)
     if file in (None, sys.stdout, sys.stderr):
-        current().has_effects = True
+        current().effects += 1
         on_values(debug.write)(template, fields, "stderr" if file is sys.stderr else "stdout")
     elif fields:
         hint = "print to sys.stdout or sys.stderr, or return the value"
@@ -93,7 +93,7 @@ def has_traced_message(error: BaseException) -> bool:
 
 def raise_later(error: BaseException) -> None:
     """Build the op that raises `error`."""
-    current().has_effects = True
+    current().effects += 1
     if not has_traced_message(error):
         on_values(debug.raise_)(error)
         return

@@ -44,7 +44,7 @@ VIEWS = {
 def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name, args = getattr(function, "__name__", ""), list(map(present, args))
     kwargs = {key: present(x) for key, x in kwargs.items()}
-    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and function.nout == 1:
+    if len(args) - 1 == _position_of_out(function):
         kwargs["out"] = args.pop()
     if kwargs.get("out") is not None:
         return _into(function, args, **kwargs)
@@ -57,6 +57,14 @@ def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any
         return view_or(compute, function, args[0], args[1:], kwargs)
     may_be_view = function is np.einsum and len(args) == 2 and isinstance(args[1], Array)
     return overlapping(compute(), args[1]) if may_be_view else compute()
+
+
+def _position_of_out(function: Function) -> int | None:
+    if isinstance(function, np.ufunc):
+        return function.nin if function.nout == 1 else None
+    code = getattr(getattr(function, "_implementation", None), "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return names.index("out") if "out" in names else None
 
 
 def _compute(function: Function, args: Any, kwargs: Any) -> Any:

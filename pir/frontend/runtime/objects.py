@@ -113,6 +113,9 @@ def set_attribute(holder: Any, name: str, value: Any) -> None:
         )
     if value is not ABSENT and (method := special_method(holder, "__setattr__")):
         current().call(method, holder, name, value)
+    elif value is not ABSENT and _of_class(type(holder), "__setattr__") is dict.__setitem__:
+        current().will_write(Entry(holder, name))
+        dict.__setitem__(holder, name, value)
     elif value is not ABSENT and type(member) is property and is_users(member.fset):
         current().call(member.fset, holder, value)
     elif hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
@@ -151,11 +154,19 @@ def _position(items: Any, index: Any) -> int:
     return position % len(items)
 
 
+def _prefer_unrolled_if_mixed(items: Any, index: Scalar) -> None:
+    """In one array, integers beside floats would become floats."""
+    if len({kind.dtype.kind for kind in map(Number.of, map(seen, items)) if kind}) > 1:
+        error = TracedValueError("a list that is indexed holds both integers and floats")
+        current().sources.try_static([index.value], error)
+
+
 def _look_up(items: Any, index: Scalar) -> Any:
     """A list or tuple at a traced index. Numbers become an array, and so may arrays."""
     current().read_items(items)
     current().births.add(items := list(map(seen, items)))
     if items and all(map(is_number, items)):
+        _prefer_unrolled_if_mixed(items, index)
         kinds: set[Any] = set(map(Number.of, items))
         found = current().call(np.array, items)[
             python_number(index, int) if index.dtype == bool else index
@@ -215,6 +226,7 @@ def set_item(holder: Any, key: Any, value: Any) -> None:
         session.call(method, holder, key, value)
     elif kind is list and type(key := present(key)) is Scalar and _may_grow(holder):
         session.sources.prefer_static([key.value])
+        _prefer_unrolled_if_mixed(holder, key)
         GrowingList.replacing(holder, value)[key] = value
     elif kind is list and type(key) is not slice:
         session.will_write(Item(holder, position := _position(holder, key)))
@@ -238,6 +250,7 @@ def _may_grow(items: list[Any]) -> bool:
 
 def append(items: list[Any], item: Any) -> None:
     session = current()
+    items = session.extension_of(items)
     if isinstance(growing := seen(items), GrowingList):
         growing.append(item)
     elif session.is_shared(items) and _may_grow(items):

@@ -44,7 +44,7 @@ class Maybe(_Choice):
                 if block is branch.else_block:
                     debug.raise_(error)
                 cf.yield_()
-        current().has_effects = True
+        current().effects += 1
         return seen(self.value)
 
 

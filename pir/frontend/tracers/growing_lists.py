@@ -33,8 +33,8 @@ from pir.frontend.tracers.merging import (
     value_of,
 )
 from pir.frontend.tracers.session import current
-from pir.frontend.tracers.tracer import Array, Proxy, Scalar, refuse
-from pir.frontend.trees import Structure
+from pir.frontend.tracers.tracer import Array, Proxy, Scalar, Tracer, refuse
+from pir.frontend.trees import Structure, is_container
 
 _MAX_SPARE_BYTES = 64 << 20  # a loop that may end early gets no larger buffer than it needs
 _HINT = "give all items one shape and dtype, or fill an array that is made beforehand"
@@ -55,7 +55,7 @@ def _as_item(x: Any) -> Any:
 
 def _kind_of(x: Any) -> Any:
     """The description of one item, with every number in it traced."""
-    if type(x := present(x)) in (tuple, list, dict) or hasattr(type(x), "_fields"):
+    if not isinstance(x := present(x), Tracer | Proxy) and x is not None and is_container(x):
         structure, items = read_children(x)
         # A list or a dict is copied in and out, so it must not be changed afterwards.
         return Node(structure, tuple(map(_kind_of, items)), not isinstance(x, tuple))

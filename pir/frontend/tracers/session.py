@@ -22,10 +22,14 @@ from pir.frontend.guards.reachable import (
 )
 from pir.frontend.heap.births import Births
 from pir.frontend.heap.locations import Contents, Location, Tail
-from pir.frontend.heap.regions import ARGUMENT, OUTER, Region, Storage
+from pir.frontend.heap.regions import ARGUMENT, OUTER, Control, Region, Storage
 from pir.frontend.tracers.retracing import Plan, Sources
 
 RANDOM_HINT = "for random numbers in a loop or branch, use pir.random, or draw them all beforehand"
+
+
+class OuterWriteError(TracedValueError):
+    """A function whose writes no op can pass on has written to something older."""
 
 
 class Session:
@@ -46,6 +50,10 @@ class Session:
         #: What stands for each of NumPy's arrays and each growing list, by id. It is kept alive.
         self.tracers: dict[int, tuple[Any, Any]] = {}
         self.outer_storages: list[Storage] = []
+        #: By id, the outer objects that it has looked into.
+        self.outer_containers: dict[int, Any] = {}
+        #: For each outer list that a loop or branch appends to: the new items, and those controls.
+        self.extensions: dict[int, tuple[list[Any], list[Control]]] = {}
         #: Those whose reshapes are views only if the arguments are row-major.
         self.reshaped: list[Storage] = []
         #: The constant array behind each value that pir was given for one.
@@ -59,7 +67,11 @@ class Session:
         self.failure: BaseException | None = None
         #: The traced values that were formatted for a message, and whether that is allowed now.
         self.fields: list[tuple[Any, str]] = []
-        self.is_in_message = self.has_effects = False
+        self.is_in_message = False
+        #: How many ops have been built that print or raise.
+        self.effects = 0
+        #: The iterators that a variable holds, by id.
+        self.named: dict[int, Any] = {}
         self.checkpoints: int | None = None
         self.callbacks = self.impure_calls = self.finalisers = 0
         #: The number of each string and each member of an enum that a merge has met.
@@ -103,6 +115,11 @@ class Session:
         """Whether a change to it would outlast the open loop body or branch."""
         return self._scope is not self.root and self._scope.is_older(self.births.of(thing))
 
+    def is_named(self, iterator: Any) -> bool:
+        return id(iterator) in self.named or (
+            iterator in self.births and self.births.of(iterator) < 0
+        )
+
     # Reading.
 
     def read(self, location: Location, found: Any) -> Any:
@@ -112,6 +129,8 @@ class Session:
             location.guard(self.guard, found)
         if not is_atom(found):
             self.births.add(found, birth)
+        if hasattr(type(found), "__next__"):
+            self.named[id(found)] = found
         return found
 
     def _is_original(self, location: Location, found: Any) -> bool:
@@ -120,6 +139,9 @@ class Session:
         return not saved or saved[-1] is found
 
     def _will_read(self, container: Any) -> None:
+        self._require_unextended(container)
+        if self.births.of(container) == OUTER:
+            self.outer_containers[id(container)] = container
         if id(container) in self._resized and ("items", id(container)) not in self.guard:
             self.is_volatile(f"it changes an outer {type(container).__name__}, and then reads it")
 
@@ -133,6 +155,7 @@ class Session:
     def read_items(self, thing: Any) -> None:
         """For code that goes through containers, but does not look inside other objects."""
         if isinstance(thing, CONTAINERS) and self.births.of(thing) == OUTER:
+            self._require_unextended(thing)
             if ("items", id(thing)) in self.guard:
                 return
             self._will_read(thing)
@@ -174,6 +197,7 @@ class Session:
 
     def will_write(self, location: Location) -> None:
         holder, region = location.holder, self._scope
+        self._require_unextended(holder)
         if id(holder) in self.frozen:
             self.frozen[id(holder)]()
         if not region.is_older(self.births.of(holder)) or location in region.saved:
@@ -183,14 +207,36 @@ class Session:
         if isinstance(location, Contents | Tail):
             self.require_unconditional(f"{location} changes its size or its order")
             self._resized.setdefault(id(holder), location)
+        if self.births.of(holder) == OUTER:
+            self.outer_containers[id(holder)] = holder
         region.saved[location] = location.get()
+
+    def extension_of(self, items: list[Any]) -> list[Any]:
+        """What to append to. In a loop or branch, an outer list gets its items after the run."""
+        regions = self.region.chain()[:-1]
+        is_traced = regions and all(x.control for x in regions) and self.is_repeated
+        if is_traced and self.births.of(items) == OUTER and id(items) not in self.extensions:
+            with self.inside(self.root):
+                self.will_write(self.tail_of(items))
+            self.births.add(extension := list[Any](), self.root.start)
+            self.extensions[id(items)] = extension, [x.control for x in regions if x.control]
+        return self.extensions[id(items)][0] if id(items) in self.extensions else items
+
+    def _require_unextended(self, thing: Any) -> None:
+        if id(thing) in self.extensions:
+            error = TracedValueError(
+                "an outer list is used after a loop or branch on traced values has appended to it",
+                hint="collect the items in a list of the function's own, and extend it at the end",
+            )
+            self.sources.give_way(self.extensions[id(thing)][1], error)
+            raise error
 
     def tail_of(self, items: list[Any]) -> Location:
         return self._resized.get(id(items)) or Tail(items, len(items))
 
     def require_transparent(self, what: str) -> None:
         if self.region is not self.root and self.region.control is None:
-            raise TracedValueError(
+            raise OuterWriteError(
                 f"{what} is written, but belongs outside the function that pir was given",
                 "such as a body of while_loop or scan, a branch of cond, or a function under vmap",
                 hint="return the new value, or write Python's own `for`, `while` or `if`",

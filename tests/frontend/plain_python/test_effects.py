@@ -1,9 +1,12 @@
 """`print`, `raise`, writes to arguments and outer objects, and random draws."""
 
+import collections
+import functools
 import io
 import random
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -388,6 +391,123 @@ def shuffle_of_an_index_array(jit):
         return x[order]
 
     yield f(X), f(X)
+
+
+@story
+def stored_views_stay_views(jit):
+    state = SimpleNamespace()
+
+    def f(x):
+        state.grid = x * 2
+        state.inner, state.row = state.grid[1:], state.grid.reshape(2, 3)[int(x[0] > 0)]
+
+    jit(f)(X)
+    state.grid += 1
+    yield state.inner, state.row
+
+
+@story
+def an_attribute_keeps_its_array_on_a_path_that_does_not_assign_it(jit):
+    state = SimpleNamespace(best=(first := np.zeros(6)))
+
+    @jit
+    def f(x):
+        if x[0] > 100:
+            state.best = x.copy()
+
+    for x in (X, X + 200):
+        f(x)
+        yield state.best is first, state.best
+
+
+@story
+def attributes_that_swap_arrays(jit):
+    state = SimpleNamespace(u=(u := X.copy()), v=Y.copy())
+
+    @jit
+    def f(count):
+        for _ in range(count):
+            state.v[:] = state.u + 1
+            state.u, state.v = state.v, state.u
+
+    for count in (4, 3):
+        f(count)
+        yield state.u is u, state.u, state.v, u
+
+
+@story
+def a_dict_that_is_written_through_attributes_or_special_methods(jit):
+    class Options(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    options, plain = Options(last=0.0), {}
+
+    def f(x):
+        options.last = x[0]
+        dict.__setitem__(plain, "first", x[1])
+
+    jit(f)(X)
+    yield options["last"], plain
+
+
+@story
+def a_work_array_from_a_cache(jit):
+    work = functools.cache(np.zeros)
+
+    @jit
+    def f(x):
+        work(6)[:] += x
+
+    f(X), f(Y)
+    yield work(6)
+
+
+@story
+def an_outer_deque(jit):
+    recent = collections.deque(maxlen=2)
+    f = jit(lambda x: recent.append(x.max()))
+    f(X), f(Y), f(-X)
+    yield list(recent)
+
+
+@story
+def an_outer_list_that_a_traced_loop_appends_to(jit):
+    history = ["start"]
+
+    @jit
+    def f(x):
+        history.append({"peak": x[1]})
+        while x.max() > 0.5:
+            x = x / 2
+            history.append({"peak": x.max()})
+        history.append({"peak": x[0]})
+
+    for x in (X, 9 * Y, 0 * X):
+        f(x)
+        yield history
+
+
+@story
+def an_outer_list_that_a_loop_appends_to_and_reads(jit):
+    history = [1.0]
+
+    def f(x):
+        for v in x:
+            history.append(history[-1] + v)
+
+    jit(f)(X)
+    yield history
+
+
+def test_a_dict_that_is_an_argument_and_has_an_outer_name_is_refused():
+    def f(given):
+        given["v"] = 5.0
+        return outer["v"]
+
+    outer = {"v": 0.0}
+    assert numpy_jit(f)({"v": 1.0}) == 0
+    with pytest.raises(pir.Error, match="reaches in two ways"):
+        numpy_jit(f)(outer)
 
 
 @story.each()

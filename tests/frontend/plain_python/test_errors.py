@@ -23,7 +23,19 @@ REFUSED = {
     "x.shape = 2, 3 #": ("`.shape` of an array", "reshape"),
     "while x[0] < 9:\n x = x + rng.random() #": ("Generator", "pir.random"),
     "if x[0] > 0:\n x = x + np.random.rand() #": ("RandomState", "pir.random"),
-    "if x[0] > 0:\n log.append(1) #": ("a list changes its size", "move it out"),
+    "if x[0] > 0:\n log.append(1)\nreturn len(log) #": ("an outer list is used", "extend it"),
+    "def g():\n for k in 0, 1:\n  y[0] += 1\n  yield k\nfor k in g(): #\n if x[k] > 0: break": (
+        "a generator that writes",
+    ),
+    "def g():\n for k in range(3):\n  print(k)\n  yield k\nfor k in g(): #\n if x[k] > 0: break": (
+        "a generator that writes or prints",
+    ),
+    "items = iter([1, 2, 3])\nfor k, _ in enumerate(items): #\n if x[k] > 0: break": (
+        "used again",
+    ),
+    "p, q = [], []\nfor v in x:\n if v > 0: q.append(v) #\n elif q: p.append(sum(q)); q = [] #": (
+        "do not settle",
+    ),
     "s = [1.0]\nwhile s and x[0] < 9:\n x[0] += s.pop() #": ("a list changes", "in an array"),
     "s = []\nwhile x[0] < 9:\n s.append(x[0])\n s.append(x) #\n x = x + 1": ("several kinds",),
     "try:\n if x[0] > 0: raise KeyError #\nexcept KeyError:\n pass": ("`except`", "`if`"),
@@ -125,7 +137,7 @@ def test_a_container_that_is_given_twice_cannot_be_changed():
     f, _ = function_of("x['gain'] = x['gain'] + 1\nreturn y['gain']")
     compiled, state = numpy_jit(f), {"gain": 1.0}
     assert compiled(dict(state), dict(state)) == 1
-    with pytest.raises(pir.Error, match="a dict that it is given twice"):
+    with pytest.raises(pir.Error, match="a dict that it reaches in two ways"):
         compiled(state, state)
     assert state == {"gain": 1}
 

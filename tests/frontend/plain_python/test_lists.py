@@ -1,6 +1,7 @@
 """Lists that grow, other containers, and comprehensions."""
 
 import collections
+import dataclasses
 
 import numpy as np
 
@@ -354,4 +355,30 @@ def test_containers_on_each_back_end(f, jit):
     "[0, 3, 5].index(n)",
 )
 def test_expressions(f):
+    assert_like_python(f)
+
+
+@dataclasses.dataclass
+class _Sample:
+    value: float
+
+
+def test_a_list_of_dataclasses_grows():
+    def f(x):
+        kept = []
+        for v in x:
+            if v > 0:
+                kept.append(_Sample(v))
+        return sum(sample.value for sample in kept)
+
+    assert_like_python(f)
+
+
+def test_integers_beside_floats_in_a_list_stay_integers():
+    def f(x):
+        counts = [0, 0.5]
+        for i in range(2):
+            counts[i] += 1
+        return x[counts[0]] * counts[1]
+
     assert_like_python(f)

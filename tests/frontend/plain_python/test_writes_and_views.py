@@ -273,3 +273,11 @@ def test_shapes(f):
 )
 def test_writes_through_flat_and_into_rank_0(source):
     assert_like_python(statement(source))
+
+
+def test_out_may_be_given_by_position():
+    def f(x):
+        np.clip(x, 0, 1, x)
+        np.cumsum(x, 0, None, x)
+
+    assert_like_python(f)
