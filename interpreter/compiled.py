@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any
 
-from pir.core.ir.types import Array, Shape
+import numpy as np
+
+from pir.core.ir.types import DYNAMIC, Array, Shape
 from pir.core.operation import has_loop
 from pir.core.program import Program
-from pir.interpreter.cache.buckets import Borrowed
-from pir.interpreter.cache.versions import Policy, Versions
+from pir.interpreter.cache.versions import Policy, Shapes, Versions
 from pir.interpreter.core import InterpreterCore
 from pir.interpreter.executor.executable import Executable
 from pir.interpreter.scope import Scope
-from pir.lowering.pipeline import lower
-from pir.lowering.places import Place, as_place
-
-_Shapes: TypeAlias = tuple[tuple[str, Shape], ...]  # of the feeds that have dynamic sizes
-
-
-class _Version(NamedTuple):
-    executable: Executable | Borrowed
+from pir.lowering.pipeline import lower, needs_static_sizes
+from pir.lowering.places import CPUPlace, Place, as_place
 
 
 class _CompiledCore(InterpreterCore):
-    """Lowers its `pd_op` program for the combinations of dynamic sizes that it is fed."""
+    """Lowers its `pd_op` program for the sizes that it is fed."""
 
     def __init__(self, program: Program, place: Place, native: bool, scope: Scope | None) -> None:
         self._place, self._native = place, native
@@ -37,38 +32,58 @@ class _CompiledCore(InterpreterCore):
     def _prepare(self) -> None:
         feeds = self._source.feeds.items()
         self._dynamic = {k: name for k, (name, x) in enumerate(feeds) if not x.type.is_static}
-        self._versions, self._has_loop = Versions[_Version](Policy()), has_loop(self._source.block)
+        self._policy, self._has_loop = Policy(), has_loop(self._source.block)
+        self._versions = Versions[Executable](self._policy)
+        self._needs_static = lru_cache(64)(
+            lambda x: needs_static_sizes(self._source, self._named(x))
+        )
         if not self._dynamic:
-            self._versions.exact.keep((), self._build((), is_exact=True))
+            self._version(())
 
-    def _shapes(self, arrays: Sequence[Array]) -> _Shapes:
-        return tuple((name, arrays[k].shape) for k, name in self._dynamic.items() if arrays)
+    def _named(self, shapes: Shapes) -> dict[str, Shape]:
+        return dict(zip(self._dynamic.values(), shapes))
 
-    def _lowered(self, shapes: _Shapes) -> Program:
-        return lower(self._source, dict(shapes), self._place, self._native)
+    def _shapes(self, arrays: Sequence[Array]) -> Shapes:
+        """Those of the dynamic feeds, as the version for `arrays` has them."""
+        shapes = tuple(arrays[k].shape for k in self._dynamic)
+        if not (self._native and self._place == CPUPlace()):
+            return shapes
+        pattern = self._policy.generalised(shapes)
+        return shapes if pattern == shapes or self._needs_static(pattern) else pattern
+
+    def _lowered(self, shapes: Shapes) -> Program:
+        return lower(self._source, self._named(shapes), self._place, self._native)
 
     @cached_property
     def _for_any_shapes(self) -> Executable:
         return Executable(lower(self._source, {}, self._place, native=False))
 
-    def _build(self, shapes: _Shapes, is_exact: bool) -> _Version:
-        if is_exact:
-            return _Version(Executable(self._lowered(shapes)))
-        if not (self._has_loop and self._native):
-            return _Version(self._for_any_shapes)
-        borrowed = self._versions.borrow(self._source, dict(shapes), self._place, self._native)
-        return _Version(borrowed or Executable(self._lowered(shapes)))
+    def _version(self, shapes: Shapes) -> Executable:
+        def build(is_among_first: bool) -> Executable:
+            is_worth_it = is_among_first or _is_pattern(shapes) or (self._has_loop and self._native)
+            return Executable(self._lowered(shapes)) if is_worth_it else self._for_any_shapes
+
+        return self._versions.get(shapes) or self._versions.add(shapes, shapes, build)
 
     def _program_for(self, arrays: Sequence[Array]) -> Program:
-        kept = self._versions.exact.get(shapes := self._shapes(arrays))
-        return self._lowered(shapes) if kept is None else kept.executable.program
+        kept = self._versions.get(shapes := self._shapes(arrays) if arrays else ())
+        return self._lowered(shapes) if kept is None else kept.program
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        shapes, versions = self._shapes(arrays), self._versions
-        version = versions.get(shapes) or versions.add(shapes, shapes, partial(self._build, shapes))
-        executable = version.executable
-        self._latest = executable.strict
+        executable = self._version(shapes := self._shapes(arrays))
+        strict, is_shared = executable.strict, executable is vars(self).get("_for_any_shapes")
+
+        def if_own(*arrays: Any) -> tuple[Array, ...] | None:
+            """It would take other sizes too, but those have their own code."""
+            are_arrays = all(type(arrays[k]) is np.ndarray for k in self._dynamic)
+            return strict(*arrays) if are_arrays and self._shapes(arrays) == shapes else None
+
+        self._latest = if_own if is_shared or _is_pattern(shapes) else strict
         return executable(self._placed(arrays, executable.device))
+
+
+def _is_pattern(shapes: Shapes) -> bool:
+    return any(DYNAMIC in shape for shape in shapes)
 
 
 def compile(

@@ -54,6 +54,16 @@ def lower(
     return lowered
 
 
+def needs_static_sizes(program: Program, shapes: Mapping[str, Shape]) -> bool:
+    """Whether the dynamic sizes would keep some op from its native code."""
+    with compiling():
+        try:
+            ops = specialise(program, shapes, native=True).walk()
+        except Error:
+            return True
+    return any(op.definition.native and not op.definition.is_native(op) for op in ops)
+
+
 def _preparation(place: Place, native: bool) -> list[_Stage]:
     if isinstance(place, CUDAPlace):
         stages: list[_Stage] = [("prepare_for_arrays", prepare_for_arrays)]

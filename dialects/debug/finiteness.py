@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from pir.core.definition import Emitter, NativeTensor, Operand
+from pir.core.definition.emitter import SizedType
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import differentiated_op, source_line
 from pir.core.ir.types import BOOL, INT64, Array, TensorType
@@ -89,7 +90,7 @@ class CheckFinite(Probe):
             return ~m.isfinite(element) if attrs["infinities"] else m.isnan(element)
 
         if x.size:
-            suspects = g.map(TensorType(x.shape, BOOL), test, x)
+            suspects = g.map(SizedType(x.shape, BOOL), test, x)
             g.reduce(is_suspect, suspects, range(x.ndim), lambda m, a, b: a | b, False)
             with g.when(is_suspect.load([])):
                 super().native(g, results, *operands, **attrs)

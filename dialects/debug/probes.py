@@ -26,6 +26,9 @@ class Probe(OpDef):
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
         self.observe(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
 
+    def native_shape(self, g: Emitter, *operands: NativeTensor, **attrs: Any) -> None:
+        return None
+
     def native(self, g: Emitter, results: tuple[()], *operands: NativeTensor, **attrs: Any) -> None:
         g.call_host(partial(self.observe, **attrs), *operands)
 

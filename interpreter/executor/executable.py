@@ -20,6 +20,7 @@ from pir.core.program import Program
 from pir.core.support.gc_pause import gc_paused
 from pir.core.text.printer import text_and_resources
 from pir.dialects import pd_kernel
+from pir.dialects.pd_op.support.shape_rules import shapes_agree
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.executor.python_source import PythonSource
 from pir.interpreter.tape_limit import OutOfMemoryError
@@ -83,7 +84,9 @@ class Executable:
 
     def _run_if_typed(self, *arrays: Any) -> tuple[Array, ...] | None:
         for x, kind in zip(arrays, self._types):
-            if type(x) is not np.ndarray or x.shape != kind.shape or x.dtype is not kind.dtype:
+            if type(x) is not np.ndarray or x.dtype is not kind.dtype:
+                return None
+            if x.shape != kind.shape and not shapes_agree(x.shape, kind.shape):
                 return None
         return self(arrays)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -15,27 +16,46 @@ from pir.interpreter.native.runtime import link
 from pir.interpreter.native.target import host
 from pir.interpreter.native.workspace import Pool, Workspace
 from pir.lowering.codegen.region import generate
+from pir.lowering.codegen.size_checks import Deoptimise
+from pir.lowering.kernels.selection import array_kernel
 
 _MAX_KEPT_BY_MALLOC = 31 << 20
 _NO_WORKSPACE = np.zeros(2, np.int64)
 
 
+@dataclass
+class _Effects:
+    """Counts prints and the like. A run that is repeated starts below 0, to skip those done."""
+
+    count: int = 0
+
+    def is_repeat(self) -> bool:
+        self.count += 1
+        return self.count <= 0
+
+
 class NativeKernel:
-    def __init__(self, op: Op) -> None:
-        self.code = generate(op.blocks[0], host().vector_bytes, host().vector_registers)
+    def __init__(self, op: Op, may_speculate: bool = True) -> None:
+        machine, self._op = (host().vector_bytes, host().vector_registers), op
+        self.code = generate(op.blocks[0], *machine, array_kernel, may_speculate)
         self._inputs = [tensor_type(x) for x in op.operands]
         outputs = [tensor_type(x) for x in op.results]
         self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
         self.pool = Pool(self.code)
         # Once it has seen a block this large freed, glibc keeps the results' memory between calls,
         # and does not hand it back to be faulted in again.
-        np.empty(min(2 * sum(kind.nbytes for kind in outputs), _MAX_KEPT_BY_MALLOC), np.uint8)
+        np.empty(
+            min(2 * sum(kind.nbytes for kind in outputs if kind.is_static), _MAX_KEPT_BY_MALLOC),
+            np.uint8,
+        )
 
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
         """The fast entry. It returns None unless the arrays have the exact types and layout."""
+        if self.code.speculates:
+            return self._call_speculating
         if self.code.needs_workspace:
             return self._call_with_workspace
-        return partial(self._entry, partial(self._callback, None), _NO_WORKSPACE)
+        return partial(self._entry, partial(self._callback, None, None), _NO_WORKSPACE)
 
     def lenient(self) -> Callable[..., tuple[Array, ...]]:
         """An entry for arrays of the right types, with any strides or byte order."""
@@ -54,9 +74,24 @@ class NativeKernel:
 
         return call
 
-    def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
+    @cached_property
+    def _general(self) -> NativeKernel:
+        return NativeKernel(self._op, may_speculate=False)
+
+    def _call_speculating(self, *arrays: Any) -> tuple[Array, ...] | None:
+        """Each call speculates afresh, so that its rounding does not depend on earlier ones."""
+        effects = _Effects()
+        try:
+            return self._call_with_workspace(*arrays, effects=effects)
+        except Deoptimise:
+            pass
+        return self._general._call_with_workspace(*arrays, effects=_Effects(-effects.count))
+
+    def _call_with_workspace(
+        self, *arrays: Any, effects: _Effects | None = None
+    ) -> tuple[Array, ...] | None:
         workspace = self.pool.take()
-        callback = partial(self._callback, workspace)
+        callback = partial(self._callback, workspace, effects)
         start = perf_counter() if workspace.calls_until_review == 1 else None
         results: tuple[Array, ...] | None = self._entry(callback, workspace.table, *arrays)
         if start is None:
@@ -66,10 +101,14 @@ class NativeKernel:
         self.pool.give_back(workspace)
         return results
 
-    def _callback(self, workspace: Workspace | None, request: int, number: int) -> None:
-        """The callback from native code: a check or a host call, or with `~k` to grow stack k."""
+    def _callback(
+        self, workspace: Workspace | None, effects: _Effects | None, request: int, number: int
+    ) -> None:
+        """The callback from native code: a check or a host call, or with `~k` to grow block k."""
         if request >= 0:
             op, callback = self.code.requests[request]
+            if effects and op.definition.has_effect and effects.is_repeat():
+                return
             if (error := callback(number)) is not None:
                 raise error.at(op)
         else:

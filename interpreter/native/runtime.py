@@ -3,7 +3,8 @@
 A kernel is a `METH_FASTCALL` builtin, `entry(host, workspace, *arrays)`, whose `self` is a table:
 the address of its body, its numbers of inputs and outputs, and then for each of those arrays its
 dtype object, its rank and its sizes. It returns None, having done nothing, if an argument is not a
-plain, aligned, C-contiguous array of just that dtype and shape.
+plain, aligned, C-contiguous array of just that dtype and shape. A size of -1 in an input matches
+any, and the body itself allocates an output that has one.
 """
 
 from __future__ import annotations
@@ -26,8 +27,10 @@ _TYPE = object.__basicsize__ - 8
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _NEW_FROM_DESCR = 94
 _METH_FASTCALL = 0x80
+_FOR_KERNELS = "pir_poll", "pir_ask_host", "pir_new_output"
 
-# %state is {the thread state while the GIL is released, the last tick of the clock, the host}.
+# %state is {the thread state while the GIL is released, the last tick of the clock, the host,
+# the tuple of results}.
 _SOURCE = f"""
 @arguments = private constant [3 x i8] c"LL\\00"
 
@@ -74,16 +77,57 @@ compare:
   %wanted = load i64, ptr %wanted.field
   %following = add i32 %axis, 1
   %same_size = icmp eq i64 %size, %wanted
-  br i1 %same_size, label %next, label %no
+  %is_any = icmp slt i64 %wanted, 0
+  %size_fits = or i1 %same_size, %is_any
+  br i1 %size_fits, label %next, label %no
 yes:
   ret i1 true
 no:
   ret i1 false
 }}
 
+define internal i1 @is_static(ptr %sizes, i32 %rank) {{
+start:
+  br label %next
+next:
+  %axis = phi i32 [0, %start], [%following, %test]
+  %done = icmp eq i32 %axis, %rank
+  br i1 %done, label %end, label %test
+test:
+  %field = getelementptr i64, ptr %sizes, i32 %axis
+  %size = load i64, ptr %field
+  %following = add i32 %axis, 1
+  %is_dynamic = icmp slt i64 %size, 0
+  br i1 %is_dynamic, label %end, label %next
+end:
+  ret i1 %done
+}}
+
+; Gives the elements of the new array, or null with an exception set.
+define ptr @pir_new_output(ptr %state, i64 %position, ptr %spec, ptr %sizes) {{
+start:
+  call void @hold_gil(ptr %state)
+  %rank.field = getelementptr i64, ptr %spec, i64 1
+  %results.field = getelementptr ptr, ptr %state, i64 3
+  %dtype = load ptr, ptr %spec
+  %rank = load i32, ptr %rank.field
+  %results = load ptr, ptr %results.field
+  call void @Py_IncRef(ptr %dtype)
+  %result = call ptr @PyArray_NewFromDescr(ptr inttoptr (i64 {id(np.ndarray)} to ptr), ptr %dtype,
+    i32 %rank, ptr %sizes, ptr null, ptr null, i32 0, ptr null)
+  %no_result = icmp eq ptr %result, null
+  br i1 %no_result, label %failed, label %keep
+keep:
+  call i32 @PyTuple_SetItem(ptr %results, i64 %position, ptr %result)
+  %data = call ptr @data(ptr %result)
+  ret ptr %data
+failed:
+  ret ptr null
+}}
+
 define ptr @pir_entry(ptr %self, ptr %args, i64 %count) {{
 start:
-  %state = alloca [3 x ptr]
+  %state = alloca [4 x ptr]
   %table = call ptr @data(ptr %self)
   %inputs.field = getelementptr i64, ptr %table, i64 1
   %outputs.field = getelementptr i64, ptr %table, i64 2
@@ -91,7 +135,8 @@ start:
   %inputs = load i64, ptr %inputs.field
   %outputs = load i64, ptr %outputs.field
   %total = add i64 %inputs, %outputs
-  %slots = add i64 %total, 1
+  %first_sizes = add i64 %total, 1
+  %slots = add i64 %first_sizes, %inputs
   %arrays = alloca ptr, i64 %slots
   %given = getelementptr ptr, ptr %args, i64 2
   %expected = add i64 %inputs, 2
@@ -99,6 +144,10 @@ start:
   br i1 %same_count, label %prepare, label %mismatch
 prepare:
   %results = call ptr @PyTuple_New(i64 %outputs)
+  %host = load ptr, ptr %args
+  %with_host = insertvalue [4 x ptr] zeroinitializer, ptr %host, 2
+  %initial = insertvalue [4 x ptr] %with_host, ptr %results, 3
+  store [4 x ptr] %initial, ptr %state
   %no_results = icmp eq ptr %results, null
   br i1 %no_results, label %failed, label %next
 next:
@@ -116,21 +165,25 @@ input:
   %argument.field = getelementptr ptr, ptr %given, i64 %k
   %argument = load ptr, ptr %argument.field
   %matches = call i1 @matches(ptr %argument, ptr %spec)
-  br i1 %matches, label %record, label %abandon
-output:
-  %dtype = load ptr, ptr %spec
-  call void @Py_IncRef(ptr %dtype)
-  %result = call ptr @PyArray_NewFromDescr(ptr inttoptr (i64 {id(np.ndarray)} to ptr), ptr %dtype,
-    i32 %rank, ptr %sizes, ptr null, ptr null, i32 0, ptr null)
-  %no_result = icmp eq ptr %result, null
-  br i1 %no_result, label %failed, label %keep
-keep:
-  %position = sub i64 %k, %inputs
-  call i32 @PyTuple_SetItem(ptr %results, i64 %position, ptr %result)
+  br i1 %matches, label %accept, label %abandon
+accept:
+  %given_sizes.field = getelementptr i8, ptr %argument, i64 {_SIZES}
+  %given_sizes = load ptr, ptr %given_sizes.field
+  %sizes.position = add i64 %first_sizes, %k
+  %sizes.slot = getelementptr ptr, ptr %arrays, i64 %sizes.position
+  store ptr %given_sizes, ptr %sizes.slot
+  %given_data = call ptr @data(ptr %argument)
   br label %record
+output:
+  %is_static = call i1 @is_static(ptr %sizes, i32 %rank)
+  br i1 %is_static, label %allocate, label %record
+allocate:
+  %position = sub i64 %k, %inputs
+  %new_data = call ptr @pir_new_output(ptr %state, i64 %position, ptr %spec, ptr %sizes)
+  %no_data = icmp eq ptr %new_data, null
+  br i1 %no_data, label %failed, label %record
 record:
-  %object = phi ptr [%argument, %input], [%result, %keep]
-  %data = call ptr @data(ptr %object)
+  %data = phi ptr [%given_data, %accept], [%spec, %output], [%new_data, %allocate]
   %slot = getelementptr ptr, ptr %arrays, i64 %k
   store ptr %data, ptr %slot
   %following = add i64 %k, 1
@@ -142,9 +195,6 @@ run:
   %workspace = call ptr @data(ptr %workspace.object)
   %last_slot = getelementptr ptr, ptr %arrays, i64 %total
   store ptr %workspace, ptr %last_slot
-  %host = load ptr, ptr %args
-  %initial = insertvalue [3 x ptr] zeroinitializer, ptr %host, 2
-  store [3 x ptr] %initial, ptr %state
   %body = load ptr, ptr %table
   %succeeded = call i1 %body(ptr %arrays, ptr %state)
   call void @hold_gil(ptr %state)
@@ -261,7 +311,7 @@ def _runtime() -> tuple[Any, _MethodDef]:
     )
     numpy_api = open_capsule(_multiarray_umath._ARRAY_API, None)
     imports = {"PyArray_NewFromDescr": numpy_api[_NEW_FROM_DESCR]}
-    library = host().load(_SOURCE, ["pir_entry", "pir_poll", "pir_ask_host"], imports, quick=True)
+    library = host().load(_SOURCE, ["pir_entry", *_FOR_KERNELS], imports, quick=True)
     return library, _MethodDef(b"jit_kernel", library["pir_entry"], _METH_FASTCALL, None)
 
 
@@ -271,7 +321,7 @@ def link(
     """The builtin that calls the `@body` of `llvm`, and the libraries that it needs kept."""
     with LLVM_LOCK:  # threads that compile their first kernels at once must not each start a pool
         runtime = shared, method = _runtime()
-        imports = {name: shared[name] for name in ("pir_poll", "pir_ask_host")}
+        imports = {name: shared[name] for name in _FOR_KERNELS}
         if "@pir_parallel_for" in llvm:
             imports["pir_parallel_for"] = parallel_for_address(shared["pir_poll"])
     library = host().load(llvm, ["body"], imports)

@@ -1,4 +1,4 @@
-"""A native call's workspace: its arena and its stacks, which are kept for the next call."""
+"""A native call's workspace: its arena, stacks and other blocks, kept for the next call."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ import numpy as np
 from pir.core.support.integer_math import rounded_up
 from pir.interpreter import tape_limit
 from pir.interpreter.native.parallel_autotuning import thresholds
-from pir.lowering.codegen.native_code import (
+from pir.lowering.codegen.native_code import NativeCode
+from pir.lowering.codegen.tensors.arena import ALIGNMENT
+from pir.lowering.codegen.tensors.workspace import (
     ARENA_FIELD,
     PARALLEL_THRESHOLD_FIELD,
-    NativeCode,
-    stack_fields,
+    block_fields,
 )
-from pir.lowering.codegen.tensors.arena import ALIGNMENT
 
 _FIRST_STACK_BYTES = 1 << 14
+_GROWTH = 1.5  # of a block of temporaries
 _LARGE = 1 << 25  # only the workspace that grew last is kept if it is larger than this
 _MAX_KEPT = 1 << 30
 
@@ -55,7 +56,8 @@ class Workspace:
         self._code = code
         self._arena = _Block()
         self._stacks = [_Block() for _ in code.entry_bytes]
-        self.table = np.zeros(stack_fields(len(self._stacks))[0], np.int64)
+        self._temporaries = [_Block() for _ in range(code.temporary_blocks)]
+        self.table = np.zeros(block_fields(len(self._stacks) + code.temporary_blocks)[0], np.int64)
         self.nbytes = 0
         self._resize(self._arena, code.arena_bytes, ARENA_FIELD)
         self._thresholds = thresholds(code.parallel_work)
@@ -74,17 +76,25 @@ class Workspace:
         block.resize(nbytes)
         self.table[field] = block.address
 
-    def grow(self, number: int, entries: int) -> None:
-        """Grow one stack to a capacity of at least `entries` tuples."""
+    def grow(self, number: int, wanted: int) -> None:
+        """Give one block a capacity of at least `wanted`: entries of a stack, or else bytes."""
+        address_field, capacity_field = block_fields(number)
+        if number < len(self._stacks):
+            block, capacity = self._stacks[number], self._stack_capacity(number, wanted)
+            nbytes = capacity * self._code.entry_bytes[number]
+        else:
+            block = self._temporaries[number - len(self._stacks)]
+            nbytes = capacity = max(wanted, int(block.nbytes * _GROWTH))
+        self._resize(block, nbytes, address_field)
+        self.table[capacity_field] = capacity
+
+    def _stack_capacity(self, number: int, entries: int) -> int:
         stack, entry_bytes = self._stacks[number], self._code.entry_bytes[number]
-        held, needed = self.nbytes - self._arena.nbytes, entries * entry_bytes
+        held, needed = sum(x.nbytes for x in self._stacks), entries * entry_bytes
         total = held - stack.nbytes + needed
         # Doubling, but leaving most of what is left to the other stacks.
         spare = (tape_limit.limit_for(total, held) - total) // (4 * len(self._stacks))
-        capacity = (needed + min(max(needed, _FIRST_STACK_BYTES), spare)) // entry_bytes
-        address_field, capacity_field = stack_fields(number)
-        self._resize(stack, capacity * entry_bytes, address_field)
-        self.table[capacity_field] = capacity
+        return (needed + min(max(needed, _FIRST_STACK_BYTES), spare)) // entry_bytes
 
 
 class Pool:

@@ -6,7 +6,8 @@ possible, which saves a copy, and otherwise a part of the arena.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
@@ -17,10 +18,12 @@ from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
 from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.schedule.fusion import is_small
+from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.layouts import in_best_layout
+from pir.lowering.codegen.tensors.sizes import Shape
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor, row_major
 from pir.lowering.memory.alias_sets import AliasSet, BufferPlan
-from pir.lowering.memory.liveness import Liveness
+from pir.lowering.memory.liveness import Liveness, passes_buffer_on
 
 
 class BufferAssignment:
@@ -29,9 +32,12 @@ class BufferAssignment:
         self._read_in_place = {
             op for op in walk(body) if op.definition is cf.tuple_pop and _outlives_pushes(op)
         }
-        self.liveness = Liveness(body, inlined.__contains__)
-        self._plan = BufferPlan(body, self.liveness, self.owns)
+        self.liveness = Liveness(body, inlined.__contains__, keeps_shape=True)
+        self._plan = BufferPlan(body, self.liveness, self.owns, typed=True)
         self._buffers: dict[AliasSet, Memory] = {}
+        # For run-time sizes: the buffers, and the outputs that are not allocated yet.
+        self._resizable: dict[AliasSet, Buffer] = {}
+        self._outputs: dict[AliasSet, Callable[[Shape], Buffer]] = {}
 
     def __getitem__(self, value: SSAValue) -> Memory:
         aliases, kind = self._plan.alias_set(value), tensor_type(value)
@@ -40,6 +46,34 @@ class BufferAssignment:
             is_free = all(map(_takes_any_layout, aliases.values))
             self._buffers[aliases] = in_best_layout(memory) if is_free else memory
         return self._buffers[aliases]
+
+    def sized(self, value: SSAValue, shape: Shape, is_filled: bool = False) -> Memory:
+        """The memory for `value`, once its shape is known. If it `is_filled`, it has room."""
+        aliases, kind, arena = self._plan.alias_set(value), tensor_type(value), self._g.arena
+        if kind.is_static:
+            return self[value]
+        if aliases in self._outputs:
+            self._resizable[aliases] = self._outputs.pop(aliases)(shape)
+        elif aliases not in self._resizable:
+            self._resizable[aliases] = arena.resizable(kind.dtype)
+        if arena.is_resizable(buffer := self._resizable[aliases]):
+            arena.resize(buffer, math.prod(shape), is_filled)
+        return Memory(self._g.fn, shape, kind.dtype, buffer)
+
+    def buffer_of(self, value: SSAValue) -> Buffer | None:
+        """None for a value of run-time size that has none yet."""
+        if tensor_type(value).is_static:
+            return self[value].buffer
+        return self._resizable.get(self._plan.alias_set(value))
+
+    def holds(self, value: SSAValue, tensor: Tensor) -> bool:
+        """Whether `tensor` lies where `value` belongs."""
+        if tensor_type(value).is_static:
+            return self[value].is_same_as(tensor)
+        buffer = self.buffer_of(value)
+        return bool(
+            buffer and Memory(tensor.fn, tensor.shape, tensor.dtype, buffer).is_same_as(tensor)
+        )
 
     def is_assigned(self, tensor: Tensor, value: SSAValue) -> bool:
         return self._buffers.get(self._plan.alias_set(value)) is tensor
@@ -62,6 +96,14 @@ class BufferAssignment:
         if self.owns(value) and (not is_looped or in_best_layout(output).is_same_as(output)):
             self._buffers.setdefault(aliases, output)
 
+    def offer_late_output(self, value: SSAValue, allocate: Callable[[Shape], Buffer]) -> None:
+        """For a run-time size, which must then be the same for all that share the buffer."""
+        aliases = self._plan.alias_set(value)
+        ops = [producer(x) for x in aliases.values]
+        is_fixed = all(op and op.parent is self._body and not op.regions for op in ops)
+        if self.owns(value) and is_fixed and not any(map(passes_buffer_on, filter(None, ops))):
+            self._outputs.setdefault(aliases, allocate)
+
     def offer_entry(self, value: SSAValue, entry: Memory) -> None:
         fits = _takes_any_layout(value) or entry.strides == row_major(entry.shape)
         if fits and self.is_temporary(value):
@@ -69,6 +111,8 @@ class BufferAssignment:
 
     def input_in_best_layout(self, arg: SSAValue, array: Memory) -> Memory:
         """An input, copied to a layout that vectorises better if it is read often enough."""
+        if not tensor_type(arg).is_static:
+            return array
         readers = (op for x in reachable([arg], _views_of) for op in users(x))
         is_reread = any(
             (op.definition is pd_op.matmul and array.ndim > 2)

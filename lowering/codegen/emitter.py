@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import INT64, Array, DType, Shape, TensorType, working_dtype
+from pir.core.ir.types import INT64, Array, DType, TensorType, working_dtype
 from pir.lowering.codegen import host
 from pir.lowering.codegen.kernels.convolution import convolve
 from pir.lowering.codegen.kernels.matmul import matmul
@@ -17,15 +17,17 @@ from pir.lowering.codegen.kernels.sorting import sort_line
 from pir.lowering.codegen.kernels.stencils import reduce_windows
 from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.llvm.vector import Variable, Vector, select
+from pir.lowering.codegen.llvm.vector import Variable, Vector, any_lane, first_where, select
 from pir.lowering.codegen.math import scalar_math
 from pir.lowering.codegen.schedule.loop_nests import Statement
 from pir.lowering.codegen.schedule.reductions import Combiner, Reducer
 from pir.lowering.codegen.schedule.scheduler import Schedule
+from pir.lowering.codegen.size_checks import SizeChecks
 from pir.lowering.codegen.tensors import loops
 from pir.lowering.codegen.tensors.accesses import NO_MEMORY, Access, Index, dot
 from pir.lowering.codegen.tensors.arena import Arena
 from pir.lowering.codegen.tensors.roll import rolled
+from pir.lowering.codegen.tensors.sizes import Shape, Size, are_static, is_within
 from pir.lowering.codegen.tensors.tensor import (
     MAX_IN_REGISTERS,
     Formula,
@@ -51,8 +53,11 @@ class Emitter:
     reduce_windows = reduce_windows
     sort_line = sort_line
 
-    def __init__(self, fn: Function, destination: Callable[[int], Memory]) -> None:
+    def __init__(
+        self, fn: Function, destination: Callable[[int], Memory], may_speculate: bool = False
+    ) -> None:
         self.fn = fn
+        self.sizes = SizeChecks(fn, may_speculate)
         self.arena = Arena(fn)
         self.schedule = Schedule(fn, self.arena)
         #: Loop-invariant operands of matrix products, packed before the enclosing loops.
@@ -68,8 +73,7 @@ class Emitter:
         return self._destination(position)
 
     def scratch(self, shape: Shape, dtype: DType) -> Memory:
-        kind = TensorType(shape, dtype)
-        if kind.size <= MAX_IN_REGISTERS:
+        if are_static(*shape) and TensorType(shape, dtype).size <= MAX_IN_REGISTERS:
             return on_stack(self.fn, shape, dtype)
         return Memory(self.fn, shape, dtype, self.arena.reserve(shape, dtype))
 
@@ -88,7 +92,11 @@ class Emitter:
     def copy(self, target: Memory, source: Tensor) -> None:
         if target.is_same_as(source) or not target.size or isinstance(source, Unset):
             return
-        if target.size > MAX_IN_REGISTERS or has_pending_write(source):
+        if self.arena.is_resizable(target.buffer) and any(
+            x.buffer is target.buffer and x != target.access for x in source.accesses
+        ):  # a value of one type, whose buffer it takes over, may still have been broadcast
+            source = self.stored(source)
+        if not is_within(target.size, MAX_IN_REGISTERS) or has_pending_write(source):
             return self.schedule.add_statement(Statement.of(target, source))
         for index in all_indices(target.shape):
             target.store(index, source.load(index))
@@ -104,10 +112,10 @@ class Emitter:
         """Store in `out` the reduction of `x` over `axes` by a scalar formula."""
         out = out.reshaped(tuple(1 if k in axes else size for k, size in enumerate(x.shape)))
         combiner, dtype = Combiner(combine, identity), working_dtype(x.dtype)
-        sizes = {axis: x.shape[axis] for axis in axes}
-        is_in_registers = not x.buffers and out.size <= MAX_IN_REGISTERS
-        is_few = x.size <= (_MAX_UNROLLED_TERMS if is_in_registers else MAX_IN_REGISTERS)
-        if x.size > out.size and (has_pending_write(x) or not is_few):
+        sizes = {axis: x.size and x.shape[axis] for axis in axes}
+        is_in_registers = not x.buffers and is_within(out.size, MAX_IN_REGISTERS)
+        is_few = is_within(x.size, _MAX_UNROLLED_TERMS if is_in_registers else MAX_IN_REGISTERS)
+        if x.size and x.size != out.size and (has_pending_write(x) or not is_few):
             return self.schedule.add_statement(Statement.of(out.broadcast_to(x.shape), x, combiner))
 
         def total(index: Index) -> Vector:
@@ -161,6 +169,12 @@ class Emitter:
         reshaped: Tensor = x.reshaped(shape) or self.stored(x).reshaped(shape)
         return reshaped
 
+    def broadcast_to(self, x: Tensor, shape: Shape) -> Tensor:
+        """Unlike the tensor's own method, this checks the sizes."""
+        shape = self.sizes.broadcasts_to(x.shape, shape)
+        broadcast: Tensor = x.with_sizes(self.sizes.canonical(x.shape)).broadcast_to(shape)
+        return broadcast
+
     # Loops.
 
     def each(self, shape: Shape, body: Callable[[Index], None], dtype: DType | None = None) -> None:
@@ -185,21 +199,28 @@ class Emitter:
         """An integer value as an affine index, which the caller knows to be in range."""
         return Affine.of(lanes)
 
+    def require(self, holds: Vector, error: Callable[..., Error], *numbers: Position) -> None:
+        """Raise `error(*numbers)` unless the scalar `holds` is true."""
+        host.raise_if(self.fn, (~holds).name, error, *numbers)
+
     def checked_indices(
-        self, indices: Tensor, shape: Shape, size: int, error: Callable[[int], Error]
+        self, indices: Tensor, shape: Shape, size: Size, error: Callable[[int, int], Error]
     ) -> Callable[[Index], Position]:
         """Raise here unless all `indices` fit an axis of `size`, and give a way to read them."""
+        fn, limit = self.fn, size if isinstance(size, int) else as_vector(self.fn, size)
 
         def check(index: Index) -> None:
             found = broadcast.load(index).astype(INT64)
-            self.fn.raise_if(((found < -size) | (found >= size)).name, error, found.name)
+            is_outside = (found < -limit) | (found >= limit)
+            with fn.when(any_lane(is_outside).name, rarely=True), fn.lanes(1):
+                host.fail(fn, error, Affine.of(first_where(is_outside, found)), size)
 
         def read(index: Index) -> Position:
             found = broadcast.load(index).astype(INT64)
-            return Affine.of(select(found < 0, found + size, found))
+            return Affine.of(select(found < 0, found + limit, found))
 
         broadcast = indices.broadcast_to(shape if indices.ndim else ())
-        self.each(broadcast.shape, check)
+        self.each(broadcast.shape, check, INT64)
         if indices.ndim:
             return read
         position = read(())

@@ -38,5 +38,5 @@ class Module(Function):
         read = self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x")
         return Vector(self, read, INT32).astype(INT64)
 
-    def consume_fuel(self, work: int) -> None:
+    def consume_fuel(self, work: int | str) -> None:
         """A kernel is short, and Python sees Ctrl-C between two launches."""

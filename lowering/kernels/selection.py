@@ -7,8 +7,10 @@ A missing kernel is then a compile-time error, and a run looks nothing up.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
+import numpy as np
 from xdsl.ir import Block
 
 from pir.core.diagnostics.errors import Error
@@ -53,15 +55,22 @@ def select_kernels(block: Block, place: Place) -> None:
             select_kernel(op, HOST if op in on_host else str(place))
 
 
-def select_kernel(op: Op, place: str) -> None:
-    """Turn `op` into a call of its kernel, with the same results.
-
-    The dtype that chooses the kernel is that of the first operand or result that is no bool.
-    """
+def kernel_key(op: Op, place: str) -> pd_kernel.KernelKey:
+    """The dtype that chooses the kernel is that of the first operand or result that is no bool."""
     types = (x.type for x in (*op.operands, *op.results))
     dtypes = [kind.dtype for kind in types if isinstance(kind, TensorType)] or [FLOAT32]
     dtype = next((dtype for dtype in dtypes if dtype.kind != "b"), dtypes[0])
-    key = pd_kernel.KernelKey(op.name, place, dtype)
+    return pd_kernel.KernelKey(op.name, place, dtype)
+
+
+def array_kernel(op: Op) -> Callable[..., Any]:
+    """The kernel of an op that is not lowered, as a function of NumPy's arrays."""
+    return find_kernel(kernel_key(op, HOST))(np, op.attrs)
+
+
+def select_kernel(op: Op, place: str) -> None:
+    """Turn `op` into a call of its kernel, with the same results."""
+    key = kernel_key(op, place)
     try:
         find_kernel(key)
     except Error as error:

@@ -8,7 +8,7 @@ while(%x) { ^bb0(%a):
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, loop_depth, producer, users
 from pir.dialects import pd_kernel, pd_op
-from pir.lowering.memory.liveness import Liveness, Span, disjoint, overlaps
+from pir.lowering.memory.liveness import Liveness, Span, disjoint, overlaps, passes_buffer_on
 
 
 class Move(NamedTuple):
@@ -35,7 +35,7 @@ class Move(NamedTuple):
 
 
 def moves(op: Op) -> Iterator[Move]:
-    if op.definition.semantics(op).has(Trait.UPDATE):
+    if op.definition.semantics(op).has(Trait.UPDATE) or passes_buffer_on(op):
         yield Move(op, 0, op.results[0])
     elif op.implements(RegionBranch):
         control = RegionBranch.of(op)
@@ -44,15 +44,20 @@ def moves(op: Op) -> Iterator[Move]:
             yield from (Move(sender, k, x) for (k, _), x in zip(control.sent_by(sender), targets))
 
 
-def reads_part_of_update(op: Op, overwritten: set[SSAValue]) -> bool:
-    """Whether `op` reads part of an updated buffer. Done lazily, that would force a copy of it."""
+def updated_whole(op: Op, overwritten: Container[SSAValue]) -> SSAValue | None:
+    """The updated buffer of which `op` reads a part. Done lazily, that would force a copy of it."""
     is_only_indexed = all(x.definition is pd_op.index for x in users(op.results[0]))
     if not op.operands or (op.has(Trait.VIEW) and is_only_indexed):
-        return False
+        return None
     whole = op.operands[0]
     while (view := producer(whole)) and view.has(Trait.VIEW) and whole not in overwritten:
         whole = view.operands[0]
-    return whole in overwritten and tensor_type(op.results[0]).size < tensor_type(whole).size
+    part, total = tensor_type(op.results[0]), tensor_type(whole)
+    if part.is_static and total.is_static:
+        is_part = part.size < total.size
+    else:
+        is_part = op.has(Trait.SELECTS) and not op.has(Trait.ELEMENTWISE)
+    return whole if is_part and whole in overwritten else None
 
 
 @dataclass(eq=False)
@@ -66,10 +71,17 @@ class AliasSet:
 class BufferPlan:
     """Coalesces the two ends of each move unless they overlap, innermost loops first.
 
-    `owns(value)` says whether a value's memory is this program's to overwrite.
+    `owns(value)` says whether a value's memory is this program's to overwrite. If buffers are
+    `typed`, a static value shares none with a dynamic one.
     """
 
-    def __init__(self, block: Block, liveness: Liveness, owns: Callable[[SSAValue], bool]) -> None:
+    def __init__(
+        self,
+        block: Block,
+        liveness: Liveness,
+        owns: Callable[[SSAValue], bool],
+        typed: bool = False,
+    ) -> None:
         self._liveness = liveness
         self._sets: dict[SSAValue, AliasSet] = {}
         ops = list(pd_kernel.interpreted_ops(block))
@@ -83,6 +95,8 @@ class BufferPlan:
                     self._sets[arg] = self._sets[result] = both
         self.moves = [move for op in ops for move in moves(op)]
         for move in sorted(self.moves, key=_priority, reverse=True):
+            if typed and move.source.type != move.target.type:
+                continue
             if liveness.is_root(move.source) and owns(move.source) and owns(move.target):
                 self._merge(move.source, move.target)
 

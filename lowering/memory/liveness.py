@@ -13,8 +13,9 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 from pir.core.definition.inputs_outputs import Output
 from pir.core.ir.interfaces import LoopLike
 from pir.core.ir.traits import Trait
-from pir.core.operation import Op, block_of, ops_of, parent_of, producer, terminator
-from pir.dialects import pd_kernel
+from pir.core.operation import Op, block_of, ops_of, parent_of, producer, terminator, users
+from pir.dialects import cf, pd_kernel
+from pir.dialects.pd_op.shape.layout import ShapedLike
 
 # From one instant up to, but not including, another.
 Span: TypeAlias = tuple[int, int]
@@ -42,11 +43,16 @@ class Liveness:
 
     `refers(op)` says whether the result of `op` has no memory of its own and reads that of its
     operands instead: a view, or a formula that is evaluated where it is used. Values that do have
-    memory are called roots.
+    memory are called roots. Where a value `keeps_shape` without its memory, reading that is no use.
     """
 
-    def __init__(self, block: Block, refers: Callable[[Op], bool] = lambda op: False) -> None:
-        self._refers = refers
+    def __init__(
+        self,
+        block: Block,
+        refers: Callable[[Op], bool] = lambda op: False,
+        keeps_shape: bool = False,
+    ) -> None:
+        self._refers, self._keeps_shape = refers, keeps_shape
         self._clock = 0
         self._instant: dict[Op, int] = {}
         self._start: dict[Block, int] = {}
@@ -63,9 +69,12 @@ class Liveness:
             self._instant[op] = self._clock
             self._clock += 2
             reads: dict[SSAValue, bool] = {}
+            unread = op.definition.shape_only(op) if self._keeps_shape else ()
             for position, operand in enumerate(op.operands):
                 in_step = _reads_in_step(op, position)
-                for root, is_aligned in self.roots(operand).items():
+                for root, is_aligned in (
+                    self.roots(operand).items() if position not in unread else ()
+                ):
                     reads[root] = reads.get(root, True) and is_aligned and in_step
             for root, may_overwrite in reads.items():
                 self._readers[root].append((op, may_overwrite))
@@ -137,11 +146,28 @@ class Liveness:
         return op
 
 
+def passes_buffer_on(op: Op) -> bool:
+    """For an op in native code such as `expand_as`, which mostly finds nothing to change.
+
+    If its result is updated or carried, it should be in the buffer of its operand.
+    """
+    if not isinstance(op.definition, ShapedLike) or op.operands[0].type != op.results[0].type:
+        return False
+    return any(
+        user.regions
+        or (user.has(Trait.TERMINATOR) and cf.owner_of(user).definition is not pd_kernel.jit_kernel)
+        or (
+            user.operands[0] is op.results[0] and (user.has(Trait.UPDATE) or passes_buffer_on(user))
+        )
+        for user in users(op.results[0])
+    )
+
+
 def _reads_in_step(op: Op, position: int) -> bool:
     """Whether `op` is done with each element of this operand before it writes that element."""
     definition = op.definition.semantics(op)
     if definition.has(Trait.ELEMENTWISE):
         return op.operands[position].type == op.results[0].type
-    if definition.has(Trait.UPDATE):
+    if definition.has(Trait.UPDATE) or passes_buffer_on(op):
         return position == 0
     return definition.has(Trait.TERMINATOR) or definition.interface is not None

@@ -22,7 +22,7 @@ from pir.core.rewrite.greedy_driver import PatternSet
 from pir.core.rewrite.pattern import rewrite
 from pir.core.rewrite.terms import Rest, op
 from pir.dialects import pd_op
-from pir.lowering.memory.alias_sets import reads_part_of_update
+from pir.lowering.memory.alias_sets import updated_whole
 
 
 @rewrite(op.add_n(Rest("terms").where(lambda terms: all(x.type.is_static for x in terms))))
@@ -42,7 +42,7 @@ def _copy_slices_of_updated(program: Program) -> int:
     updated = {x.operands[0] for x in program.walk() if x.has(Trait.UPDATE)}
     slices = (x for x in program.walk() if x.definition is pd_op.slice)
     static = (x for x in slices if tensor_type(x.operands[0]).is_static)
-    parts = [x for x in static if reads_part_of_update(x, updated)]
+    parts = [x for x in static if updated_whole(x, updated)]
     for part in parts:
         with Builder.before(part), derived_from(part):
             view = pd_op.slice.build(*handles(part.operands), **part.attrs)

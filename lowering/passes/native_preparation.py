@@ -12,15 +12,13 @@ from xdsl.ir import Block, SSAValue
 
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import handles
-from pir.core.operation import Op, loop_around, ops_of
+from pir.core.operation import Op, ops_of
 from pir.core.program import Program
 from pir.dialects import pd_op
-from pir.lowering.bounded_sizes.rewriting import bound_sizes
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
 from pir.transforms import simplify
 from pir.transforms.cost_model import FOR_NATIVE_CODE
-from pir.transforms.mask_predication.groups import Group, is_dynamic
 from pir.transforms.mask_predication.rewriting import predicate_masks
 from pir.transforms.specialise import building_kernels
 
@@ -29,28 +27,21 @@ _MAX_TERMS = 8  # that one `add_n` adds to the running total
 
 def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program with static shapes, before outlining."""
-    make_shapes_static(program)
+    predicate_cheap_masks(program)
     if hoist_row_products(program) + batch_products(program):
         simplify(program, final=True)
     _split_long_sums(program.block)
 
 
-def make_shapes_static(program: Program) -> None:
-    """Gives `x[mask]` and its like static shapes where that is cheap, so that they compile."""
-
-    def has_dynamic_shape(op: Op) -> bool:
-        """`x[i:j] = 0` has none. Native code runs it as it is, at the cost of the slice."""
-        return any(map(is_dynamic, (*op.operands, *op.results)))
-
-    def is_in_loop(group: Group) -> bool:
-        """Elsewhere, array kernels cost less than compiling would."""
-        return any(loop_around(op) and has_dynamic_shape(op) for op in group.ops)
-
+def predicate_cheap_masks(program: Program) -> None:
+    """Computes on all rows where that costs less than compacting those of a mask."""
     with building_kernels(native=True):
-        if predicate_masks(program.block, FOR_NATIVE_CODE, has_dynamic_shape, is_final=True):
+        if predicate_masks(program.block, FOR_NATIVE_CODE, _is_mask, is_final=True):
             simplify(program, final=True)
-        if bound_sizes(program, is_in_loop):
-            simplify(program, final=True)
+
+
+def _is_mask(op: Op) -> bool:
+    return op.definition is pd_op.nonzero
 
 
 def _split_long_sums(block: Block) -> None:

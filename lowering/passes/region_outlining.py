@@ -4,7 +4,7 @@ A region compiles to one native function, with its loops and branches. Other ops
 
     %0 = exp(%x)             %1 = jit_kernel(%x) { ^bb0(%a):
     %1 = sin(%0)        ->     %0 = exp(%a); %s = sin(%0); yield(%s) }
-    %2 = nonzero(%1)         %2 = nonzero(%1)
+    %2 = all_reduce(%1)      %2 = all_reduce(%1)
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pir.core.building.value import handles
 from pir.core.definition.inputs_outputs import inputs_of, outputs_of
 from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import DYNAMIC, TensorType, tensor_type
+from pir.core.ir.types import DYNAMIC, tensor_type
 from pir.core.operation import (
     Op,
     has_loop,
@@ -58,10 +58,8 @@ def outline_native_regions(program: Program) -> None:
         interpreted.update(copying, *shared)
     fed = [op.results[0] for op in inputs_of(program.block)]
     outputs = outputs_of(program.block)
-    is_static = all(tensor_type(x).is_static for x in fed)
     if (
-        is_static
-        and runs
+        runs
         and len(runs[0]) == len(ops_of(program.block)) - len(fed) - len(outputs)
         and runs[0][0].parent is program.block
     ):
@@ -89,7 +87,7 @@ def _small_updates_of_inputs(run: Sequence[Op]) -> Iterator[Op]:
 def _changes_little(update: Op) -> bool:
     part, whole = selection_of(update).shape, tensor_type(update.operands[0])
     cost = _COPIED_PER_CALL + _COPIED_PER_ELEMENT * math.prod(part)
-    return DYNAMIC not in part and cost < whole.nbytes
+    return DYNAMIC not in part and (cost < whole.nbytes or not whole.is_static)
 
 
 def _stack_ops(stack: Op) -> list[Op]:
@@ -98,13 +96,14 @@ def _stack_ops(stack: Op) -> list[Op]:
 
 def why_not_native(op: Op) -> str | None:
     """What about `op` itself keeps it out of native code, if anything does."""
-    types, definition = (*op.operand_types, *op.result_types), op.definition.semantics(op)
-    if any(isinstance(kind, TensorType) and not kind.is_static for kind in types):
-        return "a size is known only at run time"
-    if definition is cf.stack_create and len({push.operand_types for push in cf.pushes(op)}) > 1:
-        return "its tuples differ in size"
-    is_control = op.kind in _CONTROL or isinstance(definition, cf.StackOp)
-    return None if is_control or definition.native else "it has only an array kernel"
+    definition = op.definition.semantics(op)
+    if op.kind in _CONTROL or isinstance(definition, cf.StackOp) or definition.is_native(op):
+        return None
+    if loop_around(op) and definition.kernel and not definition.has_effect:
+        return None  # native code calls the kernel, which spares the rest of the loop
+    if definition.native:
+        return "it has only an array kernel for sizes that are known only at run time"
+    return "it has only an array kernel"
 
 
 def _runs(block: Block, interpreted: set[Op]) -> Iterator[list[Op]]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -58,8 +58,11 @@ def union(masks: Sequence[Mask]) -> Mask:
     if len(distinct) == 1:
         return distinct[0]
     first = distinct[0].type
-    if first.ndim and first.is_static and all(mask.type == first for mask in distinct):
-        return _simplified(pd_op.add_n(distinct))  # which adds a row's mask in place
+    rows = [x for x in distinct if x.op and x.op.definition is pd_op.index_add]
+    if first.ndim and (first.is_static or rows) and all(mask.type == first for mask in distinct):
+        like = rows and Value.of(cast(Op, rows[0].op).operands[0])  # a dynamic size may be 1
+        whole = [x if x in set(rows) or not rows else pd_op.expand_as(x, like) for x in distinct]
+        return _simplified(pd_op.add_n(whole))  # which adds a row's mask in place
     return _simplified(functools.reduce(pd_op.logical_or, distinct))
 
 

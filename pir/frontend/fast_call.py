@@ -19,7 +19,7 @@ MISS = object()
 
 
 def fast_call(
-    arguments: Arguments, traced: Traced, executable: Executable
+    arguments: Arguments, traced: Traced, executable: Executable, generalised: Callable[..., Any]
 ) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
     """A function of `args` and `kwargs` that gives the results, or `MISS` having done nothing."""
     source, numbers = Source(), count()
@@ -74,6 +74,11 @@ def fast_call(
             miss_if(f"type({name}) is not {bind(type(leaf))}")
             is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray)
             inputs.append(f"{bind(as_feed if is_foreign else np.asanyarray)}({name})")
+    if arguments.has_dynamic_sizes:  # it would take other sizes too, but those have their own code
+        arrays = [leaves[k] for k in arguments.shapes]
+        miss_if(" or ".join(f"type({x}) is not {bind(np.ndarray)}" for x in arrays))
+        shapes = "".join(f"{x}.shape, " for x in arrays)
+        miss_if(f"{bind(generalised)}(({shapes})) != {bind(tuple(arguments.shapes.values()))}")
     inputs += map(bind, traced.hidden)
     if traced.effects:
         source.lines.append(f" write = {bind(traced.effects.prepare)}(args, kwargs)")

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
@@ -30,17 +30,14 @@ from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.tracers.retracing import Plan
 from pir.frontend.trees import Structure
 from pir.frontend.varying_constants import VaryingConstants
-from pir.interpreter.cache.buckets import Borrowed
 from pir.interpreter.cache.lru_cache import LruCache
 from pir.interpreter.cache.versions import Policy, Versions
 from pir.interpreter.executor.executable import Executable, fingerprint
 from pir.interpreter.executor.feeds import as_feed
-from pir.lowering.buckets.capacities import largest_bytes
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place
 
 _shared = LruCache[Executable](32, max_bytes=32 << 20)  # it outlives the functions
-_SMALL_BYTES = 1 << 20  # up to here, padding costs less than native code gains without a loop
 
 
 def executable_for(program: Program, place: Place, native: bool) -> Executable:
@@ -59,19 +56,19 @@ def executable_for(program: Program, place: Place, native: bool) -> Executable:
 class _Version:
     """The function compiled for one signature."""
 
-    executable: Executable | Borrowed
+    executable: Executable
     results: Structure
     hidden: list[Array]
     effects: Effects
     #: Says what has changed since the trace, if anything has.
     change: Callable[[], str | None]
     has_python_loops: bool
-    #: The fast path. A version that runs padded code has none.
-    call: Callable[..., Any] = field(default=lambda args, kwargs: MISS)
+    #: The fast path.
+    call: Callable[..., Any]
 
     def __post_init__(self) -> None:
-        if isinstance(self.executable, Executable):  # which may live on in the shared cache
-            weakref.finalize(self, self.executable.free_workspaces)
+        # The executable may live on in the shared cache.
+        weakref.finalize(self, self.executable.free_workspaces)
 
 
 class Staged(NamedTuple):
@@ -112,7 +109,7 @@ class Jitted:
                     return results
                 elif (plain := unwrapped(args)) is not args:  # the state of a loop outside a trace
                     return self(*plain, **kwargs)
-            arguments = self._arguments(args, kwargs)
+            arguments = self._generalised(self._arguments(args, kwargs))
             version = self._versions.get(arguments.signature())
             if version is not None and version is not latest and (change := version.change()):
                 self._clear_cache()
@@ -174,6 +171,13 @@ class Jitted:
         arguments.fix(self._fixed.get(arguments.structure, ()))
         return arguments
 
+    def _generalised(self, arguments: Arguments) -> Arguments:
+        if self._native:
+            arguments.generalise(self._policy.generalised(tuple(arguments.shapes.values())))
+        if self._policy.needs_static and hash(arguments.signature()) in self._policy.needs_static:
+            arguments.specialise()
+        return arguments
+
     def _call(self, arguments: Arguments, args: Any, kwargs: Any, version: _Version) -> Any:
         self._latest = version
         arrays = [*arguments.arrays.values(), *map(as_feed, version.hidden)]
@@ -194,30 +198,31 @@ class Jitted:
         return traced
 
     def _compile(self, arguments: Arguments, change: str | None) -> _Version:
+        pattern, was_dynamic = list(arguments.shapes.values()), arguments.has_dynamic_sizes
         traced = self._trace(arguments)
+        if was_dynamic and not arguments.has_dynamic_sizes:
+            arguments.generalise(pattern)
+            self._policy.needs_static.add(hash(arguments.signature()))
+            arguments.specialise()
         new = "its arguments have new shapes, dtypes or static values"
         self.trace_cause = change or (
             new if self.trace_count else "it was called for the first time"
         )
         self.trace_count += 1
-        if traced.volatility or traced.effects.stores:
-            traced.hidden += self._varying.extract(traced.program)
         build = partial(self._version, arguments, traced)
         return self._versions.add(arguments.signature(), arguments.sizes(), build)
 
-    def _version(self, arguments: Arguments, traced: Traced, is_exact: bool) -> _Version:
-        program, place, native = traced.program, traced.place(self._place), self._native
+    def _version(self, arguments: Arguments, traced: Traced, is_among_first: bool) -> _Version:
+        program, place = traced.program, traced.place(self._place)
+        if traced.volatility or traced.effects.stores or not is_among_first:
+            traced.hidden += self._varying.extract(program)
+        # Array kernels are fast enough without a loop, but can be 1000 times slower with one.
+        is_worth_it = is_among_first or arguments.has_dynamic_sizes or has_loop(program.block)
+        executable = executable_for(program, place, self._native and is_worth_it)
         change = partial(str, traced.volatility) if traced.volatility else traced.guard.compile()
+        call = fast_call(arguments, traced, executable, self._policy.generalised)
         parts = traced.results, traced.hidden, traced.effects, change, traced.has_python_loops
-        if not is_exact:
-            # Array kernels are fast enough without a loop, but can be 1000 times slower with one.
-            loops = has_loop(program.block)
-            pads = loops or largest_bytes(program) <= _SMALL_BYTES
-            if pads and (borrowed := self._versions.borrow(program, {}, place, native)):
-                return _Version(borrowed, *parts)
-            native = native and loops
-        executable = executable_for(program, place, native)
-        return _Version(executable, *parts, fast_call(arguments, traced, executable))
+        return _Version(executable, *parts, call)
 
 
 def jit(
@@ -227,6 +232,8 @@ def jit(
     static_argnums: int | Iterable[int] = (),
 ) -> Any:
     """`function`, compiled on its first call with each combination of shapes and dtypes.
+
+    Sizes that keep changing become dynamic, so that one version serves them all.
 
     It does what `function` does: Python's loops and branches are compiled, and what it writes into
     its arguments is written back. Arguments and results are arrays and numbers, nested in tuples,

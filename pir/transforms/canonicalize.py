@@ -13,12 +13,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from pir.core.building.builder import derived_from
 from pir.core.building.value import Tensor, Value, handles
 from pir.core.definition import OpDef
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Shape
-from pir.core.operation import Op, erase, move_before, ops_of, replace_uses, terminator
+from pir.core.operation import Op, erase, move_before, ops_of, producer, replace_uses, terminator
 from pir.core.program import Program
 from pir.core.rewrite.greedy_driver import PatternSet
 from pir.core.rewrite.passes import register_pass
@@ -127,15 +129,15 @@ def small_power(x: Value, exponent: Any) -> Tensor:
     return x if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
-@rewrite(op.add_n(OPERANDS.where(lambda terms: all(x.type.is_static for x in terms), "be static")))
+@rewrite(op.add_n(OPERANDS.where(lambda terms: len({x.type for x in terms}) == 1, "have one type")))
 def accumulate_in_place(root: Op, operands: Sequence[Value]) -> Tensor:
     """The gradient of `x[i]` adds its row to the other terms, instead of to an array of zeros."""
     rows = [x.op for x in operands if x.op and _is_lone_row(x.op, root)]
     in_rows = set(rows)
-    dense = [x for x in operands if x.op not in in_rows and splat_of(x.ssa) != 0]
+    dense = [x for x in operands if x.op not in in_rows and not _is_zero(x.ssa)]
     if len(dense) == len(operands) > 1:
         return None
-    dense = dense or [pd_op.zeros_like(operands[0])]
+    dense = dense or [Value.of(rows[0].operands[0]) if rows else operands[0]]
     total = pd_op.add_n(dense) if len(dense) > 1 else dense[0]
     for row in rows:
         with derived_from(row):
@@ -150,8 +152,14 @@ def _is_lone_row(update: Op, total: Op) -> bool:
         update.definition is pd_op.index_add
         and update.parent is total.parent
         and update.results[0].get_user_of_unique_use() is total
-        and bool(splat_of(update.operands[0]) == 0)
+        and _is_zero(update.operands[0])
     )
+
+
+def _is_zero(x: SSAValue) -> bool:
+    if (source := producer(x)) and source.definition is pd_op.expand_as:
+        x = source.operands[0]
+    return bool(splat_of(x) == 0)
 
 
 @rewrite(op(lambda definition: isinstance(definition, Update))(STATIC, Y, OPERANDS))

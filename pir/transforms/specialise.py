@@ -48,7 +48,7 @@ def building_kernels(native: bool = False) -> AbstractContextManager[None]:
     """Inside, a composite expands as it is built, unless its own kernel is what will run."""
 
     def should_expand(definition: OpDef, operands: Sequence[Value]) -> bool:
-        return definition.kernel is None or (native and all(x.type.is_static for x in operands))
+        return definition.kernel is None or native
 
     return fresh_state(should_expand=should_expand)
 

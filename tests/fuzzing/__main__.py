@@ -23,7 +23,7 @@ _WARM_UP = Recipe(0, (300, 300), "float64", (Step("smooth", 1), Step("solved", 2
 def _report(recipe, pipe):
     signal.setitimer(signal.ITIMER_PROF, _MAX_SECONDS)
     try:
-        pipe.send((None, judge(recipe)))
+        pipe.send((None, judge(recipe, "--only-dynamic" in sys.argv)))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         kind = f"{type(error).__name__} in {frame.name} {' '.join(getattr(error, '__notes__', ()))}"
@@ -57,6 +57,7 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--no-shrinking", action="store_true")
+    parser.add_argument("--only-dynamic", action="store_true", help="skip code for static sizes")
     options, tally = parser.parse_args(), Counter()
     warnings.simplefilter("error")
     judge(_WARM_UP)

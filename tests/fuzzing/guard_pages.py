@@ -4,7 +4,8 @@ Inputs, outputs, tapes, the buffers of the arena and the arrays of a frame each 
 own, between two pages that may not be touched. One end of the buffer lies right against such a
 page, and the other has guard bytes. New memory is filled with NaN.
 
-A tape moves with every push, and the blocks that threads would share run last to first.
+A tape moves with every push, and so does a buffer of run-time size when it grows. An output of
+run-time size is not fenced. The blocks that threads would share run last to first.
 """
 
 import ctypes
@@ -18,11 +19,12 @@ from unittest.mock import patch
 import numpy as np
 
 from pir.core.ir.types import DTYPES
+from pir.dialects.pd_op.support.shape_rules import shapes_agree
 from pir.interpreter.native import kernel, runtime, workspace
 from pir.interpreter.native.target import host
 from pir.lowering.codegen import emitter, native_code, region
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.tensors.arena import Arena
+from pir.lowering.codegen.tensors.arena import Arena, Layout
 from pir.lowering.codegen.tensors.loads import stored_type
 
 _GUARD, _NAN, _PROT_NONE = 0xA5, 0xFF, 0
@@ -80,6 +82,7 @@ def fenced(at_end):
         (kernel, "link", link),
         (runtime, "parallel_for_address", lambda poll: backwards),
         (workspace, "_Block", new_tape),
+        (workspace, "_GROWTH", 1),
         (workspace.tape_limit, "limit_for", lambda needed, held: needed),  # no spare capacity
     ]
     with ExitStack() as stack:
@@ -94,7 +97,7 @@ class _FencedFunction(Function):
 
     def __init__(self, *arguments, at_end):
         super().__init__(*arguments)
-        self._at_end, self._memories, self._given = at_end, [], []
+        self._at_end, self._memories, self._given = at_end, [], {}
 
     def fenced_pointer(self, nbytes, what):
         self._memories.append(memory := Fenced(nbytes, self._at_end, what))
@@ -112,35 +115,44 @@ class _FencedFunction(Function):
     def reused_alloca(self, purpose, nbytes):
         return self.fenced_pointer(nbytes, "an array of a frame")
 
-    def given_arrays(self, types):
-        arrays = native_code.given_arrays(self, types)
-        for array, kind in zip(arrays, types):
-            array.buffer.pointer = f"%{self.name()}"
-            self.prologue.append(self.pin(array.buffer, kind.nbytes, "an input or output"))
-            self._given.append(self._memories[-1])
+    def given_arrays(self, types, inputs):
+        arrays = native_code.given_arrays(self, types, inputs)
+        for position, (array, kind) in enumerate(zip(arrays, types)):
+            if kind.is_static:
+                array.buffer.pointer = f"%{self.name()}"
+                self.prologue.append(self.pin(array.buffer, kind.nbytes, "an input or output"))
+                self._given[position] = self._memories[-1]
         return arrays
 
     def guarding(self, entry, input_types):
         """`entry`, with its arrays copied in and out of the fences, which are then checked."""
-        inputs, outputs = self._given[: len(input_types)], self._given[len(input_types) :]
-        expected = [(kind.shape, kind.dtype) for kind in input_types]
 
         def call(serve, table, *arrays):
-            if [(np.shape(x), getattr(x, "dtype", None)) for x in arrays] != expected:
+            if not all(map(_fits, arrays, input_types)):
                 return None
             for memory in self._memories:
                 memory.bytes[:] = _NAN
+            inputs = [
+                self._given.get(k) or Fenced(x.nbytes, self._at_end, "an input")
+                for k, x in enumerate(arrays)
+            ]
             for memory, x in zip(inputs, arrays):
                 memory.bytes[:] = np.frombuffer(x.tobytes(), np.uint8)
-            results = entry(serve, table, *arrays)
+            given = (np.ndarray(x.shape, x.dtype, y.bytes) for x, y in zip(arrays, inputs))
+            results = entry(serve, table, *given)
             for memory, x in zip(inputs, arrays):
                 assert memory.bytes.tobytes() == x.tobytes(), "an input was written"
-            _check(self._memories)
-            for result, memory in zip(results or (), outputs):
-                result.reshape(-1).view(np.uint8)[:] = memory.bytes
+            _check([*self._memories, *inputs])
+            for position, result in enumerate(results or (), len(arrays)):
+                if position in self._given:
+                    result.reshape(-1).view(np.uint8)[:] = self._given[position].bytes
             return results
 
         return call
+
+
+def _fits(array, kind):
+    return getattr(array, "dtype", None) == kind.dtype and shapes_agree(array.shape, kind.shape)
 
 
 class _FencedArena(Arena):
@@ -150,12 +162,18 @@ class _FencedArena(Arena):
 
     def reserve(self, shape, dtype):
         buffer = super().reserve(shape, dtype)
-        self._exact_bytes[buffer] = math.prod(shape) * dtype.itemsize
+        if not self.is_resizable(buffer):
+            self._exact_bytes[buffer] = math.prod(shape) * dtype.itemsize
         return buffer
 
-    def lay_out(self):
+    def lay_out(self, first_block):
+        """Nothing shares a block, so each fits its buffer at its largest."""
         used = [(x, nbytes) for x, nbytes in self._exact_bytes.items() if x.is_used]
-        return 0, [self._fn.pin(x, nbytes, "a buffer of the arena") for x, nbytes in used]
+        pinned = [self._fn.pin(x, nbytes, "a buffer of the arena") for x, nbytes in used]
+        blocks = enumerate(self._blocks.values(), first_block)
+        return Layout(
+            0, len(self._blocks), pinned + [f"{x.name} = add i64 0, {k}" for k, x in blocks]
+        )
 
 
 class _MovingBlock:
@@ -180,7 +198,10 @@ def _backwards():
 _BACKWARDS = """
 define i1 @backwards(ptr %function, ptr %context, ptr %state, i64 %count, i64 %threads) {
 start:
-  br label %block
+  %is_empty = icmp eq i64 %count, 0
+  br i1 %is_empty, label %nothing, label %block
+nothing:
+  ret i1 true
 block:
   %stop = phi i64 [%count, %start], [%first, %block]
   %first = sub i64 %stop, 1

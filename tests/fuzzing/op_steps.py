@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import pir
-from pir.dialects import pd_op
+from pir.dialects import cf, pd_op
 from tests.fuzzing.choices import MAX_ELEMENTS, converted, fitted
 
 FORMULAS = {}
@@ -363,7 +363,7 @@ def gathered(c):
 
 @formula()
 def masked(c):
-    """Reversed rows cannot be predicated, which splits the native region."""
+    """Reversed rows cannot be predicated, so they are compacted."""
     x = c.floats(1)
     mask = c.like(x) > 0.2
     kept = pir.where(mask, x, 0) if c.author.is_mapped else x[mask]  # vmap needs equal shapes
@@ -382,6 +382,52 @@ def some_rows(c):
     rows, place = x[subscript], x.at[subscript]
     others = c.like(x)[subscript] if c.chance() else pir.sum(rows, axis=axis, keepdims=True) / 9
     return c.choice([place.set, place.add])(rows * others)
+
+
+def _grown(rows, times):
+    """By a loop variable and a branch whose sizes change. Each iteration tapes another size."""
+    program = pd_op.while_(times > 0, [rows, times], [rows.type.with_shape((-1,)), times.type])
+    with pir.Builder(program.body):
+        now, left = program.args
+        longer, shorter = (lambda: pir.concat([pir.sin(now), now[:2] * 0.5])), lambda: now[1:]
+        cf.yield_([left > 1, pir.cond(left % 3 > 0, longer, shorter), left - 1])
+    return program.results[0]
+
+
+@formula(4)
+def ragged(c):
+    """A chain of ops on a vector of run-time size, which is often 0 or 1."""
+    x = c.filled()
+    if c.author.is_mapped:
+        return x
+    line = x.reshape(-1)[:300]
+    start = c.index(line.size)
+    few = lambda: line[start:][: c.index(3)]
+    rows = c.choice(
+        [few, lambda: line[start:], lambda: line[start::-2], lambda: line[line > 0.3]]
+    )()
+    count = lambda v: np.size(v, 0)
+    steps = [
+        lambda v: v * v[::-1] + v[:1].sum(),
+        lambda v: v * v[: count(v) * (c.index(2) % 2) + 1],  # a size of 1 broadcasts
+        lambda v: pir.sort(v, descending=c.chance()) * pir.arange(count(v), dtype=v.dtype) / 99,
+        lambda v: v[pir.argsort(pir.arange(count(v)) * 7 % 5)],
+        lambda v: pir.searchsorted(pir.arange(count(v)), pir.arange(-1, 9), "right").astype(
+            v.dtype
+        ),
+        lambda v: pir.cumsum(v) / 9,
+        lambda v: pir.concat([v, few(), v[1:]]),
+        lambda v: pir.pad(pir.roll(v, c.randint(-3, 3)), (1, 2)),
+        lambda v: (v[:, None] * few()).sum(1),
+        lambda v: (v[:40, None] * line[:20]).mT @ v[:40] / 9,
+        lambda v: pir.softmax(v[:30, None] * v[:50]) @ v[:50],
+        lambda v: v.at[1::2].set(v[:-1:2] * 2),
+        lambda v: v[v > 0],
+        lambda v: _grown(v, c.index(5) % 5),
+    ]
+    for step in c.choices(steps, k=c.randint(1, 3)):
+        rows = step(rows)
+    return x + (pir.sum(pir.sin(rows)) + rows[:1].sum() + pir.asarray(count(rows), x.dtype)) / 99
 
 
 # Products.

@@ -9,9 +9,9 @@ import pir
 from pir.core.building.builder import derived_from
 from pir.core.building.value import Value
 from pir.core.operation import replace_uses
+from pir.lowering.pipeline import lower
 from pir.transforms.specialise import specialise
 from tests.fuzzing.guard_pages import fenced
-from tests.fuzzing.poisoned_padding import PaddedCore
 from tests.fuzzing.program_generator import Author
 from tests.support.codegen_options import compiling_for, in_fragments_of, targets
 
@@ -21,7 +21,7 @@ _SHAKEN_RUNS = 24
 _ROUNDING = {"float64": 1e-12, "float32": 4e-6, "float16": 4e-3}
 
 
-def judge(recipe):
+def judge(recipe, only_dynamic=False):
     """Raise on a mismatch. Returns the checks that were weakened to allow for rounding."""
     author = Author(recipe)
     program, feed = author.program, author.arrays
@@ -37,6 +37,19 @@ def judge(recipe):
             error.add_note(f"when run {way}")
             raise
 
+    target = targets()[recipe.seed // 3 % len(targets())]
+    # A pop that comes before a push has the sizes that it was built with.
+    has_stacks = any(op.name == "cf.stack_create" and not op.attrs for op in program.walk())
+    shapes = {} if has_stacks else some_sizes_dynamic(feed, recipe.seed)
+    widened = lower(program, shapes, pir.CPUPlace(), True)
+    with in_fragments_of(60) if recipe.seed % 5 == 0 else nullcontext():
+        with compiling_for(target), fenced(at_end=recipe.seed % 3 > 0):
+            check("as fenced native code for any sizes", pir.InterpreterCore(widened))
+        if recipe.seed % 8 == 0:
+            check("as native code for any sizes", pir.InterpreterCore(widened))
+    if only_dynamic:
+        return reference.blunted
+
     text = str(program)
     reparsed = pir.parse(text)
     assert str(reparsed) == text, "the text changes when it is parsed and printed"
@@ -46,14 +59,17 @@ def judge(recipe):
     check("on optimised array kernels", pir.compile(program, native=False))
     with in_fragments_of(60) if recipe.seed % 5 == 0 else nullcontext():
         check("as native code", pir.compile(program))
-        target = targets()[recipe.seed // 3 % len(targets())]
         with compiling_for(target), fenced(at_end=recipe.seed % 3 > 0):
             check("as fenced native code", pir.compile(program))
-    if (padded := PaddedCore(program, feed, recipe.seed)).fit:
-        check("padded to a bucket", padded)
     if recipe.derivatives and not recipe.special:
         reference.check_slopes(twin.directions)
     return reference.blunted
+
+
+def some_sizes_dynamic(feed, seed):
+    """Shapes for the feeds, in which one size in two is dynamic, or all are."""
+    rng, share = np.random.default_rng(seed), 0.5 if seed % 2 else 1
+    return {k: tuple(-1 if rng.random() < share else n for n in x.shape) for k, x in feed.items()}
 
 
 def outcome(core, feed):

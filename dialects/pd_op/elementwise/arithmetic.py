@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pir.core.building.value import Tensor, Value, handles
-from pir.core.definition import Namespace, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, Operand
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
@@ -269,6 +269,9 @@ class AddN(Elementwise):
             total = xp.add(total, term, out=out)
             out = total if total.ndim else None
         return total if terms else total.copy()
+
+    def native_shape(self, g: Emitter, *operands: NativeTensor, **attrs: Any) -> Shape:
+        return tuple(g.sizes.equal(*sizes) for sizes in zip(*(x.shape for x in operands)))
 
     def vjp(self, grad: Value, *values: Value, **attrs: Any) -> Any:
         return [grad for _ in values]

@@ -24,7 +24,7 @@ from pir.core.definition.signature import positional_names
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import BOOL, Array, DType, TensorType, working_dtype
+from pir.core.ir.types import BOOL, Array, DType, Shape, TensorType, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.array_namespace import array_math
 from pir.dialects.pd_op.shape.creation import zeros_like
@@ -96,6 +96,9 @@ class Elementwise(Broadcasting):
             ufunc: Callable[..., Any] = getattr(xp, self.ufunc.__name__)
             return ufunc
         return super().bound_kernel(xp, attrs)
+
+    def native_shape(self, g: Emitter, *operands: NativeTensor, **attrs: Any) -> Shape:
+        return g.sizes.broadcast(*(x.shape for x in operands))
 
     def native(
         self, g: Emitter, result: TensorType, *operands: NativeTensor, **attrs: Any

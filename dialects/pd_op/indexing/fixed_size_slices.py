@@ -60,11 +60,11 @@ class Window:
             raise self.error(axis, size)
         return slice(start, start + self.span, self.step)
 
-    def checked_start(self, g: Emitter, start: Operand, axis: int, size: int) -> Operand:
+    def checked_start(self, g: Emitter, start: Operand, axis: int, size: Operand) -> Operand:
         """In generated code, its first position."""
-        start = start.astype(INT64)
-        g.m.require(self.fits(start, size), lambda: self.error(axis, size))
-        return g.as_index(g.m.where(start < 0, start + size, start))
+        start, total = start.astype(INT64), g.index_value(size)
+        g.require(self.fits(start, total), self.error, axis, size)
+        return g.as_index(g.m.where(start < 0, start + total, start))
 
 
 def as_window(entry: Any) -> Window | None:

@@ -9,9 +9,11 @@ import numpy as np
 
 from pir.core.building.operands import as_array, as_tensor, holds_values
 from pir.core.building.value import Tensor
-from pir.core.definition import Namespace, OpDef
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand
+from pir.core.definition.emitter import SizedType
 from pir.core.diagnostics.errors import Error, OutOfRangeError
-from pir.core.ir.types import BOOL, DYNAMIC, INT64, Array, TensorType
+from pir.core.ir.traits import Trait
+from pir.core.ir.types import BOOL, DYNAMIC, INT64, Array, Shape, TensorType
 from pir.core.support.dlpack import is_on_gpu
 from pir.dialects.pd_op.indexing.subscript_encoding import is_mask, with_axes
 from pir.dialects.pd_op.shape.layout import reshape_as, squeeze, unsqueeze
@@ -23,6 +25,7 @@ class Nonzero(OpDef):
     """The index of each element that is not zero, as a row of a matrix of dynamic height."""
 
     differentiable = False
+    traits = {Trait.REREADS_OPERANDS}
 
     def infer(self, x: TensorType) -> TensorType:
         if not x.ndim:
@@ -31,6 +34,27 @@ class Nonzero(OpDef):
 
     def kernel(self, xp: Namespace, x: Array) -> Tensor:
         return xp.stack(xp.nonzero(x)).T
+
+    def native_shape(self, g: Emitter, x: NativeTensor) -> Shape:
+        count, ones = g.scratch((), INT64), g.map(SizedType(x.shape, INT64), lambda m, x: x != 0, x)
+        g.reduce(count, ones, range(x.ndim), lambda m, a, b: a + b, 0)
+        return g.sizes.new(count.load(()), like=x.size), x.ndim
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor) -> NativeTensor:
+        """With no branch: each element stores the latest index that was found, in its row."""
+        out, row = g.output(), g.variable(-1, INT64)
+        latest = [g.variable(0, INT64) for _ in x.shape]
+
+        def visit(index: Sequence[Operand]) -> None:
+            is_found = x.load(index).astype(BOOL)
+            row.set(following := row.get() + is_found.astype(INT64))
+            for axis, (position, variable) in enumerate(zip(index, latest)):
+                variable.set(found := g.m.where(is_found, g.index_value(position), variable.get()))
+                out.store([g.as_index(g.m.maximum(following, 0)), axis], found)
+
+        with g.when(g.index_value(result.shape[0]) > 0):
+            g.each(x.shape, visit)
+        return out
 
 
 def nonzero_by_axis(x: Tensor) -> tuple[Tensor, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -21,15 +20,16 @@ from pir.core.definition import (
     Operand,
     Rule,
 )
+from pir.core.definition.emitter import SizedType
 from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.logic import where
-from pir.dialects.pd_op.indexing.dynamic_slices import SlicePositions, visit
 from pir.dialects.pd_op.indexing.fixed_size_slices import as_window
 from pir.dialects.pd_op.indexing.masks import as_condition, as_entries, without_masks
+from pir.dialects.pd_op.indexing.native_subscripts import NativeSelection
 from pir.dialects.pd_op.indexing.subscript_analysis import Pick, Run, Selection
 from pir.dialects.pd_op.indexing.subscript_encoding import (
     encode,
@@ -45,7 +45,6 @@ from pir.dialects.pd_op.shape.ranges import iota
 from pir.dialects.pd_op.support.batching import Batched
 from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, convert, kind_of
 from pir.dialects.pd_op.support.shape_rules import (
-    broadcast_shapes,
     require_broadcasts_to,
     require_one_dtype,
 )
@@ -116,8 +115,11 @@ class Slice(View):
     def bound_kernel(self, xp: Namespace, attrs: Attrs) -> Callable[..., Any]:
         return itemgetter(entries(attrs["key"]))
 
-    def source(self, index: Sequence[Operand], shape: Shape, *, key: str) -> Any:
-        return Selection(key, shape, ()).locate(index)
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        return index.native_shape(g, x, **attrs)
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
+        return index.native(g, result, x, **attrs)
 
     def vjp(self, grad: Value, x: Value, *, key: str) -> Tensor:
         return index_add(zeros_like(x, grad.dtype), entries(key), grad)
@@ -156,14 +158,16 @@ class Index(Subscripted):
         part = x[for_numpy(key, indices, x.shape)]
         return part if part.base is None else part.copy()  # `x` may be updated in place later
 
+    def native_shape(self, g: Emitter, x: NativeTensor, *indices: NativeTensor, key: str) -> Shape:
+        return NativeSelection(g, key, x, indices).shape
+
     def native(
         self, g: Emitter, result: TensorType, x: NativeTensor, *indices: NativeTensor, key: str
     ) -> NativeTensor:
-        selection = Selection(key, x.shape, indices)
-        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
+        (selection := NativeSelection(g, key, x, indices)).check_indices()
         if selection.array_shape:
-            return g.formula(result, lambda index: x.load(locate(index)), x, *indices)
-        return x.view(result.shape, locate)
+            return g.formula(result, lambda index: x.load(selection.locate(index)), x, *indices)
+        return x.view(result.shape, selection.locate)
 
     def vjp(self, grad: Value, x: Value, *indices: Value, key: str) -> Tensor:
         return index_add.update(zeros_like(x, grad.dtype), fill(key, indices), grad)
@@ -225,6 +229,9 @@ class Update(Subscripted):
         self.write(xp, out, for_numpy(key, indices, x.shape), value)
         return out
 
+    def native_shape(self, g: Emitter, x: NativeTensor, *others: NativeTensor, key: str) -> Shape:
+        return x.shape
+
     def native(
         self,
         g: Emitter,
@@ -234,30 +241,21 @@ class Update(Subscripted):
         *indices: NativeTensor,
         key: str,
     ) -> NativeTensor:
-        selection = Selection(key, x.shape, indices)
-        locate = partial(selection.locate, run_time=selection.check(g, x.shape, indices))
-        # Each axis of run-time length gets a loop of its own, and counts as of size 1 inside that.
-        shape = tuple(1 if size == DYNAMIC else size for size in selection.shape)
-        value = value.broadcast_to(broadcast_shapes(shape, value.shape))
-        dynamic_slices = selection.dynamic_slices(g, x.shape, indices, value.shape)
+        (selection := NativeSelection(g, key, x, indices)).check_indices()
+        value = g.broadcast_to(value, selection.shape)
         g.copy(out := g.output(), x)
         if not out.size:  # any index into an empty axis has raised by now
             return out
-        if not (selection.array_shape or dynamic_slices):
-            part = out.view(shape, locate)
-            kind = result.with_shape(shape)
+        if not selection.array_shape:
+            part, kind = out.view(value.shape, selection.locate), SizedType(value.shape, x.dtype)
             g.copy(part, g.map(kind, lambda m, old, new: self.merge(old, new), part, value))
             return out
 
-        def update(places: SlicePositions, index: Sequence[Operand]) -> None:
-            source, target = list(index), list(index)
-            for axis, (count, position) in places.items():
-                source[axis], target[axis] = 0 if value.shape[axis] == 1 else count, position
-            target = locate(target)
-            out.store(target, self.merge(out.load(target), value.load(source)))
+        def update(index: Sequence[Operand]) -> None:
+            target = selection.locate(index)
+            out.store(target, self.merge(out.load(target), value.load(index)))
 
-        dtype = None if selection.ends_in_arrays else x.dtype
-        visit(g, dynamic_slices, lambda places: g.each(shape, partial(update, places), dtype))
+        g.each(value.shape, update, None if selection.ends_in_arrays else x.dtype)
         return out
 
     def vmap(self, x: Batched, value: Batched, *indices: Batched, key: str) -> Tensor:

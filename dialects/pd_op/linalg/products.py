@@ -13,7 +13,7 @@ from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import INT64, Array, TensorType
+from pir.core.ir.types import INT64, Array, Shape, TensorType
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.reduction.reductions import reduce_as
@@ -53,6 +53,11 @@ class Matmul(Broadcasting):
 
     def kernel(self, xp: Namespace, x: Array, y: Array, out: Array | None = None) -> Tensor:
         return xp.matmul(x, y, out=out)
+
+    def native_shape(self, g: Emitter, x: NativeTensor, y: NativeTensor) -> Shape:
+        g.sizes.equal(x.shape[-1], y.shape[max(y.ndim - 2, 0)])
+        batch = g.sizes.broadcast(x.shape[:-2], y.shape[:-2])
+        return *batch, *x.shape[-2:-1], *y.shape[1:][-1:]
 
     def native(
         self, g: Emitter, result: TensorType, x: NativeTensor, y: NativeTensor

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, NativeTensor
+from pir.core.definition import Emitter, Namespace, NativeTensor, Rule
 from pir.core.definition.composite import Composite
 from pir.core.definition.op_def import PRODUCTS_PER_UNIT
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, Array, TensorType
 from pir.dialects.pd_op.nn.sliding_windows import (
+    ByExample,
     Sliding,
     SlidingLayer,
     SlidingPrimitive,
@@ -84,7 +85,7 @@ class Convolution(SlidingLayer):
             raise Error(f"filters of shape {list(w.shape)} do not make {groups} groups")
 
 
-class Conv(Convolution, SlidingPrimitive):
+class Conv(Convolution, SlidingPrimitive, ByExample):
     """`x` correlated with the filters `w`, which are `[out, in / groups, *kernel]`."""
 
     traits = {Trait.FUSABLE}  # the kernel picks the layout, and users read the result in place
@@ -108,10 +109,10 @@ class Conv(Convolution, SlidingPrimitive):
             xp.matmul(filters, columns, out=result.reshape(groups, filters.shape[1], -1))
         return out
 
-    def native(
+    def generate(
         self,
         g: Emitter,
-        result: TensorType,
+        output: Rule,
         x: NativeTensor,
         w: NativeTensor,
         *,

@@ -11,13 +11,14 @@ import numpy as np
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, NativeTensor
+from pir.core.definition import Emitter, Namespace, NativeTensor, Rule
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, Array, DType, Shape, TensorType
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.nn.sliding_windows import (
+    ByExample,
     Sliding,
     SlidingLayer,
     SlidingPrimitive,
@@ -76,7 +77,7 @@ def _counts(x: Tensor, pooled: Tensor, window: dict[str, Any], exclusive: bool) 
         yield np.minimum(start + taps, high) - np.maximum(start, low)
 
 
-class ReduceWindows(SlidingPrimitive):
+class ReduceWindows(SlidingPrimitive, ByExample):
     """The "max" or "sum" of each window. Elements that tie for a maximum share its gradient."""
 
     omitted = ("dilations",)
@@ -95,10 +96,10 @@ class ReduceWindows(SlidingPrimitive):
             ufunc(out, tap, out=out)
         return out
 
-    def native(
-        self, g: Emitter, result: TensorType, x: NativeTensor, *, combine: str, **window: Any
-    ) -> NativeTensor:
-        out, rule = g.output(), _REDUCTIONS[combine]
+    def generate(
+        self, g: Emitter, output: Rule, x: NativeTensor, *, combine: str, **window: Any
+    ) -> Any:
+        out, rule = output(), _REDUCTIONS[combine]
         fold, fill = (rule.combine.scalar, rule.identity(x.dtype)), border_of(combine, x.dtype)
         g.reduce_windows(out, x, Sliding(x.shape, **window), fill, *fold)
         return out

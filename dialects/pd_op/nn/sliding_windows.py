@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from pir.core.building.value import Tensor
-from pir.core.definition import Namespace, NativeTensor, OpDef, Operand
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand, Rule
 from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints
+from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType, as_ints, tensor_type
+from pir.core.operation import Op
 from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.dynamic_shapes import reshape_to, sizes_of
 from pir.dialects.pd_op.support.batching import Batched
@@ -180,6 +181,44 @@ class SlidingOp(OpDef):
         _shape, *shared = inspect.signature(Sliding).parameters.values()
         window = [p.replace(kind=p.KEYWORD_ONLY) for p in shared if p.name not in self.omitted]
         return sorted([*window, *own], key=lambda parameter: parameter.kind)
+
+
+class ByExample(OpDef):
+    """Declare `generate(g, output, x, *others, **attrs)`, which returns the result in native code.
+
+    It may fill `output()` for that. It needs static sizes, so a batch of run-time size becomes a
+    loop over its examples.
+    """
+
+    generate: Rule
+
+    def is_native(self, op: Op) -> bool:
+        x, *others = (tensor_type(x).shape for x in op.operands)
+        return not any(DYNAMIC in shape for shape in (x[1:], *others))
+
+    def native_shape(
+        self, g: Emitter, x: NativeTensor, *others: NativeTensor, **attrs: Any
+    ) -> Shape:
+        types = (TensorType(y.shape, y.dtype) for y in others)
+        return x.shape[0], *self.infer(
+            TensorType((1, *x.shape[1:]), x.dtype), *types, **attrs
+        ).shape[1:]
+
+    def native(
+        self, g: Emitter, result: TensorType, x: NativeTensor, *others: NativeTensor, **attrs: Any
+    ) -> Any:
+        if result.is_static:
+            return self.generate(g, g.output, x, *others, **attrs)
+        out = g.output()
+
+        def example(k: Operand) -> None:
+            target = out.window(0, k, k + 1)
+            g.copy(
+                target, self.generate(g, lambda: target, x.window(0, k, k + 1), *others, **attrs)
+            )
+
+        g.loop(0, result.shape[0], example)
+        return out
 
 
 class SlidingPrimitive(SlidingOp):

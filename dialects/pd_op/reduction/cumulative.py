@@ -8,7 +8,7 @@ from typing import Any
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor, Operand, Rule
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import Array, DType, TensorType, as_dtype, working_dtype
+from pir.core.ir.types import Array, DType, Shape, TensorType, as_dtype, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise import arithmetic
 from pir.dialects.pd_op.indexing.read_write import index_put
@@ -45,6 +45,9 @@ class Scan(AlongAxis):
         lines = (x[order].astype(working_dtype(dtype), copy=False) for x in arrays)
         return xp.ascontiguousarray(self.scan(xp, *lines, axis)[order], dtype)
 
+    def native_shape(self, g: Emitter, *operands: NativeTensor, **attrs: Any) -> Shape:
+        return tuple(g.sizes.equal(*sizes) for sizes in zip(*(x.shape for x in operands)))
+
     def native(
         self, g: Emitter, result: TensorType, *operands: NativeTensor, axis: int, reverse: bool
     ) -> NativeTensor:
@@ -60,14 +63,14 @@ class Scan(AlongAxis):
                 state.set(self.step(g.m, state.get(), *elements))
                 out.store(at, state.get())
 
-            if result.size > _MAX_UNROLLED:
+            if not result.is_static or result.size > _MAX_UNROLLED:
                 g.loop(0, size, visit)
             else:
                 for count in range(size):
                     visit(count)
 
         if result.size:
-            g.each((*before, 1, *after), line, dtype if max(after, default=1) > 1 else None)
+            g.each((*before, 1, *after), line, dtype if {*after} - {1} else None)
         return out
 
     def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:

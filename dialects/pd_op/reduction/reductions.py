@@ -11,6 +11,7 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Rule
 from pir.core.definition.composite import Composite
+from pir.core.definition.emitter import SizedType
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import (
@@ -88,6 +89,9 @@ class Reduction(OverAxes):
         total = ufunc.reduce(x, axis, working_dtype(x.dtype), keepdims=keepdims)
         return total.astype(x.dtype, copy=False)  # rounded once, not at every step
 
+    def native_shape(self, g: Emitter, x: NativeTensor, *, axis: Axes, keepdims: bool) -> Shape:
+        return OverAxes.infer(self, SizedType(x.shape, x.dtype), axis=axis, keepdims=keepdims).shape
+
     def native(
         self, g: Emitter, result: TensorType, x: NativeTensor, *, axis: Axes, keepdims: bool
     ) -> NativeTensor:
@@ -125,6 +129,10 @@ class Extreme(Reduction):
         if builtins.any(x.shape[k] == 0 for k in axis):
             raise Error("an axis of size 0 has no element to pick")
         return result
+
+    def native_shape(self, g: Emitter, x: NativeTensor, *, axis: Axes, keepdims: bool) -> Shape:
+        g.sizes.require(g.index_value(math.prod(x.shape[k] for k in axis)) > 0)
+        return super().native_shape(g, x, axis=axis, keepdims=keepdims)
 
     def vjp(self, grad: Value, x: Value, *, axis: Axes, keepdims: bool) -> Tensor:
         # Not the forward result: a backward loop may recompute `x`, with other rounding.
@@ -227,6 +235,13 @@ class Numel(OpDef):
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
         return xp.asarray(math.prod(x.shape[k] for k in axis), INT64)
 
+    def native_shape(self, g: Emitter, x: NativeTensor, *, axis: Axes) -> Shape:
+        return ()
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, *, axis: Axes) -> Any:
+        count = g.index_value(math.prod(x.shape[k] for k in axis))
+        return g.formula(result, lambda index: count)
+
     def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
         return 0
 
@@ -273,6 +288,23 @@ class ReduceAs(ShapedLike):
     def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
         axes = self.axes(x.shape, like.shape)
         return sum.kernel(xp, x, axis=axes, keepdims=True).reshape(like.shape)
+
+    def native_shape(self, g: Emitter, x: NativeTensor, like: NativeTensor) -> Shape:
+        g.sizes.broadcasts_to(like.shape, x.shape)
+        return like.shape
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, like: NativeTensor) -> Any:
+        kept = builtins.all(n in (1, size) for n, size in zip(result.shape[::-1], x.shape[::-1]))
+        if kept and not (axes := self.axes(x.shape, result.shape)):
+            return g.reshape(x, result.shape)
+        totals = g.scratch(result.shape, working_dtype(x.dtype))
+        if kept:
+            g.reduce(totals, x, axes, sum.combine.scalar, 0)
+        else:  # only the run knows which axes were broadcast
+            g.copy(totals, g.splat(result, 0))
+            places = totals.broadcast_to(x.shape)
+            g.each(x.shape, lambda i: places.store(i, places.load(i) + x.load(i)))
+        return g.map(result, lambda m, total: total, totals)
 
     def vjp(self, grad: Value, x: Value) -> Tensor:
         return expand_as(grad, x)

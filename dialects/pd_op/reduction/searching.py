@@ -11,7 +11,7 @@ from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import INT32, INT64, Array, TensorType
+from pir.core.ir.types import INT32, INT64, Array, Shape, TensorType
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.take_and_tile import with_axis
 from pir.dialects.pd_op.reduction import reductions
@@ -82,6 +82,11 @@ class SearchSorted(OpDef):
     def kernel(self, xp: Namespace, table: Array, values: Array, *, side: str) -> Tensor:
         return xp.searchsorted(table, values, side)
 
+    def native_shape(
+        self, g: Emitter, table: NativeTensor, values: NativeTensor, *, side: str
+    ) -> Shape:
+        return values.shape
+
     def native(
         self,
         g: Emitter,
@@ -91,15 +96,26 @@ class SearchSorted(OpDef):
         *,
         side: str,
     ) -> NativeTensor:
-        def bisect(index: Sequence[Operand]) -> Any:
+        def halved(value: Operand, low: Operand, size: Operand) -> tuple[Operand, Operand]:
             """The answer lies from `low` to `low + size`, and no step depends on a branch."""
+            skip = (size + 1) >> 1
+            entry = table.load([g.as_index(low + (skip - 1))])
+            is_past = precedes(entry, value) if side == "left" else ~precedes(value, entry)
+            return g.m.where(is_past, low + skip, low), size - skip
+
+        def bisect(index: Sequence[Operand]) -> Any:
             value, low, size = values.load(index), g.index_value(0), table.size
-            while size:
-                skip = (size + 1) // 2
-                entry = table.load([g.as_index(low) + (skip - 1)])
-                is_past = precedes(entry, value) if side == "left" else ~precedes(value, entry)
-                low, size = g.m.where(is_past, low + skip, low), size - skip
-            return low
+            if isinstance(size, int):
+                while size:
+                    low, size = halved(value, low, size)
+                return low
+            found = g.variable(0, INT64)
+
+            def step(done: Operand) -> None:
+                found.set(halved(value, found.get(), g.index_value(size) >> g.index_value(done))[0])
+
+            g.loop(0, g.sizes.bit_length(size), step)
+            return found.get()
 
         return g.formula(result, bisect, table, values)
 

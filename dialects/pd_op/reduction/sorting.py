@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeMemory, NativeTensor, Operand
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import INT64, Array, TensorType, tensor_type
+from pir.core.ir.types import DYNAMIC, INT64, Array, Shape, TensorType, tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.indexing.read_write import index_add
 from pir.dialects.pd_op.indexing.take_and_tile import along_lines, with_axis
@@ -51,7 +52,7 @@ def _rank_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None:
 
 def _merge_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None:
     """Bottom up, back and forth between two rows, with no branch on the data."""
-    m, size = g.m, line.size
+    m, size, total = g.m, line.size, g.index_value(line.size)
     # One more than a row holds, since the head of an exhausted run is still loaded.
     keys, origins = (g.scratch((2, size + 1), dtype) for dtype in (line.dtype, INT64))
     g.each(line.shape, lambda i: keys.store([0, *i], line.load(i)), line.dtype)
@@ -62,7 +63,7 @@ def _merge_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None
 
         def merge(pair: Operand) -> None:
             start = g.index_value(pair) * width * 2
-            middle, stop = m.minimum(start + width, size), m.minimum(start + width * 2, size)
+            middle, stop = m.minimum(start + width, total), m.minimum(start + width * 2, total)
             left, right = g.variable(0, INT64), g.variable(0, INT64)
             left.set(start)
             right.set(middle)
@@ -79,13 +80,13 @@ def _merge_sort(g: Emitter, line: NativeTensor, before: Order, put: Put) -> None
 
             g.loop(g.as_index(start), g.as_index(stop), take_next)
 
-        g.loop(0, g.as_index(((size - 1) >> (g.index_value(level) + 1)) + 1), merge)
+        g.loop(0, g.as_index(((total - 1) >> (g.index_value(level) + 1)) + 1), merge)
 
     for row in (0, 1):
         keys.store([row, size], line.load([0]))
-    levels = (size - 1).bit_length()
+    levels = g.sizes.bit_length(size - 1)
     g.loop(0, levels, merge_runs)
-    final = levels % 2
+    final = g.as_index(g.index_value(levels) & 1)
     g.each(line.shape, lambda i: put(i[0], keys.load([final, *i]), origins.load([final, *i])))
 
 
@@ -109,7 +110,11 @@ class Ordering(AlongAxis):
     def prefers_kernel(self, op: Op) -> bool:
         kind = tensor_type(op.operands[0])
         length: int = kind.shape[op.attrs["axis"]]
-        return length > _ALWAYS_NATIVE and kind.size * length > _MAX_RANKED**2 // 4
+        is_large = not kind.is_static or kind.size * length > _MAX_RANKED**2 // 4
+        return bool(length == DYNAMIC or (length > _ALWAYS_NATIVE and is_large))
+
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        return x.shape
 
     def native(
         self, g: Emitter, result: TensorType, x: NativeTensor, *, axis: int, descending: bool
@@ -123,7 +128,8 @@ class Ordering(AlongAxis):
             self.order_line(g, out.view((size,), place), x.view((size,), place), descending)
 
         if result.size:
-            g.each((*x.shape[:axis], 1, *x.shape[axis + 1 :]), visit)
+            with nullcontext() if isinstance(size, int) else g.when(g.index_value(size) > 0):
+                g.each((*x.shape[:axis], 1, *x.shape[axis + 1 :]), visit)
         return out
 
     def order_line(
@@ -132,7 +138,9 @@ class Ordering(AlongAxis):
         def before(a: Operand, b: Operand) -> Operand:
             return precedes(b, a) if descending else precedes(a, b)
 
-        method = _rank_sort if line.size <= _MAX_RANKED else _merge_sort
+        method = (
+            _rank_sort if isinstance(line.size, int) and line.size <= _MAX_RANKED else _merge_sort
+        )
         method(g, line, before, lambda at, *found: target.store([at], self.result(*found)))
 
 
@@ -147,7 +155,7 @@ class Sort(Ordering):
     def order_line(
         self, g: Emitter, target: NativeMemory, line: NativeTensor, descending: bool
     ) -> None:
-        if line.size < _MIN_IN_NETWORK:
+        if isinstance(line.size, int) and line.size < _MIN_IN_NETWORK:
             return super().order_line(g, target, line, descending)
         backwards = target.view(line.shape, lambda index: [line.size - 1 - index[0]])
         g.sort_line(backwards if descending else target, line)

@@ -98,6 +98,9 @@ class Positions(OpDef):
     def kernel(self, xp: Namespace, like: Array) -> Tensor:
         return xp.arange(like.size, dtype=INT64).reshape(like.shape)
 
+    def native_shape(self, g: Emitter, like: NativeTensor) -> Shape:
+        return like.shape
+
     def native(self, g: Emitter, result: TensorType, like: NativeTensor) -> NativeTensor:
         return g.positions(result)
 

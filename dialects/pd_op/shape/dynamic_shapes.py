@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Attrs, Namespace, OpDef
+from pir.core.definition import Attrs, Emitter, Namespace, NativeTensor, OpDef
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
@@ -85,7 +85,7 @@ def as_sizes(shape: Shape, operands: Sequence[Any]) -> list[Size]:
 class FullWithTensor(OpDef):
     """Like `full`, but any of the sizes may be a value."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.FUSABLE}
 
     def __call__(self, sizes: Iterable[Size], value: Any, dtype: Any = "float32") -> Tensor:
         shape, operands = as_shape(sizes)
@@ -104,6 +104,16 @@ class FullWithTensor(OpDef):
         self, xp: Namespace, *sizes: Array, shape: Shape, value: float, dtype: DType
     ) -> Tensor:
         return xp.full([int(size) for size in as_sizes(shape, sizes)], value, dtype)
+
+    def native_shape(self, g: Emitter, *sizes: NativeTensor, shape: Shape, **attrs: Any) -> Shape:
+        def checked(size: NativeTensor) -> Size:
+            g.m.require(size.load(()) >= 0, lambda: Error("negative dimensions are not allowed"))
+            return g.sizes.new(size.load(()))
+
+        return tuple(n if isinstance(n, int) else checked(n) for n in as_sizes(shape, sizes))
+
+    def native(self, g: Emitter, result: TensorType, *sizes: NativeTensor, **attrs: Any) -> Any:
+        return g.splat(result, attrs["value"])
 
 
 class Shape64(Composite):

@@ -11,7 +11,7 @@ from pir.core.definition import Attrs, Emitter, Namespace, NativeTensor, unpack
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import DYNAMIC, Array, TensorType
+from pir.core.ir.types import DYNAMIC, Array, Shape, TensorType
 from pir.core.operation import Op
 from pir.dialects.pd_op.shape.layout import reshape, reshape_as, unsqueeze
 from pir.dialects.pd_op.support.batching import AlongAxis
@@ -68,6 +68,10 @@ class Concat(AlongAxis):
     def kernel(self, xp: Namespace, *values: Array, axis: int) -> Tensor:
         return xp.concatenate(values, axis)
 
+    def native_shape(self, g: Emitter, *values: NativeTensor, axis: int) -> Shape:
+        by_axis = enumerate(zip(*(x.shape for x in values)))
+        return tuple(sum(sizes) if k == axis else g.sizes.equal(*sizes) for k, sizes in by_axis)
+
     def native(
         self, g: Emitter, result: TensorType, *values: NativeTensor, axis: int
     ) -> NativeTensor:
@@ -106,6 +110,21 @@ class SplitAs(AlongAxis):
         if spans and spans[-1].stop > x.shape[axis]:
             raise Error(f"{self.too_short}: {spans[-1].stop} and {x.shape[axis]}")
         return self.pack(tuple(x[along(axis, span)].copy() for span in spans))
+
+    def native_shape(self, g: Emitter, x: NativeTensor, *likes: NativeTensor, axis: int) -> Any:
+        needed, size = sum(like.shape[axis] for like in likes), x.shape[axis]
+        fits = g.index_value(needed) <= g.index_value(size)
+        g.require(
+            fits, lambda *sizes: Error(f"{self.too_short}: {sizes[0]} and {sizes[1]}"), needed, size
+        )
+        for k in set(range(x.ndim)) - {axis}:
+            g.sizes.equal(x.shape[k], *(like.shape[k] for like in likes))
+        return self.pack([like.shape for like in likes])
+
+    def native(
+        self, g: Emitter, result: Any, x: NativeTensor, *likes: NativeTensor, axis: int
+    ) -> Any:
+        return self.pack([x.window(axis, span.start, span.stop) for span in _spans(likes, axis)])
 
     def vjp(self, grads: Tensor, *, axis: int) -> Tensor:
         return concat(unpack(grads), axis)

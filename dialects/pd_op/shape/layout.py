@@ -9,6 +9,7 @@ from typing import Any
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef, Operand, Rule
+from pir.core.definition.emitter import SizedType
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
@@ -31,6 +32,11 @@ class View(OpDef):
 
     source: Rule
     traits = {Trait.CHEAP, Trait.FUSABLE, Trait.MOVES_ELEMENTS, Trait.VIEW}
+
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        """This serves a view whose `infer` only moves sizes about."""
+        shape: Shape = self.infer(SizedType(x.shape, x.dtype), **attrs).shape
+        return shape
 
     def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return x.view(result.shape, lambda index: self.source(index, x.shape, **attrs))
@@ -103,6 +109,10 @@ class Squeeze(View, AlongAxis):
     def kernel(self, xp: Namespace, x: Array, *, axis: Axes) -> Tensor:
         return x.squeeze(axis)
 
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        g.sizes.equal(1, *(x.shape[k] for k in attrs["axis"]))
+        return tuple(size for k, size in enumerate(x.shape) if k not in attrs["axis"])
+
     def source(self, index: Sequence[Operand], shape: Shape, *, axis: Axes) -> Any:
         kept = iter(index)
         return [0 if k in axis else next(kept) for k in range(len(shape))]
@@ -125,6 +135,9 @@ class Expand(View):
 
     def kernel(self, xp: Namespace, x: Array, *, shape: Shape) -> Tensor:
         return xp.broadcast_to(x, shape)
+
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        return g.sizes.broadcasts_to(x.shape, attrs["shape"])
 
     def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return x.broadcast_to(result.shape)
@@ -156,6 +169,15 @@ class Reshape(View):
     def kernel(self, xp: Namespace, x: Array, *, shape: Shape) -> Tensor:
         return x.reshape(shape)
 
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        given = math.prod(size for size in attrs["shape"] if size != DYNAMIC)
+        rest = (
+            g.sizes.quotient(x.size, given)
+            if DYNAMIC in attrs["shape"]
+            else g.sizes.equal(given, x.size)
+        )
+        return tuple(rest if size == DYNAMIC else size for size in attrs["shape"])
+
     def native(self, g: Emitter, result: TensorType, x: NativeTensor, **attrs: Any) -> NativeTensor:
         return g.reshape(x, result.shape)
 
@@ -173,7 +195,7 @@ class ShapedLike(OpDef):
     """
 
     static: Rule
-    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
+    traits = {Trait.FUSABLE, Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
     shape_operands = (1,)
 
     def __call__(self, x: Tensor, like: Tensor) -> Tensor:
@@ -204,6 +226,12 @@ class ExpandAs(ShapedLike):
     def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
         return xp.broadcast_to(x, like.shape)
 
+    def native_shape(self, g: Emitter, x: NativeTensor, like: NativeTensor) -> Shape:
+        return g.sizes.broadcasts_to(x.shape, like.shape)
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, like: NativeTensor) -> Any:
+        return x.broadcast_to(result.shape)
+
     def vjp(self, grad: Value, x: Value) -> Tensor:
         return lookup("pd_op.reduce_as")(grad, x)
 
@@ -219,6 +247,13 @@ class ReshapeAs(ShapedLike):
     def kernel(self, xp: Namespace, x: Array, like: Array) -> Tensor:
         return x.reshape(like.shape)
 
+    def native_shape(self, g: Emitter, x: NativeTensor, like: NativeTensor) -> Shape:
+        g.sizes.equal(like.size, x.size)
+        return like.shape
+
+    def native(self, g: Emitter, result: TensorType, x: NativeTensor, like: NativeTensor) -> Any:
+        return g.reshape(x, result.shape)
+
     def vjp(self, grad: Value, x: Value) -> Tensor:
         return self(grad, x)
 
@@ -228,6 +263,7 @@ class CheckSizes(AlongAxis):
 
     traits = {
         Trait.CAN_RAISE,
+        Trait.FUSABLE,
         Trait.INLINE_GRADIENT,
         Trait.MOVES_ELEMENTS,
         Trait.SPECIALISES,
@@ -253,6 +289,16 @@ class CheckSizes(AlongAxis):
     def kernel(self, xp: Namespace, x: Array, like: Array, *, axis: Axes, problem: str) -> Tensor:
         if any(x.shape[k] != like.shape[k] for k in axis):
             raise Error(problem, f"the shapes are {list(like.shape)} and {list(x.shape)}")
+        return x
+
+    def native_shape(self, g: Emitter, x: NativeTensor, like: NativeTensor, **attrs: Any) -> Shape:
+        for k in attrs["axis"]:
+            g.sizes.equal(x.shape[k], like.shape[k])
+        return x.shape
+
+    def native(
+        self, g: Emitter, result: TensorType, x: NativeTensor, *like: Any, **attrs: Any
+    ) -> Any:
         return x
 
     def vjp(self, grad: Value, **attrs: Any) -> Tensor:

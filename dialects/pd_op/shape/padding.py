@@ -112,6 +112,11 @@ class Pad(OpDef):
         out[_interior(widths)] = x
         return out
 
+    def native_shape(
+        self, g: Emitter, x: NativeTensor, value: NativeTensor, *, widths: Widths
+    ) -> Shape:
+        return _padded(x.shape, widths)
+
     def native(
         self,
         g: Emitter,

@@ -8,10 +8,10 @@ from typing import Any
 from pir.core.building.operands import as_tensor
 from pir.core.building.transactions import array_function
 from pir.core.building.value import Tensor
-from pir.core.definition import Namespace, OpDef
+from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, TensorType, as_dtype
+from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, Shape, TensorType, as_dtype
 from pir.dialects.pd_op.elementwise.logic import check_count, isfinite
 from pir.dialects.pd_op.elementwise.rounding import ceil
 from pir.dialects.pd_op.reduction.reductions import numel
@@ -26,7 +26,7 @@ _ENDLESS = "this range never ends: it needs finite bounds, and a step other than
 class Iota(OpDef):
     """0, 1, ... up to `count - 1`, as int64. Its size is static if `count` is a constant."""
 
-    traits = {Trait.CHEAP, Trait.SPECIALISES}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.SPECIALISES}
 
     def __call__(self, count: Tensor) -> Tensor:
         if (known := constant_of(count)) is None:
@@ -40,6 +40,12 @@ class Iota(OpDef):
 
     def kernel(self, xp: Namespace, count: Array) -> Tensor:
         return xp.arange(int(count), dtype=INT64)
+
+    def native_shape(self, g: Emitter, count: NativeTensor) -> Shape:
+        return (g.sizes.new(count.load(())),)
+
+    def native(self, g: Emitter, result: TensorType, count: NativeTensor) -> NativeTensor:
+        return g.positions(result)
 
 
 @array_function

@@ -10,7 +10,7 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import Array, TensorType, as_ints
+from pir.core.ir.types import Array, Shape, TensorType, as_ints
 from pir.dialects.pd_op.indexing.take_and_tile import take
 from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.layout import reshape, reshape_as
@@ -47,6 +47,9 @@ class Roll(AlongAxis):
 
     def kernel(self, xp: Namespace, x: Array, *, shift: int, axis: int) -> Tensor:
         return xp.roll(x, shift, axis)
+
+    def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
+        return x.shape
 
     def native(
         self, g: Emitter, result: TensorType, x: NativeTensor, *, shift: int, axis: int

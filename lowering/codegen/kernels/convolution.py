@@ -63,7 +63,7 @@ def _prefers_direct(sliding: Sliding, filters: Memory) -> bool:
     last = sliding.axes[-1]
     run = math.prod(sliding.windows) + math.prod(lines) * (last.reach // 2 // last.stride)
     along_windows = batch * blocks_in(run, lanes) * depth * (count + _PACKING * (taps > 1))
-    return along_filters < along_windows and groups * bands * panels >= _MIN_PARTS
+    return bool(along_filters < along_windows and groups * bands * panels >= _MIN_PARTS)
 
 
 def _columns(g: Emitter, planes: Planes, groups: int) -> Tensor:

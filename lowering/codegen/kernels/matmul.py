@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pir.core.ir.types import Shape, TensorType, working_dtype
+from pir.core.definition.emitter import SizedType
+from pir.core.ir.types import working_dtype
 from pir.lowering.codegen.kernels.matmul_task import MatmulTask, Panels
 from pir.lowering.codegen.kernels.matmul_tile import Tile
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.tensors.layouts import fills_better
 from pir.lowering.codegen.tensors.loops import lanes_for
+from pir.lowering.codegen.tensors.sizes import Shape, Size, divided, estimate, is_within
 from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, Memory, Tensor
 
 if TYPE_CHECKING:
@@ -39,24 +41,33 @@ def _should_transpose(m: int, n: int, like: Tensor) -> bool:
 def pack_invariant(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
     """Hoist the packing of a loop-invariant operand, if it is the one that tiles stream."""
     a, b = _as_matrices(a, b)
-    m, k, n = math.prod(a[:-1]), a[-1], b[-1]
+    m, k, n = map(estimate, (math.prod(a[:-1]), a[-1], b[-1]))
     transposes = _should_transpose(m, n, operand)
     is_streamed = position == (0 if transposes else 1) and operand.ndim == len(b) == 2
-    if is_streamed and k > _NARROW and max(m, n) >= _NARROW and m * n and operand.size > 64:
+    if (
+        is_streamed
+        and k > _NARROW
+        and max(m, n) >= _NARROW
+        and m * n
+        and estimate(operand.size) > 64
+    ):
         key, m = (operand.accesses, operand.shape, transposes), n if transposes else m
         if key not in g.packed and isinstance(operand, Memory):
             g.packed[key] = _pack(g, _swapped(operand) if transposes else operand, m)
 
 
-def _pack(g: Emitter, b: Tensor, m: int) -> Panels:
+def _pack(g: Emitter, b: Tensor, m: Size) -> Panels:
     (k, n), dtype = b.shape, working_dtype(b.dtype)
     tile = Tile.choose(g.fn, m, n, dtype)
-    whole, rest = divmod(n, width := tile.columns)
+    whole, rest = divided(g.fn, n, width := tile.columns)
     memory = g.scratch((whole + bool(rest), k, width), dtype)
     g.copy(
         memory.window(0, 0, whole), b.view((whole, k, width), lambda i: (i[1], i[0] * width + i[2]))
     )
-    g.copy(memory.view((k, rest), lambda i: (whole, *i)), b.window(1, n - rest, n))
+    g.copy(
+        memory.view((k, rest), lambda i: (whole, *i)),
+        b.window(1, whole * width, whole * width + rest),
+    )
     return Panels(memory, tile)
 
 
@@ -70,20 +81,25 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
     batch = out.shape[: max(a.ndim, b.ndim) - 2]
     (m, k), n = a.shape[-2:], b.shape[-1]
     out = out.reshaped((*batch, m, n))
+    height = math.prod(batch) * m
     if (
         out.size
         and batch
         and b.size == k * n
-        and (rows := a.reshaped((out.size // n, k)))
-        and (flat := out.reshaped((out.size // n, n)))
+        and a.size == height * k
+        and (rows := a.reshaped((height, k)))
+        and (flat := out.reshaped((height, n)))
     ):
-        out, a, b, batch, m = flat, rows, b.reshaped((k, n)), (), out.size // n
+        out, a, b, batch, m = flat, rows, b.reshaped((k, n)), (), height
     a, b = a.broadcast_to((*batch, m, k)), b.broadcast_to((*batch, k, n))
+    is_tiny = not out.size or (
+        is_within(out.size, MAX_IN_REGISTERS) and is_within(out.size * k, 64)
+    )
+    m, k, n = map(estimate, (m, k, n))
     if transposes := _should_transpose(m, n, out):
         out, a, b, m, n = _swapped(out), _swapped(b), _swapped(a), n, m  # type: ignore[assignment]
     panels = None if batch else packed[0 if transposes else 1]
 
-    is_tiny = not out.size or (out.size <= MAX_IN_REGISTERS and out.size * k <= 64)
     is_strided = (m < _NARROW and not (panels or _rows_are_adjacent(b))) or 1 in out.strides[:-2]
     is_thin = k <= 1 or n < _NARROW or (transposes and k <= _NARROW)
     if depth is None and (is_tiny or is_strided or is_thin):
@@ -94,13 +110,15 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
 def _in_tiles(
     g: Emitter, out: Memory, a: Tensor, b: Tensor, panels: Panels | None, depth: Position | None
 ) -> None:
-    (*batch, m, n), k = out.shape, a.shape[-1]
+    (*batch, m, n), k = map(estimate, out.shape), estimate(a.shape[-1])
     dtype = working_dtype(out.dtype)
     total = out if dtype == out.dtype else g.scratch(out.shape, dtype)
     if depth is not None:
         g.copy(total, out)
-    tile = panels.tile if panels else Tile.choose(g.fn, m, n, dtype)
-    is_scattered = a.size > _MAX_SCATTERED and not _rows_are_adjacent(a) and n > 8 * tile.columns
+    tile = panels.tile if panels else Tile.choose(g.fn, out.shape[-2], out.shape[-1], dtype)
+    is_scattered = (
+        estimate(a.size) > _MAX_SCATTERED and not _rows_are_adjacent(a) and n > 8 * tile.columns
+    )
     if is_scattered or (not isinstance(a, Memory) and n > tile.columns):
         a = g.stored(a)
     nbytes = k * n * dtype.itemsize
@@ -111,7 +129,7 @@ def _in_tiles(
         m <= 2 * tile.rows or nbytes <= _MAX_UNPACKED_BYTES
     )
     if not (panels or batch or by_columns or is_fine_unpacked or depth is not None):
-        panels = _pack(g, b, m)
+        panels = _pack(g, b, out.shape[-2])
         panels.memory.buffer.is_dead = True
     packs = not (panels or is_fine_unpacked)
     g.schedule.add_task(MatmulTask(g, total, a, panels or b, tile, by_columns, packs, depth))
@@ -126,5 +144,5 @@ def _sum_of_products(g: Emitter, out: Memory, a: Tensor, b: Tensor) -> None:
     shape, dtype = (*out.shape, a.shape[-1]), working_dtype(out.dtype)
     left = a.view(shape, lambda i: (*i[:-2], i[-1]))
     right = b.view(shape, lambda i: (*i[:-3], i[-1], i[-2]))
-    products = g.map(TensorType(shape, dtype), lambda m, x, y: x * y, left, right)
+    products = g.map(SizedType(shape, dtype), lambda m, x, y: x * y, left, right)
     g.reduce(out, products, [out.ndim], lambda m, x, y: x + y, 0)

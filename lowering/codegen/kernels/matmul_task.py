@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
-from pir.core.ir.types import Shape, TensorType
+from pir.core.definition.emitter import SizedType
 from pir.core.support.integer_math import even_size
 from pir.lowering.codegen.kernels.matmul_tile import Tile, multiply
 from pir.lowering.codegen.llvm.affine import Position
@@ -14,7 +14,8 @@ from pir.lowering.codegen.schedule.loop_nests import LoopNest, Statement
 from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.tensors.accesses import Footprint, Index
 from pir.lowering.codegen.tensors.arena import Buffer
-from pir.lowering.codegen.tensors.loops import at_most, blocks, loop, loops, quotient
+from pir.lowering.codegen.tensors.loops import at_most, blocks, lanes_for, loop, loops, quotient
+from pir.lowering.codegen.tensors.sizes import Shape, Size, estimate, is_within
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor, reused_on_stack
 
 if TYPE_CHECKING:
@@ -53,11 +54,14 @@ class MatmulTask(Task):
         self.written = {out.buffer: None}
         self.rows = out.shape[-1 if by_columns else 0]
         weight = self.right.size if by_columns else a.size
-        self.row_bytes = max(out.size, weight) * out.dtype.itemsize // self.rows
+        nbytes = max(estimate(out.size), estimate(weight)) * out.dtype.itemsize
+        self.row_bytes = nbytes // estimate(self.rows)
+        self.iterations = out.size * a.shape[-1]
+        self.work_per_iteration = 3 / lanes_for(out.fn, out.dtype)
         if by_columns:
             self.min_rows = self.row_alignment = tile.columns
         elif out.ndim == 2:
-            self.min_rows = min(self.rows, tile.rows * (8 if self.packs else 2))
+            self.min_rows = min(estimate(self.rows), tile.rows * (8 if self.packs else 2))
 
     def footprints(self) -> Iterable[tuple[Buffer, Footprint | None]]:
         for x in (self.out, self.a, self.right):
@@ -66,7 +70,7 @@ class MatmulTask(Task):
                 footprint = Footprint.of(strides, x.shape, offset) if strides and has_rows else None
                 yield buffer, footprint
 
-    def emit(self, start: Position, count: int, block: Position) -> None:
+    def emit(self, start: Position, count: Size, block: Position) -> None:
         *batch, m, n = self.out.shape
         if self.by_columns:
             self._matrix((), 0, m, start, count)
@@ -78,23 +82,26 @@ class MatmulTask(Task):
                 self.g.fn, zero, sizes, lambda i: self._matrix([i[0] + start, *i[1:]], 0, m, 0, n)
             )
 
-    def _matrix(self, batch: Index, top: Position, height: int, left: Position, width: int) -> None:
+    def _matrix(
+        self, batch: Index, top: Position, height: Size, left: Position, width: Size
+    ) -> None:
         fn, k = self.g.fn, self.a.shape[-1]
-        step = even_size(k, _MAX_DEPTH)
+        step = even_size(k, _MAX_DEPTH) if isinstance(k, int) else _MAX_DEPTH // 2
+        limit = self.depth if isinstance(k, int) else k
         shape = step, self.tile.columns
         storage = reused_on_stack(fn, "panel", shape, self.out.dtype) if self.packs else None
 
         def layer(first: Position, max_depth: int, adds: bool) -> None:
             depth: Position = max_depth
-            if self.depth is not None:
-                depth = at_most(fn, self.depth - first, max_depth)
+            if limit is not None:
+                depth = at_most(fn, limit - first, max_depth)
 
-            def panel(offset: Position, columns: int) -> None:
+            def panel(offset: Position, columns: Size) -> None:
                 right = self._panel(batch, first, max_depth, left + offset, columns)
                 if storage is not None:
                     right = self._packed(right, storage, depth)
 
-                def tile(row: Position, rows: int) -> None:
+                def tile(row: Position, rows: Size) -> None:
                     a = _part(self.a, (rows, max_depth), batch, top + row, first)
                     out = _part(self.out, (rows, columns), batch, top + row, left + offset)
                     multiply(out, a, right, depth, adds)
@@ -103,15 +110,18 @@ class MatmulTask(Task):
 
             blocks(fn, width, self.tile.columns, panel)
 
-        if k <= step:
+        if is_within(k, step):
             return layer(0, k, self.depth is not None)
         if self.depth is None:
-            zeros = self.g.splat(TensorType((height, width), self.out.dtype), 0)
+            zeros = self.g.splat(SizedType((height, width), self.out.dtype), 0)
             _copy_now(self.g, _part(self.out, zeros.shape, batch, top, left), zeros)
-        blocks(fn, k, step, lambda first, max_depth: layer(first, max_depth, True))
+        if isinstance(k, int):
+            blocks(fn, k, step, lambda first, max_depth: layer(first, max_depth, True))
+        else:
+            loop(fn, 0, k, lambda first: layer(first, step, True), step)
 
     def _panel(
-        self, batch: Index, first: Position, depth: int, left: Position, columns: int
+        self, batch: Index, first: Position, depth: int, left: Position, columns: Size
     ) -> Tensor:
         if isinstance(self.b, Panels):
             number = quotient(self.g.fn, left, self.tile.columns)

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
+from pir.core.definition.emitter import SizedType
+from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from pir.core.support.integer_math import next_power_of_two
 from pir.lowering.codegen.llvm.affine import LANE, Affine, Position, as_vector
 from pir.lowering.codegen.llvm.vector import Operand, Vector, select
 from pir.lowering.codegen.math.floats import bits_of
 from pir.lowering.codegen.math.scalar_math import maximum, minimum
 from pir.lowering.codegen.tensors.loops import lanes_for, loop
+from pir.lowering.codegen.tensors.sizes import bit_length, divided, estimate, new_size
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor
 
 if TYPE_CHECKING:
@@ -25,12 +27,16 @@ if TYPE_CHECKING:
 
 
 def sort_line(g: Emitter, target: Memory, line: Tensor) -> None:
-    """Fill `target` with the elements of `line` in ascending order, NaN last."""
+    """Fill `target` with the elements of `line` in ascending order, NaN last. It has some."""
     size, is_float = line.size, line.dtype.kind == "f"
     is_narrow = np.can_cast(line.dtype, FLOAT32 if is_float else INT32)
     integers, floats = (INT32, FLOAT32) if is_narrow else (INT64, FLOAT64)
     width = lanes_for(g.fn, integers)
-    height = max(next_power_of_two(size) // width, 2)
+    if isinstance(size, int):
+        height = max(next_power_of_two(size) // width, 2)
+    else:
+        rows = 1 << as_vector(g.fn, bit_length(g.fn, divided(g.fn, size - 1, width)[0]))
+        height = new_size(maximum(rows, 2), estimate(size) // width)
 
     def key_of(m: Operand, x: Operand) -> Operand:
         return _in_order(bits_of(select(x != x, math.nan, x))) if is_float else x
@@ -39,12 +45,12 @@ def sort_line(g: Emitter, target: Memory, line: Tensor) -> None:
         return _in_order(key).view(floats) if is_float else key
 
     keys = g.scratch((height * width,), integers)
-    g.copy(keys, g.splat(TensorType(keys.shape, integers), np.iinfo(integers).max))
-    g.copy(keys.window(0, 0, size), g.map(TensorType(line.shape, integers), key_of, line))
+    g.copy(keys, g.splat(SizedType(keys.shape, integers), np.iinfo(integers).max))
+    g.copy(keys.window(0, 0, size), g.map(SizedType(line.shape, integers), key_of, line))
     table = keys.reshaped((height, width))
     _sort_table(table)
     ordered = g.stored(table.permuted((1, 0))).reshaped(keys.shape).window(0, 0, size)
-    g.copy(target, g.map(TensorType(line.shape, line.dtype), value_of, ordered))
+    g.copy(target, g.map(SizedType(line.shape, line.dtype), value_of, ordered))
 
 
 def _in_order(bits: Operand) -> Operand:
@@ -55,7 +61,7 @@ def _in_order(bits: Operand) -> Operand:
 def _sort_table(table: Memory) -> None:
     """Two sorted runs become one if each meets the other's mirror image, and then `_halve`s."""
     fn, (height, width) = table.fn, table.shape
-    levels = height.bit_length() - 1
+    levels = bit_length(fn, height) - 1
 
     def merge_in_columns(level: Position) -> None:
         run: Operand = 1 << as_vector(fn, level)
@@ -73,7 +79,7 @@ def _sort_table(table: Memory) -> None:
                         mine = _order_lanes(mine, mine, 2**level)
                     table.store(place, mine)
 
-        loop(fn, 0, height // 2, order_with_mirror_image)
+        loop(fn, 0, divided(fn, height, 2)[0], order_with_mirror_image)
         _halve(table, levels)
 
     loop(fn, 0, levels, merge_in_columns)
@@ -104,7 +110,7 @@ def _order_rows(table: Memory, bit: Operand, flipped: Operand) -> None:
             table.store(first, minimum(a, b))
             table.store(second, maximum(a, b))
 
-    loop(fn, 0, height // 2, order)
+    loop(fn, 0, divided(fn, height, 2)[0], order)
 
 
 def _order_lanes(mine: Vector, theirs: Vector, flipped: int) -> Vector:

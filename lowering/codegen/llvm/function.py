@@ -38,14 +38,17 @@ class Function:
     def __init__(self, vector_bytes: int, vector_registers: int) -> None:
         self.vector_bytes = vector_bytes
         self.vector_registers = vector_registers
-        #: The lanes that a load or store covers, and how many of them are in bounds.
-        self.width = self.active = 1
+        #: The lanes that a load or store covers, and how many are in bounds: an int or a `Vector`.
+        self.width = 1
+        self.active: Any = 1
         #: Available expressions, for common subexpression elimination.
         self.known: dict[Hashable, Any] = {}
         #: The value in each register that is not a pointer.
         self.registers: dict[str, Any] = {}
         #: The least and the greatest value of loop counters.
         self.bounds: dict[str, tuple[int, int]] = {}
+        #: The registers that hold sizes, with the value that cost models assume for each.
+        self.estimates: dict[str, int] = {}
         #: The op being emitted, which is blamed for errors.
         self.op: Op | None = None
         #: Callbacks into Python, by number, each with the op to blame.
@@ -147,7 +150,7 @@ class Function:
         self._frame, self._lines = outer
 
     @contextmanager
-    def lanes(self, width: int, active: int | None = None) -> Iterator[None]:
+    def lanes(self, width: int, active: Any = None) -> Iterator[None]:
         outer = self.width, self.active
         self.width, self.active = width, width if active is None else active
         yield
@@ -218,9 +221,10 @@ class Function:
         self.work = work_before + (max_iterations or 1) * work
         self.loops.append((opened, self.clock))
 
-    def consume_fuel(self, work: int) -> None:
+    def consume_fuel(self, work: int | str) -> None:
         """Count work, and once the fuel runs out let the runtime poll for Ctrl-C."""
-        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {min(work, FUEL + 1)}")
+        work = work if isinstance(work, str) else min(work, FUEL + 1)
+        left = self.emit(f"sub i64 {self.emit('load i64, ptr %fuel')}, {work}")
         self.do(f"store i64 {left}, ptr %fuel")
         with self.when(self.emit(f"icmp slt i64 {left}, 0"), rarely=True):
             self.do(f"store i64 {FUEL}, ptr %fuel")
@@ -231,7 +235,7 @@ class Function:
         self.do(f"br i1 {succeeded}, label %{after}, label %failed")
         self._enter(after)
 
-    def ask_host(self, request: int, number: str) -> None:
+    def ask_host(self, request: int | str, number: str) -> None:
         """Call back into Python, and return from the function if that raises."""
         arguments = ("ptr", "%state"), ("i64", str(request)), ("i64", number)
         self.fail_unless(self.call("i1", "pir_ask_host", *arguments))

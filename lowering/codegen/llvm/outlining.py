@@ -8,10 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from pir.core.ir.types import BOOL, INT64
+from pir.lowering.codegen.llvm.affine import Position, as_vector
 from pir.lowering.codegen.llvm.function import FUEL, Function
 from pir.lowering.codegen.llvm.function_splitting import REGISTER
+from pir.lowering.codegen.llvm.vector import Vector, intrinsic, select
 
 _MIN_WORK_PER_THREAD = 12_000  # instructions; about a microsecond
+_MAX_WORK = 1 << 62
 _LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
 _DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
@@ -41,7 +45,12 @@ def call_outlined(fn: Function, body: Callable[[], None]) -> None:
     fn.fail_unless(fn.emit(f"call i1 @{_define(fn, arguments, text)}({arguments})"))
 
 
-def parallel_for(fn: Function, count: int, body: Callable[[str, str], None]) -> None:
+def parallel_for(
+    fn: Function,
+    count: Position,
+    body: Callable[[str, str], None],
+    work_at_run_time: Callable[[], Vector] | None = None,
+) -> None:
     """A parallel loop over `count` iterations, of which `body(first, stop)` runs a range."""
     requests, work_before = len(fn.requests), fn.work
     text, captured = _outline(fn, lambda: body("%first", "%stop"))
@@ -53,16 +62,21 @@ def parallel_for(fn: Function, count: int, body: Callable[[str, str], None]) -> 
         unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
     parameters = "ptr %context, ptr %state, i64 %first, i64 %stop"
     name = _define(fn, parameters, "\n".join([*unpacking, text]))
-    work, job = min(fn.work - work_before, 1 << 62), f"ptr {context}, ptr %state"
-    # Only the calling thread can raise.
-    if (useful := min(work // _MIN_WORK_PER_THREAD, count)) > 1 and len(fn.requests) == requests:
-        fn.parallel_work.add(work)
-        is_parallel = fn.emit(f"icmp sge i64 {work}, %parallel_threshold")
-        threads = fn.emit(f"select i1 {is_parallel}, i64 {useful}, i64 1")
-        fn.globals["pir_parallel_for"] = "declare i1 @pir_parallel_for(ptr, ptr, ptr, i64, i64)"
-        call = f"call i1 @pir_parallel_for(ptr @{name}, {job}, i64 {count}, i64 {threads})"
+    job, iterations = f"ptr {context}, ptr %state", as_vector(fn, count)
+    if work_at_run_time:
+        fn.work, most_work, work = work_before, _MAX_WORK, work_at_run_time()
     else:
-        call = f"call i1 @{name}({job}, i64 0, i64 {count})"
+        work = Vector.constant(fn, most_work := min(fn.work - work_before, _MAX_WORK), INT64)
+    may_split = most_work >= 2 * _MIN_WORK_PER_THREAD and count != 1
+    if may_split and len(fn.requests) == requests:  # only the calling thread can raise
+        fn.parallel_work.add(most_work)
+        useful = intrinsic("smin", work.like(f"udiv {work}, {_MIN_WORK_PER_THREAD}"), iterations)
+        is_parallel = work.like(f"icmp sge {work}, %parallel_threshold", BOOL) & (useful > 1)
+        threads = select(is_parallel, useful, 1)
+        fn.globals["pir_parallel_for"] = "declare i1 @pir_parallel_for(ptr, ptr, ptr, i64, i64)"
+        call = f"call i1 @pir_parallel_for(ptr @{name}, {job}, {iterations}, {threads})"
+    else:
+        call = f"call i1 @{name}({job}, i64 0, {iterations})"
     fn.fail_unless(fn.emit(call))
-    if work > FUEL:
-        fn.consume_fuel(work)
+    if most_work > FUEL:
+        fn.consume_fuel(work.name)

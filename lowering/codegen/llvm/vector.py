@@ -247,7 +247,14 @@ accumulate, _ = _arithmetic(f="fadd contract", i="add", u="add", b="or")
 
 def active_lanes(fn: Function) -> Vector:
     """Which lanes are in bounds."""
-    return Vector.constants(fn, [lane < fn.active for lane in range(fn.width)], BOOL)
+    if isinstance(fn.active, int):
+        return Vector.constants(fn, [lane < fn.active for lane in range(fn.width)], BOOL)
+    mask: Vector = Vector.constants(fn, list(range(fn.width)), INT32) < fn.active.astype(INT32)
+    return mask
+
+
+def all_lanes_are_active(fn: Function) -> bool:
+    return isinstance(fn.active, int) and fn.active >= fn.width
 
 
 def any_lane(cond: Vector) -> Vector:
@@ -255,9 +262,19 @@ def any_lane(cond: Vector) -> Vector:
     if cond.width == 1:
         return cond
     fn = cond.fn
-    cond = cond & active_lanes(fn) if fn.active < fn.width else cond
+    cond = cond if all_lanes_are_active(fn) else cond & active_lanes(fn)
     name = f"llvm.vector.reduce.or.{mangled(BOOL, cond.width)}"
     return Vector(fn, fn.call("i1", name, (cond.type, cond.name)), BOOL)
+
+
+def first_where(cond: Vector, lanes: Vector) -> Vector:
+    """The first of the `lanes` in which `cond` holds. There must be one that is in bounds."""
+    if lanes.width == 1:
+        return lanes
+    fn, bits = lanes.fn, f"i{lanes.width}"
+    mask = fn.emit(f"bitcast {cond.widened(lanes.width)} to {bits}")
+    first = fn.call(bits, f"llvm.cttz.{bits}", (bits, mask), ("i1", "true"))
+    return Vector(fn, fn.emit(f"extractelement {lanes}, {bits} {first}"), lanes.dtype)
 
 
 class Variable:

@@ -27,6 +27,7 @@ from pir.lowering.codegen.tensors.accesses import (
     long_axes,
 )
 from pir.lowering.codegen.tensors.arena import Arena, Buffer
+from pir.lowering.codegen.tensors.sizes import Size, are_static, estimate
 from pir.lowering.codegen.tensors.tensor import STORES_ARE_KNOWN, Memory, Tensor
 
 _MAX_ACCESSES = 24  # in one loop; more would spill its pointers
@@ -107,17 +108,18 @@ class LoopNest(Task):
     # As a task, once all of its statements are in.
 
     @cached_property
-    def sizes(self) -> dict[int, int]:
+    def sizes(self) -> dict[int, Size]:
         """The loop sizes, outermost first. Collapsed axes are keyed by the last of them."""
         sizes = {0: self.shape[0]}
         for outer, inner in pairwise(range(len(self.shape))):
             merges = can_merge(self.accesses, self.shape, outer, inner)
             sizes[inner] = self.shape[inner] * (sizes.pop(outer) if merges else 1)
         first, kept = next(iter(sizes)), [axis for axis in sizes if axis not in self.reduced]
+        totals = math.prod(estimate(sizes[k]) for k in kept)
         if (
             first in self.reduced
             and kept
-            and (sizes[first] < 64 or math.prod(sizes[k] for k in kept) > _MAX_PARTIALS)
+            and (estimate(sizes[first]) < 64 or totals > _MAX_PARTIALS)
         ):
             return {kept[0]: sizes[kept[0]], **sizes}
         return sizes
@@ -138,16 +140,18 @@ class LoopNest(Task):
     def close(self, private: set[Buffer]) -> None:
         totals = {each.target.buffer for each in self.reductions}
         self.private = private - totals - self.read
-        self.rows, elements = self.sizes[self._leading], math.prod(self.shape)
-        self.row_bytes = (
-            elements // self.rows * max(4, *(s.source.dtype.itemsize for s in self.statements))
-        )
+        self.rows, *inner = self.sizes.values()
+        self.iterations = math.prod(self.shape)
+        itemsize = max(4, *(each.source.dtype.itemsize for each in self.statements))
+        self.row_bytes = math.prod(map(estimate, inner)) * itemsize
         if len(self.sizes) > 1:
             steps = ([a.strides[k] for k in self.sizes] for a in self.accesses if a.strides)
             rows_are_lanes = any(first == 1 and any(others) for first, *others in steps)
             if rows_are_lanes or self._leading in self.reduced:
                 self.min_rows = 64 if rows_are_lanes and self.reduced else 32
-        splits = (access.strides for access in self.accesses if access.buffer is SPLIT_POINT)
+        splits = (
+            x.strides for x in self.accesses if x.buffer is SPLIT_POINT and are_static(self.rows)
+        )
         if len(self.sizes) == 1 and any(splits):  # split points must be at constant offsets
             self.min_rows = self.rows
 
@@ -157,9 +161,9 @@ class LoopNest(Task):
             in_order = [strides[k] for k in self.sizes] if strides else None
             yield buffer, Footprint.of(in_order, shape, offset) if in_order else None
 
-    def prepare(self, blocks: int) -> None:
+    def prepare(self, blocks: Size) -> None:
         """Where blocks cut a reduced axis, each leaves a partial result."""
-        if blocks > 1 and self._leading in self.reduced:
+        if blocks != 1 and self._leading in self.reduced:
             shape = (blocks, *(1 if k in self.reduced else n for k, n in enumerate(self.shape)))
             for statement in self.reductions:
                 dtype = working_dtype(statement.source.dtype)
@@ -175,7 +179,7 @@ class LoopNest(Task):
     def emit_whole(self) -> None:
         self.emit(0, self.sizes[self._leading], 0)
 
-    def emit(self, start: Position, count: int, block: Position) -> None:
+    def emit(self, start: Position, count: Size, block: Position) -> None:
         leading, rank = self._leading, len(self.shape)
         invariants = dict(self._invariants())
 
@@ -210,7 +214,7 @@ class LoopNest(Task):
         redirected: Mapping[Access, tuple[Memory, Index]] = {},
     ) -> Partials:
         """Make the stores at `index`, and give the terms of the reductions there."""
-        fn, terms = self.fn, []
+        fn, terms, work_before = self.fn, [], self.fn.work
         with fn.isolated({STORES_ARE_KNOWN: True, **known}):
             for target, source, combiner in self.statements:
                 element = source.load(index)
@@ -221,6 +225,7 @@ class LoopNest(Task):
                 if target.buffer not in self.private:
                     memory, place = redirected.get(target.access, (target, index))
                     memory.store(place, element)
+        self.work_per_iteration = (fn.work - work_before + len(terms)) / fn.width
         assert not any(x.is_used for x in self.private), "a load from memory that is never stored"
         return terms
 

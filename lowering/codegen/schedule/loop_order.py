@@ -19,8 +19,10 @@ from pir.lowering.codegen.tensors.loops import (
     loops,
     strips,
     unrolled,
+    with_lanes,
     with_position,
 )
+from pir.lowering.codegen.tensors.sizes import SHORT, Size, are_static, estimate, is_within
 from pir.lowering.codegen.tensors.tensor import reused_on_stack
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class LoopOrder:
     def __init__(
         self,
         nest: LoopNest,
-        sizes: dict[int, int],
+        sizes: dict[int, Size],
         origin: Index,
         visit: Callable[..., Partials],
         store_totals: Callable[[Index, Partials], None],
@@ -46,7 +48,7 @@ class LoopOrder:
         self.nest, self.fn, self.origin = nest, nest.fn, origin
         self.accesses = accesses = [x for x in nest.accesses if x.buffer not in nest.private]
         self.visit, self.store_totals = visit, store_totals
-        self.sizes = {axis: size for axis, size in sizes.items() if size > 1} or {max(sizes): 1}
+        self.sizes = {axis: size for axis, size in sizes.items() if size != 1} or {max(sizes): 1}
         self.zero: Index = [0] * len(nest.shape)
         self.lanes = min(lanes_for(self.fn, x.dtype) for s in nest.statements for x in s[:2])
         self.reducer = nest.reducer()
@@ -63,10 +65,11 @@ class LoopOrder:
 
     def _cost(self, axis: int) -> float:
         """Roughly the instructions for an element, if vectors lie along `axis`."""
-        size, cost = self.sizes[axis], 4.0 * len(self.nest.statements)
+        size, cost = estimate(self.sizes[axis]), 4.0 * len(self.nest.statements)
         transposed = self._transposed(axis)[1]
         for access in self.accesses:
-            step = abs(access.strides[axis]) if access.strides else 1
+            stride = access.strides[axis] if access.strides else 1
+            step = abs(stride) if isinstance(stride, int) else MAX_SHUFFLED_STEP + 1
             is_written = access.buffer in self.nest.written
             if access in transposed:
                 cost += 5
@@ -76,7 +79,7 @@ class LoopOrder:
             else:
                 cost += 1
         cost *= blocks_in(size, self.lanes) / size
-        terms = math.prod(n for k, n in self.sizes.items() if k in self.nest.reduced)
+        terms = math.prod(estimate(n) for k, n in self.sizes.items() if k in self.nest.reduced)
         return cost + 6 * len(self.reducer.combiners) / terms * (axis in self.nest.reduced)
 
     def _transposed(self, axis: int) -> tuple[int, list[Access]]:
@@ -86,22 +89,23 @@ class LoopOrder:
             for access in self.accesses
             if access.is_memory
             and access.strides
+            and are_static(*access.strides, *self.sizes.values())
             and abs(access.strides[axis]) > MAX_SHUFFLED_STEP
             and not (access.buffer in self.nest.written and access.buffer in self.nest.read)
         ]
-        if not (self.reducer.combiners or self.splits):
+        if strided and not (self.reducer.combiners or self.splits):
             for other in (k for k, size in self.sizes.items() if k != axis and size >= 8):
                 if transposed := [a for a in strided if a.strides and a.strides[other] == 1]:
                     return other, transposed
         return axis, []
 
-    def _split(self, sizes: dict[int, int]) -> tuple[dict[int, int], dict[int, int]]:
+    def _split(self, sizes: dict[int, Size]) -> tuple[dict[int, Size], dict[int, Size]]:
         """The loops that go around the vector loop, and the short ones that are unrolled in it."""
         inner = {axis: size for axis, size in sizes.items() if axis > self.axis}
-        inner = inner if math.prod(inner.values()) <= _MAX_UNROLLED else {}
+        inner = inner if is_within(math.prod(inner.values()), _MAX_UNROLLED) else {}
         return {k: n for k, n in sizes.items() if k != self.axis and k not in inner}, inner
 
-    def _rows(self, sizes: dict[int, int], width: int, body: Callable[[Index], Any]) -> None:
+    def _rows(self, sizes: dict[int, Size], width: int, body: Callable[[Index], Any]) -> None:
         outer, inner = self._split(sizes)
         splits = [
             cut
@@ -133,17 +137,20 @@ class LoopOrder:
         )
         width, height = self.sizes[self.axis], self.sizes[other]
         visited = (self.nest.memory(x) for x in self.accesses if x.is_memory and x.strides)
-        pitches = [x.strides[k] * x.dtype.itemsize for x in visited for k in (self.axis, other)]
+        steps = (x.strides[k] * x.dtype.itemsize for x in visited for k in (self.axis, other))
+        pitches = list(filter(are_static, steps))
         loops(self.fn, self.zero, outer, lambda index: tiles.cover(index, width, height, pitches))
 
-    def _kept_and_reduced(self) -> tuple[dict[int, int], dict[int, int]]:
+    def _kept_and_reduced(self) -> tuple[dict[int, Size], dict[int, Size]]:
         reduced = {axis: size for axis, size in self.sizes.items() if axis in self.nest.reduced}
         return {axis: size for axis, size in self.sizes.items() if axis not in reduced}, reduced
 
     def _reduce_across(self) -> None:
         """Vectorised along a kept axis. Several vectors at a time hide the adder's latency."""
         kept, reduced = self._kept_and_reduced()
-        is_light = len(self.accesses) <= 4 and math.prod(reduced.values()) > _MAX_UNROLLED
+        is_light = len(self.accesses) <= 4 and not is_within(
+            math.prod(reduced.values()), _MAX_UNROLLED
+        )
         width = self.lanes * (4 if is_light else 1)
 
         def reduce(index: Index) -> None:
@@ -158,18 +165,25 @@ class LoopOrder:
         """Vectorised along a reduced axis, so the lanes are reduced horizontally at the end."""
         fn, reducer, lanes, store = self.fn, self.reducer, self.lanes, self.store_totals
         kept, reduced = self._kept_and_reduced()
-        size = reduced.pop(self.axis)
+        size = estimate(length := reduced.pop(self.axis))
+        if not isinstance(length, int):  # it may be short, so a tail of many vectors would not pay
+            size = min(size, 16 * lanes) if size > SHORT else lanes
         vectors = 1 if size < 8 * lanes or len(self.accesses) > 6 else 2 if size < 32 * lanes else 4
         width = min(vectors * lanes, next_power_of_two(size))
 
         def totals(index: Index) -> Partials:
             with fn.lanes(width):
                 return reducer.over(
-                    index, reduced, lambda i: reducer.along(i, self.axis, size, self.visit)
+                    index, reduced, lambda i: reducer.along(i, self.axis, length, self.visit)
                 )
 
         rows = min(lanes, width)
-        if not kept or rows < 4 or size > 64 * lanes or kept[last := max(kept)] < rows // 2:
+        if (
+            not kept
+            or rows < 4
+            or size > 64 * lanes
+            or estimate(kept[last := max(kept)]) < rows // 2
+        ):
             return loops(fn, self.zero, kept, lambda i: store(i, reducer.across(totals(i))))
         tiles = [
             reused_on_stack(fn, ("totals", k), (rows, rows), t)
@@ -177,18 +191,19 @@ class LoopOrder:
         ]
         height = kept.pop(last)
 
-        def row_group(index: Index, top: Position, count: int) -> None:
+        def row_group(index: Index, top: Position, count: Size) -> None:
             def row(k: Position) -> None:
                 parts = reducer.across(totals(with_position(index, last, top + k)), rows)
                 with fn.lanes(rows):
                     for tile, part in zip(tiles, parts):
                         tile.store([k, LANE], part)
 
-            loop(fn, 0, count, row)
+            loop(fn, 0, count, row, max_iterations=rows)
+            filled = count if isinstance(count, int) else rows
             with fn.lanes(rows):
-                lines = [[tile.load([k, LANE]) for tile in tiles] for k in range(count)]
-            with fn.lanes(rows, count):
-                lines += lines[-1:] * (rows - count)
+                lines = [[tile.load([k, LANE]) for tile in tiles] for k in range(filled)]
+            with with_lanes(fn, rows, count):
+                lines += lines[-1:] * (rows - filled)
                 store(with_position(index, last, top + LANE), reducer.across_each(lines))
 
         def row_groups(index: Index) -> None:

@@ -62,8 +62,11 @@ class Schedule:
             buffer.has_pending_write = True
 
     def emit(self) -> None:
-        if not (tasks := self._tasks.groups):
-            return
+        if tasks := self._tasks.groups:
+            self._emit(tasks)
+        self._arena.allocate_waiting()
+
+    def _emit(self, tasks: list[Task]) -> None:
         self._tasks, tilings = _Sequence[Task](), _Sequence[Tiling]()
         for task, private in zip(tasks, _private(tasks)):
             task.close(private)

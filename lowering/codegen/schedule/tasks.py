@@ -9,14 +9,18 @@ from functools import cached_property
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
+from pir.lowering.codegen.tensors.sizes import Size
 
 
 class Task:
     """Loops whose outermost one, over `rows`, can be cut into blocks that run in any order."""
 
-    rows: int
-    #: What a row costs in cache, which sets the size of a block.
+    rows: Size
+    #: What a row is estimated to cost in cache, which sets the size of a block.
     row_bytes: int
+    #: For run-time sizes: its innermost iterations, and once emitted the instructions for each.
+    iterations: Size = 1
+    work_per_iteration: float = 1
     #: A block with fewer rows would be inefficient.
     min_rows: int = 1
     #: Each block must start at a multiple of this many rows.
@@ -49,10 +53,10 @@ class Task:
             by_buffer[buffer].append(footprint)
         return by_buffer
 
-    def prepare(self, blocks: int) -> None:
+    def prepare(self, blocks: Size) -> None:
         """Called before all blocks."""
 
-    def emit(self, start: Position, count: int, block: Position) -> None:
+    def emit(self, start: Position, count: Size, block: Position) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:

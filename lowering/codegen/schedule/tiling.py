@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator
 
 from pir.core.ir.types import INT8, INT64
 from pir.core.support.integer_math import blocks_in, rounded_up
-from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
+from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector, content_of, exact_quotient
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.outlining import parallel_for
 from pir.lowering.codegen.llvm.vector import Vector
@@ -23,6 +23,15 @@ from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loops import loop
+from pir.lowering.codegen.tensors.sizes import (
+    Size,
+    are_static,
+    divided,
+    estimate,
+    is_at_least,
+    is_within,
+    new_size,
+)
 from pir.lowering.codegen.tensors.tensor import on_stack
 
 _BLOCK_BYTES = 1 << 14  # of one tensor
@@ -41,8 +50,10 @@ class Tiling:
     def try_fuse(self, other: Tiling) -> bool:
         """Add the one task of `other`, if each of its units depends only on the same unit here."""
         (task,) = other.tasks
-        tasks, units = [*self.tasks, task], math.gcd(self.units, task.rows)
-        if len(tasks) > _MAX_TASKS or units < min(self.units, task.rows, 8):
+        tasks, units = [*self.tasks, task], _common_units(self.units, task.rows)
+        if units is None or len(tasks) > _MAX_TASKS:
+            return False
+        if estimate(units) < min(estimate(self.units), estimate(task.rows), 8):
             return False
         if _max_blocks(tasks) < min(4, max(_max_blocks(self.tasks), _max_blocks([task]))):
             return False
@@ -55,13 +66,16 @@ class Tiling:
         return True
 
     def _units_per_block(self) -> int:
-        unit_bytes = max(task.row_bytes * task.rows for task in self.tasks) // self.units
-        wanted = min(_BLOCK_BYTES, max(unit_bytes * self.units // 8, _MIN_BLOCK_BYTES))
+        rows = {task: _rows_per_unit(task, self.units) for task in self.tasks}
+        unit_bytes = max(task.row_bytes * count for task, count in rows.items())
+        wanted = min(_BLOCK_BYTES, max(unit_bytes * estimate(self.units) // 8, _MIN_BLOCK_BYTES))
         size = 1 << max(wanted // max(unit_bytes, 1), 1).bit_length() - 1
-        least = max(blocks_in(task.min_rows * self.units, task.rows) for task in self.tasks)
+        least = max(blocks_in(task.min_rows, count) for task, count in rows.items())
         step = math.lcm(*(_aligned_units(task, self.units) for task in self.tasks))
         least = rounded_up(least, step)
         size = rounded_up(size, least)
+        if not isinstance(self.units, int):
+            return size
         # With a divisor, no code is needed for a last, shorter block.
         nearby = range(size, size // 2, -1) if size < 16 else range(size, size // 2, -16)
         return next((n for n in nearby if self.units % n == 0 and n % least == 0), size)
@@ -69,24 +83,29 @@ class Tiling:
     def emit(self, private: Collection[Buffer]) -> None:
         """The `private` buffers are used nowhere else, so each shrinks to one block's part."""
         fn, size = self.fn, self._units_per_block()
-        whole, rest = divmod(self.units, size)
-        if self.units < 2 * size and not any(task.has_own_frame for task in self.tasks):
+        if estimate(self.units) < 2 * size and not any(task.has_own_frame for task in self.tasks):
             for task in self.tasks:
                 fn.maybe_split()
+                for buffer in task.stored():
+                    if buffer.pending_allocation:
+                        buffer.touch(fn)
                 task.emit(0, task.rows, 0)
             return
         local = dict(self._local(private, size))
         kept = [x for task in self.tasks for x in task.stored() if x not in local]
         for buffer in kept:
             buffer.touch(fn)
+        for buffer in local:
+            buffer.pending_allocation = None
+        count = divided(fn, self.units + size - 1, size)[0]
         for task in self.tasks:
-            task.prepare(whole + bool(rest))
+            task.prepare(count)
 
         def some_blocks(first: str, stop: str) -> None:
             start, end = Vector(fn, first, INT64), Vector(fn, stop, INT64)
             storage = {x: on_stack(fn, (nbytes,), INT8).buffer for x, (_, nbytes) in local.items()}
 
-            def block(number: Position, units: int) -> None:
+            def block(number: Position, units: Size) -> None:
                 for buffer, (footprint, _) in local.items():
                     ahead = footprint.offset + footprint.low + number * (footprint.step * size)
                     shift = as_vector(fn, -ahead * buffer.itemsize)
@@ -94,9 +113,16 @@ class Tiling:
                         f"getelementptr i8, ptr {storage[buffer].pointer}, {shift}"
                     )
                 for task in self.tasks:
-                    rows = task.rows // self.units
+                    rows = _rows_per_unit(task, self.units)
                     task.emit(number * (size * rows), units * rows, number)
 
+            def whole_or_last(number: Position) -> None:
+                left = as_vector(fn, self.units - number * size)
+                block(number, 1 if size == 1 else new_size(minimum(left, size), size, size))
+
+            if not isinstance(self.units, int):
+                return loop(fn, Affine.of(start), Affine.of(end), whole_or_last)
+            whole, rest = divmod(self.units, size)
             if whole:
                 last = Affine.of(minimum(end, whole) if rest else end)
                 loop(fn, Affine.of(start), last, lambda number: block(number, size), 1, whole)
@@ -104,13 +130,19 @@ class Tiling:
                 with fn.when((end > whole).name):
                     block(whole, rest)
 
-        parallel_for(fn, whole + bool(rest), some_blocks)
+        is_static = are_static(*(task.iterations for task in self.tasks))
+        parallel_for(fn, count, some_blocks, None if is_static else self._work)
         for buffer in kept:
             buffer.touch(fn)
         for buffer in local:
             buffer.is_used = False
         for task in self.tasks:
             task.finish()
+
+    def _work(self) -> Vector:
+        sixteenths = (x.iterations * math.ceil(16 * x.work_per_iteration) for x in self.tasks)
+        work: Vector = as_vector(self.fn, sum(sixteenths)) >> 4
+        return work
 
     def _local(
         self, private: Collection[Buffer], size: int
@@ -119,27 +151,39 @@ class Tiling:
         for buffer in dict.fromkeys(x for task in self.tasks for x in task.stored()):
             if buffer in private and (footprint := _footprint(self.tasks, self.units, buffer)):
                 nbytes = footprint.step * size * buffer.itemsize
-                if nbytes <= budget:
+                if is_within(nbytes, budget):
                     budget -= nbytes
                     yield buffer, (footprint, nbytes)
 
 
-def _aligned_units(task: Task, units: int) -> int:
-    return task.row_alignment // math.gcd(task.row_alignment, task.rows // units)
+def _common_units(a: Size, b: Size) -> Size | None:
+    """Their greatest common divisor, if both are constant multiples of it."""
+    symbols = exact_quotient(a, content_of(a))
+    if symbols is None or symbols != exact_quotient(b, content_of(b)):
+        return None
+    return symbols * math.gcd(content_of(a), content_of(b))
+
+
+def _rows_per_unit(task: Task, units: Size) -> int:
+    return content_of(task.rows) // content_of(units)
+
+
+def _aligned_units(task: Task, units: Size) -> int:
+    return task.row_alignment // math.gcd(task.row_alignment, _rows_per_unit(task, units))
 
 
 def _max_blocks(tasks: Collection[Task]) -> int:
-    return min(task.rows // task.min_rows for task in tasks)
+    return min(estimate(task.rows) // task.min_rows for task in tasks)
 
 
-def _footprint(tasks: Collection[Task], units: int, buffer: Buffer) -> Footprint | None:
+def _footprint(tasks: Collection[Task], units: Size, buffer: Buffer) -> Footprint | None:
     """What a unit touches of `buffer`, if no other unit touches any of that."""
     total = None
     for task in (task for task in tasks if buffer in task.touched):
         for footprint in task.footprints_in[buffer]:
-            if footprint is None or footprint.step <= 0:
+            if footprint is None or not is_at_least(footprint.step, 1):
                 return None
-            footprint = footprint.of_rows(task.rows // units)
+            footprint = footprint.of_rows(_rows_per_unit(task, units))
             if (total := (total or footprint).union(footprint)) is None:
                 return None
     return total

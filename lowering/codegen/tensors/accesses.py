@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from pir.core.ir.types import DType, Shape
+from pir.core.ir.types import DType
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.tensors.arena import Buffer
+from pir.lowering.codegen.tensors.sizes import Shape, Size, are_static, is_at_least
 
 Index: TypeAlias = Sequence[Position]
 
@@ -20,7 +21,7 @@ NO_MEMORY = Buffer("poison")
 SPLIT_POINT = Buffer("poison")
 
 
-def dot(index: Index, strides: Sequence[int]) -> Position:
+def dot(index: Index, strides: Sequence[Size]) -> Position:
     return sum((position * stride for position, stride in zip(index, strides) if stride), 0)
 
 
@@ -32,7 +33,7 @@ class Access(NamedTuple):
     """Element `index` lies at `offset + dot(index, strides)`; with no strides, anywhere."""
 
     buffer: Buffer
-    strides: tuple[int, ...] | None = None
+    strides: Shape | None = None
     offset: Position = 0
     dtype: DType | None = None
 
@@ -52,6 +53,8 @@ class Access(NamedTuple):
         """Whether the two, of one buffer, are known to have no element in common."""
         shift = other.offset - self.offset
         if self.strides is None or self.strides != other.strides or not isinstance(shift, int):
+            return False
+        if not are_static(*self.strides, *shape):
             return False
         axes = sorted(((abs(k), n) for k, n in zip(self.strides, shape) if k), reverse=True)
         return not _is_reachable(shift, axes)
@@ -94,18 +97,23 @@ def can_merge(accesses: Collection[Access], shape: Shape, outer: int, inner: int
 class Footprint(NamedTuple):
     """Row r of a task touches the elements from `low` to `high` past `offset + r * step`."""
 
-    step: int
+    step: Size
     offset: Position
-    low: int
-    high: int
+    low: Size
+    high: Size
 
     @classmethod
-    def of(cls, strides: Sequence[int], shape: Shape, offset: Position) -> Footprint:
+    def of(cls, strides: Sequence[Size], shape: Shape, offset: Position) -> Footprint | None:
         """The footprint of an access in a task whose rows are the first axis of `shape`."""
-        reaches = [stride * (size - 1) for stride, size in zip(strides[1:], shape[1:])]
-        return cls(
-            strides[0], offset, sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
-        )
+        low = high = 0
+        for stride, size in zip(strides[1:], shape[1:]):
+            if is_at_least(stride, 0):
+                high += stride * (size - 1)
+            elif is_at_least(0, stride):
+                low += stride * (size - 1)
+            else:
+                return None
+        return cls(strides[0], offset, low, high)
 
     def of_rows(self, rows: int) -> Footprint:
         """The footprint of a group of `rows` rows."""
@@ -116,5 +124,11 @@ class Footprint(NamedTuple):
         shift = other.offset - self.offset
         if not isinstance(shift, int) or self.step != other.step:
             return None
-        low, high = min(self.low, other.low + shift), max(self.high, other.high + shift)
-        return self._replace(low=low, high=high) if high - low < self.step else None
+        lows, highs = _sorted(self.low, other.low + shift), _sorted(self.high, other.high + shift)
+        if not (lows and highs and is_at_least(self.step - 1, highs[1] - lows[0])):
+            return None
+        return self._replace(low=lows[0], high=highs[1])
+
+
+def _sorted(a: Size, b: Size) -> tuple[Size, Size] | None:
+    return (a, b) if is_at_least(b, a) else (b, a) if is_at_least(a, b) else None

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from itertools import pairwise, product
 
-from pir.core.ir.types import INT64, DType, Shape
+from pir.core.ir.types import INT64, DType
 from pir.core.support.integer_math import next_power_of_two, rounded_up
 from pir.lowering.codegen.llvm.affine import LANE, Affine, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Variable
 from pir.lowering.codegen.math.scalar_math import minimum, truncated_divide
 from pir.lowering.codegen.tensors.accesses import Index, long_axes
+from pir.lowering.codegen.tensors.sizes import Shape, Size, is_within, last_block, most
 from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, all_indices
 
 
@@ -33,6 +35,8 @@ def loop(
     steps = range(start, stop, step) if isinstance(start, int) and isinstance(stop, int) else None
     if steps is not None and (max_iterations := len(steps)) <= 1:
         return body(start) if steps else None
+    if max_iterations == 0:
+        return None
     first, end = as_vector(fn, start), as_vector(fn, stop)
     counter = Variable(first)
 
@@ -50,7 +54,7 @@ def loop(
 
 def strips(
     fn: Function,
-    count: int,
+    count: Size,
     width: int,
     body: Callable[[Position], None],
     splits: Iterable[int] = (),
@@ -60,10 +64,14 @@ def strips(
     The loop is split at each of the `splits`.
     """
 
-    def strip(start: Position, active: int) -> None:
-        with fn.lanes(next_power_of_two(active), active):
-            body(start + LANE if active > 1 else start)
+    def strip(start: Position, active: Size) -> None:
+        with with_lanes(
+            fn, next_power_of_two(active) if isinstance(active, int) else width, active
+        ):
+            body(start if active == 1 else start + LANE)
 
+    if not isinstance(count, int):
+        return blocks(fn, count, width, strip)
     whole = count - count % width
     ends = {end for split in splits for end in (split // width * width, rounded_up(split, width))}
     for start, stop in pairwise(sorted({0, whole, *(end for end in ends if 0 < end < whole)})):
@@ -72,15 +80,28 @@ def strips(
         strip(whole, count - whole)
 
 
-def blocks(fn: Function, count: int, size: int, body: Callable[[Position, int], None]) -> None:
+def with_lanes(fn: Function, width: int, active: Size) -> AbstractContextManager[None]:
+    """Vectors of `width`, of which the first `active` lanes are in bounds."""
+    return fn.lanes(width, active if isinstance(active, int) else as_vector(fn, active))
+
+
+def blocks(fn: Function, count: Size, size: int, body: Callable[[Position, Size], None]) -> None:
     """`body(start, size)` for each whole block, and then for what is left."""
-    loop(fn, 0, count - count % size, lambda start: body(start, size), size)
-    if count % size:
-        body(count - count % size, count % size)
+    if isinstance(count, int):
+        loop(fn, 0, count - count % size, lambda start: body(start, size), size)
+        if count % size:
+            body(count - count % size, count % size)
+    elif size == 1:
+        loop(fn, 0, count, lambda start: body(start, 1), max_iterations=most(fn, count))
+    else:
+        with fn.when((as_vector(fn, count) > 0).name):
+            whole, rest = last_block(fn, count, size)
+            loop(fn, 0, whole * size, lambda start: body(start, size), size, most(fn, whole))
+            body(whole * size, rest)
 
 
-def at_most(fn: Function, position: Position, limit: int) -> Position:
-    return Affine.of(minimum(as_vector(fn, position), limit))
+def at_most(fn: Function, position: Position, limit: Position) -> Position:
+    return Affine.of(minimum(as_vector(fn, position), as_vector(fn, limit)))
 
 
 def quotient(fn: Function, position: Position, size: int) -> Position:
@@ -103,13 +124,13 @@ def with_position(index: Index, axis: int, position: Position) -> Index:
 
 
 def loops(
-    fn: Function, index: Index, sizes: Mapping[int, int], body: Callable[[Index], None]
+    fn: Function, index: Index, sizes: Mapping[int, Size], body: Callable[[Index], None]
 ) -> None:
     """A loop for each axis in `sizes`, outermost first. `index` gives the other positions."""
     if not sizes:
         return body(index)
     (axis, size), *inner = sizes.items()
-    loop(fn, 0, size, lambda i: loops(fn, with_position(index, axis, i), dict(inner), body))
+    blocks(fn, size, 1, lambda i, _: loops(fn, with_position(index, axis, i), dict(inner), body))
 
 
 def unrolled(index: Index, sizes: Mapping[int, int]) -> list[Index]:
@@ -120,7 +141,7 @@ def unrolled(index: Index, sizes: Mapping[int, int]) -> list[Index]:
 def each(fn: Function, shape: Shape, body: Callable[[Index], None], width: int = 1) -> None:
     """Call `body` for each index in row-major order, `width` at a time along the last long axis."""
     sizes = {axis: shape[axis] for axis in long_axes(shape)}
-    if math.prod(shape) <= MAX_IN_REGISTERS:
+    if is_within(math.prod(shape), MAX_IN_REGISTERS):
         for index in all_indices(shape):
             body(index)
         return

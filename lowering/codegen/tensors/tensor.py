@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, cast
 
-from pir.core.ir.types import DType, Shape
-from pir.lowering.codegen.llvm.affine import Position
+from pir.core.ir.types import INT64, DType
+from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector, exact_quotient
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.tensors.accesses import (
@@ -22,6 +22,7 @@ from pir.lowering.codegen.tensors.accesses import (
 )
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loads import address, load, store, stored_type
+from pir.lowering.codegen.tensors.sizes import Shape, Size
 
 #: In `fn.known` while every store is noted there too, so that an element need be loaded only once.
 STORES_ARE_KNOWN = "stores are known"
@@ -30,7 +31,7 @@ STORES_ARE_KNOWN = "stores are known"
 MAX_IN_REGISTERS = 12
 
 
-def row_major(shape: Shape) -> tuple[int, ...]:
+def row_major(shape: Shape) -> Shape:
     return tuple(0 if size == 1 else math.prod(shape[k + 1 :]) for k, size in enumerate(shape))
 
 
@@ -38,7 +39,7 @@ def all_indices(shape: Shape) -> list[tuple[int, ...]]:
     return list(product(*map(range, shape))) if math.prod(shape) else []
 
 
-def _merged_runs(accesses: Iterable[Access], shape: Shape) -> list[tuple[int, int]]:
+def _merged_runs(accesses: Iterable[Access], shape: Shape) -> list[tuple[int, Size]]:
     """The runs of axes that can be walked as one: the last axis of each, and its whole size."""
     accesses, runs = list(accesses), [(axis, shape[axis]) for axis in long_axes(shape)[:1]]
     for outer, inner in pairwise(long_axes(shape)):
@@ -48,7 +49,7 @@ def _merged_runs(accesses: Iterable[Access], shape: Shape) -> list[tuple[int, in
 
 
 class Tensor:
-    """A static shape, a dtype and a way to load elements."""
+    """A shape, a dtype and a way to load elements."""
 
     def __init__(
         self, fn: Function, shape: Shape, dtype: DType, accesses: Iterable[Access]
@@ -83,22 +84,35 @@ class Tensor:
         if shape == self.shape:
             return self
         added = len(shape) - self.ndim
-        return self.view(
-            shape, lambda i: [0 if n == 1 else k for k, n in zip(i[added:], self.shape)]
-        )
+        steps = list(map(self._step_in_broadcast, self.shape, shape[added:]))
+        return self.view(shape, lambda i: [k * step for k, step in zip(i[added:], steps)])
+
+    def _step_in_broadcast(self, size: Size, target: Size) -> Position:
+        if isinstance(size, int) or size == target:
+            return int(size != 1)
+        return Affine.of((as_vector(self.fn, size) != 1).astype(INT64))
+
+    def with_sizes(self, shape: Shape) -> Tensor:
+        """The same, where `shape` has other symbols for the same sizes."""
+        return self if shape == self.shape else self.view(shape, lambda index: index)
 
     def reshaped(self, shape: Shape) -> Any:
         """The same elements in `shape`, or None if no affine map gives that."""
         if shape == self.shape or not self.size:
-            return self if self.size else self.view(shape, lambda index: [0] * self.ndim)
-        runs, axis, left = _merged_runs(self.accesses, self.shape), 0, 1
+            return self if shape == self.shape else self.view(shape, lambda index: [0] * self.ndim)
+        runs, axis = _merged_runs(self.accesses, self.shape), 0
+        if [size for size in shape if size != 1] == [size for size in self.shape if size != 1]:
+            runs = [(axis, self.shape[axis]) for axis in long_axes(self.shape)]
         # For each new axis, the old one that it moves along, and how fast.
-        moves = []
+        moves, left = [], cast(Size, 1)
         for position in long_axes(shape):
-            axis, left = runs.pop(0) if left == 1 else (axis, left)
-            if left % shape[position]:
+            if left == 1 and runs:
+                axis, left = runs.pop(0)
+            if (left := exact_quotient(left, shape[position])) is None:
                 return None
-            moves.append((position, axis, left := left // shape[position]))
+            moves.append((position, axis, left))
+        if runs or left != 1:  # the symbols do not show that the sizes are equal
+            return None
 
         def source(index: Index) -> Index:
             old: list[Position] = [0] * self.ndim
@@ -125,7 +139,7 @@ class Formula(Tensor):
 
     def load(self, index: Index) -> Vector:
         fn = self.fn
-        key = (self, fn.width, fn.active, *index)
+        key = (self, fn.width, str(fn.active), *index)
         if (element := fn.known.get(key)) is None:
             element = fn.known[key] = self._element(index)
         return element
@@ -147,7 +161,7 @@ class Memory(Tensor):
         shape: Shape,
         dtype: DType,
         buffer: Buffer,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[Size] | None = None,
         offset: Position = 0,
     ) -> None:
         self.buffer, self.offset = buffer, offset
@@ -158,6 +172,17 @@ class Memory(Tensor):
     def view(self, shape: Shape, source: Callable[[Index], Index]) -> Memory:
         _, strides, offset, _ = self.access.through(AffineMap.probe(shape, source))
         return Memory(self.fn, shape, self.dtype, self.buffer, strides, offset)
+
+    def with_sizes(self, shape: Shape) -> Tensor:
+        return self._row_major_in(shape) or super().with_sizes(shape)
+
+    def reshaped(self, shape: Shape) -> Any:
+        return self._row_major_in(shape) or super().reshaped(shape)
+
+    def _row_major_in(self, shape: Shape) -> Memory | None:
+        if shape == self.shape or self.strides != row_major(self.shape):
+            return None
+        return Memory(self.fn, shape, self.dtype, self.buffer, None, self.offset)
 
     def rebased(self) -> Memory:
         """The same elements behind a new base pointer, which scheduler and arena do not track."""
@@ -175,7 +200,7 @@ class Memory(Tensor):
         buffer, offset = key = self.key(index)
         if buffer.has_pending_write:
             self.fn.flush()
-        fn, again = self.fn, (*key, self.fn.width, self.fn.active)
+        fn, again = self.fn, (*key, self.fn.width, str(self.fn.active))
         lanes: Vector | None = fn.known.get(key, fn.known.get(again))
         if lanes is None:
             lanes = load(fn, buffer, offset, self.dtype)

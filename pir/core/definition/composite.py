@@ -57,8 +57,7 @@ def _summarise(
 class Composite(OpDef):
     """An op that `expand` defines. It stays one op in the program until that is lowered.
 
-    One that has its own `infer`, `kernel` and `vjp` is expanded only for native code, so its
-    `expand` may count on static shapes.
+    One that has its own `infer`, `kernel` and `vjp` is expanded only for native code.
     """
 
     def build(self, /, *operands: Tensor, **attrs: Any) -> Tensor:

@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import Array, DType, Shape, TensorType
+from pir.core.ir.types import Array, DType, TensorType
 
 #: An element or a position along an axis. The same formula may get a Python number, an array or a
 #: SIMD vector, which share only NumPy's operators.
 Operand: TypeAlias = Any
 Index: TypeAlias = Sequence[Operand]
+#: A size is an int, or a position that is known only at run time. Those have `+`, `-` and `*`, and
+#: are equal only if that is sure.
+Shape: TypeAlias = tuple[Operand, ...]
 Formula: TypeAlias = Callable[..., Operand]
+
+
+class SizedType(TensorType):
+    """A tensor type with a position in the place of each dynamic size."""
+
+    def __init__(self, shape: Iterable[Operand], dtype: DType) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+        self.ndim = len(self.shape)
+        self.is_static = all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def size(self) -> Operand:
+        return math.prod(self.shape)
+
+    def with_shape(self, shape: Iterable[Operand]) -> SizedType:
+        return SizedType(shape, self.dtype)
+
+    def with_dtype(self, dtype: Any) -> SizedType:
+        return SizedType(self.shape, dtype)
 
 
 class NativeTensor(Protocol):
@@ -22,7 +45,7 @@ class NativeTensor(Protocol):
     shape: Shape
     dtype: DType
     ndim: int
-    size: int
+    size: Operand
 
     def load(self, index: Index) -> Operand: ...
     def view(self, shape: Shape, source: Callable[[Index], Index]) -> Self: ...
@@ -35,6 +58,19 @@ class NativeMemory(NativeTensor, Protocol):
     def store(self, index: Index, value: Operand) -> None: ...
 
 
+class Sizes(Protocol):
+    """Checks and makes run-time sizes. See `codegen/size_checks.py`."""
+
+    def new(self, count: Operand, like: Operand = None, within: Operand = None) -> Operand: ...
+    def once(self, key: Hashable, compute: Callable[[], Any]) -> Any: ...
+    def require(self, holds: Operand) -> None: ...
+    def equal(self, *sizes: Operand) -> Operand: ...
+    def quotient(self, size: Operand, divisor: int) -> Operand: ...
+    def bit_length(self, size: Operand) -> Operand: ...
+    def broadcast(self, *shapes: Shape) -> Shape: ...
+    def broadcasts_to(self, shape: Shape, target: Shape) -> Shape: ...
+
+
 T = TypeVar("T")
 M = TypeVar("M")
 
@@ -44,6 +80,8 @@ class EmitterOf(Protocol[T, M]):
 
     @property
     def m(self) -> Any: ...
+    @property
+    def sizes(self) -> Sizes: ...
 
     def output(self, position: int = 0) -> M: ...
     def scratch(self, shape: Shape, dtype: DType) -> M: ...
@@ -59,6 +97,7 @@ class EmitterOf(Protocol[T, M]):
     def constant(self, values: Array) -> T: ...
     def positions(self, result: TensorType) -> T: ...
     def reshape(self, x: T, shape: Shape) -> T: ...
+    def broadcast_to(self, x: T, shape: Shape) -> T: ...
     def rolled(self, x: T, shift: int, axis: int) -> T: ...
 
     def reduce(
@@ -79,8 +118,9 @@ class EmitterOf(Protocol[T, M]):
     def variable(self, value: Any, dtype: DType) -> Any: ...
     def index_value(self, position: Operand) -> Operand: ...
     def as_index(self, lanes: Operand) -> Operand: ...
+    def require(self, holds: Operand, error: Callable[..., Error], *numbers: Operand) -> None: ...
     def checked_indices(
-        self, indices: T, shape: Shape, size: int, error: Callable[[int], Error]
+        self, indices: T, shape: Shape, size: Operand, error: Callable[[int, int], Error]
     ) -> Callable[[Index], Operand]: ...
 
     def call_host(self, function: Callable[..., object], *tensors: T) -> None: ...

@@ -24,7 +24,7 @@ from pir.core.ir.attributes import Literal, cache_key, freeze
 from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.registry import lookup, register
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import Array, TensorType, VectorType, format_types, tensor_type
+from pir.core.ir.types import Array, TensorType, VectorType, format_types
 from pir.core.operation import Op, contents_read, read_in_regions
 from pir.core.support.graphs import Flow
 
@@ -63,6 +63,9 @@ class OpDef(OpSignature):
         `out`, that it needs. With several results, `grad` and `out` are tuples.
     native(g, result_type, *operands, **attrs)
         The result in generated code, written with the emitter `g`.
+    native_shape(g, *operands, **attrs)
+        The shape of the result, or of each, where sizes are known only at run time. It checks the
+        sizes with `g.sizes`, and promises that `native` works with them.
     vmap(*operands, **attrs)
         The results for a whole batch, with the batch axis first, from `Batched` operands. Without
         this rule, or if it returns None, the op is expanded or else runs in a loop over the batch.
@@ -73,6 +76,7 @@ class OpDef(OpSignature):
     expand: Rule | None = None
     vjp: Rule | None = None
     native: Rule | None = None
+    native_shape: Rule | None = None
     vmap: Rule | None = None
 
     #: Set by `grad_op.py`, since a `GradOp` is itself an `OpDef`.
@@ -276,6 +280,10 @@ class OpDef(OpSignature):
             return 0
         return size if self.has(Trait.CHEAP) else size * EXPENSIVE
 
+    def is_native(self, op: Op) -> bool:
+        """Whether `native` can generate `op`, at its types."""
+        return self.native is not None and (self.native_shape is not None or is_static(op))
+
     def prefers_kernel(self, op: Op) -> bool:
         """Whether, at the static sizes of `op`, the array kernel is far faster than native code."""
         return False
@@ -316,12 +324,15 @@ class OpDef(OpSignature):
         return functools.partial(self.kernel, xp, **attrs)
 
 
+def is_static(op: Op) -> bool:
+    return all(getattr(x.type, "is_static", True) for x in (*op.inputs, *op.results))
+
+
 def safe_operands_of(op: Op) -> SafeOperands | None:
     """Empty if `op` cannot fail anyway, and None if no operands are known to be safe."""
     if not op.definition.can_raise(op):
         return {}
-    is_static = all(tensor_type(x).is_static for x in (*op.inputs, *op.results))
-    return op.definition.safe_operands(op) if is_static or op.has(Trait.ELEMENTWISE) else None
+    return op.definition.safe_operands(op) if is_static(op) or op.has(Trait.ELEMENTWISE) else None
 
 
 @functools.lru_cache(maxsize=4096)

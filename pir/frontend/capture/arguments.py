@@ -15,6 +15,7 @@ from pir.core.building.value import is_weak
 from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import exact_key
+from pir.core.ir.types import DYNAMIC, Shape
 from pir.frontend.capture.callables import signature_of
 from pir.frontend.trees import Structure, flatten
 from pir.interpreter.executor.feeds import as_feed
@@ -136,6 +137,8 @@ class Arguments:
         self.is_static = list(map(rule, self.places, self.leaves))
         #: The traced leaves, by their position among all leaves.
         self.arrays = {k: self._array(k) for k, fixed in enumerate(self.is_static) if not fixed}
+        #: Those that the trace gives the arrays of rank 1 and up.
+        self.shapes: dict[int, Shape] = {k: x.shape for k, x in self.arrays.items() if x.ndim}
 
     def _array(self, position: int) -> Any:
         try:
@@ -155,15 +158,23 @@ class Arguments:
                 self.is_static[position] = True
                 self.arrays.pop(position, None)
 
+    def generalise(self, shapes: Sequence[Shape]) -> None:
+        """The arrays are to be traced with these `shapes`, in which sizes may be dynamic."""
+        self.shapes = dict(zip(self.shapes, shapes))
+
+    @property
+    def has_dynamic_sizes(self) -> bool:
+        return any(DYNAMIC in shape for shape in self.shapes.values())
+
+    def specialise(self) -> None:
+        self.generalise([self.arrays[k].shape for k in self.shapes])
+
     def signature(self) -> Hashable:
         """Calls with equal signatures trace to the same program."""
-        types = (
-            (k, x.shape, x.dtype, _kind_of_scalar(self.leaves[k])) for k, x in self.arrays.items()
-        )
+        types = ((k, x.dtype, _kind_of_scalar(self.leaves[k])) for k, x in self.arrays.items())
         fixed = [*self.static, *_keys_in(self.structure)]
-        return self.structure, *types, *map(static_key, fixed)
+        return self.structure, *self.shapes.items(), *types, *map(static_key, fixed)
 
     def sizes(self) -> Hashable:
         """The shapes and the static numbers. Objects are left out: each call may make new ones."""
-        numbers = (exact_key(x) for x in self.static if is_weak(x))
-        return *(x.shape for x in self.arrays.values()), *numbers
+        return *self.shapes.values(), *(exact_key(x) for x in self.static if is_weak(x))

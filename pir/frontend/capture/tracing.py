@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from traceback import walk_tb
@@ -46,6 +47,7 @@ from pir.frontend.tracers.tracer import Array as ArrayTracer
 from pir.frontend.tracers.tracer import Scalar
 from pir.frontend.trees import Structure, flatten, is_container
 from pir.interpreter.executor.feeds import as_feed
+from pir.lowering.pipeline import needs_static_sizes
 from pir.lowering.places import CPUPlace, Place
 from pir.transforms.dce import dce
 
@@ -169,7 +171,8 @@ def trace_call(
 ) -> Traced:
     """With a `plan` it is for `jit`, which feeds outer arrays and repeats effects on each call.
 
-    `arguments` gains the numbers that turn out to be static, if it `may_fix` them.
+    `arguments` gains the numbers that turn out to be static, if it `may_fix` them. Its dynamic
+    sizes become static again if the function needs that.
     """
     is_repeated, plan = plan is not None, plan or Plan()
 
@@ -199,7 +202,20 @@ def trace_call(
             found = session.guard, session.volatility, has_loops
             return Traced(program, results, state.places, hidden.arrays, effects, *found)
 
-    return in_session(run, plan, is_repeated)
+    def run_for_any_sizes(session: Session) -> Traced:
+        """Whatever goes wrong, the trace with the real sizes has the last word."""
+        if not arguments.has_dynamic_sizes:
+            return run(session)
+        with suppress(Exception):
+            traced = run(session)
+            if traced.place(place) == CPUPlace() and not needs_static_sizes(traced.program, {}):
+                return traced
+        if not session.sources.is_outdated:
+            arguments.specialise()
+            plan.forget_choices()
+        session.sources.restart()
+
+    return in_session(run_for_any_sizes, plan, is_repeated)
 
 
 def _name_of(target: Any, arrays: Mapping[int, ArrayTracer]) -> str:
@@ -241,7 +257,9 @@ def _traced_arguments(
     leaves = list(arguments.leaves)
     names = _input_names(function, [arguments.places[k] for k in arguments.arrays])
     for name, (position, array) in zip(names, arguments.arrays.items()):
-        value = as_weak_as(pd_op.data(name, array.shape, array.dtype), leaves[position])
+        value = as_weak_as(
+            pd_op.data(name, arguments.shapes.get(position, ()), array.dtype), leaves[position]
+        )
         if is_scalar(leaves[position]):
             leaves[position] = Scalar(value)
             session.sources.numbers |= {value.ssa: position} if may_fix else {}

@@ -49,6 +49,10 @@ class Plan:
     _states: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     _taken: dict[int, tuple[Any, list[Any]]] = field(default_factory=dict)
 
+    def forget_choices(self) -> None:
+        self.peeled.clear()
+        self.unrolled.clear()
+
     def remember(self, *generators: Any) -> None:
         for generator in generators:
             if id(generator) not in self._states:

@@ -1,1 +1,0 @@
-"""Tensors with more room than real elements. Padding ends an axis, and may hold anything."""
