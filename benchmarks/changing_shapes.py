@@ -63,7 +63,7 @@ def row(program):
     exact = [(pir.jit(gradient), args) for args in few]
     own = np.mean([median_seconds(lambda f=f, args=args: f(*args), 0.02) for f, args in exact])
     times = (f"{1e3 * x:.1f}" for x in (compiling, arrays, first, second))
-    return f"| {program.__name__} | {' | '.join(times)} | {again / own:.1f} |"
+    return f"| {program.__name__} | {' | '.join(times)} | {again / own:.2f} |"
 
 
 if __name__ == "__main__":

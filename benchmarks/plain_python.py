@@ -36,7 +36,7 @@ def peaks(x):
 
 
 def settle(x):
-    """A list that grows in a `while`, which keeps the loop out of native code."""
+    """A list that grows in a `while`."""
     path, i = [x[0]], 0
     while i < len(x) and path[-1] < 10:
         path.append(0.5 * path[-1] + x[i])

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from itertools import islice
+from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pir.core.definition import unpack
 from pir.core.diagnostics.errors import Error, OutOfRangeError
-from pir.core.ir.types import DYNAMIC, INT64, Array, TensorType
+from pir.core.ir.types import DYNAMIC, INT64, Array, DType, TensorType
 from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector
@@ -25,6 +27,7 @@ from pir.lowering.codegen.tensors.tensor import Memory, Tensor, on_stack, reused
 if TYPE_CHECKING:
     from pir.lowering.codegen.emitter import Emitter
 
+_ALL_MEMORY = memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1))
 _latest = threading.local()  # keeps the results of a kernel alive until they are copied
 
 
@@ -45,14 +48,14 @@ def _request(
     """Have Python call `callback(*numbers)`."""
     unknown: list[Position] = [number for number in numbers if not isinstance(number, int)]
     pattern = [number if isinstance(number, int) else None for number in numbers]
-    kind = TensorType((len(unknown),), INT64)
+    count = len(unknown)
 
     def call(passed: int) -> Error | None:
-        found = iter(_array_at(passed, kind).tolist() if kind.size > 1 else [passed])
-        return callback(*(next(found) if number is None else number for number in pattern))
+        found = iter(_array_at(passed, (count,), INT64).tolist() if count > 1 else [passed])
+        return callback(*[next(found) if number is None else number for number in pattern])
 
-    if kind.size > 1:
-        table = reused_on_stack(fn, "numbers", kind.shape, INT64)
+    if count > 1:
+        table = reused_on_stack(fn, "numbers", (count,), INT64)
         for position, number in enumerate(unknown):
             table.store([position], as_vector(fn, number))
         unknown = [_address_of(table)]
@@ -61,51 +64,66 @@ def _request(
 
 def call_host(g: Emitter, function: Callable[..., object], *tensors: Tensor) -> None:
     """Call `function` with copies of the tensors as arrays. What it raises ends the run."""
-    types = [(x.ndim, x.dtype) for x in tensors]
-    copies = [g.contiguous(x) for x in tensors]
-    g.fn.flush()
+    _call_with_views(g, lambda *views: function(*map(np.copy, views)), tensors)
+
+
+def _call_with_views(
+    g: Emitter, function: Callable[..., object], tensors: Sequence[Tensor]
+) -> None:
+    memories = [g.contiguous(x) for x in tensors]
+    starts = list(accumulate((1 + x.ndim for x in tensors), initial=0))
+    fields = [(start, stop, x.dtype) for x, start, stop in zip(tensors, starts, starts[1:])]
+
+    @lru_cache(1)  # a loop mostly passes the same memory again
+    def views(*numbers: int) -> list[Array]:
+        return [_array_at(numbers[k], numbers[k + 1 : stop], dtype) for k, stop, dtype in fields]
 
     def callback(*numbers: int) -> Error | None:
-        given = iter(numbers)
         try:
-            function(
-                *(_array_at(next(given), TensorType(islice(given, n), t)).copy() for n, t in types)
-            )
+            function(*views(*numbers))
         except Error as error:
             return error
         return None
 
-    _request(g.fn, callback, [number for x in copies for number in (_address_of(x), *x.shape)])
-    for copy in copies:
-        copy.buffer.touch(g.fn)
+    g.fn.flush()
+    _request(g.fn, callback, [number for x in memories for number in (_address_of(x), *x.shape)])
+    for memory in memories:
+        memory.buffer.touch(g.fn)
 
 
 def call_kernel(
     g: Emitter, kernel: Callable[..., Any], types: Sequence[TensorType], *operands: Tensor
 ) -> list[Memory]:
-    """The results of an array kernel. They are valid until this thread next calls one."""
-    fields = g.scratch((sum(1 + kind.ndim for kind in types),), INT64)
-    where = g.formula(TensorType((), INT64), lambda index: as_vector(g.fn, _address_of(fields)))
+    """The results of an array kernel that keeps no operand.
 
-    def run(table: Array, *arrays: Array) -> None:
+    One of run-time size stays the host's until the next such call. Its address and sizes come back.
+    """
+    outputs = [
+        g.scratch(t.shape, t.dtype) if t.is_static else g.scratch((1 + t.ndim,), INT64)
+        for t in types
+    ]
+    count = len(outputs)
+
+    @np.errstate(all="ignore")
+    def run(*arrays: Array) -> None:
         try:
-            with np.errstate(all="ignore"):
-                results = unpack(kernel(*arrays))
+            results = unpack(kernel(*arrays[count:]))
         except (IndexError, ValueError) as error:
             kind = OutOfRangeError if isinstance(error, IndexError) else Error
             raise error if isinstance(error, Error) else kind(str(error).strip()) from None
-        _latest.results = [np.require(x, t.dtype, ["C", "A"]) for x, t in zip(results, types)]
-        numbers = [number for x in _latest.results for number in (x.ctypes.data, *x.shape)]
-        _array_at(int(table), TensorType((len(numbers),), INT64))[:] = numbers
+        _latest.results = held = list[Array]()
+        for output, result, declared in zip(arrays, results, types):
+            if not declared.is_static:
+                held.append(np.asarray(result, declared.dtype, "C"))
+            output[...] = result if declared.is_static else (held[-1].ctypes.data, *result.shape)
 
-    call_host(g, run, where, *operands)
-    found, tensors = (fields.load([k]) for k in range(fields.size)), []
-    for kind in types:
-        pointer = g.fn.emit(f"inttoptr {next(found)} to ptr")
-        sizes = zip(kind.shape, list(islice(found, kind.ndim)))
-        shape = tuple(new_size(x, SHORT) if size == DYNAMIC else size for size, x in sizes)
-        tensors.append(Memory(g.fn, shape, kind.dtype, Buffer(pointer)))
-    return tensors
+    def borrowed(fields: Memory, kind: TensorType) -> Memory:
+        where, *sizes = (fields.load([k]) for k in range(fields.size))
+        shape = tuple(new_size(x, SHORT) if n == DYNAMIC else n for n, x in zip(kind.shape, sizes))
+        return Memory(g.fn, shape, kind.dtype, Buffer(g.fn.emit(f"inttoptr {where} to ptr")))
+
+    _call_with_views(g, run, [*outputs, *operands])
+    return [x if kind.is_static else borrowed(x, kind) for x, kind in zip(outputs, types)]
 
 
 def _address_of(x: Memory) -> Position:
@@ -113,9 +131,9 @@ def _address_of(x: Memory) -> Position:
     return Affine.of(Vector(x.fn, x.fn.emit(f"ptrtoint ptr {pointer} to i64"), INT64))
 
 
-def _array_at(where: int, kind: TensorType) -> Array:
-    memory = (ctypes.c_char * kind.nbytes).from_address(where)
-    return np.ndarray(kind.shape, kind.dtype, memoryview(memory))
+def _array_at(where: int, shape: Sequence[int], dtype: DType) -> Array:
+    """An empty tensor may have the address 0."""
+    return np.ndarray(shape, dtype, _ALL_MEMORY, max(where - 1, 0))
 
 
 def shared(g: Emitter, array: Array) -> Memory:

@@ -22,7 +22,7 @@ from pir.core.rewrite.passes import register_pass
 from pir.dialects import pd_kernel
 from pir.lowering.cuda.copy_insertion import insert_copies
 from pir.lowering.cuda.placement import HOST, Placement
-from pir.lowering.kernels.registry import find_kernel
+from pir.lowering.kernels.registry import find_kernel, never_aliases
 from pir.lowering.places import CUDAPlace, Place, as_place, place_named
 from pir.transforms.specialise import specialise
 
@@ -64,8 +64,9 @@ def kernel_key(op: Op, place: str) -> pd_kernel.KernelKey:
 
 
 def array_kernel(op: Op) -> Callable[..., Any]:
-    """The kernel of an op that is not lowered, as a function of NumPy's arrays."""
-    return find_kernel(kernel_key(op, HOST))(np, op.attrs)
+    """The kernel of an op that is not lowered, as a function of arrays that it does not keep."""
+    kernel = find_kernel(key := kernel_key(op, HOST))(np, op.attrs)
+    return kernel if never_aliases(key) else lambda *arrays: kernel(*[x.copy() for x in arrays])
 
 
 def select_kernel(op: Op, place: str) -> None:

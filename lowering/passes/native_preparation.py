@@ -1,7 +1,7 @@
-"""Preparation for native code: static shapes, larger matrix products in loops, shorter sums.
+"""Preparation for native code: predicated masks, larger matrix products in loops, shorter sums.
 
-It runs mask predication, size bounding, row product hoisting and product batching. Then it splits
-each long `add_n`, so that terms are added soon after they are computed:
+It runs mask predication, row product hoisting and product batching. Then it splits each long
+`add_n`, so that terms are added soon after they are computed:
 
     %s = add_n(%t0, ..., %t15)   ->   %0 = add_n(%t0, ..., %t8); ...; %s = add_n(%0, %t9, ...)
 """
@@ -26,7 +26,7 @@ _MAX_TERMS = 8  # that one `add_n` adds to the running total
 
 
 def prepare_for_native(program: Program) -> None:
-    """Runs on a simplified program with static shapes, before outlining."""
+    """Runs on a simplified program, before outlining."""
     predicate_cheap_masks(program)
     if hoist_row_products(program) + batch_products(program):
         simplify(program, final=True)

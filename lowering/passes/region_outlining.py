@@ -100,7 +100,10 @@ def why_not_native(op: Op) -> str | None:
     if op.kind in _CONTROL or isinstance(definition, cf.StackOp) or definition.is_native(op):
         return None
     if loop_around(op) and definition.kernel and not definition.has_effect:
-        return None  # native code calls the kernel, which spares the rest of the loop
+        # Native code calls the kernel, which spares the rest of the loop. A user's gets copies.
+        nbytes = sum(getattr(x.type, "nbytes", 0) for x in (*op.operands, *op.results))
+        if definition.is_built_in or nbytes <= _COPIED_PER_CALL:
+            return None
     if definition.native:
         return "it has only an array kernel for sizes that are known only at run time"
     return "it has only an array kernel"
