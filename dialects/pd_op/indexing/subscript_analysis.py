@@ -91,7 +91,10 @@ class Selection:
     # These three may run on sizes in generated code too.
 
     def _broadcast(self, shapes: Sequence[Shape]) -> Shape:
-        return broadcast_shapes((), *shapes)
+        try:
+            return broadcast_shapes((), *shapes)
+        except Error as error:  # an `IndexError`, as from NumPy
+            raise OutOfRangeError(error.message, *error.details, hint=error.hint) from None
 
     def _position(self, index: int, axis: int, size: int) -> int:
         if not fits(index, size):
