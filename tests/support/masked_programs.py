@@ -1,21 +1,46 @@
-"""Functions of `x[mask]` and `x[i:j]`, and checks of whether their shapes become static."""
+"""Functions of `x[mask]` and `x[i:j]`, and checks of how they are compiled."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import pir
-from pir.dialects import cf, pd_op
-from pir.lowering.passes.region_outlining import why_not_native
+from pir.core.ir.types import TensorType
+from pir.core.operation import ancestors
+from pir.dialects import cf, pd_kernel, pd_op
+from pir.lowering.pipeline import lower
 
 X = np.array([0.7, -0.3, 0.9, 0.2, -1.1])
 A = np.random.default_rng(0).normal(size=(5, 3))
 IDS = np.array([2, 99, 0, 2, -99])  # those where `X` is negative are out of range
 
 
+def kernels_of(f, *args):
+    """The kernel program. Lowering it generates no machine code."""
+    return lower(pir.trace(f, *args), {}, pir.CPUPlace(), native=True)
+
+
 def is_static(f, *args):
-    kernels = pir.compile(pir.trace(f, *args)).kernel_program()
-    return "a size is known only at run time" not in map(why_not_native, kernels.walk())
+    results = (x for op in kernels_of(f, *args).walk() for x in op.results)
+    return all(x.type.is_static for x in results if isinstance(x.type, TensorType))
+
+
+def array_kernels_in(kernels):
+    """The names of the ops that get no machine code, be they called from it or from Python."""
+    names = set()
+    for op in kernels.walk():
+        if op.definition is pd_kernel.phi_kernel:
+            names.add(op.attrs["kernel"].partition(":")[0])
+        elif op.blocks and op.definition is not pd_kernel.jit_kernel:
+            if not any(x.definition is pd_kernel.jit_kernel for x in ancestors(op)):
+                names.add(op.name)
+        elif op.operands and not op.name.startswith(("cf.", "pd_kernel.")):
+            names.update([] if op.definition.is_native(op) else [op.name])
+    return names - {"pd_op.data", "pd_op.fetch"}
+
+
+def is_native(f, *args):
+    return not array_kernels_in(kernels_of(f, *args))
 
 
 def assert_as_on_array_kernels(f, *args, run=None):

@@ -1,4 +1,4 @@
-"""`x[mask]` and `x[i:j]` get static shapes where possible, with unchanged results."""
+"""`x[mask]` gets static shapes where possible, as `x[i:j]` does on CUDA, with unchanged results."""
 
 import random
 
@@ -18,6 +18,7 @@ from tests.support.masked_programs import (
     X,
     assert_as_on_array_kernels,
     by_mask,
+    is_native,
     is_static,
     slopes,
     twice,
@@ -29,7 +30,9 @@ from tests.support.random_loop_bodies import random_body
 @pytest.mark.parametrize("name", STATIC)
 def test_ops_that_can_be_predicated(name, select, limits):
     for f in (select(STATIC[name]), slopes(twice(select(STATIC[name])))):
-        assert is_static(f, X, A, *limits[0])
+        assert (
+            is_static(f, X, A, *limits[0]) if select is by_mask else is_native(f, X, A, *limits[0])
+        )
         run = pir.jit(f)
         for pair in limits:
             assert_as_on_array_kernels(f, X, A, *pair, run=run)
@@ -40,8 +43,9 @@ def test_ops_that_can_be_predicated(name, select, limits):
 def test_ops_that_need_compacted_rows(name, select, limits):
     f = select(DYNAMIC[name])
     assert not is_static(f, X, A, *limits[0])
+    run = pir.jit(f)
     for pair in limits:
-        assert_as_on_array_kernels(f, X, A, *pair)
+        assert_as_on_array_kernels(f, X, A, *pair, run=run)
 
 
 @pytest.mark.parametrize(("select", "limits"), SELECTORS, ids=["mask", "slice"])
@@ -130,7 +134,7 @@ def substitute(lower, b):
 def test_a_triangular_solve_compiles_with_its_derivatives():
     lower = np.tril(A @ A.T + 3 * np.eye(5)) + np.triu(np.full((5, 5), np.nan), 1)
     assert_allclose(pir.jit(substitute)(lower, X), np.linalg.solve(np.tril(lower), X))
-    assert is_static(pir.hessian(lambda b: (substitute(pir.asarray(lower), b) ** 3).sum()), X)
+    assert is_native(pir.hessian(lambda b: (substitute(pir.asarray(lower), b) ** 3).sum()), X)
     pir.check_grads(substitute, (np.tril(lower), X), order=2, modes=("reverse", "forward"))
 
 
@@ -141,7 +145,7 @@ def test_random_loops_and_their_second_derivatives(seed):
     rng = random.Random(seed)
     x, w = (np.array([rng.uniform(0.1, 1) for _ in range(3)]) for _ in range(2))
     twice_derived = on_cuda.slope(on_cuda.slope(f))
-    assert is_static(twice_derived, x, w)
+    assert is_native(twice_derived, x, w)
     assert_as_on_array_kernels(twice_derived, x, w)
     pir.check_grads(f, (x, w))
 

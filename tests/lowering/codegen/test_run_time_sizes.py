@@ -1,4 +1,4 @@
-"""In a loop, sizes with an upper bound get static shapes, and give what dynamic ones give."""
+"""Native code takes sizes that are known only at run time, and gives what array kernels give."""
 
 import numpy as np
 import pytest
@@ -7,15 +7,16 @@ from numpy.testing import assert_allclose
 import pir
 from pir.core.ir.types import TensorType
 from pir.dialects import cf, pd_op
-from pir.lowering.bounded_sizes.intervals import Intervals
 from tests.support import on_cuda
 from tests.support.masked_programs import (
     DYNAMIC,
     SELECTORS,
     A,
     X,
+    array_kernels_in,
     assert_as_on_array_kernels,
-    is_static,
+    is_native,
+    kernels_of,
     slopes,
     twice,
 )
@@ -39,6 +40,12 @@ FORMS = {
     "images": lambda s, x, a: pd_op.conv2d(a[s, None, None], a[None, None, :1, :2]) ** 2,
     "a step": lambda s, x, a: x[s][:: pir.argmax(x) - 3] * x[s][:: np.size(x[s]) - 2].sum(),
     "checked": lambda s, x, a: x[s][::-1] * 2 ** (pir.sign(x).astype(int)[s]),
+}
+# The ops with no native code at run-time sizes. The native loop calls their kernels.
+CALLED = {
+    "a system": {"pd_op.solve"},
+    "a batch of systems": {"pd_op.solve"},
+    "images": {"pd_op.patches", "pd_op.add_patches"},
 }
 
 
@@ -66,12 +73,18 @@ def _two_back(outlet):
     return cf.tuple_pop(outlet)[0]
 
 
+@pytest.fixture
+def tape_limit():
+    yield pir.set_tape_limit
+    pir.set_tape_limit(None)
+
+
 @pytest.mark.parametrize(("select", "limits"), SELECTORS, ids=["mask", "slice"])
 @pytest.mark.parametrize("name", FORMS)
-def test_rows_that_lie_side_by_side_in_a_loop(name, select, limits):
+def test_selected_rows_in_a_loop(name, select, limits):
     f = twice(select(FORMS[name]))
     for each in (f,) if name == "on a user's stack" else (f, slopes(f)):
-        assert is_static(each, X, A, *limits[0])
+        assert array_kernels_in(kernels_of(each, X, A, *limits[0])) <= CALLED.get(name, set())
         run = pir.jit(each)
         for pair in limits:
             assert_as_on_array_kernels(each, X, A, *pair, run=run)
@@ -106,7 +119,7 @@ def test_a_toeplitz_solve_compiles_with_its_derivatives():
     r = np.array([4.0, 1.5, -0.4, 0.3, 0.8, -0.2])
     toeplitz = r[abs(np.arange(5)[:, None] - np.arange(5))]
     assert_allclose(pir.jit(levinson)(r), np.linalg.solve(toeplitz, r[1:]))
-    assert is_static(pir.hessian(lambda r: levinson(r).sum()), r)
+    assert is_native(pir.hessian(lambda r: levinson(r).sum()), r)
     pir.check_grads(levinson, (r,), order=2, modes=("reverse", "forward"))
 
 
@@ -125,7 +138,7 @@ def test_a_loop_variable_may_shrink_and_be_the_result():
     pir.check_grads(lambda x: thinned(x).sum(), (x,))
 
 
-def test_a_variable_gets_the_room_of_its_largest_value_unless_it_keeps_growing():
+def test_a_loop_variable_may_outgrow_its_start_or_keep_growing():
     def f(step):
         return lambda x: pir.fori_loop(0, 3, lambda i, y: (step(x, y),), (x[:2][x[:2] > 0],))[
             0
@@ -133,8 +146,8 @@ def test_a_variable_gets_the_room_of_its_largest_value_unless_it_keeps_growing()
 
     larger = f(lambda x, y: pir.concat([x[x < y.max()], y[:3]]))
     growing = f(lambda x, y: pir.concat([y, x[x < y.max()]]))
-    assert is_static(larger, X) and not is_static(growing, X)
     for each in (larger, growing):
+        assert is_native(pir.grad(each), X)
         assert_as_on_array_kernels(slopes(lambda x, _, each=each: each(x)), X, A)
 
 
@@ -145,41 +158,46 @@ def test_rows_from_a_branch_or_loop_keep_their_count_on_a_later_tape(checkpoints
         step = lambda i, ids, u: (ids, pir.sin(u).at[ids].set(0.0) + (x[ids] * u[0]).sum())
         return pir.fori_loop(0, 3, step, (ids, x), checkpoints)[1].sum()
 
-    assert is_static(pir.grad(f), X)
+    assert is_native(pir.grad(f), X)
     assert_as_on_array_kernels(pir.grad(f), X)
     pir.check_grads(f, (X,))
 
 
-def test_a_count_that_is_only_bounded_from_above_is_enough():
+def test_a_count_may_be_negative_and_needs_no_bound():
     def f(x, n):
-        return summed(lambda i, t, x: pir.sin(pir.arange(pir.minimum(n, 5)) * t).sum())(x)
-
-    assert is_static(f, X, np.int64(3))
-    for n in (-9, 3, 9):
-        assert_as_on_array_kernels(f, X, np.int64(n))
-
-
-def test_a_size_with_no_bound_leaves_the_others_padded():
-    def f(x, n):
-        step = lambda i, t: (t + pir.sort(x[x < t])[-1] + pir.sin(pir.arange(n) * t).sum(),)
+        step = lambda i, t: (t + pir.sort(x[x < t])[-1] + pir.sin(pir.arange(n) + t).sum() / 9,)
         return pir.fori_loop(0, 3, step, (0.5,))[0]
 
-    kernels = pir.compile(pir.trace(f, X, np.int64(3))).kernel_program()
-    names = " ".join(op.attrs.get("kernel", "") for op in kernels.walk())
-    assert "iota" in names and "sort" not in names
-    assert_as_on_array_kernels(f, X, np.int64(100_000))
+    assert is_native(f, X, np.int64(3))
+    run = pir.jit(f)
+    for n in (-9, 0, 3, 100_000, 9):
+        assert_as_on_array_kernels(f, X, np.int64(n), run=run)
+
+
+@pir.define_op("tests.noted")
+class noted(pir.OpDef):
+    """Its effect keeps a loop in Python."""
+
+    differentiable = False
+    has_effect = True
+
+    def infer(self, x):
+        return x
+
+    def kernel(self, xp, x):
+        return x.copy()
 
 
 def test_a_loop_that_stays_in_python_still_updates_a_large_array_in_place():
     def f(x, n):
-        step = lambda i, y: (y.at[i + 1].add(pir.sin(pir.arange(n) * y[i]).sum()),)
+        step = lambda i, y: (y.at[i + 1].add(noted(pir.sin(pir.arange(n) * y[i]).sum())),)
         return pir.fori_loop(0, 9, step, (x * 2,))[0]
 
     arguments = np.ones(1 << 16), np.int64(3)
     kernels = pir.compile(pir.trace(f, *arguments)).kernel_program()
     (update,) = (op for op in kernels.walk() if "index_add" in op.attrs.get("kernel", ""))
     assert update.attrs["inplace"]
-    scatter = lambda i, y: (y.at[np.arange(5000)].add(pir.sin(pir.arange(y[0].astype(int))).sum()),)
+    scatter = lambda i, y: (y.at[np.arange(5000)].add(noted(y[0])),)
     wide = pir.compile(pir.trace(lambda x: pir.fori_loop(0, 9, scatter, (x,)), arguments[0]))
     assert "pd_op.index_add" in [op.name for op in wide.kernel_program().walk()]  # in native code
     assert_as_on_array_kernels(f, *arguments)
@@ -189,15 +207,16 @@ def summed(term, iterations=3):
     return lambda x: pir.fori_loop(1, iterations, lambda i, t: (t + term(i, t, x),), (x[0],))[0]
 
 
-def test_padding_costs_little_work_and_tape():
-    long, some = np.ones(1 << 20), np.ones(1000)
-    smallest = lambda i, t, x: pir.sort(x[x < t])[:1].sum()
-    assert is_static(summed(smallest), some) and not is_static(summed(smallest), long)
-    lagged = lambda i, t, x: pir.sin(pir.tanh(x[1 : i % 900 + 1] * t) * x[: i % 900]).sum()
-    assert is_static(pir.grad(summed(lagged, 99)), long)
-    assert not is_static(pir.grad(summed(lagged, 99_999)), long)
+def test_a_few_elements_of_a_long_array_take_little_tape(tape_limit):
+    long = np.ones(1 << 20)
+    assert is_native(summed(lambda i, t, x: pir.sort(x[x < t])[:1].sum()), long)
+    lagged = lambda i, t, x: pir.sin(pir.tanh(x[1 : i % 9 + 1] * t) * x[: i % 9]).sum() / 9
+    f = pir.grad(summed(lagged, 99))
+    assert is_native(f, long)
+    tape_limit(long.nbytes // 8)
+    assert_allclose(pir.jit(f)(long)[:20], pir.jit(f, native=False)(long[:20]))
     near = lambda i, t, x: x[(k := i % 3) : k + i % 5][::-1].cumsum().sum()
-    assert is_static(pir.grad(summed(near)), long)
+    assert is_native(pir.grad(summed(near)), long)
     assert_as_on_array_kernels(pir.grad(summed(near, 20)), np.arange(99.0))
 
 
@@ -207,10 +226,10 @@ def test_padding_costs_little_work_and_tape():
         (lambda rows, x: rows[3], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
         (lambda rows, x: rows[pir.argsort(x)].sum(), IndexError, "index 4 is out of bounds"),
         (lambda rows, x: rows[(k := x.argmax()) : k + 2].sum(), IndexError, "window that spans 2"),
-        (lambda rows, x: pir.outer(x, x)[x > 0, x < 0].sum(), IndexError, "3 and 2"),
-        (lambda rows, x: (rows + x[x < 0]).sum(), pir.Error, "do not broadcast: 3 and 2"),
-        (lambda rows, x: rows @ x[x > 0.8], pir.Error, "inner sizes differ: 1 and 3"),
-        (lambda rows, x: rows.reshape(-1, 2).sum(), pir.Error, "do not fill the new shape"),
+        (lambda rows, x: pir.outer(x, x)[x > 0, x < 0].sum(), IndexError, r"\[3\] and \[2\]"),
+        (lambda rows, x: (rows + x[x < 0]).sum(), pir.Error, r"add: shapes \[3\] and \[2\] do not"),
+        (lambda rows, x: rows @ x[x > 0.8], pir.Error, "inner sizes 3 and 1 differ"),
+        (lambda rows, x: rows.reshape(-1, 2).sum(), pir.Error, "3 elements do not fill"),
         (lambda rows, x: rows[rows > 9].max(), pir.Error, "no element to pick"),
         (lambda rows, x: rows[:: x.argmax() - 2].sum(), pir.Error, "step of a slice"),
     ],
@@ -220,9 +239,9 @@ def test_errors_name_the_users_line_and_the_real_sizes(cupy, risk, kind, message
         y = x + t * 0
         return risk(y[y > 0], y) + pir.sort(y[y < 0])[0]
 
-    with pytest.raises(kind, match=f"test_bounded_sizes.py.*{message}"):
+    with pytest.raises(kind, match=f"test_run_time_sizes.py.*{message}"):
         pir.jit(summed(term))(X)
-    with pytest.raises(kind, match=r"test_bounded_sizes\.py"):  # unpadded, so in CuPy's words
+    with pytest.raises(kind, match=r"test_run_time_sizes\.py"):  # in CuPy's words
         pir.jit(summed(term), place=GPU)(X)
 
 
@@ -230,32 +249,6 @@ def test_an_element_that_is_not_there_is_an_error_even_if_nothing_uses_it(jit):
     for unused in (lambda rows: rows[3], lambda rows: rows.at[-4].set(0)):
         with pytest.raises(IndexError):
             jit(lambda x, unused=unused: (unused(x[x > 0]), x)[1])(X)
-
-
-@pytest.mark.parametrize(
-    ("f", "low", "high"),
-    [
-        (lambda x, n: 3 - 2 * x.argmax(), -5, 3),
-        (lambda x, n: (x > 0).sum() * (n % 4 - 1), -5, 10),
-        (lambda x, n: pir.cumsum(pir.sort(pir.argsort(x))[1:] - 1)[n], -4, 12),
-        (lambda x, n: pir.clip(n, -7, 2) // (x.argmin() + 2), -4, 1),
-        (lambda x, n: pir.where(x[0] > 0, abs(pir.maximum(n % 3 - 9, -8)), -1), -1, 8),
-        (lambda x, n: n % (x.argmax() - 2), -1, 1),
-        (lambda x, n: pir.searchsorted(x, x[0]), 0, 5),
-        (lambda x, n: pir.ceil(x.argmax() / 1.5).astype(int), -1, 3),
-        (lambda x, n: pir.cond(n > 0, lambda: n % 9, lambda: -x.argmax()), -4, 8),
-        (lambda x, n: (x.argmax() * 40).astype("int8"), -128, 127),  # it may wrap round
-        (lambda x, n: pir.clip(x[0], 0, 1).astype("int16"), -(2**15), 2**15 - 1),  # or be a NaN
-        (lambda x, n: 8 // (n % 3 - 1).astype("int8"), -128, 127),  # or divide by zero
-    ],
-)
-def test_intervals(f, low, high):
-    (result,) = pir.trace(f, X, np.int64(1)).fetches.values()
-    found = Intervals().of(result.ssa)
-    assert low <= found.low and found.high <= high
-    rng, run = np.random.default_rng(0), pir.jit(f, native=False)
-    draws = (run(rng.normal(size=5) + rng.normal(), rng.integers(-4, 4)) for _ in range(300))
-    assert all(found.low <= value <= found.high for value in draws)
 
 
 def test_a_variable_that_is_declared_dynamic_takes_static_values_too():
@@ -267,5 +260,5 @@ def test_a_variable_that_is_declared_dynamic_takes_static_values_too():
             cf.yield_([t < 3, z, t + 1 + y.sum() / 99])
         return pir.cumsum(loop.results[0]).sum() * loop.results[1]
 
-    assert is_static(f, X)
+    assert is_native(f, X)
     assert_as_on_array_kernels(f, X)
