@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose
 
 import pir
 from pir.core.definition import unpack
-from pir.lowering.bounded_sizes.rewriting import bound_sizes
-from pir.lowering.passes.native_preparation import make_shapes_static
+from pir.lowering.passes.native_preparation import predicate_cheap_masks
 from pir.transforms import simplify
-from pir.transforms.specialise import building_kernels, specialise
+from pir.transforms.specialise import specialise
 from tests.support.random_dynamic_shapes import folded
 
 
@@ -42,13 +41,7 @@ def outcome(program, *arrays):
         return None
 
 
-def pad_all(program):
-    with building_kernels():
-        bound_sizes(program, lambda group: True)
-
-
-@pytest.mark.parametrize("make_static", [make_shapes_static, pad_all])
-def test_an_op_on_the_rows_of_a_mask(samples, make_static):
+def test_an_op_on_the_rows_of_a_mask(samples):
     usable = [x for x in samples if x.arrays and x.name.endswith(x.row.dtypes[0])]
     if not (usable and usable[0].row.dynamic):
         pytest.skip("it takes no operand of dynamic shape")
@@ -60,7 +53,7 @@ def test_an_op_on_the_rows_of_a_mask(samples, make_static):
                 continue
             for program, mask, arrays in programs:
                 simplify(dynamic := specialise(program), final=True)
-                make_static(static := dynamic.clone())
+                predicate_cheap_masks(static := dynamic.clone())
                 if str(static) == str(dynamic):
                     continue
                 for count in (size, 1, 0):
