@@ -34,8 +34,8 @@ STRUCTURAL = {
     "debug.watch": "dialects/test_debug.py",
     "debug.write": "dialects/test_raise_and_write.py",
     "pd_kernel.jit_kernel": "interpreter/test_native_loops.py",
-    "pd_kernel.check_index": "interpreter/test_changing_shapes.py",
-    "pd_kernel.check_size": "lowering/test_bounded_sizes.py",
+    "pd_kernel.check_index": "dialects/test_old_kernel_checks.py",
+    "pd_kernel.check_size": "dialects/test_old_kernel_checks.py",
     "pd_kernel.memcpy": "interpreter/cuda/test_cuda_place.py",
     "pd_kernel.phi_kernel": "core/test_builder.py",
     **{
