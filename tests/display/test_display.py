@@ -223,7 +223,8 @@ def test_explain_takes_dynamic_sizes_from_the_feed():
     program = pir.Program()
     with pir.Builder(program.block):
         pd_op.fetch(pir.exp(pd_op.data("x", [-1])), "y")
-    assert not pir.explain(program).regions
+    assert "tensor<?xf32>" in str(pir.explain(program)["specialise"].text)
+    assert len(pir.explain(program).regions) == 1
     assert "tensor<5xf32>" in pir.explain(program, {"x": np.ones(5, "f")})["specialise"].diff
 
 

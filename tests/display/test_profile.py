@@ -56,6 +56,7 @@ def test_the_reasons_that_ops_are_not_compiled():
     @pir.define_op("test.opaque")
     class Opaque(pir.OpDef):
         differentiable = False
+        has_effect = True  # or native code would call it
 
         def infer(self, x):
             return x
@@ -65,14 +66,14 @@ def test_the_reasons_that_ops_are_not_compiled():
 
     def mixed(x):
         (y,) = pir.fori_loop(0, 3, lambda i, y: (pir.sin(y) * Opaque(y),), (x,))
-        return y.sum(), y[y > 0.1]
+        return y.sum(), pd_op.pool2d(y[y > 0.1][None, None, None], (1, 2))
 
     report = pir.profile(pir.grad(mixed, has_aux=True), np.ones(3))
     reasons = {op.name: op.why_not_native for op in report.ops if op.why_not_native}
     assert reasons["test.opaque"] == "it has only an array kernel"
     assert reasons["pd_op.while"] == "it holds an op that is not"
     assert reasons["cf.tuple_push"] == "its stack is used outside one native region"
-    assert "a size is known only at run time" in reasons.values()
+    assert any("sizes that are known only at run time" in x for x in reasons.values())
     assert "Not in native code" in repr(report)
 
 

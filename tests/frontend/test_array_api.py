@@ -201,7 +201,7 @@ def test_functions_are_native_once_the_feeds_have_shapes(name, dynamic):
     call, feed = CALLS[name], arguments(CALLS[name])
     core = pir.compile(program_of(call, pir, dynamic))
     check(core.run(feed).values(), call)
-    assert ("phi_kernel" in str(core.kernel_program(feed))) == name.startswith("dynamic")
+    assert "phi_kernel" not in str(core.kernel_program(feed))
 
 
 def test_elementwise_functions_are_the_ufuncs_of_their_names():

@@ -74,7 +74,7 @@ def test_updates_between_traced_bounds(jit):
 def test_a_value_must_fit_between_traced_bounds(jit):
     f = jit(lambda x, stop, step: x.at[:stop:step].set(np.arange(3.0)))
     assert_array_equal(f(np.ones(6), 5, 2), [0, 1, 1, 1, 2, 1])
-    with pytest.raises(pir.Error, match=r"does not fit|could not (be )?broadcast"):
+    with pytest.raises(pir.Error, match=r"index_put.*(do not fit|could not (be )?broadcast)"):
         f(np.ones(6), 4, 1)
     with pytest.raises(pir.Error, match="cannot be zero"):
         f(np.ones(6), 3, 0)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import pir
 from pir.interpreter.native import runtime, target, thread_pool
 from pir.lowering.codegen.region import generate
+from pir.lowering.kernels.selection import array_kernel
 from pir.lowering.pipeline import lower
 from tests.support.codegen_options import compiling_for, in_fragments_of
 
@@ -57,10 +58,12 @@ def test_kernels_and_the_runtime_compile_for_arm():
     arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine("neoverse-n1")
     kernels = lower(pir.trace(pir.grad(loss), *arguments("float32")), {}, pir.CPUPlace(), True)
     (body,) = next(op for op in kernels.walk() if op.name == "pd_kernel.jit_kernel").blocks
-    assembly = arm.emit_assembly(llvm.parse_assembly(generate(body, 16, 32).llvm))
+    assembly = arm.emit_assembly(
+        llvm.parse_assembly(generate(body, 16, 32, array_kernel, True).llvm)
+    )
     assert "fmla\tv" in assembly
     with in_fragments_of(60):
-        cut_up = generate(body, 16, 32).llvm
+        cut_up = generate(body, 16, 32, array_kernel, True).llvm
     assert "callbr" in cut_up
     for text in (
         cut_up,
