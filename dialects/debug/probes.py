@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,24 @@ from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.ir.attributes import Labelled
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType
+
+
+class _Progress(threading.local):
+    """How many probes this thread has reached, and how many have had their effect."""
+
+    reached = done = 0
+
+    @contextmanager
+    def again_from(self, reached: int) -> Iterator[None]:
+        """For a run that starts over, and must not print what it has printed."""
+        failed_at, self.reached = self.reached, reached
+        try:
+            yield
+        finally:
+            self.reached = max(self.reached, failed_at)
+
+
+progress = _Progress()
 
 
 class Probe(OpDef):
@@ -24,13 +44,17 @@ class Probe(OpDef):
     differentiable = False
 
     def kernel(self, xp: Namespace, *arrays: Array, **attrs: Any) -> None:
-        self.observe(*(np.asarray(x) if isinstance(x, np.generic) else x for x in arrays), **attrs)
+        progress.reached += 1
+        if progress.reached > progress.done:
+            progress.done = progress.reached
+            given = (np.asarray(x) if isinstance(x, np.generic) else x for x in arrays)
+            self.observe(*given, **attrs)
 
     def native_shape(self, g: Emitter, *operands: NativeTensor, **attrs: Any) -> None:
         return None
 
     def native(self, g: Emitter, results: tuple[()], *operands: NativeTensor, **attrs: Any) -> None:
-        g.call_host(partial(self.observe, **attrs), *operands)
+        g.call_host(partial(Probe.kernel, self, np, **attrs), *operands)
 
 
 class Watch(Probe):

@@ -11,7 +11,7 @@ from pir.interpreter.cache.lru_cache import LruCache
 
 # Limits that docs/performance.md states. They bound the time and memory that compiling takes.
 _FIRST_EXACT, _MAX_EXACT, _MAX_VERSIONS = 3, 32, 64
-_MAX_ALWAYS_STATIC = 12  # a size that may put its tensor in registers
+MAX_ALWAYS_STATIC = 12  # a size that may put its tensor in registers
 
 Shapes: TypeAlias = tuple[Shape, ...]
 Version = TypeVar("Version")
@@ -56,13 +56,13 @@ class Policy:
 
 def _varying(shape: Shape, earlier: tuple[Shape, ...]) -> Shape:
     by_axis = zip(shape, zip(*earlier))
-    return tuple(DYNAMIC if n > _MAX_ALWAYS_STATIC and {*seen} != {n} else n for n, seen in by_axis)
+    return tuple(DYNAMIC if n > MAX_ALWAYS_STATIC and {*seen} != {n} else n for n, seen in by_axis)
 
 
 def _fits(shapes: Shapes, pattern: Shapes) -> bool:
     pairs = (pair for both in zip(shapes, pattern) for pair in zip(*both))
     return list(map(len, shapes)) == list(map(len, pattern)) and all(
-        size > _MAX_ALWAYS_STATIC if wanted == DYNAMIC else size == wanted for size, wanted in pairs
+        size > MAX_ALWAYS_STATIC if wanted == DYNAMIC else size == wanted for size, wanted in pairs
     )
 
 

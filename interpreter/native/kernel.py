@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from pir.core.ir.types import Array, tensor_type
 from pir.core.operation import Op
+from pir.dialects.debug.probes import progress
 from pir.interpreter.native.runtime import link
 from pir.interpreter.native.target import host
 from pir.interpreter.native.workspace import Pool, Workspace
@@ -21,17 +21,6 @@ from pir.lowering.kernels.selection import array_kernel
 
 _MAX_KEPT_BY_MALLOC = 31 << 20
 _NO_WORKSPACE = np.zeros(2, np.int64)
-
-
-@dataclass
-class _Effects:
-    """Counts prints and the like. A run that is repeated starts below 0, to skip those done."""
-
-    count: int = 0
-
-    def is_repeat(self) -> bool:
-        self.count += 1
-        return self.count <= 0
 
 
 class NativeKernel:
@@ -55,7 +44,7 @@ class NativeKernel:
             return self._call_speculating
         if self.code.needs_workspace:
             return self._call_with_workspace
-        return partial(self._entry, partial(self._callback, None, None), _NO_WORKSPACE)
+        return partial(self._entry, partial(self._callback, None), _NO_WORKSPACE)
 
     def lenient(self) -> Callable[..., tuple[Array, ...]]:
         """An entry for arrays of the right types, with any strides or byte order."""
@@ -80,18 +69,17 @@ class NativeKernel:
 
     def _call_speculating(self, *arrays: Any) -> tuple[Array, ...] | None:
         """Each call speculates afresh, so that its rounding does not depend on earlier ones."""
-        effects = _Effects()
+        start = progress.reached
         try:
-            return self._call_with_workspace(*arrays, effects=effects)
+            return self._call_with_workspace(*arrays)
         except Deoptimise:
             pass
-        return self._general._call_with_workspace(*arrays, effects=_Effects(-effects.count))
+        with progress.again_from(start):
+            return self._general._call_with_workspace(*arrays)
 
-    def _call_with_workspace(
-        self, *arrays: Any, effects: _Effects | None = None
-    ) -> tuple[Array, ...] | None:
+    def _call_with_workspace(self, *arrays: Any) -> tuple[Array, ...] | None:
         workspace = self.pool.take()
-        callback = partial(self._callback, workspace, effects)
+        callback = partial(self._callback, workspace)
         start = perf_counter() if workspace.calls_until_review == 1 else None
         results: tuple[Array, ...] | None = self._entry(callback, workspace.table, *arrays)
         if start is None:
@@ -101,14 +89,10 @@ class NativeKernel:
         self.pool.give_back(workspace)
         return results
 
-    def _callback(
-        self, workspace: Workspace | None, effects: _Effects | None, request: int, number: int
-    ) -> None:
+    def _callback(self, workspace: Workspace | None, request: int, number: int) -> None:
         """The callback from native code: a check or a host call, or with `~k` to grow block k."""
         if request >= 0:
             op, callback = self.code.requests[request]
-            if effects and op.definition.has_effect and effects.is_repeat():
-                return
             if (error := callback(number)) is not None:
                 raise error.at(op)
         else:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import tensor_type
+from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, ancestors, comes_before, loop_around, producer, users, walk
 from pir.core.support.graphs import reachable
 from pir.dialects import cf, pd_op
@@ -20,7 +20,7 @@ from pir.lowering.codegen.emitter import Emitter
 from pir.lowering.codegen.schedule.fusion import is_small
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.layouts import in_best_layout
-from pir.lowering.codegen.tensors.sizes import Shape
+from pir.lowering.codegen.tensors.sizes import Shape, estimated
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor, row_major
 from pir.lowering.memory.alias_sets import AliasSet, BufferPlan
 from pir.lowering.memory.liveness import Liveness, passes_buffer_on
@@ -56,9 +56,12 @@ class BufferAssignment:
             self._resizable[aliases] = self._outputs.pop(aliases)(shape)
         elif aliases not in self._resizable:
             self._resizable[aliases] = arena.resizable(kind.dtype)
-        if arena.is_resizable(buffer := self._resizable[aliases]):
-            arena.resize(buffer, math.prod(shape), is_filled)
-        return Memory(self._g.fn, shape, kind.dtype, buffer)
+        memory = Memory(self._g.fn, shape, kind.dtype, self._resizable[aliases])
+        if not arena.is_resizable(memory.buffer):
+            return memory
+        arena.resize(memory.buffer, memory.size, is_filled)
+        is_free = self.is_temporary(value) and _takes_any_layout(value)
+        return in_best_layout(memory) if is_free else memory
 
     def buffer_of(self, value: SSAValue) -> Buffer | None:
         """None for a value of run-time size that has none yet."""
@@ -111,12 +114,10 @@ class BufferAssignment:
 
     def input_in_best_layout(self, arg: SSAValue, array: Memory) -> Memory:
         """An input, copied to a layout that vectorises better if it is read often enough."""
-        if not tensor_type(arg).is_static:
-            return array
         readers = (op for x in reachable([arg], _views_of) for op in users(x))
         is_reread = any(
             (op.definition is pd_op.matmul and array.ndim > 2)
-            or (op.has(Trait.ELEMENTWISE) and _rereads(op, array.size))
+            or (op.has(Trait.ELEMENTWISE) and _rereads(op, tensor_type(arg)))
             for op in readers
         )
         if is_small(arg) or not is_reread or in_best_layout(array).is_same_as(array):
@@ -136,8 +137,9 @@ def _views_of(value: SSAValue) -> list[SSAValue]:
     return [op.results[0] for op in users(value) if op.has(Trait.VIEW)]
 
 
-def _rereads(op: Op, size: int) -> bool:
-    return loop_around(op) is not None or tensor_type(op.results[0]).size >= 4 * size
+def _rereads(op: Op, source: TensorType) -> bool:
+    result, given = (estimated(x.shape) for x in (tensor_type(op.results[0]), source))
+    return loop_around(op) is not None or math.prod(result) >= 4 * math.prod(given)
 
 
 def _outlives_pushes(pop: Op) -> bool:

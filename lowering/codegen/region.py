@@ -33,11 +33,11 @@ from pir.lowering.codegen.schedule.fusion import inlined_ops, is_small
 from pir.lowering.codegen.stacks import EntryArray, Stack
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.sizes import (
-    LONG,
     SHORT,
     Shape,
     dynamic_in,
     estimate,
+    estimated,
     filled,
     new_size,
 )
@@ -255,7 +255,7 @@ class _Region:
         for op in walk([loop]):
             for position, x in enumerate(op.operands if op.definition is pd_op.matmul else ()):
                 if x in self.tensors:
-                    a, b = (_estimated(tensor_type(operand).shape) for operand in op.operands)
+                    a, b = (estimated(tensor_type(operand).shape) for operand in op.operands)
                     pack_invariant(self.g, a, b, position, self.tensor(x))
 
     def loop(self, op: Op) -> None:
@@ -311,10 +311,6 @@ class _Region:
         size, kind = self.stacks[cf.stack_of(op)].entries.size.get(), tensor_type(op.results[0])
         answer: Vector = size > 0 if kind.dtype == BOOL else size
         self.define(op.results[0], self.g.formula(kind, lambda index: answer))
-
-
-def _estimated(shape: Shape) -> Shape:
-    return tuple(LONG if size == DYNAMIC else size for size in shape)
 
 
 def _is_only_stack_op_here(op: Op) -> bool:

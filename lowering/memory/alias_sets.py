@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.ir.interfaces import LoopLike, RegionBranch
+from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import tensor_type
-from pir.core.operation import Op, loop_depth, producer, users
+from pir.core.operation import Op, block_of, loop_depth, parent_of, producer, users
 from pir.dialects import pd_kernel, pd_op
 from pir.lowering.memory.liveness import Liveness, Span, disjoint, overlaps, passes_buffer_on
 
@@ -121,5 +121,14 @@ class BufferPlan:
         self._sets.update(dict.fromkeys(few.values, many))
 
 
-def _priority(move: Move) -> tuple[int, bool]:
-    return loop_depth(move.op), move.op.definition.semantics(move.op).has(Trait.UPDATE)
+def _priority(move: Move) -> tuple[int, bool, bool]:
+    """A branch that passes a buffer on as it is should not copy it for the sake of the other."""
+    owner = parent_of(move.op.parent)
+    is_passed_on = (
+        bool(owner and owner.implements(IfLike)) and block_of(move.source) is not move.op.parent
+    )
+    return (
+        loop_depth(move.op),
+        move.op.definition.semantics(move.op).has(Trait.UPDATE),
+        is_passed_on,
+    )

@@ -58,10 +58,11 @@ def _hoist(loop: Op, activity: Activity) -> Iterator[Op]:
 def _movable(loop: Op, inside: Sequence[Op], activity: Activity) -> set[Op]:
     blocks = {block for op in (loop, *inside) for block in op.blocks}
     movable: set[Op] = set()
+    surely_runs = bool(constant_of(Value.of(loop.operands[0])))
     for op in inside:
         if (
             all(block_of(x) not in blocks or producer(x) in movable for x in op.operands)
-            and may_run_anyway(op)
+            and may_run_anyway(op, surely_runs and op.parent is loop.blocks[0])
             and op.definition is not pd_op.custom_vjp  # its rule need not be linear
             and (op.parent is loop.blocks[0] or not _is_dense(op, activity))
         ):

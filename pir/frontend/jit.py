@@ -22,12 +22,14 @@ from pir.core.operation import has_loop
 from pir.core.program import Program
 from pir.core.support.gc_pause import add_memory_pressure
 from pir.core.support.interception import thread
+from pir.dialects.debug.probes import progress
 from pir.frontend.capture.arguments import Arguments, StaticRule, static_at
 from pir.frontend.capture.callables import require_callable
 from pir.frontend.capture.effects import Effects
 from pir.frontend.capture.tracing import Traced, trace_call, users
 from pir.frontend.fast_call import MISS, fast_call
 from pir.frontend.tracers.retracing import Plan
+from pir.frontend.tracers.tracer import ReadOnlyError
 from pir.frontend.trees import Structure
 from pir.frontend.varying_constants import VaryingConstants
 from pir.interpreter.cache.lru_cache import LruCache
@@ -62,7 +64,9 @@ class _Version:
     effects: Effects
     #: Says what has changed since the trace, if anything has.
     change: Callable[[], str | None]
-    has_python_loops: bool
+    #: Whether a failed call may be made again, with more of its loops run by Python.
+    may_unroll: bool
+    is_dynamic: bool
     #: The fast path.
     call: Callable[..., Any]
 
@@ -81,6 +85,8 @@ class Staged(NamedTuple):
 class Jitted:
     """A function under `jit`. Inside another trace or a builder, it adds its ops to that."""
 
+    _latest: _Version | None
+
     def __init__(
         self, function: Callable[..., Any], native: bool, place: Place | None, rule: StaticRule
     ) -> None:
@@ -95,29 +101,40 @@ class Jitted:
         self._clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        start = progress.reached
         try:
             if state.builders:
                 state.places.update(filter(None, [self._place]))
                 if thread.intercept:
                     return thread.session.call(self._function, *args, **kwargs)
                 return users(self._function, is_inline=True)(*args, **kwargs)
+            version = latest = self._latest
             change = None
-            if (latest := self._latest) is not None:
-                if change := latest.change():
-                    self._clear_cache()
-                elif (results := latest.call(args, kwargs)) is not MISS:
-                    return results
-                elif (plain := unwrapped(args)) is not args:  # the state of a loop outside a trace
-                    return self(*plain, **kwargs)
-            arguments = self._generalised(self._arguments(args, kwargs))
-            version = self._versions.get(arguments.signature())
-            if version is not None and version is not latest and (change := version.change()):
-                self._clear_cache()
-                version = None
-            return self._call(arguments, args, kwargs, version or self._compile(arguments, change))
+            try:
+                if version is not None:
+                    if change := version.change():
+                        self._clear_cache()
+                    elif (results := version.call(args, kwargs)) is not MISS:
+                        return results
+                    elif (plain := unwrapped(args)) is not args:  # the state of an eager loop
+                        version = None
+                        return self(*plain, **kwargs)
+                version, arguments = None, self._generalised(self._arguments(args, kwargs))
+                version = self._version_for(arguments, latest, change)
+                return self._call(arguments, args, kwargs, version)
+            except Error as error:
+                if version is None or not version.is_dynamic or type(error) is ReadOnlyError:
+                    raise
+            # With its sizes at hand Python may go on, as with a long integer, or explain better.
+            arguments = self._arguments(args, kwargs)
+            try:
+                with progress.again_from(start):
+                    return self._call(arguments, args, kwargs, self._version_for(arguments))
+            finally:
+                self._latest = version  # so that the next call takes the same way
         except UnlikePythonError as error:
             if self._can_avoid(error):
-                with suppress(UnlikePythonError, TracedValueError):
+                with suppress(UnlikePythonError, TracedValueError), progress.again_from(start):
                     return self(*args, **kwargs)  # the run that failed has written nothing
                 self._unlike_python.pop(error.where, None)
                 self._clear_cache()
@@ -126,6 +143,15 @@ class Jitted:
         except BaseException as error:  # `public` would cost time on every call
             shorten(error)
             raise
+
+    def _version_for(
+        self, arguments: Arguments, checked: _Version | None = None, change: str | None = None
+    ) -> _Version:
+        version = self._versions.get(arguments.signature())
+        if version is not None and version is not checked and (change := version.change()):
+            self._clear_cache()
+            version = None
+        return version or self._compile(arguments, change)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -152,13 +178,11 @@ class Jitted:
 
     def _clear_cache(self) -> None:
         self._versions = Versions[_Version](self._policy)
-        self._latest: _Version | None = None
+        self._latest = None
 
     def _can_avoid(self, error: Error) -> bool:
         """Whether tracing again may help, with the line of `error` done as Python does it."""
-        if error.where in self._unlike_python or not (
-            self._latest and self._latest.has_python_loops
-        ):
+        if error.where in self._unlike_python or not (self._latest and self._latest.may_unroll):
             return False
         self._unlike_python[error.where] = copy(
             error
@@ -221,8 +245,14 @@ class Jitted:
         executable = executable_for(program, place, self._native and is_worth_it)
         change = partial(str, traced.volatility) if traced.volatility else traced.guard.compile()
         call = fast_call(arguments, traced, executable, self._policy.generalised)
-        parts = traced.results, traced.hidden, traced.effects, change, traced.has_python_loops
-        return _Version(executable, *parts, call)
+        parts = (
+            traced.results,
+            traced.hidden,
+            traced.effects,
+            change,
+            traced.has_python_loops and traced.may_start_over,
+        )
+        return _Version(executable, *parts, arguments.has_dynamic_sizes, call)
 
 
 def jit(

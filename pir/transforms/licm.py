@@ -14,10 +14,18 @@ from pir.core.ir.types import TensorType, tensor_type
 from pir.core.operation import Op, block_of, move_before, ops_of
 from pir.core.program import Program
 from pir.core.rewrite.passes import register_pass
-from pir.dialects import pd_kernel
+from pir.dialects import pd_kernel, pd_op
 from pir.transforms.constants import splat_of
 
 _SAFE_TO_ALLOCATE = 1 << 26  # bytes; more might fail, in a loop that would never have run
+_TAKE_ANY_SIZES = {
+    pd_op.mean,
+    pd_op.numel,
+    pd_op.slice,
+    pd_op.sum,
+    pd_op.transpose,
+    pd_op.unsqueeze,
+}
 
 
 @register_pass
@@ -30,7 +38,7 @@ def licm(program: Program) -> int:
                 is_worth_it = op.implements(LoopLike) or not inner.operands
                 if (
                     is_worth_it
-                    and may_run_anyway(inner)
+                    and may_run_anyway(inner, _surely_runs(op))
                     and (_surely_runs(op) or not _is_large(inner))
                     and all(block_of(x) is not block for x in inner.operands)
                 ):
@@ -50,8 +58,8 @@ def _is_large(op: Op) -> bool:
     return not op.has(Trait.VIEW) and sum(sizes) > allowed
 
 
-def may_run_anyway(op: Op) -> bool:
-    """The region may never run, so what leaves it must not be able to fail."""
+def may_run_anyway(op: Op, is_reached: bool) -> bool:
+    """What leaves a region must not be able to fail, nor unless it `is_reached` to misfit sizes."""
     definition = op.definition
     if (
         op.regions
@@ -60,5 +68,11 @@ def may_run_anyway(op: Op) -> bool:
         or not definition.is_built_in
     ):
         return False
-    is_static = all(isinstance(kind, TensorType) and kind.is_static for kind in op.operand_types)
-    return is_static and not definition.can_raise(op)
+    is_tensors = all(isinstance(kind, TensorType) for kind in op.operand_types)
+    return is_tensors and not definition.can_raise(op) and (is_reached or _fits_any_sizes(op))
+
+
+def _fits_any_sizes(op: Op) -> bool:
+    tensors = {x for x in op.operands if tensor_type(x).ndim}
+    takes_any = op.has(Trait.ELEMENTWISE) or op.definition in _TAKE_ANY_SIZES
+    return all(tensor_type(x).is_static for x in tensors) or (takes_any and len(tensors) == 1)

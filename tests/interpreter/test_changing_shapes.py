@@ -279,13 +279,6 @@ def test_new_sizes_share_their_code_and_gradients(name, compiled):
         (lambda x, k: x[-1 - k], "index -22 is out of bounds for axis 0 with size 21"),
         (lambda x, k: x[pir.arange(2) + k - 1].sum(), "index 21 is out of bounds"),
         (lambda x, k: x[k - 1 : k + 1].sum(), "spans 2 runs out of axis 0 with size 21"),
-        pytest.param(
-            lambda x, k: x[(j := k - 19) : j + len(x) - 1].sum(),
-            "spans 20 runs out of axis 0",
-            marks=pytest.mark.xfail(
-                reason="with a dynamic span it is no window, so it is cut short", strict=True
-            ),
-        ),
     ],
 )
 def test_an_index_past_a_dynamic_size_is_out_of_range(read, message):

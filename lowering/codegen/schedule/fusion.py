@@ -22,7 +22,7 @@ from pir.lowering.memory.liveness import passes_buffer_on
 
 # The nesting of inlined ops, which are emitted recursively. A sum counts once for each term.
 _MAX_DEPTH = 48
-_GENERATORS = pd_op.full_with_tensor, pd_op.iota  # they only count or repeat
+_GENERATORS = pd_op.full_with_tensor, pd_op.iota, pd_op.positions  # they only count or repeat
 
 
 def is_small(value: SSAValue) -> bool:
@@ -72,7 +72,11 @@ def _is_free(op: Op) -> bool:
     if op.definition is pd_op.index:  # a part of static size is small enough to copy
         is_slice = not any(tensor_type(x).ndim for x in op.operands[1:])
         return is_slice and not tensor_type(op.results[0]).is_static
-    return op.has(Trait.VIEW) or not op.operands or op.definition in _GENERATORS
+    return (
+        op.has(Trait.VIEW)
+        or not op.operands
+        or (op.definition in _GENERATORS and not tensor_type(op.results[0]).is_static)
+    )
 
 
 def _ways(op: Op, user: Op, position: int, readers: dict[Op, set[Hashable]]) -> set[Hashable]:

@@ -29,9 +29,9 @@ def is_within(size: Size, limit: int) -> bool:
     return isinstance(size, int) and size <= limit
 
 
-def new_size(register: Vector, estimated: int, most: int | None = None) -> Size:
+def new_size(register: Vector, assumed: int, most: int | None = None) -> Size:
     """`register` is not negative."""
-    register.fn.estimates.setdefault(register.name, estimated)
+    register.fn.estimates.setdefault(register.name, assumed)
     if most is not None:
         register.fn.bounds[register.name] = 0, most
     return Affine.of(register)
@@ -56,6 +56,11 @@ def estimate(size: Size) -> int:
         for monomial, factor in all_terms(size).items()
     )
     return max(sum(terms), 2)
+
+
+def estimated(declared: Shape) -> Shape:
+    """For the shape of a type, where the registers are not at hand."""
+    return tuple(LONG if size == DYNAMIC else size for size in declared)
 
 
 def most(fn: Function, size: Size) -> int | None:

@@ -15,6 +15,7 @@ from pir.core.building.builder import Builder, derived_at, fresh_state, is_build
 from pir.core.building.operands import as_tensor
 from pir.core.building.transactions import transaction
 from pir.core.building.value import Value, is_weak
+from pir.core.definition.inputs_outputs import Input, Output
 from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import raised_location
 from pir.core.diagnostics.tracebacks import shorten
@@ -24,7 +25,8 @@ from pir.core.program import Program
 from pir.core.support.dlpack import is_on_gpu
 from pir.core.support.interception import thread
 from pir.core.support.recursion_limit import deeper_stack
-from pir.dialects import pd_op
+from pir.dialects import cf, pd_op
+from pir.dialects.debug.probes import Probe
 from pir.frontend.capture.arguments import Arguments, is_scalar, static_at
 from pir.frontend.capture.callables import Function, require_callable, require_fit, signature_of
 from pir.frontend.capture.effects import Effects, Outputs, collect_effects, parts_of
@@ -90,6 +92,8 @@ class Traced:
     #: Why it is good for one call only, if it is.
     volatility: str | None
     has_python_loops: bool
+    #: Whether a call that has failed can be made again, with nothing happening twice.
+    may_start_over: bool
 
     def place(self, given: Place | None = None) -> Place:
         """By default, a function runs on the device of the `jit` functions that it calls."""
@@ -199,23 +203,35 @@ def trace_call(
             if session.sources.controls:
                 _review(session, program)
             has_loops = any(x.is_loop for x in session.sources.controls.values())
-            found = session.guard, session.volatility, has_loops
+            found = session.guard, session.volatility, has_loops, _may_start_over(session, program)
             return Traced(program, results, state.places, hidden.arrays, effects, *found)
 
     def run_for_any_sizes(session: Session) -> Traced:
         """Whatever goes wrong, the trace with the real sizes has the last word."""
-        if not arguments.has_dynamic_sizes:
+        if not plan.is_dynamic:
+            arguments.specialise()
             return run(session)
         with suppress(Exception):
-            traced = run(session)
-            if traced.place(place) == CPUPlace() and not needs_static_sizes(traced.program, {}):
+            if _may_be_dynamic(traced := run(session), place):
                 return traced
-        if not session.sources.is_outdated:
-            arguments.specialise()
-            plan.forget_choices()
-        session.sources.restart()
+        if session.sources.is_outdated:
+            raise Retrace
+        session.sources.specialise()
 
+    plan.is_dynamic = arguments.has_dynamic_sizes
     return in_session(run_for_any_sizes, plan, is_repeated)
+
+
+def _may_be_dynamic(traced: Traced, place: Place | None) -> bool:
+    """A call that fails is made again with exact sizes."""
+    is_native = traced.place(place) == CPUPlace() and not needs_static_sizes(traced.program, {})
+    return is_native and traced.may_start_over
+
+
+def _may_start_over(session: Session, program: Program) -> bool:
+    effects = (op.definition for op in program.walk() if op.definition.has_effect)
+    are_known = all(isinstance(x, Probe | Input | Output) or cf.is_stack_op(x) for x in effects)
+    return are_known and not (session.volatility and session.plan.has_side_effects)
 
 
 def _name_of(target: Any, arrays: Mapping[int, ArrayTracer]) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from pir.core.ir.types import DYNAMIC, Shape
 from pir.dialects import pd_op
 
 Key = tuple[Any, ...]
+SizeOf = Callable[[int], Any]
 _WHOLE = slice(None)
 
 
@@ -72,18 +74,24 @@ class Subscript(NamedTuple):
     def update(self, x: Value, part: Value) -> Tensor:
         return pd_op.index_put(x, self.key, part)
 
-    def absorb(self, key: Key) -> Key | None:
+    def absorb(self, key: Key, size_of: SizeOf) -> Key | None:
         if (own := _for_each_axis(self.key, len(self.source))) is None:
             return None
         kept = [axis for axis, entry in enumerate(own) if isinstance(entry, slice)]
         if (entries := _for_each_axis(key, len(kept))) is None:
             return None
         merged = list(own)
-        for axis, entry in zip(kept, entries):
+        for position, (axis, entry) in enumerate(zip(kept, entries)):
             if is_whole(own[axis]) or is_whole(entry):
                 merged[axis] = own[axis] if is_whole(entry) else entry
-            elif holds_values(own[axis]) or self.source[axis] == DYNAMIC or not is_scalar(entry):
+            elif holds_values(own[axis]) or not is_scalar(entry):
                 return None
+            elif self.source[axis] == DYNAMIC:
+                step = own[axis].step or 1
+                start = -(step < 0) if own[axis].start is None else own[axis].start
+                if (start < 0) != (step < 0):  # the axis may end before that start
+                    return None
+                merged[axis] = start + step * checked(entry, size_of(position))
             else:
                 span = range(*own[axis].indices(self.source[axis]))
                 merged[axis] = span.start + span.step * checked(entry, len(span))
@@ -99,7 +107,7 @@ class Transpose(NamedTuple):
     def update(self, x: Value, part: Value) -> Tensor:
         return part.transpose(np.argsort(self.perm).tolist())
 
-    def absorb(self, key: Key) -> Key | None:
+    def absorb(self, key: Key, size_of: SizeOf) -> Key | None:
         entries = _for_each_axis(key, len(self.perm))
         kept = [axis for axis, entry in zip(self.perm, entries or ()) if isinstance(entry, slice)]
         if entries is None or kept != sorted(kept):
@@ -117,7 +125,7 @@ class Reshape(NamedTuple):
     def update(self, x: Value, part: Value) -> Tensor:
         return part.reshape(self.source)
 
-    def absorb(self, key: Key) -> Key | None:
+    def absorb(self, key: Key, size_of: SizeOf) -> Key | None:
         if len(key) != len(self.shape) or not all(map(is_scalar, key)):
             return None
         position: Any = 0
@@ -131,10 +139,10 @@ Step = Subscript | Transpose | Reshape
 Steps = tuple[Step, ...]
 
 
-def absorbed(steps: Steps, key: Key) -> tuple[Steps, Key]:
-    """The same part, through as few steps as possible."""
+def absorbed(steps: Steps, key: Key, size_of: Callable[[Steps, int], Any]) -> tuple[Steps, Key]:
+    """The same part, through as few steps as possible. `size_of` counts an axis of a view."""
     with suppress(IndexError):  # the op that is built for it reports that
-        while steps and (merged := steps[-1].absorb(key)) is not None:
+        while steps and (merged := steps[-1].absorb(key, partial(size_of, steps))) is not None:
             steps, key = steps[:-1], merged
     return steps, key
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from xdsl.ir import Block
@@ -28,6 +29,7 @@ from pir.frontend.tracers.boundary import lift, present, python_number, running_
 from pir.frontend.tracers.growing_lists import GrowingList
 from pir.frontend.tracers.merging import (
     Merge,
+    Number,
     flags_of,
     links_of,
     needs_flag,
@@ -210,6 +212,11 @@ def _merge(op: Op, control: Control, paths: Sequence[_Path], dead: Sequence[Loca
     merge = Merge([control], regions[0], locations)
     kinds = dict(zip([_RESULT, *locations], map(merge.join, *ends)))
     leaves = [merge.leaves(kinds.values(), end) for end in ends]
+    promotes = (
+        type(kind) is Number and Number.of(x) not in (None, kind) for kind, x in chain(*leaves)
+    )
+    if session.plan.is_dynamic and any(promotes) and session.sources.are_from_sizes(control.inputs):
+        session.sources.specialise()  # where Python takes one path, and keeps its types
     links = [links_of(each, regions[0]) for each in leaves]
     pairs = needs_flag(*links)
     storages = list(dict.fromkeys(x for region in regions for x in region.changed()))

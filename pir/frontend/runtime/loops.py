@@ -131,6 +131,10 @@ class _Loop:
         session = current()
         inputs = [x.read() for x in (self.first, *self.bounds) if isinstance(x, Scalar)]
         self._control = Control(self.site, True, inputs)
+        if self.bounds and type(self.first) is Scalar and session.sources.are_from_sizes(inputs):
+            # Invariants can leave a loop that is sure to run. Otherwise exact code takes the call.
+            pd_op.check_count(inputs[1], inputs[0], problem="the loop makes no iteration")
+            self.first = True
         outer = self._checkpoints, outer_memo = session.checkpoints, session.loop_memo
         memo = outer_memo.of(self.site) if outer_memo else _Memo()
         session.checkpoints, session.loop_memo = None, memo

@@ -69,7 +69,14 @@ def _reshape(x: Any, *shape: Any, **options: Any) -> Any:
     traced = [size.value for size in sizes if isinstance(size, Scalar)]
     if options or not traced or current().sources.of(traced) is not None:
         return NotImplemented
-    return overlapping(call_on_values(reshape_to, [x, sizes], {}), x)
+    return overlapping(call_on_values(_reshaped_to, [x, sizes], {}), x)
+
+
+def _reshaped_to(x: Any, sizes: Any) -> Any:
+    """`reshape_to` takes a lone traced size on trust."""
+    if any(type(size) is int and size == -1 for size in sizes):
+        return reshape_to(x, sizes)
+    return pd_op.reshape_as(x, pd_op.full_with_tensor(sizes, False, bool))
 
 
 def _broadcast_arrays(*arrays: Any) -> Any:

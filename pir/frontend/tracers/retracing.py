@@ -18,6 +18,7 @@ from pir.core.definition.inputs_outputs import Input
 from pir.core.diagnostics.location import describe
 from pir.core.ir.interfaces import LoopLike, RegionBranch
 from pir.core.operation import Op, defining_op
+from pir.dialects import pd_op
 from pir.frontend.conversion.source import is_converted
 from pir.frontend.guards.random_state import restore, state_of
 from pir.frontend.heap.regions import Control
@@ -42,6 +43,9 @@ class Plan:
     #: The ids of the outer arrays that the function writes, and so cannot compute on beforehand.
     written: set[int] = field(default_factory=set)
 
+    #: Whether the arguments are traced with dynamic sizes, in place of those that they have.
+    is_dynamic: bool = False
+
     # A restart must see the same world as the trace that it abandons.
 
     #: What each impure call gave.
@@ -49,7 +53,12 @@ class Plan:
     _states: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     _taken: dict[int, tuple[Any, list[Any]]] = field(default_factory=dict)
 
-    def forget_choices(self) -> None:
+    @property
+    def has_side_effects(self) -> bool:
+        return bool(self.results or self._states or self._taken)
+
+    def specialise(self) -> None:
+        self.is_dynamic = False
         self.peeled.clear()
         self.unrolled.clear()
 
@@ -97,8 +106,13 @@ class Sources:
         #: An error that no other plan avoids.
         self.final: BaseException | None = None
 
-    def of(self, values: Iterable[Value]) -> tuple[set[int], list[Control]] | None:
-        """The numbers and the loops that `values` depend on. None if they depend on an array."""
+    def of(
+        self, values: Iterable[Value], sizes: list[Op] | None = None
+    ) -> tuple[set[int], list[Control]] | None:
+        """The numbers and the loops that `values` depend on. None if they depend on an array.
+
+        Given a list of `sizes`, the ops that only count an array are added to that instead.
+        """
         numbers, loops, seen = set(), [], set()
         pending = [x.ssa for x in values]
         while pending:
@@ -109,6 +123,8 @@ class Sources:
                 numbers.add(self.numbers[value])
             elif (op := defining_op(value)) is None or isinstance(op.definition, Input):
                 return None
+            elif sizes is not None and op.definition is pd_op.numel:
+                sizes.append(op)
             elif not op.regions:
                 pending += op.inputs
             elif op in self.controls:
@@ -117,6 +133,16 @@ class Sources:
             else:
                 return None
         return numbers, loops
+
+    def are_from_sizes(self, values: Iterable[Value]) -> bool:
+        """Whether Python would know `values`, had the arguments no dynamic sizes."""
+        sizes: list[Op] = []
+        found = self._plan.is_dynamic and self.of(values, sizes)
+        return bool(found and sizes and not any(found))
+
+    def specialise(self) -> NoReturn:
+        self._plan.specialise()
+        self.restart()
 
     def restart(self) -> NoReturn:
         self.is_outdated = True
@@ -149,6 +175,8 @@ class Sources:
 
     def try_static(self, values: Iterable[Value], error: BaseException) -> None:
         """Restarts if another plan lets Python compute `values`."""
+        if self.are_from_sizes(values := list(values)):
+            self.specialise()
         if found := self.of(values):
             numbers, loops = found
             new = {loop.site: error for loop in loops if loop.site not in self._plan.unrolled}

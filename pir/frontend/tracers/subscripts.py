@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from pir.core.support.interception import on_values
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.fixed_size_slices import as_window
 from pir.dialects.pd_op.support.promotion import convert
-from pir.frontend.heap.regions import Storage, clock, overlap
+from pir.frontend.heap.regions import ARGUMENT, Storage, clock, overlap
 from pir.frontend.heap.views import (
     Key,
+    Steps,
     Subscript,
     absorbed,
     applied,
@@ -34,16 +36,39 @@ from pir.frontend.heap.views import (
 from pir.frontend.tracers.boundary import lift, lower, map_arguments, present, seen, tracers_in
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import Array, Tracer
+from pir.interpreter.cache.versions import MAX_ALWAYS_STATIC
 
 
 def _key(subscript: Any, array: Tracer) -> Key:
     """With values for its tracers. A mask that Python knows stays NumPy's, for a static shape."""
     entries = subscript if type(subscript) is tuple else (subscript,)
     is_known = array.is_constant and all(x.is_constant for x in tracers_in(entries))
-    key = (
+    lowered = (
         lower(x, is_known or getattr(x, "dtype", None) == np.bool) for x in map(present, entries)
     )
-    return tuple(_sized(x) if type(x) is slice else x for x in key)
+    key = [_sized(x) if type(x) is slice else x for x in lowered]
+    if current().plan.is_dynamic and isinstance(array, Array) and array.storage.birth == ARGUMENT:
+        axes = takewhile(
+            lambda axis: is_scalar(key[axis]) or type(key[axis]) is slice,
+            range(min(len(key), array.ndim)),
+        )
+        for axis in (axis for axis in axes if array.static_shape[axis] == DYNAMIC):
+            key[axis] = _as_few(key[axis], array, axis)
+    return tuple(key)
+
+
+def _as_few(part: Any, array: Array, axis: int) -> Any:
+    """`x[:3]` and `x[-3:]` keep a static size. On a shorter axis, exact code takes over."""
+    if type(part) is not slice or holds_values(part) or part.step is not None:
+        return part
+    start, stop = part.start or 0, 0 if part.stop is None else part.stop
+    is_from_one_end = start >= 0 or part.stop is None or stop < 0
+    if not (is_from_one_end and start < stop and max(-start, stop) <= MAX_ALWAYS_STATIC):
+        return part
+    size = pd_op.numel(array.read(), axis)
+    first = pd_op.maximum(size + start, 0) if start < 0 else pd_op.minimum(size, start)
+    pd_op.check_count(size, size >= max(-start, stop), problem="the axis is shorter than the slice")
+    return slice(first, first + (stop - start))
 
 
 def _sized(part: slice) -> slice:
@@ -91,7 +116,11 @@ def get_item(array: Tracer, subscript: Any) -> Any:
 
 def _simplest(array: Array, key: Key) -> tuple[Array, Key]:
     """An array with as few steps as possible, and its key for the same part."""
-    steps, key = absorbed(array.steps, key)
+
+    def size_of(steps: Steps, axis: int) -> Any:
+        return pd_op.numel(Array(array.storage, steps).read(), axis)
+
+    steps, key = absorbed(array.steps, key, size_of)
     return array if len(steps) == len(array.steps) else Array(array.storage, steps), key
 
 

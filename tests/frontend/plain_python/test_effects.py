@@ -499,6 +499,26 @@ def an_outer_list_that_a_loop_appends_to_and_reads(jit):
     yield history
 
 
+def test_a_run_that_starts_over_prints_nothing_twice():
+    def f(x):
+        for i in range(len(x)):
+            print(i)
+            x[i : i + 2] = 0  # the last one overhangs
+
+    assert_like_python(f)
+
+
+def test_a_run_that_has_drawn_numbers_does_not_start_over():
+    def f(x):
+        for i in range(len(x)):
+            x[i : i + 2] = 0
+        return rng.random()
+
+    rng = np.random.default_rng(0)
+    with pytest.raises(IndexError, match="window"):
+        numpy_jit(f)(X.copy())
+
+
 def test_a_dict_that_is_an_argument_and_has_an_outer_name_is_refused():
     def f(given):
         given["v"] = 5.0

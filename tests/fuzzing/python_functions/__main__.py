@@ -67,6 +67,8 @@ def main():
             tally[outcome] += 1
             if outcome != "agree":
                 failures[outcome, kind].append(seed)
+            if outcome == "disagree":
+                print(f"seed {seed}: {kind}", flush=True)
             if tally.total() % 500 == 0 or seed == seeds[-1]:
                 print(*(f"{tally[x]} {x}" for x in ("agree", "refused", "disagree")), sep=", ")
                 sys.stdout.flush()
