@@ -60,7 +60,8 @@ class _CompiledCore(InterpreterCore):
 
     def _version(self, shapes: Shapes) -> Executable:
         def build(is_among_first: bool) -> Executable:
-            is_worth_it = is_among_first or _is_pattern(shapes) or (self._has_loop and self._native)
+            is_pattern = any(DYNAMIC in shape for shape in shapes)
+            is_worth_it = is_among_first or is_pattern or (self._has_loop and self._native)
             return Executable(self._lowered(shapes)) if is_worth_it else self._for_any_shapes
 
         return self._versions.get(shapes) or self._versions.add(shapes, shapes, build)
@@ -71,19 +72,15 @@ class _CompiledCore(InterpreterCore):
 
     def _run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         executable = self._version(shapes := self._shapes(arrays))
-        strict, is_shared = executable.strict, executable is vars(self).get("_for_any_shapes")
+        strict = executable.strict
 
         def if_own(*arrays: Any) -> tuple[Array, ...] | None:
             """It would take other sizes too, but those have their own code."""
             are_arrays = all(type(arrays[k]) is np.ndarray for k in self._dynamic)
             return strict(*arrays) if are_arrays and self._shapes(arrays) == shapes else None
 
-        self._latest = if_own if is_shared or _is_pattern(shapes) else strict
+        self._latest = strict if executable.is_static else if_own
         return executable(self._placed(arrays, executable.device))
-
-
-def _is_pattern(shapes: Shapes) -> bool:
-    return any(DYNAMIC in shape for shape in shapes)
 
 
 def compile(

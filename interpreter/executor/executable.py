@@ -58,6 +58,7 @@ class Executable:
         self._run = device.running(self._run) if device else self._run
         self._kernel = None if device else self._sole_kernel()
         self._types = [tensor_type(op.results[0]) for op in inputs_of(program.block)]
+        self.is_static = all(kind.is_static for kind in self._types)
 
     @property
     def strict(self) -> Callable[..., tuple[Array, ...] | None]:
