@@ -39,7 +39,8 @@ def judge(recipe, only_dynamic=False):
 
     target = targets()[recipe.seed // 3 % len(targets())]
     # A pop that comes before a push has the sizes that it was built with.
-    has_stacks = any(op.name == "cf.stack_create" and not op.attrs for op in program.walk())
+    stacks = (op for op in program.walk() if op.name == "cf.stack_create")
+    has_stacks = any("mirrored" not in op.attrs for op in stacks)
     shapes = {} if has_stacks else some_sizes_dynamic(feed, recipe.seed)
     widened = lower(program, shapes, pir.CPUPlace(), True)
     with in_fragments_of(60) if recipe.seed % 5 == 0 else nullcontext():
