@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.definition import OpDef
+from pir.core.definition import Namespace, OpDef, unpack
 from pir.core.definition.inputs_outputs import Boundary
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import Literal
 from pir.core.ir.registry import RETIRED, lookup
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import DTYPES, DTYPES_BY_NAME, DType, TensorType
+from pir.core.ir.types import DTYPES, DTYPES_BY_NAME, Array, DType, TensorType
 from pir.core.operation import Op, captured, ops_of
 from pir.dialects.cf import RegionOp, StackCreate, StackOp, Yield
+from pir.dialects.pd_op.elementwise.complex_numbers import as_complex, as_real
 
 
 class KernelKey(NamedTuple):
@@ -129,6 +130,28 @@ class Memcpy(OpDef):
         return values
 
 
+class CallOnPairs(OpDef):
+    """The array kernel of `op`, with a pair of floats in place of each complex number.
+
+    `pairs` numbers the operands that stand for complex ones, and `attrs` holds names and values.
+    """
+
+    traits = {Trait.CAN_RAISE}
+
+    def infer(self, *operands: TensorType, op: str, attrs: Any, pairs: tuple[int, ...]) -> Any:
+        whole = [as_complex.infer(x) if k in pairs else x for k, x in enumerate(operands)]
+        results: Any = lookup(op).result_types(whole, dict(attrs))
+        return [as_real.infer(x) if x.is_complex else x for x in results]
+
+    def kernel(self, xp: Namespace, *arrays: Array, op: str, attrs: Any, pairs: Any) -> Any:
+        definition: Any = lookup(op)
+        given = arrays if definition.is_built_in else [x.copy() for x in arrays]  # it may keep them
+        whole = [as_complex.kernel(xp, x) if k in pairs else x for k, x in enumerate(given)]
+        results = unpack(definition.kernel(xp, *whole, **dict(attrs)))
+        return self.pack([as_real.kernel(xp, x) if x.dtype.kind == "c" else x for x in results])
+
+
+call_on_pairs = CallOnPairs("pd_kernel.call_on_pairs")
 memcpy = Memcpy("pd_kernel.memcpy")
 phi_kernel = PhiKernel("pd_kernel.phi_kernel")
 jit_kernel = JitKernel("pd_kernel.jit_kernel")

@@ -16,15 +16,19 @@ from pir.dialects.pd_op.elementwise.base import Elementwise
 from pir.display import explain, graph, profile, show
 from pir.formats import *
 from pir.formats import parse
+from pir.frontend import library as _library
 from pir.frontend import random
-from pir.frontend.array_api import linalg
+from pir.frontend.array_api import fft, linalg
 from pir.frontend.array_api.creation import *
 from pir.frontend.array_api.dtypes import *
 from pir.frontend.array_api.elementwise import *
+from pir.frontend.array_api.inspection import API_VERSION as __array_api_version__
+from pir.frontend.array_api.inspection import NamespaceInfo as __array_namespace_info__
 from pir.frontend.array_api.layers import *
 from pir.frontend.array_api.manipulation import *
 from pir.frontend.array_api.products import *
 from pir.frontend.array_api.searching import *
+from pir.frontend.array_api.sets import *
 from pir.frontend.array_api.statistics import *
 from pir.frontend.array_api.ufuncs import *
 from pir.frontend.capture.control_flow import cond, fori_loop, while_loop
@@ -33,9 +37,13 @@ from pir.frontend.extending import define_op
 from pir.frontend.jit import jit
 from pir.frontend.runtime.loops import checkpoints
 from pir.frontend.transformations.check_grads import check_grads
+from pir.frontend.transformations.custom_jvp import custom_jvp
+from pir.frontend.transformations.custom_root import custom_root
 from pir.frontend.transformations.custom_vjp import custom_vjp
 from pir.frontend.transformations.derivatives import grad, stop_gradient, value_and_grad
-from pir.frontend.transformations.linearisation import hessian, jacobian, jvp, vjp
+from pir.frontend.transformations.jacobians import hessian, jacfwd, jacobian, jacrev
+from pir.frontend.transformations.linearisation import jvp, vjp
+from pir.frontend.transformations.raveling import ravel_tree
 from pir.frontend.transformations.vmap_and_scan import scan, vmap
 from pir.frontend.trees import register_tree, tree_map
 from pir.interpreter import InterpreterCore, Scope, compile, set_tape_limit

@@ -6,6 +6,7 @@ from typing import Any
 
 from pir.core.building.value import Tensor
 from pir.core.definition.inputs_outputs import Input, Output
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import DType, Shape, TensorType, as_dtype, as_ints
 
 
@@ -23,6 +24,8 @@ class Data(Input):
 
 class Fetch(Output):
     """Have each run return `value` under `name`."""
+
+    traits = {Trait.COMPLEX}
 
 
 data = Data("pd_op.data")

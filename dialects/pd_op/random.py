@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.building.value import Tensor
+from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, as_dtype, as_ints
+from pir.dialects.pd_op.control.loops import repeat
 from pir.dialects.pd_op.elementwise.base import Elementwise
-from pir.dialects.pd_op.elementwise.logic import bitwise_left_shift, bitwise_right_shift
+from pir.dialects.pd_op.elementwise.logic import bitwise_left_shift, bitwise_right_shift, where
 from pir.dialects.pd_op.elementwise.transcendental import log, sqrt
 from pir.dialects.pd_op.elementwise.trigonometry import cos
 from pir.dialects.pd_op.shape.creation import full, positions
+from pir.dialects.pd_op.special.gamma import gamma_slopes
 from pir.dialects.pd_op.support.promotion import common_dtype, convert
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -94,6 +96,38 @@ class Gaussian(Distribution):
         return convert(radius * cos(2 * math.pi * _fraction(more_bits, working)), dtype)
 
 
+class StandardGamma(Composite):
+    """A draw from the gamma distribution for each `concentration`, by Marsaglia and Tsang's method.
+
+    Its gradient is that of the quantile at which the draw lies.
+    """
+
+    def expand(self, seed: Tensor, counter: Tensor, concentration: Tensor) -> Tensor:
+        if seed.ndim or counter.ndim or concentration.dtype != FLOAT64:
+            raise Error("it takes two single integers, and float64 concentrations")
+        key, index = threefry(seed, counter), positions(concentration)
+        is_small = concentration < 1  # those draw with one more, and are scaled down
+        d = concentration + is_small - 1 / 3
+
+        def attempt(number: Tensor, found: Tensor) -> list[Tensor]:
+            x = gaussian.draw(threefry(key, number), index, FLOAT64)
+            u = uniform.draw(threefry(key, number + 1), index, FLOAT64)
+            v = (1 + x / sqrt(9 * d)) ** 3
+            is_accepted = (v > 0) & (log(u) < x * x / 2 + d * (1 - v + log(v)))
+            return [number + 2, where((found < 0) & is_accepted, d * v, found)]
+
+        is_ordinary = (concentration >= 0) & (concentration < math.inf)
+        start = where(is_ordinary, -1.0, where(concentration > 0, math.inf, math.nan))
+        _, found = repeat(lambda _, found: (found < 0).any(), attempt, [0, start])
+        share = uniform.draw(key, index, FLOAT64) ** (1 / concentration)
+        return where(is_small, found * share, found)
+
+    def vjp(self, grad: Value, concentration: Value, out: Value) -> Any:
+        by_shape, density = gamma_slopes(concentration, out)
+        return None, None, where(out == 0, 0, -grad * by_shape / density)
+
+
 threefry = Threefry("pd_op.threefry")
 uniform = Uniform("pd_op.uniform")
 gaussian = Gaussian("pd_op.gaussian")
+standard_gamma = StandardGamma("pd_op.standard_gamma")

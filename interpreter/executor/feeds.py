@@ -14,6 +14,7 @@ from pir.core.diagnostics.location import describe
 from pir.core.ir.types import Array, DType, TensorType, as_dtype, tensor_type
 from pir.core.operation import Op
 from pir.core.support.dlpack import is_on_gpu
+from pir.dialects import pd_op
 from pir.interpreter.cuda.loading import import_cupy
 
 
@@ -66,17 +67,18 @@ def _in_dtype(given: Any, dtype: DType) -> Array:
         with found.device:
             return cast(Array, found.astype(dtype, copy=False))
     is_typed = hasattr(given, "dtype") or hasattr(given, "__dlpack__")
-    is_plain = type(given) is np.ndarray and given.dtype.kind in "biuf"
+    is_plain = type(given) is np.ndarray and given.dtype.kind in "biufc"
     array = given if is_plain else as_array(given)
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
-        converted: Array = array.astype(dtype)
-        is_exact = np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
-    if not is_typed and array.dtype.kind == dtype.kind == "f":
+        converted: Array = pd_op.cast.kernel(np, array, dtype=dtype)
+        again = pd_op.cast.kernel(np, converted, dtype=array.dtype)
+        is_exact = np.array_equal(again, array, equal_nan=True)
+    if not is_typed and array.dtype.kind in "fc" and np.can_cast(array.dtype, dtype, "same_kind"):
         # Python's floats have no set precision.
         keeps_all = np.array_equal(np.isfinite(converted), np.isfinite(array))
-    elif array.dtype.kind == "f":  # whether a run works must not depend on the values of floats
+    elif array.dtype.kind in "fc":  # whether a run works must not depend on the values of floats
         keeps_all = np.can_cast(array.dtype, dtype)
     else:
         keeps_all = is_exact and np.array_equal(converted < 0, array < 0)

@@ -45,6 +45,7 @@ from pir.lowering.codegen.tensors.tensor import Memory, Registers, Tensor
 
 #: Gives the array kernel of an op that has no native code.
 KernelOf = Callable[[Op], Callable[..., Any]]
+_MIN_FOR_CALL = 4096  # elements; with fewer, calling back into Python costs more than it saves
 
 
 def generate(
@@ -177,7 +178,7 @@ class _Region:
                 self.buffers.offer_entry(value, slot)
 
     def native_op(self, op: Op) -> None:
-        if not op.definition.is_native(op):
+        if not op.definition.is_native(op) or _is_worth_a_call(op):
             return self.array_kernel(op)
         types = list(map(tensor_type, op.results))
         try:
@@ -311,6 +312,10 @@ class _Region:
         size, kind = self.stacks[cf.stack_of(op)].entries.size.get(), tensor_type(op.results[0])
         answer: Vector = size > 0 if kind.dtype == BOOL else size
         self.define(op.results[0], self.g.formula(kind, lambda index: answer))
+
+
+def _is_worth_a_call(op: Op) -> bool:
+    return op.definition.prefers_kernel(op) and tensor_type(op.operands[0]).size >= _MIN_FOR_CALL
 
 
 def _is_only_stack_op_here(op: Op) -> bool:

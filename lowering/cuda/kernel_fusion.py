@@ -22,8 +22,8 @@ from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import handles
 from pir.core.cloning import Cloner
 from pir.core.definition.inputs_outputs import Output
+from pir.core.definition.op_def import has_complex, is_static
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, erase, move_before, ops_of, producer, replace_uses, users
 from pir.core.program import Program
 from pir.core.support.graphs import reachable
@@ -65,7 +65,8 @@ def _is_fusable(op: Op) -> bool:
         (is_formula or isinstance(definition, Reduction) or definition in _OTHER_FORMULAS)
         and definition.native is not None
         and not (definition.has_effect or definition.can_raise(op))
-        and all(tensor_type(x).is_static for x in (*op.operands, *op.results))
+        and is_static(op)
+        and not (has_complex(op) or op.has(Trait.CALLS_LIBRARY))
     )
 
 

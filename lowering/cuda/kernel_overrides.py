@@ -14,17 +14,19 @@ import numpy as np
 
 from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.ir.registry import lookup
-from pir.core.ir.types import INT32, INT64, Array, DType, working_dtype
+from pir.core.ir.types import INT32, INT64, UINT64, Array, DType, working_dtype
 from pir.dialects import pd_op
 from pir.lowering.cuda import indexing, linear_systems
 
 
 def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Any:
     """A GPU saturates a float that does not fit. This gives what NumPy gives on x86-64."""
+    x = x.real if x.dtype.kind == "c" and dtype.kind in "iuf" else x
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     wide, x = INT32 if np.can_cast(dtype, INT32) else INT64, _working(x)
     lowest = np.iinfo(wide).min
+    x = xp.where(x >= 2.0**63, x - 2.0**64, x) if dtype == UINT64 else x
     return xp.where(xp.abs(x) < -float(lowest), x.astype(wide), lowest).astype(dtype, copy=False)
 
 
@@ -50,7 +52,7 @@ def _checking(definition: Any, xp: Namespace, *arrays: Array, **attrs: Any) -> A
 
 def _fmod(xp: Namespace, x: Array, y: Array) -> Any:
     """CuPy takes integers through float64."""
-    if x.dtype != INT64:
+    if x.dtype not in (INT64, UINT64):
         return xp.fmod(x, y)
     rest = xp.remainder(x, y)
     return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
@@ -120,7 +122,7 @@ OVERRIDES: dict[OpDef, Rule] = {
     pd_op.index_add: indexing.index_add,
     pd_op.threefry: _threefry,
     **linear_systems.OVERRIDES,
-    **_each(_checking, "check_count", "check_label", "exact", "narrow"),
+    **_each(_checking, "check_count", "check_label", "check_pivots", "exact", "narrow"),
     **_each(_by_formula, "pow", "reciprocal"),
     **_each(_for_floats, "floor_divide", "remainder"),
     **_each(_arg_extreme, "argmax", "argmin"),

@@ -9,6 +9,7 @@ import numpy as np
 from pir.core.definition import Namespace, OpDef, Rule
 from pir.core.ir.types import Array
 from pir.dialects import pd_op
+from pir.dialects.pd_op.linalg.linear_systems import singular
 
 
 def solve(xp: Namespace, a: Array, b: Array) -> Any:
@@ -22,28 +23,42 @@ def solve(xp: Namespace, a: Array, b: Array) -> Any:
         if is_single and a.size and b.size and a.shape[0] == a.shape[1]:
             factors, x = a.copy("F"), b.copy("F")
             cupyx.lapack.gesv(factors, x)
-            xp.require(factors.diagonal() != 0, pd_op.solve.error)
+            xp.require(factors.diagonal() != 0, singular)
             return xp.ascontiguousarray(x)
         whole = (xp.broadcast_to(each, batch + each.shape[-2:]) for each in (a, b))
         x = pd_op.solve.kernel(xp, *whole)
         if 0 not in batch:
             # `slogdet` factors the transpose, whose pivots may round to zero where these do not.
-            xp.require(xp.linalg.slogdet(a.swapaxes(-1, -2))[0] != 0, pd_op.solve.error)
+            xp.require(xp.linalg.slogdet(a.swapaxes(-1, -2))[0] != 0, singular)
         return x
 
 
-def cholesky(xp: Namespace, a: Array) -> Any:
+def _factor(xp: Namespace, a: Array) -> Any:
     """cuSOLVER's output is undefined after the first bad pivot, so the pivots are recomputed."""
     import cupyx
 
     with cupyx.errstate(linalg="ignore"):
         factor = pd_op.cholesky.kernel(xp, a)
     diagonal, matrix = (0, -2, -1), (-2, -1)
-    pivots = a.diagonal(*diagonal) - xp.square(xp.tril(factor, -1)).sum(-1)
-    has_stopped = ((pivots <= 0) | (factor.diagonal(*diagonal) <= 0)).any(-1)
+    pivots = a.diagonal(*diagonal).real - xp.square(xp.abs(xp.tril(factor, -1))).sum(-1)
+    has_stopped = ((pivots <= 0) | (factor.diagonal(*diagonal).real <= 0)).any(-1)
     has_made_nan = xp.isnan(factor).any(matrix) & xp.isfinite(xp.tril(a)).all(matrix)
-    xp.require(~(has_stopped | has_made_nan), pd_op.cholesky.error)
+    return factor, ~(has_stopped | has_made_nan)
+
+
+def cholesky(xp: Namespace, a: Array) -> Any:
+    factor, has_succeeded = _factor(xp, a)
+    xp.require(has_succeeded, pd_op.cholesky.error)
     return factor
 
 
-OVERRIDES: dict[OpDef, Rule] = {pd_op.solve: solve, pd_op.cholesky: cholesky}
+def cholesky_or_nan(xp: Namespace, a: Array) -> Any:
+    factor, has_succeeded = _factor(xp, a)
+    return xp.where(has_succeeded[..., None, None], factor, np.nan)
+
+
+OVERRIDES: dict[OpDef, Rule] = {
+    pd_op.solve: solve,
+    pd_op.cholesky: cholesky,
+    pd_op.cholesky_or_nan: cholesky_or_nan,
+}

@@ -120,4 +120,4 @@ def _wanted_on_host(op: Op) -> Iterator[Hashable]:
 
 
 def _is_counter(value: SSAValue) -> bool:
-    return tensor_type(value).size == 1 and not tensor_type(value).is_float
+    return tensor_type(value).size == 1 and not tensor_type(value).is_inexact

@@ -67,9 +67,13 @@ def find_kernel(key: KernelKey) -> Callable[[Namespace, Attrs], Callable[..., An
     )
 
 
+def is_registered(key: KernelKey) -> bool:
+    """Whether the kernel is one from `register_kernel`."""
+    return (lookup(key.op), key.kind, key.dtype) in _SPECIFIC
+
+
 def _is_built_in(key: KernelKey) -> bool:
-    definition = lookup(key.op)
-    return definition.is_built_in and (definition, key.kind, key.dtype) not in _SPECIFIC
+    return lookup(key.op).is_built_in and not is_registered(key)
 
 
 def _keywords(key: KernelKey) -> Collection[str]:

@@ -1,7 +1,7 @@
 """Preparation for native code: predicated masks, larger matrix products in loops, shorter sums.
 
-It runs mask predication, row product hoisting and product batching. Then it splits each long
-`add_n`, so that terms are added soon after they are computed:
+It runs mask predication, complex splitting, row product hoisting and product batching. Then it
+splits each long `add_n`, so that terms are added soon after they are computed:
 
     %s = add_n(%t0, ..., %t15)   ->   %0 = add_n(%t0, ..., %t8); ...; %s = add_n(%0, %t9, ...)
 """
@@ -15,6 +15,7 @@ from pir.core.building.value import handles
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
 from pir.dialects import pd_op
+from pir.lowering.passes.complex_splitting import split_complex
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
 from pir.transforms import simplify
@@ -28,6 +29,8 @@ _MAX_TERMS = 8  # that one `add_n` adds to the running total
 def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program, before outlining."""
     predicate_cheap_masks(program)
+    if split_complex(program):
+        simplify(program, final=True)
     if hoist_row_products(program) + batch_products(program):
         simplify(program, final=True)
     _split_long_sums(program.block)

@@ -19,6 +19,7 @@ from xdsl.ir import Block, SSAValue
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import handles
 from pir.core.definition.inputs_outputs import inputs_of, outputs_of
+from pir.core.definition.op_def import has_complex
 from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, tensor_type
@@ -97,6 +98,8 @@ def _stack_ops(stack: Op) -> list[Op]:
 def why_not_native(op: Op) -> str | None:
     """What about `op` itself keeps it out of native code, if anything does."""
     definition = op.definition.semantics(op)
+    if has_complex(op):
+        return "it takes whole complex numbers, which native code holds in two parts"
     if op.kind in _CONTROL or isinstance(definition, cf.StackOp) or definition.is_native(op):
         return None
     if loop_around(op) and definition.kernel and not definition.has_effect:

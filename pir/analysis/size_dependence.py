@@ -38,7 +38,7 @@ def bounds(op: Op) -> list[SSAValue]:
 
     if not (selects(op.definition) and any(map(has_bounds, entries(op.attrs["key"])))):
         return []
-    return [x for x in op.inputs if not tensor_type(x).is_float and not tensor_type(x).ndim]
+    return [x for x in op.inputs if not tensor_type(x).is_inexact and not tensor_type(x).ndim]
 
 
 def selects(definition: object) -> bool:

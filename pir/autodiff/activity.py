@@ -32,7 +32,9 @@ class Activity:
         def carries(node: Hashable) -> bool:
             if not isinstance(node, SSAValue):
                 return True
-            return isinstance(node.type, TensorType) and node.type.is_float and node not in blocked
+            return (
+                isinstance(node.type, TensorType) and node.type.is_inexact and node not in blocked
+            )
 
         flows = [
             (op, list(filter(carries, sources)), list(filter(carries, targets)))
@@ -47,7 +49,7 @@ class Activity:
         collectives = {
             number: op
             for number, (op, _, _) in enumerate(flows)
-            if op.has(Trait.COLLECTIVE) and tensor_type(op.results[0]).is_float
+            if op.has(Trait.COLLECTIVE) and tensor_type(op.results[0]).is_inexact
         }
         start += collectives
         end += collectives

@@ -23,6 +23,7 @@ from pir.core.operation import block_of, ops_of, parent_of
 from pir.core.support.gc_pause import gc_paused
 from pir.core.verifier import verify_ops
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
 
 
 class Gradients(dict[Value, Value]):
@@ -51,8 +52,8 @@ def _as_values(values: Any, what: str) -> list[Value]:
     return listed
 
 
-def _require_float(value: Value, what: str) -> None:
-    if not (isinstance(value.type, TensorType) and value.type.is_float):
+def _require_float(value: Value, what: str, kinds: str = "f") -> None:
+    if not (isinstance(value.type, TensorType) and value.dtype.kind in kinds):
         raise Error(f"{what} must be a float tensor, not {value.type}", hint="cast it to a float")
 
 
@@ -85,7 +86,7 @@ def append_backward(
         verify_ops(ops)
         listed = [] if wrt is None else _as_values(wrt, "wrt")
         for value in listed:
-            _require_float(value, "a value in wrt")
+            _require_float(value, "a value in wrt", "fc")
             builder.require_visible(value.ssa)
         blocked = {value.ssa for value in _as_values(no_grad, "no_grad")}
         inputs = _program_inputs(block) if wrt is None else listed
@@ -96,7 +97,7 @@ def append_backward(
             grads = backpropagate(ops, seeds, activity)
             reached = [x for op in ops for x in op.results if x in grads and x in activity]
             asked = [x.ssa for x in listed if x.ssa not in blocked]
-            gradients = {Value.of(x): grads.rounded(x) for x in (*reached, *asked)}
+            gradients = {Value.of(x): conjugate(grads.rounded(x)) for x in (*reached, *asked)}
         prune(built, [x.ssa for x in gradients.values()])
         return Gradients(gradients)
 

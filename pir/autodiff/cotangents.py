@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from xdsl.ir import SSAValue
 
@@ -25,6 +25,10 @@ class Cotangent(NamedTuple):
 
     grad: Value
     live: Mask = None
+
+
+#: For a result that the loss ignores, of an op with `OPTIONAL_GRADIENTS`.
+NO_COTANGENT = Cotangent(cast(Value, None))
 
 
 def gradient_type(primal: TensorType) -> TensorType:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from xdsl.ir import OpResult, SSAValue
 
@@ -17,24 +18,28 @@ from pir.autodiff.pullback import Recording
 from pir.autodiff.reverse_mode import backpropagate
 from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.core.building.builder import Builder, derived_from
-from pir.core.building.transactions import prune, transaction
+from pir.core.building.transactions import discard, prune, transaction
 from pir.core.building.value import Value, handles
+from pir.core.cloning import Cloner
 from pir.core.definition.composite import expand
-from pir.core.diagnostics.errors import Error
-from pir.core.ir.interfaces import IfLike, LoopLike
+from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.types import working_dtype
-from pir.core.operation import Op, ops_of, terminator
+from pir.core.operation import Op, ops_of, terminator, walk
+from pir.core.support.graphs import FlowGraph
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.control.loops import count_up
+from pir.dialects.pd_op.elementwise.complex_numbers import real_part
+from pir.dialects.pd_op.support.promotion import convert
 from pir.transforms.loop_utils import add_variables, also_yield, extend_results
 
 
 def push_forward(
-    ops: Sequence[Op], seeds: Sequence[tuple[Value, Value]], outputs: Sequence[Value]
+    ops: Sequence[Op], seeds: Sequence[tuple[Value, Cotangent]], outputs: Sequence[Value]
 ) -> list[Value]:
     """The tangents of `outputs`, given pairs of a value that `ops` read and its tangent."""
     activity = Activity(ops, [x.ssa for x, _ in seeds], [x.ssa for x in outputs], is_forward=True)
     with Builder.before(ops[0]) if ops else nullcontext():  # where float16 is widened
-        tangents = Cotangents((x.ssa, Cotangent(tangent)) for x, tangent in seeds)
+        tangents = Cotangents((x.ssa, tangent) for x, tangent in seeds)
     _ForwardPass(activity, tangents).run(ops)
     return [tangents.rounded(x.ssa) for x in outputs]
 
@@ -101,8 +106,12 @@ class _ForwardPass:
                 [op], zip(handles(results), map(Cotangent, stand_ins)), self.activity
             )
             outputs = list(map(grads.total, sources))
-        _require_linear(op, ops := vjp.ops)
-        known = self.known(sources)
+        ops, known = vjp.ops, self.known(sources)
+        if _steers(stand_ins, ops):
+            pairs = [(output, known.total(x)) for output, x in zip(outputs, sources)]
+            by_rows = [Cotangent(_row_by_row(ops, x, pairs)) for x in stand_ins]
+            discard(ops)
+            return by_rows, []
         seeds = [(output, known.get(x, True)) for output, x in zip(outputs, sources)]
         inputs = {x: stand_in.ssa for x, stand_in in zip(results, stand_ins)}
         masked = [inputs[x] for x in results if x in self.activity.masked]
@@ -161,12 +170,34 @@ class _ForwardPass:
         self.define((op.results[k] for k in positions), entry)
 
 
-def _require_linear(op: Op, backward_ops: Sequence[Op]) -> None:
-    if any(inner.regions for inner in backward_ops):
-        raise Error(
-            "forward mode cannot pass through a gradient rule that has a loop or branch",
-            hint="use pir.grad, pir.vjp or pir.jacobian",
-        ).at(op)
+def _steers(grads: Sequence[Value], ops: Sequence[Op]) -> bool:
+    """Whether a condition depends on `grads`, as in a rule that iterates until it converges.
+
+    Such a rule cannot be transposed, since for zeros it would not iterate at all.
+    """
+    deciding = [x for op in walk(ops) if op.regions for x in RegionBranch.of(op).conditions]
+    graph = FlowGraph(
+        flow for op in walk(ops if deciding else []) for flow in op.definition.flows(op)
+    )
+    return not graph.downstream_of(x.ssa for x in grads).isdisjoint(deciding)
+
+
+def _row_by_row(ops: Sequence[Op], grad: Value, pairs: Sequence[tuple[Value, Value]]) -> Any:
+    """A tangent, by running the `vjp` in `ops` once for each element of its incoming `grad`.
+
+    `pairs` holds each outgoing gradient, with the tangent of that operand.
+    """
+
+    def add_row(k: Value, tangent: Value) -> list[Value]:
+        for unit in (1, 1j) if grad.type.is_complex else (1,):
+            basis = convert(pd_op.positions(grad) == k, grad.dtype) * unit
+            cloner = Cloner([(grad.ssa, basis)])
+            cloner.copy(ops)
+            slope = sum(real_part(pd_op.sum(cloner[x] * along)) for x, along in pairs)
+            tangent = pd_op.where(basis != 0, tangent + convert(slope, grad.dtype) / unit, tangent)
+        return [tangent]
+
+    return count_up(pd_op.numel(grad), add_row, [grad])[0]
 
 
 def _read_shapes_from_zeros(built: Sequence[Op], unwanted: set[SSAValue]) -> None:

@@ -19,7 +19,7 @@ from xdsl.ir import Block, SSAValue
 from pir.autodiff.activity import Activity
 from pir.autodiff.carried_cotangents import Packing
 from pir.autodiff.checkpoints import Replay, reverse_from_checkpoints
-from pir.autodiff.cotangents import Cotangent, Cotangents
+from pir.autodiff.cotangents import NO_COTANGENT, Cotangent, Cotangents
 from pir.autodiff.custom_vjp import apply_rule
 from pir.autodiff.invariant_hoisting import hoist_invariants
 from pir.autodiff.live_elements import cut, union
@@ -33,6 +33,7 @@ from pir.core.building.value import Value, handles
 from pir.core.definition.composite import expand
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.interfaces import IfLike, LoopLike
+from pir.core.ir.traits import Trait
 from pir.core.operation import Op, ops_of, read_in_regions, terminator
 from pir.dialects import cf, pd_op
 from pir.transforms.loop_utils import extend_results
@@ -97,7 +98,12 @@ class _ReversePass:
             ).at(op)
         if definition.vjp is None:
             return self.composite(op, grads)
-        incoming = [self.arrived(result, grads) for result in op.results]
+        incoming = [
+            NO_COTANGENT
+            if op.has(Trait.OPTIONAL_GRADIENTS) and x not in grads
+            else self.arrived(x, grads)
+            for x in op.results
+        ]
         with_masks = not self.activity.masked.isdisjoint(entering)
         if chain := self.chains.get(op):
             return grads.add(chain[0].operands[0], *scattered(chain, incoming[0], with_masks))

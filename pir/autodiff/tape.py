@@ -166,6 +166,6 @@ def _repeats_exactly(op: Op) -> bool:
     if not types or not all(isinstance(kind, TensorType) for kind in types):
         return False
     decides = (
-        not all(tensor_type(x).is_float for x in op.results) or not op.definition.differentiable
+        not all(tensor_type(x).is_inexact for x in op.results) or not op.definition.differentiable
     )
-    return not (decides and any(tensor_type(x).is_float for x in contents_read(op)))
+    return not (decides and any(tensor_type(x).is_inexact for x in contents_read(op)))

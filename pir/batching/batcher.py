@@ -194,7 +194,7 @@ class _Batcher:
             return None
         guarded, active = list(operands), Batched.of(self.mask.active)
         for k, x in enumerate(operands):
-            may_leak = x.varies and x.value.type.is_float and not keeps_zeros(op.definition)
+            may_leak = x.varies and x.value.type.is_inexact and not keeps_zeros(op.definition)
             if may_leak or (k in safe and (x.varies or self.mask.may_be_empty)):
                 keeps = active.aligned(x.ndim) if x.varies else active.value.any()
                 guarded[k] = x._replace(value=pd_op.where(keeps, x.value, safe.get(k, int)()))

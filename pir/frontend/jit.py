@@ -260,6 +260,7 @@ def jit(
     native: bool = True,
     place: Place | None = None,
     static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
 ) -> Any:
     """`function`, compiled on its first call with each combination of shapes and dtypes.
 
@@ -268,11 +269,12 @@ def jit(
     It does what `function` does: Python's loops and branches are compiled, and what it writes into
     its arguments is written back. Arguments and results are arrays and numbers, nested in tuples,
     lists, dicts and dataclasses. A Python number is traced until Python needs its value, or unless
-    its argument is in `static_argnums`. The function is traced again when a global, an attribute or
-    an item that it read has changed.
+    its argument is in `static_argnums` or `static_argnames`. The function is traced again when a
+    global, an attribute or an item that it read has changed.
     """
     if function is None:
-        return partial(jit, native=native, place=place, static_argnums=static_argnums)
+        return lambda function: jit(function, native, place, static_argnums, static_argnames)
     require_callable(function, "jit")
-    rule = static_at(function, as_ints(static_argnums, "static_argnums"))
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    rule = static_at(function, as_ints(static_argnums, "static_argnums"), names)
     return Jitted(function, native, None if place is None else as_place(place), rule)

@@ -13,6 +13,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from pir.core.building.builder import derived_from
@@ -107,7 +108,7 @@ def subtract_negated(x: Value, y: Value) -> Tensor:
     return x + y
 
 
-_ORDINARY = Splat().where(lambda value: value != 0 and math.isfinite(value), "be finite and not 0")
+_ORDINARY = Splat().where(lambda value: value != 0 and np.isfinite(value), "be finite and not 0")
 
 
 @rewrite(op.absorbing_multiply(X, _ORDINARY).either_order())
@@ -116,12 +117,13 @@ def nothing_to_absorb(root: Op) -> Tensor:
 
 
 def _has_exact_inverse(divisor: Any) -> bool:
-    return bool(2**-14 <= abs(divisor) <= 2**14 and abs(math.frexp(divisor)[0]) == 0.5)
+    is_in_range = not divisor.imag and 2**-14 <= abs(divisor) <= 2**14
+    return bool(is_in_range and abs(math.frexp(divisor.real)[0]) == 0.5)
 
 
 @rewrite(X / Splat("divisor").where(_has_exact_inverse))
 def divide_by_power_of_two(x: Value, divisor: Any) -> Tensor:
-    return x * (1 / float(divisor))
+    return x * (1 / float(divisor.real))
 
 
 @rewrite(X ** Splat("exponent").where(lambda value: value in (1, 2, 3), "be 1, 2 or 3"))

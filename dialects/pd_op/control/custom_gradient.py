@@ -8,6 +8,7 @@ from typing import Any
 from pir.core.building.value import Tensor, Value
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
 from pir.core.operation import Op
 from pir.core.support.graphs import Flow
 
@@ -19,6 +20,8 @@ Forward = Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value], Ba
 
 class CustomVjp(Composite):
     """Gives its last `results` operands, whose gradient by the other operands `rule` defines."""
+
+    traits = {Trait.COMPLEX}
 
     def expand(self, *values: Tensor, rule: str, results: int) -> Any:
         if not 0 < results <= len(values):

@@ -28,6 +28,10 @@ def repeat(
 ) -> list[Value]:
     """`while test(*values): values = body(*values)`."""
     values = [as_tensor(x) for x in values]
+    if not is_building():
+        while test(*values):
+            values = body(*values)
+        return list(values)
     loop = while_(test(*values), values, types)
     with Builder(loop.body):
         nexts = body(*loop.args)

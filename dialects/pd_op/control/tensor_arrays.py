@@ -22,7 +22,7 @@ from pir.dialects.pd_op.support.shape_rules import is_static
 class ArrayExtend(OpDef):
     """The items of `array` and then those of `more`."""
 
-    traits = {Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
+    traits = {Trait.LINEAR, Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
 
     def __call__(self, array: Tensor, more: Tensor) -> Tensor:
         array, more = as_tensor(array), as_tensor(more)
@@ -55,7 +55,7 @@ class Placeholder(OpDef):
     A loop or branch that gives the variable a static shape gives this that shape too.
     """
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.LINEAR}
 
     def infer(self, *, shape: Shape, dtype: DType) -> TensorType:
         return TensorType(shape, dtype)

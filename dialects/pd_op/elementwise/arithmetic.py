@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ from pir.dialects.pd_op.support.shape_rules import shapes_agree
 
 
 def _is_ordinary_constant(x: Value) -> bool:
-    return bool(number := constant_of(x)) and math.isfinite(number)
+    return bool(number := constant_of(x)) and cmath.isfinite(number)
 
 
 class Add(Elementwise):
@@ -88,7 +89,7 @@ class AbsorbingMultiply(Multiply):
 
     ufunc = None  # type: ignore[assignment]
     typed_like = np.multiply
-    traits = {Trait.SELECTS}
+    traits = {Trait.COMPLEX, Trait.SELECTS}
 
     def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
         return m.where((x == 0) | (y == 0), 0, x * y)
@@ -160,7 +161,7 @@ class Reciprocal(Elementwise):
     ufunc = np.reciprocal
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return 1 / (x if x.dtype.kind == "f" else x.astype(FLOAT64))
+        return 1 / (x if x.dtype.kind in "fc" else x.astype(FLOAT64))
 
     def partials(self, out: Value) -> Any:
         return -out * out
@@ -169,13 +170,13 @@ class Reciprocal(Elementwise):
 class Scale(Composite):
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
 
-    traits = {Trait.CHEAP, Trait.INLINE_GRADIENT}
+    traits = {Trait.CHEAP, Trait.COMPLEX, Trait.INLINE_GRADIENT}
 
     def expand(
         self, x: Tensor, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
     ) -> Tensor:
         require_numbers({"scale": scale, "bias": bias})
-        if x.dtype.kind != "f":
+        if x.dtype.kind not in "fc":
             if x.dtype.kind == "b" or scale % 1 or bias % 1:
                 raise Error(f"the result would not be {x.dtype}", hint="convert x with astype")
             scale, bias = int(scale), int(bias)
@@ -200,7 +201,7 @@ class Scale(Composite):
 class Lerp(FloatFormula):
     """`x + (y - x) * weight`."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.COMPLEX}
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         return [common_dtype(*operands, 1.0)] * 4
@@ -243,7 +244,7 @@ class Minimum(Extremum):
 class AddN(Elementwise):
     """The sum of a list of tensors of one shape."""
 
-    traits = {Trait.CHEAP, Trait.INLINE_GRADIENT}
+    traits = {Trait.CHEAP, Trait.INLINE_GRADIENT, Trait.LINEAR}
 
     def __call__(self, values: Any) -> Tensor:
         if isinstance(values, Value) and isinstance(values.ssa.type, VectorType):

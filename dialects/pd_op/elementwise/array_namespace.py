@@ -12,7 +12,12 @@ import numpy as np
 from pir.core.building.value import Tensor
 from pir.core.definition import Namespace
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import Array
+from pir.core.ir.types import Array, complex_dtype
+
+
+def scipy_module(xp: Namespace, name: str) -> Namespace:
+    """SciPy's, or CuPy's copy of it. They are slow to import, so that waits for a kernel."""
+    return importlib.import_module(f"scipy.{name}" if xp is np else f"cupyx.scipy.{name}")
 
 
 class ArrayMath:
@@ -22,20 +27,23 @@ class ArrayMath:
         self._xp = xp
 
     def __getattr__(self, name: str) -> Any:
-        library = self._special if name in ("erf", "erfc") else self._xp
+        library = self.special if name in ("erf", "erfc") else self._xp
         vars(self)[name] = found = getattr(library, name)
         return found
 
     @cached_property
-    def _special(self) -> Namespace:
-        """SciPy is slow to import, so that waits until a kernel needs it."""
-        return importlib.import_module("scipy.special" if self._xp is np else "cupyx.scipy.special")
+    def special(self) -> Namespace:
+        return scipy_module(self._xp, "special")
 
     def expit(self, x: Array) -> Tensor:
         """Faster than SciPy's, and it keeps subnormal results."""
         growth = self._xp.exp(self._xp.minimum(x, 40))
         growth /= 1 + growth
         return growth
+
+    def complex(self, real: Array, imag: Array) -> Tensor:
+        pairs = self._xp.stack(self._xp.broadcast_arrays(real, imag), -1)
+        return self._xp.ascontiguousarray(pairs).view(complex_dtype(real.dtype))[..., 0]
 
     def require(self, holds: Array, error: Callable[[], Error]) -> None:
         if not holds.all():

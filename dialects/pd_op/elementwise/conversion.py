@@ -17,7 +17,7 @@ from pir.dialects.pd_op.elementwise.base import Check, Elementwise
 class Cast(Elementwise):
     """`x` converted to `dtype`, as by NumPy's `astype`."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.COMPLEX}
 
     def __call__(self, x: Tensor, dtype: Any) -> Tensor:
         return self.build(x, dtype=as_dtype(dtype))
@@ -26,7 +26,7 @@ class Cast(Elementwise):
         return operands[0].dtype, attrs["dtype"]
 
     def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
-        return x.astype(dtype)
+        return (x.real if x.dtype.kind == "c" and dtype.kind in "iuf" else x).astype(dtype)
 
     def vjp(self, grad: Value, x: Value, *, dtype: DType) -> Any:
         return self(grad, x.dtype)
@@ -36,7 +36,7 @@ class Cast(Elementwise):
 
 
 class Narrow(Check, Cast):
-    """An integer converted to a smaller integer dtype. One that does not fit is an error."""
+    """An integer converted to another integer dtype. One that does not fit is an error."""
 
     def scalar(self, m: Namespace, x: Operand, *, dtype: DType) -> Operand:
         def error() -> Error:
@@ -44,14 +44,14 @@ class Narrow(Check, Cast):
             return Error(f"a Python integer does not fit in {dtype}", hint=hint)
 
         narrowed = x.astype(dtype)
-        m.require(narrowed.astype(x.dtype) == x, error)
+        m.require((narrowed.astype(x.dtype) == x) & ((narrowed < 0) == (x < 0)), error)
         return narrowed
 
 
 class Assign(Elementwise):
     """A copy of `x`."""
 
-    traits = {Trait.CHEAP, Trait.INLINE_GRADIENT}
+    traits = {Trait.CHEAP, Trait.COMPLEX, Trait.INLINE_GRADIENT}
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return x

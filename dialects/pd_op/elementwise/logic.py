@@ -12,7 +12,7 @@ from pir.core.definition import Namespace, Operand
 from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import BOOL, INT64, DType
+from pir.core.ir.types import BOOL, INT64, UINT64, DType
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.base import (
     CheapBinary,
@@ -31,8 +31,16 @@ class Comparison(CheapBinary):
             lowest, highest = limits(dtypes[0])
             numbers = (x for x in operands if kind_of(x) is int)
             if any(isinstance(x, Value) or not lowest <= x <= highest for x in numbers):
-                return INT64, INT64, BOOL
+                wide = (UINT64 if kind_of(x) is UINT64 else INT64 for x in operands)
+                return *wide, BOOL
         return dtypes
+
+    def scalar(self, m: Namespace, x: Operand, y: Operand) -> Operand:
+        compare = getattr(m, self.ufunc.__name__)
+        if x.dtype == y.dtype:
+            return compare(x, y)
+        signed, signs = (x, (-1, 1)) if x.dtype == INT64 else (y, (1, -1))  # the other is a uint64
+        return m.where(signed < 0, compare(*signs), compare(x.astype(UINT64), y.astype(UINT64)))
 
 
 class LessThan(Comparison):
@@ -158,7 +166,7 @@ class SignBit(CheapUnary):
 class Where(Elementwise):
     """`x` where `condition` holds and `y` elsewhere. What is left out gets no gradient."""
 
-    traits = {Trait.CHEAP, Trait.SELECTS}
+    traits = {Trait.CHEAP, Trait.COMPLEX, Trait.SELECTS}
 
     def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
         return BOOL, *[common_dtype(*operands[1:])] * 3
@@ -198,6 +206,11 @@ class CheckIndex(Check):
             (position >= 0) & (position < size), lambda: OutOfRangeError("index out of range")
         )
         return position
+
+
+def require(holds: Tensor, problem: str) -> None:
+    """Raise `problem` when the program runs, unless `holds` for all elements."""
+    check_count(0, lookup("pd_op.all")(holds), problem=problem)
 
 
 less_than = LessThan("pd_op.less_than")

@@ -10,7 +10,9 @@ from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.ir.traits import Trait
 from pir.dialects.pd_op.elementwise.base import CheapBinary, CheapUnary, Elementwise
-from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, limits
+from pir.dialects.pd_op.elementwise.complex_numbers import complex, conjugate, imag, real
+from pir.dialects.pd_op.elementwise.logic import where
+from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, is_complex, limits
 
 
 class Abs(CheapUnary):
@@ -19,14 +21,24 @@ class Abs(CheapUnary):
     ufunc = np.absolute
 
     def partials(self, x: Value) -> Any:
-        return sign(x)
+        return conjugate(sign(x))
 
 
 class Sign(CheapUnary):
-    """-1, 0 or 1; NaN for NaN."""
+    """-1, 0 or 1; NaN for NaN. For a complex number, it builds `x / abs(x)`."""
 
     ufunc = np.sign
     differentiable = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not is_complex(x := as_operand(x)):
+            return super().__call__(x)
+        length = abs(x)
+        return where(length == 0, 0, complex(real(x) / length, imag(x) / length))
+
+    @property
+    def takes_complex(self) -> bool:
+        return False
 
 
 class CopySign(CheapBinary):

@@ -57,7 +57,7 @@ class Exact(Check):
     def like_python(self, name: str, *operands: Tensor) -> Tensor:
         """The operator whose op is `pd_op.<name>`, on operands that all are Python numbers."""
         op = lookup(f"pd_op.{name}")
-        if name not in _BOUNDS or any(kind_of(x) is float for x in operands):
+        if name not in _BOUNDS or any(kind_of(x) in (float, complex) for x in operands):
             return op(*operands)
         if name == "pow" and _is_negative(operands[1]):
             return _in_floats(op, operands)

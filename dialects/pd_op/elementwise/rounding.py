@@ -44,11 +44,11 @@ class Rint(Rounding):
 class Round(Elementwise):
     """The nearest whole number, in the dtype of `x`. A tie goes to the even one."""
 
-    traits = {Trait.CHEAP}
+    traits = {Trait.CHEAP, Trait.COMPLEX}
     differentiable = False
 
     def scalar(self, m: Namespace, x: Operand) -> Operand:
-        return m.rint(x) if x.dtype.kind == "f" else x
+        return m.rint(x) if x.dtype.kind in "fc" else x
 
 
 class NextAfter(Binary):

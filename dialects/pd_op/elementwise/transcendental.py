@@ -11,6 +11,7 @@ from pir.core.building.value import Tensor, Value
 from pir.core.definition import Namespace, Operand
 from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import UnlikePythonError
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import tensor_type
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply
@@ -35,11 +36,27 @@ class Sqrt(Unary):
 class Rsqrt(FloatFormula):
     """`1 / sqrt(x)`."""
 
+    traits = {Trait.COMPLEX}
+
     def scalar(self, m: Namespace, x: Operand) -> Operand:
         return 1 / m.sqrt(x)
 
     def partials(self, out: Value) -> Any:
         return -0.5 * out * out * out
+
+
+class Cbrt(Elementwise):
+    """The cube root."""
+
+    ufunc = np.cbrt
+
+    def scalar(self, m: Namespace, x: Operand) -> Operand:
+        """A step of Newton's method makes up for the rounding of one third."""
+        near = m.copysign(m.power(m.abs(x), 1 / 3), x)
+        return m.where((x == 0) | m.isinf(x), x, near - (near - x / (near * near)) / 3)
+
+    def partials(self, out: Value) -> Any:
+        return 1 / (3 * out * out)
 
 
 class Hypot(Binary):
@@ -191,6 +208,7 @@ class Erfc(FloatFormula):
 
 sqrt = Sqrt("pd_op.sqrt")
 rsqrt = Rsqrt("pd_op.rsqrt")
+cbrt = Cbrt("pd_op.cbrt")
 hypot = Hypot("pd_op.hypot")
 pow = Pow("pd_op.pow")
 exp = Exp("pd_op.exp")

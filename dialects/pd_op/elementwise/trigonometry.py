@@ -99,6 +99,8 @@ class Tanh(Unary):
     ufunc = np.tanh
 
     def partials(self, x: Value, out: Value) -> Any:
+        if x.dtype.kind == "c":
+            return 1 - out * out
         return 4 * sigmoid_slope(x + x)  # `out` is named for the same reason as in `sigmoid`
 
 
@@ -108,7 +110,7 @@ class Asinh(Unary):
     ufunc = np.arcsinh
 
     def partials(self, x: Value) -> Any:
-        return 1 / hypot(x, 1)
+        return rsqrt(1 + x * x) if x.dtype.kind == "c" else 1 / hypot(x, 1)
 
 
 class Acosh(Unary):

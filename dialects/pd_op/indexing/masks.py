@@ -25,7 +25,7 @@ class Nonzero(OpDef):
     """The index of each element that is not zero, as a row of a matrix of dynamic height."""
 
     differentiable = False
-    traits = {Trait.REREADS_OPERANDS}
+    traits = {Trait.COMPLEX, Trait.REREADS_OPERANDS}
 
     def infer(self, x: TensorType) -> TensorType:
         if not x.ndim:

@@ -135,6 +135,7 @@ class Index(Subscripted):
         Trait.CAN_RAISE,
         Trait.CHEAP,
         Trait.FUSABLE,
+        Trait.LINEAR,
         Trait.MOVES_ELEMENTS,
         Trait.REREADS_OPERANDS,
         Trait.SELECTS,
@@ -184,7 +185,7 @@ class Update(Subscripted):
     Declare `write(xp, x, subscript, value)` for arrays, and `merge(old, new)` for one element.
     """
 
-    traits = {Trait.ANY_LAYOUT, Trait.MOVES_ELEMENTS, Trait.UPDATE}
+    traits = {Trait.ANY_LAYOUT, Trait.LINEAR, Trait.MOVES_ELEMENTS, Trait.UPDATE}
     write: Rule
     merge: Rule
 

@@ -9,6 +9,7 @@ from pir.core.building.transactions import array_function
 from pir.core.building.value import Tensor
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, INT64, TensorType, as_ints
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.read_write import index
@@ -91,6 +92,8 @@ def triu(x: Tensor, k: int = 0) -> Tensor:
 
 class Tile(Composite):
     """`x` laid out `repetitions[k]` times along each axis `k`, counting from the last."""
+
+    traits = {Trait.LINEAR}
 
     def __call__(self, x: Tensor, repetitions: Any) -> Tensor:
         x, counts = as_tensor(x), as_ints(repetitions, "repetitions")

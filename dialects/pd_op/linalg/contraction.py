@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pir.core.building.value import Tensor
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC
 from pir.dialects.pd_op.indexing.read_write import index
 from pir.dialects.pd_op.linalg.products import matmul
@@ -142,6 +143,8 @@ def _cheapest_pair(terms: list[Labelled], result: list[Label]) -> tuple[int, int
 
 class Einsum(Composite):
     """`numpy.einsum(equation, *operands)`, with each pair of operands as one matrix product."""
+
+    traits = {Trait.COMPLEX}
 
     def __call__(self, equation: str, *operands: Tensor) -> Tensor:
         if not isinstance(equation, str):

@@ -1,212 +1,173 @@
-"""Solving and factoring square matrices, or batches of them."""
+"""Solutions and determinants, from LU factors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
-from pir.core.definition import Emitter, Namespace, NativeMemory, NativeTensor, Operand
-from pir.core.definition.op_def import SCATTERED, SafeOperands
+from pir.core.definition import Namespace, OpDef, Operand
+from pir.core.definition.composite import Composite
+from pir.core.definition.op_def import SafeOperands
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import FLOAT32, FLOAT64, INT64, Array, TensorType, tensor_type
+from pir.core.ir.types import BOOL, INT32, Array, DType, TensorType, real_dtype
 from pir.core.operation import Op
-from pir.dialects.pd_op.indexing.take_and_tile import tril
+from pir.dialects.pd_op.elementwise.base import Check
+from pir.dialects.pd_op.elementwise.complex_numbers import complex, imag
+from pir.dialects.pd_op.elementwise.logic import where
+from pir.dialects.pd_op.linalg.matrices import (
+    LinAlgError,
+    MatrixFunction,
+    OnMatrices,
+    diagonal_of,
+    is_diagonal,
+    require_matrix,
+)
+from pir.dialects.pd_op.linalg.triangular import (
+    identity_for,
+    lu,
+    swap_rows,
+    triangular_solve,
+    type_of_solution,
+)
+from pir.dialects.pd_op.reduction.cumulative import prod
 from pir.dialects.pd_op.reduction.reductions import reduce_as
-from pir.dialects.pd_op.shape.layout import squeeze, unsqueeze
-from pir.dialects.pd_op.shape.ranges import iota
-from pir.dialects.pd_op.support.batching import Broadcasting
+from pir.dialects.pd_op.shape.layout import squeeze, transpose, unsqueeze
+from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.promotion import convert, floating, promote, widened
-from pir.dialects.pd_op.support.shape_rules import broadcast_shapes, require_one_dtype, sizes_agree
-
-_MAX_UNBLOCKED = 64  # rows; past this, LAPACK's blocked elimination wins
 
 
-class LinAlgError(Error, np.linalg.LinAlgError):
-    """A matrix is singular, or not positive definite."""
+def singular() -> Error:
+    return LinAlgError("the matrix is singular")
 
 
-class OnSquareMatrices(Broadcasting):
-    """Declare `failure`, the message for a matrix on which the op fails."""
+class CheckPivots(Check):
+    """The int32 `pivots`, or a `LinAlgError` unless each `is_nonzero`."""
 
-    failure: str
-    traits = {Trait.CAN_RAISE, Trait.REREADS_OPERANDS}
+    def dtypes(self, *operands: Tensor, **attrs: Any) -> Sequence[DType]:
+        return INT32, BOOL, INT32
 
-    def safe_operands(self, op: Op) -> SafeOperands:
-        """The identity matrix."""
-        size = tensor_type(op.operands[0]).shape[-1]
-        return {0: lambda: (rows := iota(size))[:, None] == rows}
-
-    def cost(self, operands: Sequence[TensorType], result: TensorType, size: int) -> int:
-        return size * max(operands[0].shape[-1], SCATTERED)
-
-    def prefers_kernel(self, op: Op) -> bool:
-        return tensor_type(op.operands[0]).shape[-1] > _MAX_UNBLOCKED
-
-    def error(self) -> Error:
-        return LinAlgError(self.failure)
-
-    def require_square(self, a: TensorType) -> None:
-        if a.ndim < 2 or not sizes_agree(*a.shape[-2:]) or a.dtype not in (FLOAT32, FLOAT64):
-            raise Error("expected a square matrix, or a batch of them, of float32 or float64")
-
-    def attempt(self, routine: Callable[..., Array], *arrays: Array) -> Array:
-        try:
-            return routine(*arrays)
-        except np.linalg.LinAlgError as error:
-            is_square = arrays[0].shape[-1] == arrays[0].shape[-2]
-            raise (self.error() if is_square else Error(str(error))) from None
+    def scalar(self, m: Namespace, pivots: Operand, is_nonzero: Operand) -> Operand:
+        m.require(is_nonzero, singular)
+        return pivots
 
 
-def _matrix(x: Operand, batch: Sequence[Operand]) -> Operand:
-    return x.view(x.shape[-2:], lambda index: (*batch, *index))
+def solve_factored(factored: Sequence[Tensor], b: Tensor, transposed: bool = False) -> Tensor:
+    """From what `lu` gives."""
+    factors, pivots = factored
+    if transposed:
+        half = triangular_solve(factors.mT, b, lower=True)
+        whole = triangular_solve(factors.mT, half, unit_diagonal=True)
+        return swap_rows(whole, pivots, reverse=True)
+    half = triangular_solve(factors, swap_rows(b, pivots), lower=True, unit_diagonal=True)
+    return triangular_solve(factors, half)
 
 
-def _each_column(g: Emitter, rows: NativeMemory, body: Callable[[Operand], None]) -> None:
-    """Whole rows keep the vectors static. Finished columns get garbage that is never read."""
-    g.each(rows.shape[1:], lambda index: body(index[0]), rows.dtype)
-
-
-def _divide_row(g: Emitter, rows: NativeMemory, k: Operand, divisor: Operand) -> None:
-    _each_column(g, rows, lambda j: rows.store([k, j], rows.load([k, j]) / divisor))
-
-
-def _subtract_row(g: Emitter, rows: NativeMemory, i: Operand, factor: Operand, k: Operand) -> None:
-    def subtract(j: Operand) -> None:
-        rows.store([i, j], rows.load([i, j]) - factor * rows.load([k, j]))
-
-    _each_column(g, rows, subtract)
-
-
-class Solve(OnSquareMatrices):
+class Solve(MatrixFunction, Composite):
     """The `x` with `a @ x == b`, for a vector `b` or matrices. A singular `a` is an error."""
 
-    failure = "the matrix is singular"
+    traits = {Trait.CAN_RAISE}
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = map(floating, promote(as_tensor(a), as_tensor(b)))
         x = self.build(widened(a), widened(unsqueeze(b, 1) if b.ndim == 1 else b))
         return convert(squeeze(x, -1) if b.ndim == 1 else x, a.dtype)
 
+    def build(self, /, *operands: Tensor, **attrs: Any) -> Tensor:
+        """Complex factors have no native code, so one kernel is faster than its expansion."""
+        kind = OpDef if operands[0].dtype.kind == "c" else Composite
+        return kind.build(self, *operands, **attrs)
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require_one_dtype(a, b)
-        self.require_square(a)
-        if b.ndim < 2 or not sizes_agree(a.shape[-1], b.shape[-2]):
-            raise Error("the right side must have a row for each row of the matrix")
-        size = max(*a.shape[-2:], b.shape[-2])
-        return b.with_shape((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), size, b.shape[-1]))
+        return type_of_solution(a, b)
+
+    def safe_operands(self, op: Op) -> SafeOperands:
+        return identity_for(op)
 
     def kernel(self, xp: Namespace, a: Array, b: Array) -> Tensor:
-        return self.attempt(xp.linalg.solve, a, b)
+        try:
+            return xp.linalg.solve(a, b)
+        except np.linalg.LinAlgError as error:
+            raise (singular() if a.shape[-1] == a.shape[-2] else Error(str(error))) from None
 
-    def native(
-        self, g: Emitter, result: TensorType, a: NativeTensor, b: NativeTensor
-    ) -> NativeTensor:
-        """Gaussian elimination with partial pivoting, on `a` and `b` side by side."""
-        out, (*batch, n, count) = g.output(), result.shape
-        a, b = a.broadcast_to((*batch, n, n)), b.broadcast_to(result.shape)
-        rows = g.scratch((n, n + count), result.dtype)
-        left, right = rows.window(1, 0, n), rows.window(1, n, n + count)
-
-        def eliminate(k: Operand) -> None:
-            self._bring_up_pivot(g, rows, k)
-            pivot = rows.load([k, k])
-            g.m.require(pivot != 0, self.error)
-            g.loop(k + 1, n, lambda i: _subtract_row(g, rows, i, rows.load([i, k]) / pivot, k))
-
-        def substitute(k: Operand) -> None:
-            _divide_row(g, right, k, left.load([k, k]))
-            g.loop(0, k, lambda i: _subtract_row(g, right, i, left.load([i, k]), k))
-
-        def solve_one(where: Sequence[Operand]) -> None:
-            g.copy(left, _matrix(a, where))
-            g.copy(right, _matrix(b, where))
-            g.loop(0, n, eliminate)
-            g.loop(0, n, lambda done: substitute(n - 1 - done))
-            g.copy(_matrix(out, where), right)
-
-        g.each(tuple(batch), solve_one)
-        return out
-
-    def _bring_up_pivot(self, g: Emitter, rows: NativeMemory, k: Operand) -> None:
-        best, greatest = g.variable(0, INT64), g.variable(0, rows.dtype)
-        best.set(g.index_value(k))
-
-        def consider(i: Operand) -> None:
-            size = g.m.abs(rows.load([i, k]))
-            wins = (size > greatest.get()) | (size != size)
-            best.set(g.m.where(wins, g.index_value(i), best.get()))
-            greatest.set(g.m.where(wins, size, greatest.get()))
-
-        def swap(j: Operand) -> None:
-            upper, lower = rows.load([k, j]), rows.load([other, j])
-            rows.store([k, j], lower)
-            rows.store([other, j], upper)
-
-        g.loop(k, rows.shape[0], consider)
-        other = g.as_index(best.get())
-        _each_column(g, rows, swap)
+    def expand(self, a: Value, b: Value) -> Tensor:
+        """The gradient solves with the transpose, and so shares the factors. So does a loop."""
+        source, swap = a.op, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+        is_transpose = source and source.definition is transpose and source.attrs["perm"] == swap
+        factors, pivots = lu(Value.of(source.operands[0]) if source and is_transpose else a)
+        pivots = check_pivots(pivots, diagonal_of(factors) != 0)
+        return solve_factored((factors, pivots), b, bool(is_transpose))
 
     def vjp(self, grad: Value, a: Value, b: Value, out: Value) -> Any:
         b_grad = self(a.mT, grad)
         return reduce_as(-b_grad @ out.mT, a), reduce_as(b_grad, b)
 
 
-class Cholesky(OnSquareMatrices):
-    """The lower triangle `l` with `l @ l.mT == a`, which must be positive definite.
+def _signed_diagonal(a: Tensor) -> Tensor:
+    """Numbers whose product is the determinant."""
+    factors, pivots = lu(a)
+    diagonal = diagonal_of(factors)
+    return where(pivots == coordinates(pivots, -1), diagonal, -diagonal)
 
-    Only the lower triangle of `a` is read, so only that gets a gradient.
-    """
 
-    failure = "the matrix is not positive definite"
+def _times_inverse_transposed(scale: Tensor, a: Tensor) -> Tensor:
+    identity = convert(is_diagonal(a), a.dtype)
+    return unsqueeze(scale, (-2, -1)) * solve_factored(lu(a), identity, transposed=True)
 
-    def __call__(self, a: Tensor) -> Tensor:
-        a = floating(as_tensor(a))
-        return convert(self.build(widened(a)), a.dtype)
+
+class Det(OnMatrices, Composite):
+    """The determinant. At a singular matrix, its gradient is NaN."""
 
     def infer(self, a: TensorType) -> TensorType:
-        self.require_square(a)
-        return a
+        require_matrix(a)
+        return a.with_shape(a.shape[:-2])
 
     def kernel(self, xp: Namespace, a: Array) -> Tensor:
-        return self.attempt(xp.linalg.cholesky, a)
+        return xp.linalg.det(a)
 
-    def native(self, g: Emitter, result: TensorType, a: NativeTensor) -> NativeTensor:
-        """Works on the transpose, whose rows are the columns of the result."""
-        out, n = g.output(), result.shape[-1]
-        rows = g.scratch((n, n), result.dtype)
+    def expand(self, a: Tensor) -> Tensor:
+        """As in NumPy, by way of logarithms if the plain product could overflow part way."""
+        if 0 <= a.shape[-1] <= 4:
+            return prod(_signed_diagonal(a), -1)
+        sign, logarithm = slogdet.expand(a)
+        return sign * np.exp(logarithm)
 
-        def eliminate(k: Operand) -> None:
-            pivot = rows.load([k, k])
-            g.m.require(~(pivot <= 0), self.error)
-            _divide_row(g, rows, k, g.m.sqrt(pivot))
-            g.loop(k + 1, n, lambda i: _subtract_row(g, rows, i, rows.load([k, i]), k))
+    def vjp(self, grad: Value, a: Value, out: Value) -> Tensor:
+        return _times_inverse_transposed(grad * out, a)
 
-        def lower(index: Sequence[Operand]) -> Operand:
-            i, j = index
-            return g.m.where(g.index_value(i) >= g.index_value(j), rows.load([j, i]), 0)
+    def needs_mask(self, op: Op) -> bool:
+        return True
 
-        def factor_one(where: Sequence[Operand]) -> None:
-            g.copy(rows, _matrix(a, where).permuted((1, 0)))
-            g.loop(0, n, eliminate)
-            g.copy(_matrix(out, where), g.formula(result.with_shape((n, n)), lower, rows))
-
-        g.each(result.shape[:-2], factor_one)
-        return out
-
-    def vjp(self, grad: Value, out: Value) -> Tensor:
-        """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
-
-        def lower_half(x: Tensor) -> Tensor:
-            return (tril(x) + tril(x, -1)) / 2
-
-        s = solve(out.mT, solve(out.mT, lower_half(out.mT @ tril(grad))).mT)
-        return lower_half(s + s.mT)
+    def live_operands(self, op: Op, live: Value) -> Sequence[Tensor | None]:
+        return [unsqueeze(live, (-2, -1))]
 
 
+class Slogdet(OnMatrices, Composite):
+    """The sign of the determinant, and the logarithm of its size."""
+
+    result_names = "sign", "logabsdet"
+
+    def infer(self, a: TensorType) -> Any:
+        whole = det.infer(a)
+        return whole, whole.with_dtype(real_dtype(a.dtype))
+
+    def kernel(self, xp: Namespace, a: Array) -> Any:
+        return tuple(xp.linalg.slogdet(a))
+
+    def expand(self, a: Tensor) -> Any:
+        diagonal = _signed_diagonal(a)
+        return prod(np.sign(diagonal), -1) + 0, np.log(abs(diagonal)).sum(-1)
+
+    def vjp(self, grad: Any, a: Value, out: Any) -> Tensor:
+        scale = complex(grad[1], imag(grad[0] * out.sign)) if a.dtype.kind == "c" else grad[1]
+        return _times_inverse_transposed(scale, a)
+
+
+check_pivots = CheckPivots("pd_op.check_pivots")
 solve = Solve("pd_op.solve")
-cholesky = Cholesky("pd_op.cholesky")
+det = Det("pd_op.det")
+slogdet = Slogdet("pd_op.slogdet")

@@ -8,6 +8,7 @@ from typing import Any
 from pir.core.building.value import Tensor, Value
 from pir.core.definition import Emitter, Namespace, NativeTensor, Operand, Rule
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, DType, Shape, TensorType, as_dtype, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise import arithmetic
@@ -95,8 +96,9 @@ class Cumulative(Scan):
 
 
 class Cumsum(Cumulative):
-    """The running sum along `axis`; with None, of `x` flattened. Integers are summed as int64."""
+    """The running sum along `axis`; with None, of `x` flattened. Integers are summed in 64 bits."""
 
+    traits = {Trait.LINEAR}
     start = -0.0
 
     def step(self, m: Namespace, total: Operand, x: Operand) -> Operand:
@@ -112,6 +114,7 @@ class Cumsum(Cumulative):
 class Cumprod(Cumulative):
     """The running product along `axis`; with None, of `x` flattened."""
 
+    traits = {Trait.COMPLEX}
     start = 1
 
     def step(self, m: Namespace, product: Operand, x: Operand) -> Operand:
@@ -129,12 +132,13 @@ class Cumprod(Cumulative):
 class Recurrence(Scan):
     """`y[i] = a[i] * y[i - 1] + b[i]` along `axis`, from zero. A zero absorbs any factor."""
 
+    traits = {Trait.COMPLEX}
     start = 0
 
     def infer(self, a: TensorType, b: TensorType, *, axis: int, reverse: bool = False) -> Any:
         require_one_dtype(a, b)
         require_axes((axis,), b.ndim)
-        if not (b.is_float and shapes_agree(a.shape, b.shape)):
+        if not (b.is_inexact and shapes_agree(a.shape, b.shape)):
             raise Error("its operands must be floats of one shape")
         return b
 
@@ -162,8 +166,9 @@ class Recurrence(Scan):
 
 
 class Prod(Reduction):
-    """The product over `axis`, as int64 for integers and bools. Its gradient is right at zeros."""
+    """The product over `axis`, in 64 bits for integers and bools. Its slope is right at zeros."""
 
+    traits = {Trait.COMPLEX}
     combine = arithmetic.multiply
 
     def operand_dtype(self, dtype: DType) -> DType:

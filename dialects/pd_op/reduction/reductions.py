@@ -19,6 +19,7 @@ from pir.core.ir.types import (
     DYNAMIC,
     FLOAT64,
     INT64,
+    UINT64,
     Array,
     DType,
     Shape,
@@ -104,13 +105,13 @@ class Reduction(OverAxes):
 
 
 class Sum(Reduction):
-    """The sum over `axis`. Integers and bools are summed as int64."""
+    """The sum over `axis`. Integers and bools are summed in 64 bits."""
 
     combine = arithmetic.add
-    traits = {Trait.KEEPS_ZEROS}
+    traits = {Trait.KEEPS_ZEROS, Trait.LINEAR}
 
     def operand_dtype(self, dtype: DType) -> DType:
-        return dtype if dtype.kind == "f" else INT64
+        return dtype if dtype.kind in "fc" else UINT64 if dtype.kind == "u" else INT64
 
     def identity(self, dtype: DType) -> float:
         return 0
@@ -122,7 +123,7 @@ class Sum(Reduction):
 class Extreme(Reduction):
     """Picks one element. Elements that tie, or are NaN, share the gradient equally."""
 
-    traits = {Trait.KEEPS_ZEROS, Trait.SELECTS}
+    traits = {Trait.COMPLEX, Trait.KEEPS_ZEROS, Trait.SELECTS}
 
     def infer(self, x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
         result = super().infer(x, axis=axis, keepdims=keepdims)
@@ -219,7 +220,7 @@ class AllOf(AnyOf):
 class Numel(OpDef):
     """How many elements `x` has over `axis`, as an int64; by default over all axes."""
 
-    traits = {Trait.CHEAP, Trait.SPECIALISES}
+    traits = {Trait.CHEAP, Trait.COMPLEX, Trait.SPECIALISES}
     shape_operands = (0,)
 
     def __call__(self, x: Tensor, axis: Any = None) -> Tensor:
@@ -248,13 +249,13 @@ class Numel(OpDef):
 
 class OverAxesInFloats(OverAxes, Composite):
     def operand_dtype(self, dtype: DType) -> DType:
-        return dtype if dtype.kind == "f" else FLOAT64
+        return dtype if dtype.kind in "fc" else FLOAT64
 
 
 class Mean(OverAxesInFloats):
     """The mean over `axis`. That of integers or bools is a float64."""
 
-    traits = {Trait.KEEPS_ZEROS}
+    traits = {Trait.KEEPS_ZEROS, Trait.LINEAR}
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
         total = sum(widened(x), axis, keepdims)

@@ -94,7 +94,7 @@ class Ordering(AlongAxis):
     """Declare `result(element, origin)`: whether the op returns the element or its index."""
 
     result: Callable[..., Any]
-    traits = {Trait.REREADS_OPERANDS}
+    traits = {Trait.COMPLEX, Trait.REREADS_OPERANDS}
 
     def __call__(self, x: Tensor, axis: int | None = -1, *, descending: bool = False) -> Tensor:
         x, axis = with_axis(x, axis)

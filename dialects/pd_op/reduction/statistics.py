@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from pir.core.building.operands import as_tensor
@@ -10,11 +11,13 @@ from pir.core.building.value import Tensor, Value
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC
-from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply, maximum
+from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply, add, maximum
+from pir.dialects.pd_op.elementwise.base import Elementwise
+from pir.dialects.pd_op.elementwise.complex_numbers import imag, real
 from pir.dialects.pd_op.elementwise.conversion import stop_gradient
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.elementwise.piecewise import sign
-from pir.dialects.pd_op.elementwise.transcendental import pow, sqrt
+from pir.dialects.pd_op.elementwise.transcendental import hypot, pow, sqrt
 from pir.dialects.pd_op.reduction.reductions import (
     OverAxesInFloats,
     max,
@@ -102,14 +105,22 @@ def _variance(x: Tensor, axis: Axes, keepdims: bool, correction: float) -> Tenso
 
 
 class Spread(Statistic):
+    #: Joins the results for the real and the imaginary parts.
+    of_parts: Elementwise
+
     def __call__(  # type: ignore[override]
         self, x: Tensor, axis: Any = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
-        return self.over(x, axis, keepdims, correction=float(correction))
+        spread = partial(self.over, axis=axis, keepdims=keepdims, correction=float(correction))
+        if (x := as_tensor(x)).dtype.kind != "c":
+            return spread(x)
+        return self.of_parts(spread(real(x)), spread(imag(x)))
 
 
 class Var(Spread):
     """The variance over `axis`: squared deviations, divided by their number less `correction`."""
+
+    of_parts = add
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Tensor:
         return convert(_variance(widened(x), axis, keepdims, correction), x.dtype)
@@ -122,6 +133,8 @@ class Var(Spread):
 
 class Std(Spread):
     """The standard deviation over `axis`. Where it is zero, so is its gradient."""
+
+    of_parts = hypot
 
     def expand(self, x: Tensor, *, axis: Axes, keepdims: bool, correction: float) -> Tensor:
         return convert(sqrt(_variance(widened(x), axis, keepdims, correction)), x.dtype)

@@ -20,19 +20,20 @@ from pir.dialects.pd_op.support.shape_rules import is_static
 
 def _as_element(value: Any, dtype: DType) -> Any:
     """`value` as the kind of Python number that `dtype` holds."""
-    if not isinstance(value, int | float | np.number | np.bool):
+    if not isinstance(value, int | float | complex | np.number | np.bool):
         raise Error(f"the value must be a number, not {value!r}", hint="use pir.full for tensors")
     value = value.item() if isinstance(value, np.generic) else value
     try:
-        return float(value) if dtype.kind == "f" else np.array(value, dtype).item()
-    except (OverflowError, ValueError):
+        exact = {"f": float, "c": complex}.get(dtype.kind)
+        return exact(value) if exact else np.array(value, dtype).item()
+    except (OverflowError, TypeError, ValueError):
         raise Error(f"{value} does not fit in {dtype}") from None
 
 
 class Full(OpDef):
     """A tensor with `value` in every element."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR}
 
     def __call__(self, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
         dtype = as_dtype(dtype)
@@ -40,7 +41,7 @@ class Full(OpDef):
             shape=as_ints(shape, "sizes"), value=_as_element(value, dtype), dtype=dtype
         )
 
-    def infer(self, *, shape: Shape, value: float, dtype: DType) -> TensorType:
+    def infer(self, *, shape: Shape, value: complex, dtype: DType) -> TensorType:
         if any(size < 0 for size in shape):
             raise Error(
                 f"shape {list(shape)} has a negative size",
@@ -49,17 +50,19 @@ class Full(OpDef):
         _as_element(value, as_dtype(dtype))
         return TensorType(shape, dtype)
 
-    def kernel(self, xp: Namespace, *, shape: Shape, value: float, dtype: DType) -> Tensor:
+    def kernel(self, xp: Namespace, *, shape: Shape, value: complex, dtype: DType) -> Tensor:
         return xp.full(shape, value, dtype)
 
-    def native(self, g: Emitter, result: TensorType, *, value: float, **attrs: Any) -> NativeTensor:
+    def native(
+        self, g: Emitter, result: TensorType, *, value: complex, **attrs: Any
+    ) -> NativeTensor:
         return g.splat(result, value)
 
 
 class Scratch(OpDef):
     """A tensor of zeros that a program promises to overwrite before it reads them."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR}
 
     def infer(self, *, shape: Shape, dtype: DType) -> TensorType:
         return full.infer(shape=shape, value=0, dtype=dtype)
@@ -74,7 +77,7 @@ class Scratch(OpDef):
 class AssignValue(OpDef):
     """A constant array."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR}
 
     def infer(self, *, values: Array) -> TensorType:
         return TensorType(values.shape, values.dtype)
@@ -89,7 +92,7 @@ class AssignValue(OpDef):
 class Positions(OpDef):
     """0, 1, 2, ... in row-major order, in the shape of `like`."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE}
+    traits = {Trait.CHEAP, Trait.COMPLEX, Trait.FUSABLE}
     shape_operands = (0,)
 
     def infer(self, like: TensorType) -> TensorType:

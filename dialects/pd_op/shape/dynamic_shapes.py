@@ -85,7 +85,7 @@ def as_sizes(shape: Shape, operands: Sequence[Any]) -> list[Size]:
 class FullWithTensor(OpDef):
     """Like `full`, but any of the sizes may be a value."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR}
 
     def __call__(self, sizes: Iterable[Size], value: Any, dtype: Any = "float32") -> Tensor:
         shape, operands = as_shape(sizes)
@@ -96,12 +96,12 @@ class FullWithTensor(OpDef):
     def rebuild(self, operands: Sequence[Value], attrs: Attrs) -> Tensor:
         return self(as_sizes(attrs["shape"], operands), attrs["value"], attrs["dtype"])
 
-    def infer(self, *sizes: TensorType, shape: Shape, value: float, dtype: DType) -> TensorType:
+    def infer(self, *sizes: TensorType, shape: Shape, value: complex, dtype: DType) -> TensorType:
         as_sizes(shape, sizes)
         return full.infer(shape=(), value=value, dtype=dtype).with_shape(shape)
 
     def kernel(
-        self, xp: Namespace, *sizes: Array, shape: Shape, value: float, dtype: DType
+        self, xp: Namespace, *sizes: Array, shape: Shape, value: complex, dtype: DType
     ) -> Tensor:
         return xp.full([int(size) for size in as_sizes(shape, sizes)], value, dtype)
 
@@ -118,6 +118,8 @@ class FullWithTensor(OpDef):
 
 class Shape64(Composite):
     """The sizes of `x`, as a vector of int64."""
+
+    traits = {Trait.COMPLEX}
 
     def expand(self, x: Tensor) -> Tensor:
         sizes = [lookup("pd_op.numel")(x, axis) for axis in range(x.ndim)]

@@ -45,7 +45,7 @@ def _spans(parts: Sequence[Any], axis: int) -> list[slice]:
 class Concat(AlongAxis):
     """A list of tensors joined along `axis`; with None, flattened and joined."""
 
-    traits = {Trait.ANY_LAYOUT, Trait.CHEAP, Trait.MOVES_ELEMENTS}
+    traits = {Trait.ANY_LAYOUT, Trait.CHEAP, Trait.LINEAR, Trait.MOVES_ELEMENTS}
 
     def __call__(self, values: Any, axis: int | None = 0) -> Tensor:
         parts = promote(*_items(values))
@@ -87,7 +87,7 @@ class Concat(AlongAxis):
 class SplitAs(AlongAxis):
     """`x` cut along `axis` into pieces with the shapes of `likes`: the inverse of `concat`."""
 
-    traits = {Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS}
+    traits = {Trait.INLINE_GRADIENT, Trait.LINEAR, Trait.MOVES_ELEMENTS}
     too_short = "the pieces are longer than the axis"
 
     def __call__(self, x: Tensor, likes: Sequence[Tensor], axis: int) -> Sequence[Tensor]:
@@ -133,7 +133,7 @@ class SplitAs(AlongAxis):
 class Stack(AlongAxis, Composite):
     """A list of tensors of one shape, joined along a new axis."""
 
-    traits = {Trait.CHEAP, Trait.MOVES_ELEMENTS}
+    traits = {Trait.CHEAP, Trait.LINEAR, Trait.MOVES_ELEMENTS}
 
     def __call__(self, values: Any, axis: int = 0) -> Tensor:
         parts = promote(*_items(values))

@@ -31,7 +31,7 @@ class View(OpDef):
     """Declare `source(index, shape, **attrs)`: where in `x` an element of the result comes from."""
 
     source: Rule
-    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.MOVES_ELEMENTS, Trait.VIEW}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR, Trait.MOVES_ELEMENTS, Trait.VIEW}
 
     def native_shape(self, g: Emitter, x: NativeTensor, **attrs: Any) -> Shape:
         """This serves a view whose `infer` only moves sizes about."""
@@ -195,7 +195,13 @@ class ShapedLike(OpDef):
     """
 
     static: Rule
-    traits = {Trait.FUSABLE, Trait.INLINE_GRADIENT, Trait.MOVES_ELEMENTS, Trait.SPECIALISES}
+    traits = {
+        Trait.FUSABLE,
+        Trait.INLINE_GRADIENT,
+        Trait.LINEAR,
+        Trait.MOVES_ELEMENTS,
+        Trait.SPECIALISES,
+    }
     shape_operands = (1,)
 
     def __call__(self, x: Tensor, like: Tensor) -> Tensor:
@@ -265,6 +271,7 @@ class CheckSizes(AlongAxis):
         Trait.CAN_RAISE,
         Trait.FUSABLE,
         Trait.INLINE_GRADIENT,
+        Trait.LINEAR,
         Trait.MOVES_ELEMENTS,
         Trait.SPECIALISES,
         Trait.VIEW,

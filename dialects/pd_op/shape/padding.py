@@ -79,7 +79,7 @@ class Pad(OpDef):
     The op itself fills the border with a value; the other modes build `index` and `concat`.
     """
 
-    traits = {Trait.MOVES_ELEMENTS}
+    traits = {Trait.LINEAR, Trait.MOVES_ELEMENTS}
 
     def __call__(
         self, x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Tensor = 0

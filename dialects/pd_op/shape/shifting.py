@@ -22,7 +22,7 @@ from pir.dialects.pd_op.support.shape_rules import broadcast_shapes, normalise_a
 class Roll(AlongAxis):
     """`x` moved `shift` places along `axis`. What leaves at one end comes in at the other."""
 
-    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.MOVES_ELEMENTS}
+    traits = {Trait.CHEAP, Trait.FUSABLE, Trait.LINEAR, Trait.MOVES_ELEMENTS}
 
     def __call__(self, x: Tensor, shift: Any, axis: Any = None) -> Tensor:
         """Several axes make an op each, and a shift that is a value makes an `index`."""

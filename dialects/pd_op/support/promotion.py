@@ -14,7 +14,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.types import BOOL, FLOAT64, DType, as_dtype, working_dtype
 
-# A dtype, or `int` or `float` for a Python number.
+# A dtype, or `int`, `float` or `complex` for a Python number.
 Kind: TypeAlias = Any
 
 
@@ -27,9 +27,13 @@ def kind_of(x: Tensor) -> Kind:
     if not is_weak(x):
         return x.dtype
     if isinstance(x, Value):
-        return {"b": BOOL, "i": int, "f": float}[x.dtype.kind]
+        return {"b": BOOL, "i": int, "f": float, "c": complex}[x.dtype.kind]
     kind = type(unwrapped(x))
     return BOOL if kind is bool else kind
+
+
+def is_complex(x: Tensor) -> bool:
+    return np.dtype(kind_of(x)).kind == "c"
 
 
 def common_dtype(*operands: Tensor) -> DType:
@@ -61,7 +65,7 @@ def convert(x: Tensor, dtype: DType) -> Tensor:
 
 def floating(x: Tensor) -> Tensor:
     """Integers and bools as float64."""
-    return x if x.dtype.kind == "f" else convert(x, FLOAT64)
+    return x if x.dtype.kind in "fc" else convert(x, FLOAT64)
 
 
 def widened(x: Tensor) -> Tensor:

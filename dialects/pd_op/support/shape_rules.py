@@ -73,3 +73,10 @@ def require_one_dtype(*operands: TensorType) -> None:
 
 def is_static(*tensors: Any) -> bool:
     return all(DYNAMIC not in tensor.shape for tensor in tensors)
+
+
+def static_size(x: Any, axis: int) -> int:
+    """For a function whose ops depend on the size."""
+    if (size := x.shape[axis]) == DYNAMIC:
+        raise Error(f"the size of axis {axis} must be known before the program runs")
+    return int(size)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pir.core.definition.emitter import SizedType
-from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from pir.core.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
 from pir.core.support.integer_math import next_power_of_two
 from pir.lowering.codegen.llvm.affine import LANE, Affine, Position, as_vector
 from pir.lowering.codegen.llvm.vector import Operand, Vector, select
@@ -38,11 +38,15 @@ def sort_line(g: Emitter, target: Memory, line: Tensor) -> None:
         rows = 1 << as_vector(g.fn, bit_length(g.fn, divided(g.fn, size - 1, width)[0]))
         height = new_size(maximum(rows, 2), estimate(size) // width)
 
+    top_bit = np.iinfo(INT64).min if line.dtype == UINT64 else 0  # flipped, it compares as signed
+
     def key_of(m: Operand, x: Operand) -> Operand:
-        return _in_order(bits_of(select(x != x, math.nan, x))) if is_float else x
+        if is_float:
+            return _in_order(bits_of(select(x != x, math.nan, x)))
+        return x.astype(integers) ^ top_bit
 
     def value_of(m: Operand, key: Vector) -> Operand:
-        return _in_order(key).view(floats) if is_float else key
+        return _in_order(key).view(floats) if is_float else key ^ top_bit
 
     keys = g.scratch((height * width,), integers)
     g.copy(keys, g.splat(SizedType(keys.shape, integers), np.iinfo(integers).max))

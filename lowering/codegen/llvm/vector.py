@@ -17,6 +17,7 @@ from pir.core.ir.types import (
     FLOAT64,
     INT32,
     INT64,
+    UINT64,
     DType,
     working_dtype,
 )
@@ -25,6 +26,7 @@ from pir.lowering.codegen.llvm.function import Function
 
 def llvm_type(dtype: DType, width: int = 1) -> str:
     element = DTYPES[dtype].llvm_type
+    assert element
     return element if width == 1 else f"<{width} x {element}>"
 
 
@@ -155,6 +157,8 @@ class Vector:
         wide = INT32 if np.can_cast(target, INT32) else INT64
         x = self.astype(working_dtype(self.dtype))
         lowest = np.iinfo(wide).min
+        if target == UINT64:  # its upper half is that of the negative int64s
+            x = select(x >= 2.0**63, x - 2.0**64, x)
         fits = (x >= float(lowest)) & (x < -float(lowest))
         return select(fits, x.cast("fptosi", wide), lowest).astype(target)
 

@@ -32,6 +32,7 @@ from pir.lowering.codegen.math import (
     remainders,
     trigonometry,
 )
+from pir.lowering.codegen.math import special as special
 
 e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 where, accumulate = select, vector.accumulate

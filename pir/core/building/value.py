@@ -10,12 +10,13 @@ from typing import Any, NoReturn, TypeAlias, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from pir.core.building.weak_scalar import WeakScalar
+from pir.core.building.counterparts import COUNTERPARTS, call_ufunc, counterpart_of, is_sparse
+from pir.core.building.weak_scalar import PYTHON_NUMBERS, WeakScalar
 from pir.core.diagnostics.errors import Error, TracedValueError
 from pir.core.diagnostics.location import describe, is_users
 from pir.core.diagnostics.tracebacks import public
 from pir.core.ir.dynamic_sizes import for_user
-from pir.core.ir.registry import DEFINITIONS, lookup
+from pir.core.ir.registry import lookup
 from pir.core.ir.types import DYNAMIC, DType, Shape, TensorType
 from pir.core.operation import Op, defining_op, producer
 from pir.core.support.interception import thread
@@ -24,14 +25,12 @@ from pir.core.support.interception import thread
 Tensor: TypeAlias = Any
 
 ANY_INTEGER = 2**63
-
-#: For each function of NumPy that takes traced values, what to call with its `(args, kwargs)`.
-NUMPY_FUNCTIONS: dict[Any, Callable[[Any, Any], Any]] = {}
+_WEAK = frozenset({*PYTHON_NUMBERS, WeakScalar})
 
 
 def is_weak(x: Tensor) -> bool:
     """Whether `x` stands for a Python number, which adopts the dtype of the array it meets."""
-    return x.weak if isinstance(x, Value) else type(x) in (bool, int, float, WeakScalar)
+    return x.weak if isinstance(x, Value) else type(x) in _WEAK
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -40,6 +39,8 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
         if operands[-1] is None or isinstance(operands[-1], str):
             return NotImplemented
         operands = operands[::-1] if reflected else operands
+        if name == "matmul" and any(map(is_sparse, operands)):
+            return COUNTERPARTS["scipy.sparse.matmul"](*operands)
         if not all(map(is_weak, operands)):
             return lookup(f"pd_op.{name}")(*operands)
         result = cast(Any, lookup("pd_op.exact")).like_python(name, *operands)
@@ -75,29 +76,12 @@ def _reduction(name: str) -> Callable[..., Any]:
     @public
     def apply(self: Value, axis: Any = None, *others: Any, **options: Any) -> Tensor:
         # What follows `axis` by position is in NumPy's order, which is not that of the op.
-        function = getattr(np, name) if others else lookup(f"pd_op.{name}")
+        is_plain = not others and options.keys() <= {"dtype", "keepdims"}
+        function = lookup(f"pd_op.{name}") if is_plain else getattr(np, name)
         return function(self, axis, *others, **options)
 
     apply.__doc__ = f"`numpy.{name}` of this value."
     return apply
-
-
-def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Tensor:
-    if "out" in options:
-        raise Error(
-            "a NumPy array cannot be updated in place with a traced value",
-            hint="write `a = a + x` instead of `a += x`",
-        )
-    for definition in DEFINITIONS.values():
-        if definition.ufunc is ufunc and method == "__call__" and not options:
-            return definition(*inputs)
-    if method == "__call__" and ufunc in NUMPY_FUNCTIONS:
-        return NUMPY_FUNCTIONS[ufunc](inputs, options)
-    called = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    raise Error(
-        f"pir has no op for the ufunc {called}({', '.join(['...', *options])})",
-        hint="write it with other functions, or make it an op with pir.define_op",
-    )
 
 
 class Value:
@@ -157,6 +141,29 @@ class Value:
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
     @property
+    def real(self) -> Tensor:
+        return self._as_weak(np.real(self))
+
+    @property
+    def imag(self) -> Tensor:
+        return self._as_weak(np.imag(self))
+
+    def conjugate(self) -> Tensor:
+        return self._as_weak(np.conj(self))
+
+    def _as_weak(self, result: Tensor) -> Tensor:
+        result.weak = self.weak
+        return result
+
+    @property
+    def device(self) -> str:
+        """A program gets its place only when it is compiled."""
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        return sys.modules["pir"].asarray(self, device=device)
+
+    @property
     def at(self) -> At:
         """`x.at[i].set(v)` and `x.at[i].add(v)` give an updated copy of `x`."""
         return At(self)
@@ -170,6 +177,7 @@ class Value:
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         return lookup("pd_op.cast")(self, dtype)
 
+    conj = conjugate
     copy = _method("assign")
     squeeze = _method("squeeze")
     sum, mean, max, min, any, all = map(_reduction, ("sum", "mean", "max", "min", "any", "all"))
@@ -179,6 +187,7 @@ class Value:
     nonzero, searchsorted, take = map(_like_numpy, (np.nonzero, np.searchsorted, np.take))
     dot, diagonal, trace = map(_like_numpy, (np.dot, np.diagonal, np.trace))
     swapaxes, repeat, round = map(_like_numpy, (np.swapaxes, np.repeat, np.round))
+    choose = _like_numpy(np.choose)
     flatten = ravel = _like_numpy(np.ravel)
     clip = _method("clip")
 
@@ -211,12 +220,12 @@ class Value:
 
     @public
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in NUMPY_FUNCTIONS:
+        if (counterpart := counterpart_of(function)) is None:
             raise TracedValueError(
                 f"pir has no counterpart of {function.__module__}.{function.__name__}",
                 hint="write it with pir's functions, or make it an op with pir.define_op",
             )
-        return NUMPY_FUNCTIONS[function](args, kwargs)
+        return counterpart(*args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         """The functions that take this value: `pir` itself."""
@@ -237,8 +246,7 @@ class Value:
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         result = self.round().astype("int64") if ndigits is None else self.round(ndigits).copy()
-        result.weak = self.weak
-        return result
+        return self._as_weak(result)
 
     @public
     def __format__(self, spec: str) -> str:
@@ -282,7 +290,7 @@ class Value:
             hint="to fix an argument while tracing, as a shape needs, list it in static_argnums",
         )
 
-    __int__ = __float__ = item = __index__
+    __int__ = __float__ = __complex__ = item = __index__
 
     @public
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -301,7 +309,10 @@ class Value:
 
 
 class At:
-    """`at(x)[key].set(value)` and `.add(value)`: `x` with that part changed. `x` stays as it is."""
+    """`at(x)[key].set(value)`: a copy of `x` with that part changed.
+
+    `add`, `multiply`, `max` and `min` combine it with `value`, once for each time an index occurs.
+    """
 
     def __init__(self, x: Tensor, key: Any = ...) -> None:
         self._x, self._key = x, key
@@ -315,8 +326,16 @@ class At:
         return lookup("pd_op.index_put")(self._x, self._key, value)
 
     def add(self, value: Tensor) -> Tensor:
-        """An index that is repeated adds each time, as in `numpy.add.at`."""
         return lookup("pd_op.index_add")(self._x, self._key, value)
+
+    def multiply(self, value: Tensor) -> Tensor:
+        return COUNTERPARTS["ufunc.at"](np.multiply, self._x, self._key, value)
+
+    def max(self, value: Tensor) -> Tensor:
+        return COUNTERPARTS["ufunc.at"](np.maximum, self._x, self._key, value)
+
+    def min(self, value: Tensor) -> Tensor:
+        return COUNTERPARTS["ufunc.at"](np.minimum, self._x, self._key, value)
 
 
 def handles(values: Iterable[SSAValue]) -> list[Value]:

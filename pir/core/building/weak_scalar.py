@@ -6,13 +6,13 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pir.core.diagnostics.cycles import refuse_cycles
 
-PYTHON_NUMBERS = (bool, int, float)  # each promotes to the next
+PYTHON_NUMBERS = (bool, int, float, complex)  # each promotes to the next
 
 
 def unwrapped(x: Any) -> Any:
@@ -45,8 +45,10 @@ def _operator(apply: Callable[..., Any], *, reflected: bool = False) -> Callable
             result = apply(*operands)
         except (ZeroDivisionError, OverflowError):
             result = None
-        if type(result) not in PYTHON_NUMBERS:  # NumPy has infinity or NaN for these
-            dtype = np.float64 if apply is operator.pow else np.result_type(*operands, 0).type
+        if type(result) is complex and complex not in map(type, operands):
+            result = None
+        if result is None:  # NumPy has infinity or NaN for these
+            dtype = np.result_type(*operands, 0.0 if apply is operator.pow else 0).type
             with np.errstate(all="ignore"):
                 result = apply(*map(dtype, operands)).item()
         return WeakScalar(result)
@@ -71,7 +73,7 @@ class WeakScalar:
 
     __slots__ = ("_number",)
 
-    def __init__(self, number: float) -> None:
+    def __init__(self, number: complex) -> None:
         self._number = number
 
     __add__, __radd__ = _operators(operator.add)
@@ -95,6 +97,7 @@ class WeakScalar:
     __invert__ = _operator(lambda x: not x if type(x) is bool else ~x)
 
     __bool__, __int__, __float__ = map(_conversion, (bool, int, float))
+    __complex__ = _conversion(complex)
     __floor__, __ceil__ = _conversion(math.floor), _conversion(math.ceil)
     __trunc__ = _conversion(math.trunc)
     __hash__ = _conversion(hash)
@@ -102,7 +105,7 @@ class WeakScalar:
     __format__ = _conversion(format)
 
     def __round__(self, ndigits: int | None = None) -> WeakScalar:
-        return WeakScalar(round(self._number, ndigits))
+        return WeakScalar(round(cast(float, self._number), ndigits))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other

@@ -74,6 +74,10 @@ class GradOp(Composite):
         return self.forward.is_built_in
 
     @property
+    def takes_complex(self) -> bool:
+        return self.forward.takes_complex
+
+    @property
     def version(self) -> int:  # type: ignore[override]
         return self.forward.version
 
@@ -102,7 +106,7 @@ class GradOp(Composite):
             given = by_name(self.operand_names, operands)
             # An operand that the rule does not read has the dtype of the incoming gradient.
             forward = (x for name in names for x in given.get(name, operands[-1:]))
-            wrt = [position for position, x in enumerate(forward) if x.dtype.kind == "f"]
+            wrt = [position for position, x in enumerate(forward) if x.dtype.kind in "fc"]
         results = unpack(self.build(*operands, **{**bound, "wrt": wrt}))
         if self.forward.is_variadic:
             return self.pack(results)

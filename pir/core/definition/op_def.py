@@ -24,7 +24,7 @@ from pir.core.ir.attributes import Literal, cache_key, freeze
 from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.registry import lookup, register
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import Array, TensorType, VectorType, format_types
+from pir.core.ir.types import Array, TensorType, VectorType, format_types, is_complex
 from pir.core.operation import Op, contents_read, read_in_regions
 from pir.core.support.graphs import Flow
 
@@ -60,7 +60,8 @@ class OpDef(OpSignature):
         The same results from simpler ops.
     vjp(grad, ..., **attrs)
         A gradient, or None, for each operand. After `grad` it names those of the operands, and
-        `out`, that it needs. With several results, `grad` and `out` are tuples.
+        `out`, that it needs. With several results, `grad` and `out` are tuples. For complex
+        numbers it is the plain transpose, with no conjugates: `grad * y` for `x * y`.
     native(g, result_type, *operands, **attrs)
         The result in generated code, written with the emitter `g`.
     native_shape(g, *operands, **attrs)
@@ -142,6 +143,11 @@ class OpDef(OpSignature):
     @property
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("pir.")
+
+    @property
+    def takes_complex(self) -> bool:
+        is_declared = self.ufunc is not None or self.has(Trait.COMPLEX, Trait.LINEAR)
+        return is_declared or not self.name.startswith("pd_op.")
 
     def _xdsl_traits(self) -> tuple[xdsl_traits.OpTrait, ...]:
         """For xDSL's own tools. pir asks the definition instead."""
@@ -328,6 +334,10 @@ def is_static(op: Op) -> bool:
     return all(getattr(x.type, "is_static", True) for x in (*op.inputs, *op.results))
 
 
+def has_complex(op: Op) -> bool:
+    return any(is_complex(x.type) for x in (*op.inputs, *op.results))
+
+
 def safe_operands_of(op: Op) -> SafeOperands | None:
     """Empty if `op` cannot fail anyway, and None if no operands are known to be safe."""
     if not op.definition.can_raise(op):
@@ -340,6 +350,8 @@ def _inferred(
     definition: OpDef, types: tuple[Attribute, ...], *attrs: tuple[str, Literal]
 ) -> Sequence[Attribute]:
     """Cached, since a program repeats a few signatures. Its ops then share their types too."""
+    if any(map(is_complex, types)) and not definition.takes_complex:
+        raise Error("it is not defined for complex numbers", hint="take .real, .imag or abs first")
     return tuple(unpack(definition.infer(*types, **{name: x.data for name, x in attrs})))
 
 

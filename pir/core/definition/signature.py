@@ -11,6 +11,7 @@ from pir.core.diagnostics.errors import Error
 
 # What an attribute with each annotation may hold. Text can put anything there.
 _SCALAR_KINDS: dict[Any, Any] = {"bool": int, "int": int, "float": int | float, "str": str}
+_SCALAR_KINDS["complex"] = int | float | complex
 
 
 class OpSignature:

@@ -58,7 +58,7 @@ def freeze(value: Any) -> Any:
         value = value.item()
     if value is UNKNOWN_SIZE:
         return -1
-    if value is None or isinstance(value, int | float | str):
+    if value is None or isinstance(value, int | float | complex | str):
         return value
     if isinstance(value, tuple | list | range):
         return tuple(map(freeze, value))
@@ -79,6 +79,8 @@ def exact_key(value: Any) -> Any:
     """A key that tells 0.0 from -0.0 and 1 from True, and under which NaN equals itself."""
     if isinstance(value, float):
         return struct.pack("d", value)
+    if isinstance(value, complex):
+        return struct.pack("dd", value.real, value.imag)
     if isinstance(value, tuple):
         return (type(value), *map(exact_key, value))
     if isinstance(value, np.ndarray | np.generic):
@@ -109,6 +111,8 @@ def format_literal(value: Any, name_resource: Callable[[Array], str]) -> str:
             return "true" if value else "false"
         case float():
             return _format_float(value)
+        case complex():
+            return f"({_format_float(value.real)}, {_format_float(value.imag)})"
         case str():
             return quote(value)
         case tuple() | list():

@@ -20,11 +20,17 @@ class Trait(Enum):
     CAN_RAISE = auto()
     #: Calling it builds simpler ops if shapes are static, so `rebuild` calls it again.
     SPECIALISES = auto()
+    #: Takes complex operands. One that is `LINEAR` or a ufunc need not say so.
+    COMPLEX = auto()
+    #: Is linear with real coefficients, so it treats real and imaginary parts alike.
+    LINEAR = auto()
 
     #: Costs less to compute again than to save for a backward loop.
     CHEAP = auto()
     #: The ops of `vjp` go straight into the program, instead of one `<name>_grad`.
     INLINE_GRADIENT = auto()
+    #: With an inline gradient: `vjp` gets None, not zeros, for a result that the loss ignores.
+    OPTIONAL_GRADIENTS = auto()
     #: Each element of a result is a sum of elements of the operands, so `vjp` works on masks too.
     MOVES_ELEMENTS = auto()
     #: Ignores some elements of its operands: those it does not move, or else as `picked` says.
@@ -36,6 +42,8 @@ class Trait(Enum):
     FUSABLE = auto()
     #: `native` fills a `g.output()` of any strides, so the result's users can choose its layout.
     ANY_LAYOUT = auto()
+    #: `native` calls a library of the host's, which a GPU cannot.
+    CALLS_LIBRARY = auto()
     #: May read an element of an operand many times, so operands are stored, not fused into it.
     REREADS_OPERANDS = auto()
 

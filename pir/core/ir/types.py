@@ -29,7 +29,8 @@ _MAX_LISTED = 12
 class DTypeInfo(NamedTuple):
     #: Its name in IR text.
     name: str
-    llvm_type: str
+    #: None for a complex dtype, which is split into its parts ahead of the code generator.
+    llvm_type: str | None
     #: What it is computed and added up in, if its own range and precision do not suffice.
     working: DType | None = None
 
@@ -42,9 +43,14 @@ DTYPES: dict[DType, DTypeInfo] = {
     (INT32 := np.dtype("int32")): DTypeInfo("i32", "i32"),
     (INT64 := np.dtype("int64")): DTypeInfo("i64", "i64"),
     (UINT8 := np.dtype("uint8")): DTypeInfo("ui8", "i8"),
+    (UINT16 := np.dtype("uint16")): DTypeInfo("ui16", "i16"),
+    (UINT32 := np.dtype("uint32")): DTypeInfo("ui32", "i32"),
+    (UINT64 := np.dtype("uint64")): DTypeInfo("ui64", "i64"),
     (FLOAT16 := np.dtype("float16")): DTypeInfo("f16", "half", working=np.dtype("float32")),
     (FLOAT32 := np.dtype("float32")): DTypeInfo("f32", "float"),
     (FLOAT64 := np.dtype("float64")): DTypeInfo("f64", "double"),
+    (COMPLEX64 := np.dtype("complex64")): DTypeInfo("complex<f32>", None),
+    (COMPLEX128 := np.dtype("complex128")): DTypeInfo("complex<f64>", None),
 }
 DTYPES_BY_NAME = {info.name: dtype for dtype, info in DTYPES.items()}
 _CANONICAL = {spelling: dtype for dtype in DTYPES for spelling in (dtype, dtype.newbyteorder())}
@@ -53,6 +59,15 @@ _CANONICAL = {spelling: dtype for dtype in DTYPES for spelling in (dtype, dtype.
 def working_dtype(dtype: DType) -> DType:
     working = DTYPES[dtype].working
     return dtype if working is None else working
+
+
+def real_dtype(dtype: DType) -> DType:
+    """That of each part of a complex dtype. Any other is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, COMPLEX64)
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -126,6 +141,15 @@ class TensorType(Printable[tuple[Shape, DType]], TypeAttribute):
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Float or complex: what has derivatives."""
+        return self.dtype.kind in "fc"
+
     def with_shape(self, shape: Iterable[int]) -> TensorType:
         return TensorType(shape, self.dtype)
 
@@ -174,6 +198,10 @@ def format_types(types: Sequence[Attribute]) -> str:
     counted = [f"{count:,} of {kind}" for kind, count in Counter(types).items()]
     rest = ["..."] if len(counted) > _MAX_LISTED else []
     return ", ".join([*counted[:_MAX_LISTED], *rest])
+
+
+def is_complex(kind: Attribute) -> bool:
+    return isinstance(kind, TensorType) and kind.is_complex
 
 
 def tensor_type(value: Any) -> TensorType:

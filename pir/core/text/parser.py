@@ -22,7 +22,15 @@ from pir.core.diagnostics.errors import Error
 from pir.core.diagnostics.location import derivative_location, describe, file_location
 from pir.core.ir.attributes import Literal, freeze
 from pir.core.ir.registry import RETIRED, lookup
-from pir.core.ir.types import DTYPES_BY_NAME, DYNAMIC, Array, HandleType, TensorType, VectorType
+from pir.core.ir.types import (
+    DTYPES_BY_NAME,
+    DYNAMIC,
+    UINT64,
+    Array,
+    HandleType,
+    TensorType,
+    VectorType,
+)
 from pir.core.ir.xdsl_adapter import MAX_NESTING, TokenParser, suggest_name
 
 if TYPE_CHECKING:
@@ -34,7 +42,10 @@ Resource: TypeAlias = Callable[[str, TensorType], Array]
 
 _STRINGS = Kind.STRING_LIT, Kind.BYTES_LIT
 _WORDS = {"none": None, "true": True, "false": False, "nan": math.nan, "inf": math.inf}
-_TENSOR = re.compile(r"tensor\s*<\s*((?:(?:\d+|\?)\s*x\s*)*)(\w+)\s*>", re.ASCII)
+_DTYPE = re.compile(r"complex<\w+>|\w+")
+_TENSOR = re.compile(r"tensor\s*<\s*((?:(?:\d+|\?)\s*x\s*)*)(complex<\w+>|\w+)\s*>", re.ASCII)
+# For each kind of dtype, how NumPy may read its numbers.
+_WRITTEN_AS = {"b": "bi", "i": "bi", "u": "biu", "f": "bif", "c": "bifc"}
 _BLOB = re.compile(r'(\w++)\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')
 _RESOURCES = re.compile(r"^[ \t]*+\{-#", re.MULTILINE)
 
@@ -191,12 +202,18 @@ class _Parser(TokenParser):
             self.raise_error(f"lists are nested past the limit of {MAX_NESTING}")
         if token.kind is Kind.L_SQUARE:
             return self.listed("SQUARE", lambda: self.literal(depth + 1))
+        if token.kind is Kind.L_PAREN:
+            parts = self.listed("PAREN", lambda: self.literal(depth + 1))
+            if len(parts) != 2 or not all(type(part) in (int, float) for part in parts):
+                self.raise_error("a complex number is a pair of numbers, such as (1.0, -2.0)")
+            return complex(*parts)
         if token.kind in _STRINGS:
             return self.string()
         if word := self.parse_optional_keyword_in(_WORDS):
             return _WORDS[word]
-        if word := self.parse_optional_keyword_in(DTYPES_BY_NAME):
-            return DTYPES_BY_NAME[word]
+        if (match := _DTYPE.match(self.text, self.pos)) and match[0] in DTYPES_BY_NAME:
+            self.resume_from(match.end())
+            return DTYPES_BY_NAME[match[0]]
         if word := self.parse_optional_keyword_in(("dense", "dense_resource")):
             return self.array(word, depth)
         sign = -1 if self.parse_optional_punctuation("-") else 1
@@ -232,7 +249,9 @@ class _Parser(TokenParser):
 def _listed_out(numbers: Any, declared: TensorType) -> Array:
     """The numbers may come in one flat list. NumPy would round them, or read a string, unasked."""
     written = np.array(numbers)
-    if written.size and written.dtype.kind not in ("bif" if declared.is_float else "bi"):
+    if declared.dtype == UINT64 and {*map(type, np.array(numbers, object).flat)} == {int}:
+        written = np.array(numbers, UINT64)  # or NumPy would take [1, 2**63] for floats
+    if written.size and written.dtype.kind not in _WRITTEN_AS[declared.dtype.kind]:
         raise Error(f"a {declared} cannot hold {numbers!r:.60}")
     if written.ndim > 1 and written.shape != declared.shape:
         raise Error(f"lists of shape {list(written.shape)} do not make a {declared}")

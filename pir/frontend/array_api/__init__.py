@@ -1,3 +1,1 @@
 """The ops under the names of the Python array API. Outside a trace they compute at once."""
-
-from pir.frontend.array_api import numpy_protocol

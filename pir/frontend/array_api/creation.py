@@ -13,9 +13,10 @@ from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import FLOAT64, DType, as_dtype, as_ints
 from pir.dialects import pd_op
-from pir.dialects.pd_op import arange, ones_like, tril, triu, zeros_like
+from pir.dialects.pd_op import tril, triu
 from pir.dialects.pd_op.indexing.take_and_tile import as_diagonal
 from pir.dialects.pd_op.support.promotion import convert, floating, promote
+from pir.frontend.array_api.inspection import require_default
 from pir.frontend.array_api.manipulation import broadcast_arrays, unshared
 
 __all__ = [
@@ -24,12 +25,21 @@ __all__ = [
 ]  # fmt: skip
 
 
+class NeedsCopyError(Error, ValueError):
+    """NumPy would refuse it too."""
+
+
 @array_function
-def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any, /, dtype: Any = None, *, copy: bool | None = None, device: Any = None
+) -> Tensor:
     """`obj` as a tensor that a traced value can index. Lists may hold traced values."""
+    require_default(device)
+    if copy is False and (not hasattr(obj, "dtype") or dtype not in (None, obj.dtype)):
+        raise NeedsCopyError("this cannot become such an array without a copy")
     if dtype is not None and isinstance(obj, list | tuple) and holds_values(obj):
         obj = [asarray(item, dtype) for item in obj]
-    elif dtype is not None and type(obj) in (int, float, list, tuple):
+    elif dtype is not None and type(obj) in (int, float, complex, list, tuple):
         obj = _numbers_in(as_dtype(dtype), obj)
     tensor = as_tensor(obj)
     if dtype is not None:
@@ -55,26 +65,28 @@ def copy(x: Tensor, /) -> Tensor:
     return array(x)
 
 
-def from_dlpack(x: Any, /) -> Tensor:
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """The contents of another library's array."""
-    return asarray(x if holds_values(x) else np.from_dlpack(x))
+    return asarray(x if holds_values(x) else np.from_dlpack(x), copy=copy, device=device)
 
 
 def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float | np.generic)
+    return isinstance(x, int | float | complex | np.generic)
 
 
 @array_function
-def full(shape: Any, fill_value: Tensor, dtype: Any = None) -> Tensor:
+def full(shape: Any, fill_value: Tensor, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor with `fill_value`, which may be traced, broadcast to `shape`."""
+    require_default(device)
     if _is_number(fill_value):
         return pd_op.full(shape, fill_value, np.result_type(fill_value) if dtype is None else dtype)
     return pd_op.assign(pd_op.expand(asarray(fill_value, dtype), shape))
 
 
 @array_function
-def full_like(x: Tensor, /, fill_value: Tensor, dtype: Any = None) -> Tensor:
+def full_like(x: Tensor, /, fill_value: Tensor, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor with the shape and by default the dtype of `x`, filled with `fill_value`."""
+    require_default(device)
     if _is_number(fill_value):
         return pd_op.full_like(x, fill_value, dtype)
     x = as_tensor(x)
@@ -83,29 +95,53 @@ def full_like(x: Tensor, /, fill_value: Tensor, dtype: Any = None) -> Tensor:
     )
 
 
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Zeros, by default float64."""
-    return full(shape, 0.0, dtype)
+    return full(shape, 0.0, dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Ones, by default float64."""
-    return full(shape, 1.0, dtype)
+    return full(shape, 1.0, dtype, device=device)
 
 
-def empty(shape: Any, dtype: Any = None) -> Tensor:
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor to be filled in. It holds zeros."""
-    return zeros(shape, dtype)
+    return zeros(shape, dtype, device=device)
 
 
-def empty_like(x: Tensor, /, dtype: Any = None) -> Tensor:
+def zeros_like(x: Tensor, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Zeros in the shape of `x`."""
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: Tensor, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Ones in the shape of `x`."""
+    return full_like(x, 1, dtype, device=device)
+
+
+def empty_like(x: Tensor, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor like `x`, to be filled in. It holds zeros."""
-    return zeros_like(x, dtype)
+    return zeros_like(x, dtype, device=device)
+
+
+def arange(
+    start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any = None, device: Any = None
+) -> Tensor:
+    """From `start` up to but not including `stop`; given one bound, from 0 up to that.
+
+    With traced bounds the size is dynamic, unless they are a constant apart.
+    """
+    require_default(device)
+    return pd_op.arange(start, stop, step, dtype=dtype)
 
 
 @array_function
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Tensor:
+def eye(
+    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Tensor:
     """A matrix with ones on its `k`-th diagonal, and zeros elsewhere."""
+    require_default(device)
     rows, columns = as_ints([n_rows, n_rows if n_cols is None else n_cols], "sizes")
     if min(rows, columns) < 0:
         raise Error(f"shape {[rows, columns]} has a negative size")
@@ -114,7 +150,14 @@ def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None
 
 @array_function
 def linspace(
-    start: Tensor, stop: Tensor, /, num: int = 50, *, dtype: Any = None, endpoint: bool = True
+    start: Tensor,
+    stop: Tensor,
+    /,
+    num: int = 50,
+    *,
+    dtype: Any = None,
+    endpoint: bool = True,
+    device: Any = None,
 ) -> Tensor:
     """`num` evenly spaced values, along a new first axis. The ends may be traced."""
     if (num := operator.index(num)) < 0:
@@ -127,7 +170,7 @@ def linspace(
         values = pd_op.where(steps == num - 1, stop, values)
     if dtype is not None and as_dtype(dtype).kind in "iu":
         values = pd_op.floor(values)
-    return asarray(values, dtype)
+    return asarray(values, dtype, device=device)
 
 
 @array_function

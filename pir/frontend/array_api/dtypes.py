@@ -12,6 +12,7 @@ from pir.core.building.value import Tensor, Value, is_weak
 from pir.core.ir.types import DTYPES, DType, as_dtype
 from pir.dialects import pd_op
 from pir.dialects.pd_op.support.promotion import common_dtype
+from pir.frontend.array_api.inspection import require_default
 
 __all__ = [
     "astype", "can_cast", "e", "finfo", "iinfo", "inf", "isdtype", "nan", "newaxis", "pi",
@@ -25,8 +26,9 @@ def _dtype_of(x: Any) -> DType:
     return as_dtype(x.dtype if isinstance(x, Value | np.ndarray | np.generic) else x)
 
 
-def astype(x: Tensor, dtype: Any, /, *, copy: builtins.bool = True) -> Tensor:
+def astype(x: Tensor, dtype: Any, /, *, copy: builtins.bool = True, device: Any = None) -> Tensor:
     """`x` converted to `dtype`. Values never change, so `copy` makes no difference."""
+    require_default(device)
     return pd_op.cast(x, dtype)
 
 

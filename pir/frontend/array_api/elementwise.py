@@ -27,23 +27,31 @@ __all__ = [
 def round(x: Tensor, /, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimals. A tie goes to the even one."""
     x, scale = as_tensor(x), 10.0 ** min(abs(operator.index(decimals)), sys.float_info.max_10_exp)
-    if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
+    if decimals == 0 or (decimals > 0 and x.dtype.kind not in "fc"):
         return pd_op.round(x)
+    if x.dtype.kind == "c":
+        return pd_op.complex(round(real(x), decimals), round(imag(x), decimals))
     apply_scale, undo_scale = (multiply, divide) if decimals > 0 else (divide, multiply)
     return pd_op.cast(undo_scale(pd_op.round(apply_scale(x, scale)), scale), x.dtype)
 
 
+@array_function
 def real(x: Tensor, /) -> Tensor:
-    """`x`, since all dtypes are real."""
-    return pd_op.assign(x)
+    """The real part."""
+    x = as_tensor(x)
+    return pd_op.real(x) if x.dtype.kind == "c" else pd_op.assign(x)
 
 
+@array_function
 def imag(x: Tensor, /) -> Tensor:
-    """Zeros, since all dtypes are real."""
-    return pd_op.zeros_like(x)
+    """The imaginary part."""
+    x = as_tensor(x)
+    return pd_op.imag(x) if x.dtype.kind == "c" else pd_op.zeros_like(x)
 
 
-conj = real
+def conj(x: Tensor, /) -> Tensor:
+    """The complex conjugate."""
+    return pd_op.conj(x)
 
 
 @array_function

@@ -46,9 +46,9 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     return unshared(pd_op.take(x, indices, axis), x)
 
 
-def reshape(x: Tensor, /, shape: Any) -> Tensor:
+def reshape(x: Tensor, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     """The elements of `x` in row-major order, in `shape`. One size may be -1, to be inferred."""
-    return pd_op.reshape(x, shape)
+    return pd_op.assign(pd_op.reshape(x, shape)) if copy else pd_op.reshape(x, shape)
 
 
 def ravel(x: Tensor, /) -> Tensor:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.counterparts import COUNTERPARTS, is_sparse
 from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.transactions import array_function
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
 from pir.dialects.pd_op.support.shape_rules import is_static, normalise_axes, sizes_agree
 from pir.frontend.array_api.manipulation import moveaxis, ravel
 
@@ -21,6 +23,8 @@ __all__ = ["diag", "diagonal", "dot", "einsum", "matmul", "outer", "tensordot", 
 
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`x1 @ x2`: leading axes broadcast, and a vector is a row on the left, else a column."""
+    if is_sparse(x1) or is_sparse(x2):
+        return COUNTERPARTS["scipy.sparse.matmul"](x1, x2)
     return pd_op.matmul(x1, x2)
 
 
@@ -56,12 +60,12 @@ def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
 
 @array_function
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
     x1, x2 = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
     _require_same_size(x1.shape[-1], x2.shape[-1])
     if not is_static(x1, x2):  # a size of 1 would broadcast
         x1 = pd_op.check_sizes(x1.T, x2.T, 0, "the vectors differ in size").T
-    products = pd_op.multiply(x1, x2)
+    products = pd_op.multiply(conjugate(x1), x2)
     return pd_op.sum(products, -1, dtype=products.dtype)
 
 

@@ -20,12 +20,12 @@ __all__ = [
 
 
 def sum(x: Tensor, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum over `axis`. Integers and bools are summed as int64."""
+    """The sum over `axis`. Integers and bools are summed in 64 bits."""
     return pd_op.sum(x, axis, keepdims, dtype=dtype)
 
 
 def prod(x: Tensor, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The product over `axis`, as int64 for integers and bools. Its gradient is right at zeros."""
+    """The product over `axis`, in 64 bits for integers and bools. Its slope is right at zeros."""
     return pd_op.prod(x, axis, keepdims, dtype=dtype)
 
 

@@ -6,12 +6,13 @@ import gc
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import partial
+from inspect import Parameter
 from numbers import Number
 from typing import Any, cast
 
 import numpy as np
 
-from pir.core.building.value import is_weak
+from pir.core.building.value import ANY_INTEGER, is_weak
 from pir.core.building.weak_scalar import unwrapped
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import exact_key
@@ -23,7 +24,7 @@ from pir.interpreter.executor.feeds import as_feed
 # Given the position or keyword of an argument and a leaf of it, whether that leaf is static.
 StaticRule = Callable[[int | str, Any], bool]
 
-_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None)})
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -32,18 +33,26 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def is_scalar(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | np.generic)
+    return isinstance(leaf, int | float | complex | np.generic)
 
 
 def _kind_of_scalar(leaf: Any) -> tuple[bool, bool]:
     return is_scalar(leaf), is_weak(leaf)
 
 
-def static_at(function: Any, positions: Collection[int]) -> StaticRule:
+def static_at(
+    function: Any, positions: Collection[int], keywords: Collection[str] = ()
+) -> StaticRule:
     """These arguments are static, also if passed by keyword; so is what cannot be an array."""
-    names = list(signature_of(function).parameters) if positions else []
+    parameters = signature_of(function).parameters if positions or keywords else {}
+    names, kinds = list(parameters), [x.kind for x in parameters.values()]
+    if (unknown := set(keywords) - {*names}) and Parameter.VAR_KEYWORD not in kinds:
+        raise Error(f"static_argnames has {min(unknown)!r}, which is no parameter of the function")
     named = [k % len(names) for k in positions if -len(names) <= k < len(names)]
-    fixed: set[int | str] = {*positions, *named, *(names[k] for k in named)}
+    named += [
+        k for k, x in enumerate(names) if x in keywords and kinds[k] < Parameter.VAR_POSITIONAL
+    ]
+    fixed: set[int | str] = {*positions, *keywords, *named, *(names[k] for k in named)}
     return partial(_is_static, fixed)
 
 
@@ -142,7 +151,11 @@ class Arguments:
 
     def _array(self, position: int) -> Any:
         try:
-            return as_feed(self.leaves[position])
+            if type(leaf := self.leaves[position]) is int and leaf >= ANY_INTEGER:
+                raise Error(
+                    f"{leaf} does not fit 64 bits", hint="pass a np.uint64, or make it static"
+                )
+            return as_feed(leaf)
         except Error as error:
             error.message = f"argument {self.places[position]}: {error.message}"
             raise

@@ -123,7 +123,7 @@ class _Copy:
         )
         if array.dtype != self.dtype:
             return False
-        if array.flags.c_contiguous and array.dtype.kind in "biuf":  # compared where it lies
+        if array.flags.c_contiguous and array.dtype.kind in "biufc":  # compared where it lies
             return array.nbytes == len(contents) and contents.startswith(array.data)
         return bool(array.tobytes() == contents)
 

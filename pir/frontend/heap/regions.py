@@ -167,8 +167,9 @@ class Region:
         array = storage.array
         if storage.is_outer and state.as_input:
             return state.as_input(array)
-        is_uniform = type(array) is np.ndarray and array.size > 1 and array.dtype.kind in "biuf"
-        if is_uniform and np.ptp(array.view(f"u{array.itemsize}")) == 0:
+        is_uniform = type(array) is np.ndarray and array.size > 1 and array.dtype.kind in "biufc"
+        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        if is_uniform and all(np.ptp(x.view(f"u{x.itemsize}")) == 0 for x in parts):
             return cast(Value, pd_op.full(array.shape, array.flat[0], array.dtype))
         return cast(Value, as_tensor(array))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 import os
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pir.core.ir.types import BOOL, DTYPES, FLOAT64, INT64
+from pir.core.ir.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64
 from pir.dialects import pd_op
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, module_of
@@ -54,9 +55,32 @@ def _scalar(x: Any) -> Any:
     return x
 
 
+def _real(x: Any) -> Any:
+    if _scalar(x).__class__ is complex:
+        raise TypeError("must be a real number, not complex")
+    return x
+
+
+def _complex(real: Any = 0, imag: Any = None) -> Any:
+    if imag is None:
+        return python_number(_scalar(real), COMPLEX128)
+    if any(issubclass(x.__class__, complex | np.complexfloating) for x in (real, imag)):
+        return python_number(real + 1j * imag, COMPLEX128)
+    parts = [python_number(_scalar(x), FLOAT64) if is_traced(x) else x for x in (real, imag)]
+    return python_number(call_on_values(pd_op.complex, parts, {}))
+
+
+def _cmath(function: Function) -> Function:
+    return _on_traced(lambda *args: python_number(function(*map(_as_complex, args))))
+
+
+def _as_complex(x: Any) -> Any:
+    return _complex(x) if is_traced(x) else complex(x)
+
+
 def _integer(x: Any) -> Any:
     """Python raises for NaN and infinity, and its integers have no limit."""
-    if _scalar(x).dtype.kind == "f":
+    if _real(x).dtype.kind == "f":
         fits, problem = abs(x) < 2.0**63, "a float is NaN or too large to become an integer"
         x = current().call(pd_op.check_count, python_number(x, INT64), fits, problem=problem)
     return python_number(x, INT64)
@@ -66,7 +90,7 @@ def _math(function: Function, dtype: Any = FLOAT64) -> Function:
     """A domain error gives NaN, and an overflow infinity, as in NumPy."""
 
     def call(*args: Any) -> Any:
-        floats = [python_number(_scalar(x), FLOAT64) if is_traced(x) else float(x) for x in args]
+        floats = [python_number(_real(x), FLOAT64) if is_traced(x) else float(x) for x in args]
         for kind in (ValueError, OverflowError) if dtype == FLOAT64 else ():
             current().require_uncaught(kind, [x.value for x in floats if type(x) is Scalar])
         return python_number(function(*floats), dtype)
@@ -251,7 +275,8 @@ def _cast(dtype: Any, x: Any = 0) -> Any:
 OVERLOADS: dict[Any, Function] = {
     bool: _bool,
     int: _on_traced(_integer),
-    float: _on_traced(lambda x: python_number(_scalar(x), FLOAT64)),
+    float: _on_traced(lambda x: python_number(_real(x), FLOAT64)),
+    complex: _on_traced(_complex),
     round: _on_traced(_round),
     divmod: _on_traced(lambda a, b: (a // b, a % b)),
     abs: _special("__abs__"),
@@ -288,14 +313,28 @@ OVERLOADS: dict[Any, Function] = {
     math.prod: lambda items, start=1: (
         reduce(operator.mul, iterate(items), start) if tracers_in(items) else NotImplemented
     ),
-    math.erf: _math(lambda x: call_on_values(pd_op.erf, [x], {})),
+    math.erf: _math(pd_op.erf),
+    math.erfc: _math(pd_op.erfc),
+    math.gamma: _math(pd_op.gamma),
+    math.lgamma: _math(pd_op.gammaln),
+    math.cbrt: _math(np.cbrt),
+    math.gcd: _on_traced(lambda *numbers: python_number(reduce(np.gcd, numbers, 0))),
 }
 for _name in ("exp", "exp2", "expm1", "log2", "log10", "log1p", "sqrt", "copysign", "fmod"):
     OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name))
-    OVERLOADS[getattr(math, f"a{_name}")] = _math(getattr(np, f"a{_name}"))
+    for _each in (_name, f"a{_name}"):
+        OVERLOADS[getattr(math, _each)] = _math(getattr(np, _each))
+        OVERLOADS[getattr(cmath, _each)] = _cmath(getattr(np, _each))
 OVERLOADS[math.atan2] = _math(np.atan2)
 for _name in ("isnan", "isinf", "isfinite"):
     OVERLOADS[getattr(math, _name)] = _math(getattr(np, _name), BOOL)
+for _name in ("exp", "log10", "sqrt", "isnan", "isinf", "isfinite"):
+    OVERLOADS[getattr(cmath, _name)] = _cmath(getattr(np, _name))
+OVERLOADS |= {
+    cmath.log: _cmath(_log),
+    cmath.phase: _cmath(np.angle),
+    cmath.polar: _on_traced(lambda x: (_cmath(abs)(x), _cmath(np.angle)(x))),
+    cmath.rect: _on_traced(lambda r, phi: _complex(r * np.cos(phi), r * np.sin(phi))),
+}
 OVERLOADS |= {dtype.type: partial(_cast, dtype) for dtype in DTYPES}

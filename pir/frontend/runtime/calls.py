@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from pir.core.building.counterparts import is_sparse
 from pir.core.building.value import At
 from pir.core.definition import OpDef
 from pir.core.diagnostics.errors import TracedValueError
@@ -137,6 +138,8 @@ def _call_method(method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         return print_(*args, end="", file=receiver)
     if name == "join" and type(receiver) is str:
         return method(map(present, call(list, *args)))
+    if name == "dot" and is_sparse(receiver):
+        return operate("matmul", receiver, *args)
     if name == "shuffle" and is_generator(receiver) and is_traced(array := seen(args[0])):
         call(method, order := call(np.arange, len(array)), *args[1:], **kwargs)
         array[...] = array[order]

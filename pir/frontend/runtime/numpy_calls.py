@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.counterparts import call_ufunc, counterpart_of
 from pir.core.building.operands import as_tensor
-from pir.core.building.value import NUMPY_FUNCTIONS, Value, call_ufunc
+from pir.core.building.value import Value
 from pir.core.diagnostics.errors import TracedValueError
 from pir.frontend.heap.locations import Contents
 from pir.frontend.runtime.library_calls import call_library, receiver_of
@@ -35,10 +36,11 @@ Function = Callable[..., Any]
 #: They give a view if they can. pir's functions of these names do too.
 VIEWS = {
     "atleast_1d", "atleast_2d", "atleast_3d", "array_split", "broadcast_to", "diag", "diagonal",
-    "expand_dims", "flip", "fliplr", "flipud", "hsplit", "matrix_transpose", "moveaxis",
-    "permute_dims", "ravel", "real", "reshape", "rollaxis", "rot90", "split", "squeeze", "swapaxes",
-    "transpose", "unstack", "vsplit",
+    "dsplit", "expand_dims", "flip", "fliplr", "flipud", "hsplit", "imag", "matrix_transpose",
+    "moveaxis", "permute_dims", "ravel", "real", "reshape", "rollaxis", "rot90",
+    "sliding_window_view", "split", "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
 }  # fmt: skip
+_OWNERS = np, np.ndarray, np.lib.stride_tricks
 
 
 def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -52,7 +54,7 @@ def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any
     if overload and (result := overload(*args, **kwargs)) is not NotImplemented:
         return result
     compute = partial(_compute, function, args, kwargs)
-    is_numpys = any(function is getattr(owner, name, None) for owner in (np, np.ndarray))
+    is_numpys = any(function is getattr(owner, name, None) for owner in _OWNERS)
     if name in VIEWS and is_numpys and args and isinstance(args[0], Array):
         return view_or(compute, function, args[0], args[1:], kwargs)
     may_be_view = function is np.einsum and len(args) == 2 and isinstance(args[1], Array)
@@ -141,6 +143,6 @@ def _counterpart(function: Function) -> Function | None:
         return partial(call_ufunc, function, "__call__")
     if function is getattr(np.ndarray, name, None) and hasattr(Value, name):
         return lambda x, *rest, **options: getattr(as_tensor(x), name)(*rest, **options)
-    if function in NUMPY_FUNCTIONS:
-        return lambda *args, **kwargs: NUMPY_FUNCTIONS[function](args, kwargs)
-    return None
+    if isinstance(ufunc := receiver_of(function), np.ufunc) and name != "at":
+        return partial(call_ufunc, ufunc, name)
+    return counterpart_of(function)

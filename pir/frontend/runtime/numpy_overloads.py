@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.counterparts import COUNTERPARTS
 from pir.core.diagnostics.errors import TracedValueError
 from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64
 from pir.dialects import pd_op
@@ -26,8 +27,7 @@ Function = Callable[..., Any]
 
 def overload_of(function: Any) -> Function | None:
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-        method = _UFUNC_METHODS.get(function.__name__)
-        return method and partial(method, ufunc)
+        return partial(_scatter, ufunc) if function.__name__ == "at" else None
     return _OVERLOADS.get(function) if isinstance(function, Hashable) else None
 
 
@@ -203,17 +203,45 @@ def _in_place(apply: Function, x: Any, y: Any) -> Any:
 
 
 def _scatter(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> Any:
-    if ufunc not in (np.add, np.subtract) or not isinstance(x, Array):
+    if value is None or not isinstance(x, Array):
         return NotImplemented
-    set_item(x, key, value if ufunc is np.add else np.negative(value), pd_op.index_add)
+    set_item(x, key, value, ufunc)
     return None
 
 
-def _outer(ufunc: np.ufunc, x: Any, y: Any) -> Any:
-    if not (is_traced(x) or is_traced(y)):
+def _put(x: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+    indices = np.ravel(indices)
+    indices = indices % x.size if mode == "wrap" else indices
+    indices = np.clip(indices, 0, x.size - 1) if mode == "clip" else indices
+    x.flat[indices] = np.resize(values, indices.shape)
+
+
+def _put_along_axis(x: Any, indices: Any, values: Any, axis: int) -> None:
+    others = list(np.indices(x.shape, sparse=True))
+    others[axis] = indices
+    x[tuple(others)] = values
+
+
+def _put_mask(x: Any, mask: Any, values: Any) -> None:
+    x[...] = np.where(np.reshape(mask, x.shape), np.resize(values, x.shape), x)
+
+
+def _without_nan(x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
+    return NotImplemented if copy else store(x, np.nan_to_num(x, True, *args, **options))
+
+
+def _subscript(x: Any, key: Any) -> Any:
+    """Of an array, or of `np.mgrid` or one of its relatives."""
+    if isinstance(x, Tracer):
+        return get_item(x, key)
+    name = next((name for name in ("mgrid", "ogrid", "r_", "c_") if x is getattr(np, name)), None)
+    if name is None or not any(map(is_traced, tracers_in(key))):
         return NotImplemented
-    x, y = (current().call(np.asarray, z) for z in (x, y))
-    return ufunc(x[(..., *[None] * y.ndim)], y)
+    bounds = tracers_in(*(x for x in (key if type(key) is tuple else [key]) if type(x) is slice))
+    current().sources.prefer_static_sizes(
+        x.value for x in bounds if isinstance(x, Scalar) and x.dtype.kind == "i"
+    )
+    return call_on_values(COUNTERPARTS[f"numpy.{name}"], [x.__getitem__, [key], {}], {})
 
 
 def _iterator(*args: Any, **options: Any) -> Any:
@@ -222,9 +250,8 @@ def _iterator(*args: Any, **options: Any) -> Any:
     return NotImplemented
 
 
-_UFUNC_METHODS: dict[str, Function] = {"at": _scatter, "outer": _outer}
 _OVERLOADS: dict[Any, Function] = {
-    operator.getitem: _of_tracer(get_item),
+    operator.getitem: _subscript,
     operator.setitem: _of_tracer(set_item),
     np.asarray: _if_first(lambda x: True, _as_array),
     np.asanyarray: _if_first(lambda x: True, _as_array),
@@ -260,6 +287,14 @@ _OVERLOADS: dict[Any, Function] = {
     np.ndarray.sort: lambda x, *args, **options: set_item(x, ..., np.sort(x, *args, **options)),
     np.copyto: _of_tracer(_copy_to),
     np.fill_diagonal: _of_tracer(_fill_diagonal),
+    np.put: _of_tracer(_put),
+    np.ndarray.put: _of_tracer(_put),
+    np.put_along_axis: _of_tracer(_put_along_axis),
+    np.putmask: _of_tracer(_put_mask),
+    np.ndarray.partition: _of_traced(
+        lambda x, *args, **options: set_item(x, ..., np.partition(x, *args, **options))
+    ),
+    np.nan_to_num: _of_traced(_without_nan),
     np.nditer: _iterator,
 }
 _OVERLOADS |= {

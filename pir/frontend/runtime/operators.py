@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.counterparts import COUNTERPARTS, is_sparse
 from pir.core.building.value import Value
+from pir.core.building.weak_scalar import PYTHON_NUMBERS
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_standard, module_of
 from pir.frontend.guards.reachable import is_atom
@@ -23,7 +25,7 @@ from pir.frontend.runtime.messages import percent_format
 from pir.frontend.runtime.numpy_calls import call_numpy
 from pir.frontend.runtime.objects import special_method
 from pir.frontend.tracers.alternatives import Maybe, OneOf, code_of, is_symbol
-from pir.frontend.tracers.boundary import present, python_number, seen, tracers_in
+from pir.frontend.tracers.boundary import call_on_values, present, python_number, seen, tracers_in
 from pir.frontend.tracers.merging import is_number
 from pir.frontend.tracers.session import current
 from pir.frontend.tracers.tracer import (
@@ -89,13 +91,15 @@ def _of_users_class(name: str, operands: tuple[Any, ...]) -> Any:
 
 def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
     others = [x for x in operands if not isinstance(x, Tracer)]
-    is_python = all(x.__class__ in (bool, int, float) for x in operands)
+    is_python = all(x.__class__ in PYTHON_NUMBERS for x in operands)
     is_division = is_python and name in ("truediv", "floordiv", "mod")
     if is_division and (type(operands[1]) is Scalar or operands[1] == 0):
         traced = [x.value for x in operands if type(x) is Scalar]
         current().require_uncaught(ZeroDivisionError, traced[-1:])
     if all(x.is_constant for x in operands if isinstance(x, Tracer)) or not others:
         return call_numpy(FUNCTIONS[name], operands, {})
+    if is_sparse(others[0]):
+        return _with_sparse(name, operands)
     (other,), is_number = others, not any(type(x) is Array for x in operands)
     if isinstance(other, Enum) and isinstance(other, int):
         return operate(name, *(int(x) if x is other else x for x in operands))
@@ -110,6 +114,18 @@ def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
         return name == "ne"
     what = f"a {type(other).__name__} needs the value of its other operand"
     return operate(name, *(x if x is other else x.constant(what) for x in operands))
+
+
+def _with_sparse(name: str, operands: tuple[Any, ...]) -> Any:
+    """A SciPy sparse matrix, which is a constant, and a traced array."""
+    matrix, dense = operands if is_sparse(operands[0]) else operands[::-1]
+    is_product = name == "matmul" or (name == "mul" and "matrix" in type(matrix).__name__)
+    if not (is_product and dense.ndim):
+        what = "SciPy needs the value of this operand of a sparse matrix"
+        hint = "only its matrix product takes traced values, so write c * (A @ x) for c * A @ x"
+        return operate(name, *(x if x is matrix else x.constant(what, hint) for x in operands))
+    current().watch(matrix)
+    return call_on_values(COUNTERPARTS["scipy.sparse.matmul"], operands, {})
 
 
 def _in_place(name: str, target: Any, value: Any) -> Any:
@@ -161,7 +177,12 @@ def _in(item: Any, items: Any) -> Any:
         return truth(session.call(method, items, item))
     if isinstance(items, Array | Proxy) and is_number(item):
         return truth(np.any(session.call(np.equal, items, item)))
-    if type(items) is range and type(item) is Scalar and items.step == 1 and item.dtype.kind != "f":
+    if (
+        type(items) is range
+        and type(item) is Scalar
+        and items.step == 1
+        and item.dtype.kind in "biu"
+    ):
         return (items.start <= item) & (item < items.stop)
     if isinstance(items, list | tuple | set | frozenset) and is_number(item):
         session.read_items(items)

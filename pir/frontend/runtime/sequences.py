@@ -60,7 +60,7 @@ def iterate(items: Any) -> Iterator[Any]:
 def _integer(x: Any) -> Any:
     if not isinstance(x := present(x), Tracer) or x.is_constant:
         return operator.index(x)
-    if x.ndim or x.dtype.kind == "f":
+    if x.ndim or x.dtype.kind in "fc":
         raise RangeError(f"range takes integers, not {x.dtype}{list(x.static_shape) or ''}")
     return python_number(x, np.int64)
 

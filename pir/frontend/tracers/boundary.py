@@ -11,7 +11,7 @@ import numpy as np
 
 from pir.core.building.value import Value
 from pir.core.diagnostics.errors import CallError, Error
-from pir.core.ir.types import TensorType
+from pir.core.ir.types import INT64, UINT64, TensorType
 from pir.core.support.dlpack import is_cupy_array
 from pir.core.support.interception import on_values, thread
 from pir.dialects import pd_op
@@ -132,7 +132,7 @@ def lower(tree: Any, as_constants: bool = False) -> Any:
         if not x.is_constant:
             return x.read()
         assert isinstance(x, Array)
-        if as_constants or (x.dtype.kind != "f" and not x.storage.is_outer):
+        if as_constants or (x.dtype.kind not in "fc" and not x.storage.is_outer):
             return x.constant()
         session.constants[value := x.read()] = x
         return value
@@ -161,7 +161,8 @@ def python_number(x: Any, dtype: Any = None) -> Scalar:
     """The traced `x` of rank 0 as a Python number of its own kind, or that of `dtype`."""
     value, kind = x.read(), np.result_type(type(np.dtype(dtype or x.dtype).type().item()))
     if not (value.weak and value.dtype == kind):
-        value = pd_op.assign(value) if value.dtype == kind else pd_op.cast(value, kind)
+        conversion = pd_op.narrow if (value.dtype, kind) == (UINT64, INT64) else pd_op.cast
+        value = pd_op.assign(value) if value.dtype == kind else conversion(value, kind)
         value.weak = True
     return Scalar(value)
 
@@ -191,7 +192,7 @@ def call_on_values(
                 raise
             if as_constants or not any(isinstance(x, Array) and x.is_constant for x in tracers):
                 numbers = [x.value for x in tracers if isinstance(x, Scalar)]
-                for number in sorted(numbers, key=lambda x: x.type.is_float):
+                for number in sorted(numbers, key=lambda x: x.type.is_inexact):
                     session.sources.try_static([number], error)
                 raise
 

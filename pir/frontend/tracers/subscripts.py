@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pir.core.building.counterparts import COUNTERPARTS
 from pir.core.building.operands import as_tensor
 from pir.core.building.value import Value, is_weak
 from pir.core.diagnostics.errors import Error
@@ -139,14 +140,15 @@ def _without_leading_ones(value: Any, key: Key, ndim: int) -> Any:
 
 
 @on_values
-def set_item(array: Any, subscript: Any, value: Any, update: Any = pd_op.index_put) -> None:
+def set_item(array: Any, subscript: Any, value: Any, ufunc: np.ufunc | None = None) -> None:
+    """With a `ufunc`, this is its method `at`."""
     if not isinstance(array, Array):
         raise TypeError(f"{array.__class__.__name__!r} object does not support item assignment")
-    key, is_put = _key(subscript, array), update is pd_op.index_put
+    key, is_put = _key(subscript, array), ufunc is None
     is_known = not holds_values(key) and all(x.is_constant for x in tracers_in(value))
     if is_known and array.is_mutable_constant:
         current().region.values.pop(array.storage, None)
-        write: Any = operator.setitem if is_put else np.add.at
+        write: Any = operator.setitem if ufunc is None else ufunc.at
         write(array.constant(), key, lower(value, as_constants=True))
         return
     part = _cast(lower(value), array.dtype)
@@ -156,8 +158,10 @@ def set_item(array: Any, subscript: Any, value: Any, update: Any = pd_op.index_p
     is_all = len(key) <= max(whole.ndim, 1) and all(x is ... or is_whole(x) for x in key)
     if is_put and is_all and whole.type.is_static and part.type.is_static:
         target.write(pd_op.expand_as(part, whole))
+    elif is_put:
+        target.write(pd_op.index_put(whole, key, part))
     else:
-        target.write(update(whole, key, part))
+        target.write(COUNTERPARTS["ufunc.at"](ufunc, whole, key, part))
 
 
 def store(out: Any, result: Any, casting: Any = "same_kind") -> Array:
@@ -192,7 +196,8 @@ def view_or(
 ) -> Any:
     """A view if NumPy's `function` gives one that steps can describe, and else `otherwise()`."""
     result = _view(function, array, args, kwargs)
-    if result is None or (function is np.diag and array.ndim == 1):
+    is_zeros = function is np.imag and array.dtype.kind != "c"
+    if result is None or is_zeros or (function is np.diag and array.ndim == 1):
         return otherwise()
     return overlapping(otherwise(), array) if result is NotImplemented else result
 
@@ -206,7 +211,7 @@ def _view(function: Callable[..., Any], array: Array, args: Any, kwargs: Any) ->
     if (
         DYNAMIC in array.static_shape
         or not array.size
-        or (function is np.real and array.dtype.kind == "c")
+        or (function in (np.real, np.imag) and array.dtype.kind == "c")
     ):
         return NotImplemented
     args, kwargs = map_arguments(lambda x: _static(seen(x)), args, kwargs)

@@ -141,6 +141,8 @@ class Tracer:
         return At(self)
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("real", "imag") and type(self) is Scalar:  # a Python number's are Python's
+            return Scalar(on_values(getattr)(self.value, name))
         if name in _PROPERTIES:
             return current().call(_PROPERTIES[name], self)
         if name == "flat" and isinstance(self, Array):

@@ -52,7 +52,7 @@ def check_grads(
     floats = {
         k: as_array(x)
         for k, x in enumerate(leaves)
-        if is_numeric(x) and as_array(x).dtype.kind == "f"
+        if is_numeric(x) and as_array(x).dtype.kind in "fc"
     }
     if not floats:
         raise Error("no argument is a float, so there is no derivative to check")
@@ -61,7 +61,7 @@ def check_grads(
     def of_floats(*arrays: Any) -> list[Any]:
         given = {k: as_weak_as(x.copy(), leaves[k]) for k, x in zip(floats, arrays)}
         returned, _ = flatten(users(function, is_inline=True)(*structure.build_with(leaves, given)))
-        results = [x for x in (as_value(y, "a result") for y in returned) if x.type.is_float]
+        results = [x for x in (as_value(y, "a result") for y in returned) if x.type.is_inexact]
         if not results:
             raise Error("no result is a float, so there is no derivative to check")
         return results
@@ -90,7 +90,11 @@ class _Checker:
         return jit(without_capture, self.native, CPUPlace())
 
     def noise(self, arrays: Sequence[Array]) -> list[Array]:
-        return [np.asarray(self.random.standard_normal(x.shape), x.dtype) for x in arrays]
+        def like(x: Array) -> Array:
+            real, imag = self.random.standard_normal((2, *x.shape))
+            return np.asarray(real + 1j * imag if x.dtype.kind == "c" else real, x.dtype)
+
+        return list(map(like, arrays))
 
     def check(self, f: Function, order: int, modes: Sequence[str], before: tuple[str, ...]) -> None:
         compiled = self.jit(f)
@@ -114,7 +118,7 @@ class _Checker:
                 for moved in (self.arrays[k] + step * direction, self.arrays[k] - step * direction)
             )
             with np.errstate(all="ignore"):
-                slopes = [(a.astype(float) - b) / (2 * step) for a, b in zip(ahead, behind)]
+                slopes = [(_in_double(a) - b) / (2 * step) for a, b in zip(ahead, behind)]
             expected, scale = _dot(slopes, weights), np.sqrt(_dot(slopes, slopes))
             rounding = ulps * epsilon * np.sqrt(_dot(ahead, ahead)) / step
             for mode in modes:
@@ -149,4 +153,8 @@ class _Checker:
 
 
 def _dot(xs: Sequence[Array], ys: Sequence[Array]) -> float:
-    return float(sum(np.vdot(x.astype(float), y.astype(float)) for x, y in zip(xs, ys)))
+    return float(sum(np.vdot(_in_double(x), _in_double(y)).real for x, y in zip(xs, ys)))
+
+
+def _in_double(x: Array) -> Array:
+    return x.astype(np.promote_types(x.dtype, float))

@@ -16,6 +16,7 @@ from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import as_ints
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
 from pir.frontend.capture.arguments import is_numeric, positions_among
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, as_weak_as, users
@@ -39,7 +40,7 @@ def as_inputs(tree: Any, what: str) -> Any:
         if isinstance(leaf, str) and leaf is not tree:  # such as the name in a dataclass
             return leaf
         value = as_value(leaf, what)
-        if not value.type.is_float:
+        if not value.type.is_inexact:
             path = "".join(f"[{step!r}]" for step in state.tree_path)
             raise Error(
                 f"{what}{path} is {value.dtype}, but only floats have derivatives",
@@ -108,7 +109,8 @@ def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool
             f"the function must return one float, not a {loss.type}",
             hint="sum its result, or use pir.vjp or pir.jacobian",
         )
-    grads = structure.build(recording.pull_back([(loss, Cotangent(pd_op.ones_like(loss)))]))
+    pulled = recording.pull_back([(loss, Cotangent(pd_op.ones_like(loss)))])
+    grads = structure.build(map(conjugate, pulled))
     return ((loss, aux) if has_aux else loss), per_argnums(grads, argnums)
 
 
@@ -125,7 +127,8 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
 def grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
     """The gradient of a function that returns one float, with respect to `argnums`.
 
-    With `has_aux` the function returns `(float, aux)`, and its gradient `(gradient, aux)`.
+    With `has_aux` the function returns `(float, aux)`, and its gradient `(gradient, aux)`. The
+    gradient by a complex `x + iy` is `df/dx + i df/dy`, so a step against it lowers the result.
     """
 
     def derive(of_chosen: Function, chosen: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`vjp` and `jvp`, and the Jacobians that are built from them."""
+"""`vjp` and `jvp`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.forward_mode import push_forward
 from pir.autodiff.pullback import Recording
-from pir.batching.batcher import batch
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value, is_weak
@@ -17,6 +16,7 @@ from pir.core.definition.inputs_outputs import Boundary, inputs_of, outputs_of
 from pir.core.diagnostics.errors import Error
 from pir.core.operation import ops_of
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
 from pir.dialects.pd_op.support.promotion import convert
 from pir.frontend.capture.arguments import Arguments
 from pir.frontend.capture.callables import Function, require_callable
@@ -24,9 +24,6 @@ from pir.frontend.capture.tracing import as_value, flatten_values, trace_call, u
 from pir.frontend.jit import jit
 from pir.frontend.transformations.derivatives import (
     as_inputs,
-    flatten_inputs,
-    of_arguments,
-    per_argnums,
     split_aux,
 )
 from pir.frontend.trees import Structure, flatten, tree_map
@@ -37,7 +34,7 @@ def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: st
     """The leaves of `tree` in the types of `primals`, or None for those that are not floats."""
 
     def match(primal: Value, leaf: Any) -> Any:
-        if not primal.type.is_float:
+        if not primal.type.is_inexact:
             return None
         value = as_value(leaf, what)
         if value.weak or primal.weak:
@@ -69,8 +66,8 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     @atomic
     def pullback(gradient: Any) -> Any:
         seeds = zip(outputs, matching(outputs, results, gradient, "the pullback's argument"))
-        given = [(output, Cotangent(seed)) for output, seed in seeds if seed is not None]
-        return structure.build(recording.pull_back(given))
+        given = [(x, Cotangent(conjugate(seed))) for x, seed in seeds if seed is not None]
+        return structure.build(map(conjugate, recording.pull_back(given)))
 
     result = results.build(outputs)
     return (result, pullback, aux) if has_aux else (result, pullback)
@@ -109,43 +106,8 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
         pair: tuple[Any, Any] = jit(lambda *both: jvp(function, *both))(args, tangents)
         return pair
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of jvp"))
-    seeds = list(zip(inputs, matching(inputs, structure, tangents, "a tangent")))
+    seeds = list(zip(inputs, map(Cotangent, matching(inputs, structure, tangents, "a tangent"))))
     with Recording(inputs) as recording:
         returned = users(function, is_inline=True)(*chosen)
         outputs, results = flatten_values(returned, "the function's result")
     return results.build(outputs), results.build(push_forward(recording.ops, seeds, outputs))
-
-
-def jacobian(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
-    """For each result and each argument in `argnums`, an array of shape `(*result, *argument)`."""
-
-    def derive(of_chosen: Function, chosen: Any) -> Any:
-        inputs, structure = flatten_inputs(chosen)
-        with Recording(inputs) as recording:
-            returned, aux = split_aux(of_chosen(*chosen), has_aux)
-            outputs, results = flatten_values(returned, "the function's result")
-
-        def rows(output: Value) -> Any:
-            if not all(x.type.is_static for x in (output, *inputs)) or not output.type.is_float:
-                raise Error(f"a Jacobian needs floats of static shape, not a {output.type}")
-            size = output.size
-            diagonal = pd_op.positions(pd_op.full((size, size), 0)) % (size + 1) == 0
-
-            def row(picked: Sequence[Value]) -> list[Value]:
-                """A row leaves the other elements of `output` out, as a subscript would."""
-                seed = Cotangent(picked[0].astype(output.dtype), picked[0])
-                return recording.pull_back([(output, seed)])
-
-            stacked = batch(row, [diagonal.reshape(size, *output.shape)])
-            blocks = (x.reshape((*output.shape, *x.shape[1:])) for x in stacked)
-            return per_argnums(structure.build(blocks), argnums)
-
-        jacobians = tree_map(rows, results.build(outputs))
-        return (jacobians, aux) if has_aux else jacobians
-
-    return of_arguments("jacobian", function, argnums, derive)
-
-
-def hessian(function: Function, argnums: Any = 0) -> Function:
-    """The second derivatives: the Jacobian of the Jacobian."""
-    return jacobian(jacobian(function, argnums), argnums)

@@ -105,23 +105,45 @@ def _as_row(y: Any) -> Tensor:
 
 
 @atomic
-def scan(body: Function, carry: Any, xs: Any, checkpoints: int | None = None) -> tuple[Any, Any]:
-    """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked."""
+def scan(
+    body: Function,
+    carry: Any,
+    xs: Any = None,
+    checkpoints: int | None = None,
+    *,
+    length: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """`for x in xs: carry, y = body(carry, x)`, giving the last carry and the `y`s stacked.
+
+    Without `xs`, it makes `length` iterations, in which `x` is None. With `reverse` it goes from
+    the last row to the first, and each `y` stays in the row of its `x`.
+    """
     require_takes(body, "the body of scan", 2, "lambda carry, x: (carry, y)")
+    if reverse:
+        rows, structure = flatten_values(xs, "what scan maps over")
+        flipped = structure.build(x[::-1] if x.ndim else x for x in rows)
+        carry, ys = scan(body, carry, flipped, checkpoints, length=length)
+        return carry, tree_map(lambda y: y[::-1], ys)
     arrays, structure = flatten_values(xs, "what scan maps over")
-    arrays = _with_same_rows(arrays, "scan")
+    if not arrays and length is None:
+        raise Error("scan needs at least one array to map over, or a `length`")
+    counted = [] if length is None else [pd_op.full_with_tensor([length], False, bool)]
+    arrays = _with_same_rows([*arrays, *counted], "scan")
     arrays = arrays if is_building() else list(map(owned, arrays))
     iterations: list[tuple[Tensor, Any]] = []
 
     def step(i: Tensor, carry: Any) -> tuple[Any]:
-        pair = users(body)(carry, structure.build(x[i] for x in arrays))
+        pair = users(body)(
+            carry, structure.build(x[i] for x in arrays[: len(arrays) - len(counted)])
+        )
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Error("the body of scan must return (carry, y)", hint="y may be None")
         iterations.append((i, tree_map(_as_row, pair[1])))
         return (pair[0],)
 
     if not is_building() and len(arrays[0]) == 0:  # only a trace can tell the shape of `y`
-        empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both))(carry, xs)
+        empty: tuple[Any, Any] = jit(lambda *both: scan(body, *both, length=0))(carry, xs)
         return empty
     (carry,) = fori_loop(0, pd_op.numel(arrays[0], 0), step, (carry,), checkpoints)
     if not is_building():

@@ -155,7 +155,7 @@ def _reduction(family: Reduction, site: Site) -> Rewrite:
     def pick(mask: Value, x: Value) -> Tensor:
         _require_rows(mask, family)
         best = fold(mask, x)
-        if site.is_final or not x.type.is_float:
+        if site.is_final or not x.type.is_inexact:
             return best
         # If the selected rows tie with the infinite fill, the fill must not share their gradient.
         wanted = pd_op.expand_as(aligned(mask, cast(int, rows), x.ndim), x)

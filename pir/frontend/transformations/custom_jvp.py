@@ -1,0 +1,54 @@
+"""`custom_jvp`: functions with a user-defined directional derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pir.autodiff.cotangents import Cotangent
+from pir.autodiff.pullback import Recording
+from pir.core.building.transactions import atomic
+from pir.core.diagnostics.errors import Error
+from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
+from pir.frontend.capture.arguments import positions_among
+from pir.frontend.capture.callables import Function, require_callable
+from pir.frontend.capture.tracing import as_weak_as, flatten_values, users
+from pir.frontend.transformations.custom_vjp import WithRules
+from pir.frontend.transformations.linearisation import matching
+
+
+class custom_jvp(WithRules):
+    """Decorates a function whose derivative is then given with `function.defjvp(rule)`.
+
+    `rule(primals, tangents)` takes two tuples, and returns the function's result and its tangent,
+    which must be linear in `tangents`. The arguments in `nondiff_argnums` are in neither tuple;
+    `rule` receives them first.
+    """
+
+    _setter = "defjvp"
+
+    def defjvp(self, rule: Function) -> Function:
+        """Returns `rule`, so that it can decorate one."""
+        require_callable(rule, "defjvp")
+
+        @atomic
+        def forward(*args: Any) -> Any:
+            fixed = positions_among(len(args), self._nondiff, "nondiff_argnums")
+            return self(*args), tuple(x for k, x in enumerate(args) if k not in fixed)
+
+        @atomic
+        def backward(*args: Any) -> Any:
+            """The transpose of the rule."""
+            *fixed, primals, grad = args
+            values, structure = flatten_values(primals, f"an argument of {self._name}")
+            with Recording([as_weak_as(pd_op.zeros_like(x), x) for x in values]) as recording:
+                pair = users(rule)(*fixed, primals, structure.build(recording.inputs))
+                if not isinstance(pair, tuple | list) or len(pair) != 2:
+                    raise Error(f"the rule of {self._name} must return (result, tangent)")
+                grads, results = flatten_values(grad, "a gradient")
+                tangents = matching(grads, results, pair[1], f"the tangent of {self._name}")
+            seeds = [(x, Cotangent(conjugate(g))) for x, g in zip(tangents, grads) if x is not None]
+            return structure.build(map(conjugate, recording.pull_back(seeds)))
+
+        self.gradient_rules = forward, backward
+        return rule

@@ -1,0 +1,81 @@
+"""NumPy's and SciPy's own functions on traced values, against the same calls on arrays."""
+
+import textwrap
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pir
+from pir.frontend.trees import flatten
+from tests.support.library_calls import CALLS, NAMES, PREAMBLE, X
+from tests.support.like_python import define
+
+ALONG = np.random.default_rng(1).normal(size=X.shape)
+each = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[:40])
+
+
+@cache
+def function_of(call):
+    body = textwrap.indent(f"{PREAMBLE}\nreturn {call}", "    ")
+    names = define(f"def f(x):{body}")
+    names.update(NAMES)
+    return names["f"]
+
+
+def loss_of(call):
+    """A real number that depends on each element of each result."""
+    f = function_of(call)
+
+    def loss(x):
+        parts = [np.ravel(part) for part in flatten(f(x))[0]]
+        total = sum(part @ np.exp(1j * np.arange(1, part.size + 1)) for part in parts)
+        return np.sin(total.real + total.imag / 2)
+
+    return loss
+
+
+def slope(f):
+    return (f(X + 1e-6 * ALONG) - f(X - 1e-6 * ALONG)) / 2e-6
+
+
+def check(found, expected):
+    for own, theirs in zip(flatten(found)[0], flatten(expected)[0], strict=True):
+        assert_allclose(own, theirs, 1e-9, 1e-12, strict=True)
+
+
+@each
+def test_values(call, jit):
+    check(jit(function_of(call))(X), function_of(call)(X))
+
+
+@each
+def test_first_and_second_derivatives(call):
+    loss = loss_of(call)
+    both = pir.jit(lambda x: pir.jvp(pir.grad(loss), (x,), (ALONG,)), native=False)
+    grad, curvature = both(X)
+    assert_allclose(np.sum(grad * ALONG), slope(loss), 1e-5, 1e-6)
+    expected = slope(lambda x: both(x)[0])
+    assert_allclose(curvature, expected, 0, 1e-5 * (1 + abs(expected).max()))
+
+
+@each
+def test_mapped(call):
+    f, batch = function_of(call), np.stack([X, X.T])
+    expected = [np.stack(parts) for parts in zip(*(flatten(f(x))[0] for x in batch))]
+    check(pir.jit(pir.vmap(f), native=False)(batch), expected)
+
+
+@pytest.mark.thorough
+@each
+def test_gradient_of_a_native_loop(call):
+    loss = loss_of(call)
+
+    def twice(x):
+        return pir.fori_loop(0, 2, lambda i, x: (x + 1e-4 * loss(x),), (x,))[0].sum()
+
+    core = pir.compile(pir.trace(pir.grad(twice), X))
+    assert "pd_op.while" not in [op.name for op in core.kernel_program().block.ops]
+    (grad,) = core.run({"x": X}).values()
+    assert_allclose(np.sum(grad * ALONG), slope(twice), 1e-6, 1e-7)
