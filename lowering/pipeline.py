@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from pir.core.definition.op_def import is_static
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import Shape
 from pir.core.program import Program
@@ -61,7 +62,8 @@ def needs_static_sizes(program: Program, shapes: Mapping[str, Shape]) -> bool:
             ops = specialise(program, shapes, native=True).walk()
         except Error:
             return True
-    return any(op.definition.native and not op.definition.is_native(op) for op in ops)
+    kinds = ((op.definition, op) for op in ops if not is_static(op))
+    return any((kind.native or kind.expand) and not kind.is_native(op) for kind, op in kinds)
 
 
 def _preparation(place: Place, native: bool) -> list[_Stage]:

@@ -12,6 +12,7 @@ from pir.core.diagnostics.errors import OutOfRangeError
 from pir.core.ir.types import INT32, INT64, Array, Shape, TensorType
 from pir.core.operation import Op
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.array_namespace import ArrayMath
 from pir.dialects.pd_op.indexing.fixed_size_slices import Window
 from pir.dialects.pd_op.indexing.read_write import index_operands
 from pir.dialects.pd_op.indexing.subscript_analysis import Pick, Selection
@@ -120,8 +121,11 @@ def index_put(
 def index_add(
     xp: Namespace, x: Array, value: Array, *indices: Array, key: str, inplace: bool = False
 ) -> Any:
-    """`add.at` has no loop for bools or for integers of less than 32 bits."""
+    """`add.at` has no loop for bools, complex numbers or integers of less than 32 bits."""
     numbers = _numbers(xp, indices)
+    if x.dtype.kind == "c" and any(i.ndim for i in indices):
+        parts = ((x.real, value.real), (x.imag, value.imag))
+        return ArrayMath(xp).complex(*(index_add(xp, *each, *indices, key=key) for each in parts))
     add = partial(pd_op.index_add.kernel, xp, key=key)
     if not _checked(xp, key, numbers, x.shape) or x.dtype.kind == "f" or x.dtype.itemsize >= 4:
         return add(x, value, *numbers, inplace=inplace)

@@ -63,6 +63,7 @@ def outline_native_regions(program: Program) -> None:
         runs
         and len(runs[0]) == len(ops_of(program.block)) - len(fed) - len(outputs)
         and runs[0][0].parent is program.block
+        and not any(map(has_complex, (*inputs_of(program.block), *outputs)))
     ):
         # The kernel gets the program's own signature, so that a call can go straight to it.
         kernel = _outline(runs[0], fed, [op.operands[0] for op in outputs])

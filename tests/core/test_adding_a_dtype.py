@@ -1,15 +1,12 @@
 """Adding a dtype takes only a row in the dtype table."""
 
-import shutil
+import re
+from itertools import chain
 from pathlib import Path
 
 import pir
+from tests.support.paths import ROOT
 from tests.support.subprocesses import succeeds
-
-ROWS = """
-    np.dtype("uint16"): DTypeInfo("ui16", "i16"),
-    np.dtype("uint32"): DTypeInfo("ui32", "i32"),
-"""
 
 USES = """
 import numpy as np
@@ -35,8 +32,8 @@ for dtype in (pir.uint16, pir.uint32):
 
 
 def test_an_integer_dtype_takes_one_row(tmp_path, monkeypatch):
-    package = Path(shutil.copytree(Path(pir.__file__).parent, tmp_path / "pir"))
-    table, head = package / "core" / "ir" / "types.py", "DTYPES: dict[DType, DTypeInfo] = {"
-    table.write_text(table.read_text().replace(head, head + ROWS))
-    monkeypatch.chdir(tmp_path)  # so that the child imports the copy
+    sources = Path(pir.__file__).parent.glob("**/*.py"), ROOT.glob("[dil]*/**/*.py")
+    naming = {x.name for x in chain(*sources) if re.search("UINT(16|32)", x.read_text())}
+    assert naming == {"types.py"}
+    monkeypatch.chdir(tmp_path)
     succeeds("-c", USES)

@@ -102,7 +102,7 @@ def test_any_name_of_python_survives():
     program = pir.trace(lambda arg0: shifted(arg0, décalage=2.0), 1.0)
     assert pir.compile(round_trip(program), native=False).run({"arg0": 1.0})["out"] == 3
     with pytest.raises(pir.Error, match="cannot be an attribute"):
-        shifted(1.0, décalage=np.complex64(1))
+        shifted(1.0, décalage={1})
 
 
 def constant(numbers, kind):

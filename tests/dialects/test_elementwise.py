@@ -138,7 +138,17 @@ def test_elements_left_out_give_no_first_or_second_derivative(jit):
 
     def derivatives(points, op):
         def kept(x):
-            return pir.where(keep, op(*(x[k] for k in range(len(op.operand_names)))), 0)
+            operands = [x[k] for k in range(len(op.operand_names))]
+            if op.__name__ in (
+                "jv",
+                "yv",
+                "iv",
+                "ive",
+                "kv",
+                "kve",
+            ):  # by the order, they have none
+                operands[0] = 1.5
+            return pir.where(keep, op(*operands), 0)
 
         return derivative(kept)(points), derivative(lambda x: derivative(kept)(x) * x)(points)
 

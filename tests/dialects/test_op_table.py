@@ -10,7 +10,7 @@ import pir
 from pir.core.definition import unpack
 from pir.core.definition.grad_op import GradOp
 from pir.core.ir.registry import DEFINITIONS
-from tests.support.op_table import ROWS, check_values_and_derivatives, unoptimised
+from tests.support.op_table import ROWS, check_values_and_derivatives, samples_of, unoptimised
 from tests.support.paths import TESTS
 
 # Ops that compute nothing by themselves, and the file that tests each.
@@ -34,6 +34,8 @@ STRUCTURAL = {
     "debug.watch": "dialects/test_debug.py",
     "debug.write": "dialects/test_raise_and_write.py",
     "pd_kernel.jit_kernel": "interpreter/test_native_loops.py",
+    "pd_kernel.call_on_pairs": "lowering/test_complex_splitting.py",
+    "pd_op.standard_gamma": "dialects/test_random_ops.py",
     "pd_kernel.check_index": "dialects/test_old_kernel_checks.py",
     "pd_kernel.check_size": "dialects/test_old_kernel_checks.py",
     "pd_kernel.memcpy": "interpreter/cuda/test_cuda_place.py",
@@ -64,6 +66,23 @@ def way(request):
 
 def test_values_and_derivatives(samples, way):
     check_values_and_derivatives(samples, way)
+
+
+def _is_refused(sample):
+    try:
+        sample.row.call(*sample.arrays, **sample.options)
+    except pir.Error:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("number", range(len(ROWS)), ids=[row.op for row in ROWS])
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_complex_operands_are_refused_or_right(number):
+    samples = samples_of(number, ("complex128",))[-2:]
+    is_complex = any(x.dtype.kind == "c" for sample in samples for x in sample.arrays)
+    if is_complex and "int" not in ROWS[number].dtypes[0] and not any(map(_is_refused, samples)):
+        check_values_and_derivatives(samples, WAYS["native"])
 
 
 def test_outside_a_trace(samples):

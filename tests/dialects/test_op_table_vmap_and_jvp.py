@@ -8,7 +8,7 @@ import pir
 from pir.core.definition import unpack
 from pir.core.ir.registry import DEFINITIONS
 from pir.core.ir.traits import Trait
-from tests.support.op_table import ROWS, STEP, TOLERANCE, floats, unoptimised
+from tests.support.op_table import ROWS, STEP, TOLERANCE, floats, noise_like, unoptimised
 
 # Some of their cases have a size, a window, a table or filters of their own in each element.
 BY_LANES = {
@@ -65,7 +65,7 @@ def test_jvp(row):
     for case in cases_of(row) if row.differentiable else ():
         arrays = case.arrays(rng, row.dtypes[0])
         moved = floats(arrays)
-        directions = [rng.normal(size=arrays[k].shape) for k in moved]
+        directions = [noise_like(rng, arrays[k]) for k in moved]
 
         def with_floats(arrays, values, moved=moved):
             return [dict(zip(moved, values)).get(k, x) for k, x in enumerate(arrays)]

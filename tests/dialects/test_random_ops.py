@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -83,3 +85,61 @@ def test_vmap_over_seeds(jit):
 def test_mistakes(draw, message):
     with pytest.raises(pir.Error, match=message):
         draw()
+
+
+def _fits(draws, distribution):
+    return scipy.stats.kstest(draws, distribution.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("concentration", [0.05, 1.0, 30.0])
+def test_gamma_draws_and_their_gradient(concentration, jit):
+    def mean(a):
+        draws = pir.random.gamma(1, 20_000, concentration=a, scale=2)
+        return draws.mean(), draws
+
+    slope, draws = jit(pir.grad(mean, has_aux=True))(concentration)
+    assert _fits(draws, scipy.stats.gamma(concentration, scale=2))
+    assert slope == pytest.approx(2, rel=0.1)
+    assert_allclose(draws, mean(concentration)[1], 1e-10)
+
+
+def test_exponential_draws(jit):
+    assert _fits(
+        jit(lambda seed: pir.random.exponential(seed, 9999, scale=3))(1), scipy.stats.expon(0, 3)
+    )
+
+
+@pytest.mark.parametrize(
+    "low, high, dtype", [(-3, 4, "int8"), (0, 3 * 2**62, "uint64"), (-(2**63), 2**63, "int64")]
+)
+def test_integers_are_uniform_over_any_range(low, high, dtype, jit):
+    draws = jit(lambda seed: pir.random.integers(seed, 9999, dtype, low=low, high=high))(2)
+    assert draws.dtype == dtype
+    counts = np.bincount([(int(x) - low) * 7 // (high - low) for x in draws])
+    assert len(counts) == 7
+    assert scipy.stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_permutations_and_choices(jit):
+    def draws(counter):
+        weights, choice = np.array([0.0, 1.0, 3.0]), partial(pir.random.choice, 3, counter=counter)
+        order = pir.random.permutation(3, 3, counter=counter)
+        return (
+            order,
+            choice(3, p=weights),
+            choice(3, 2, p=weights, replace=False),
+            choice(np.eye(2)),
+        )
+
+    orders, picks, pairs, rows = jit(pir.vmap(draws))(np.arange(6000))
+    _, counts = np.unique(orders, axis=0, return_counts=True)
+    assert len(counts) == 6
+    assert scipy.stats.chisquare(counts).pvalue > 1e-3
+    for found in (picks, pairs[:, 0]):
+        assert_allclose(np.bincount(found) / 6000, [0, 0.25, 0.75], 0.06)
+    assert (pairs.sum(1) == 3).all()
+    assert_allclose(rows.mean(0), 0.5, 0.06)
+    with pytest.raises(pir.Error, match="too few rows"):
+        pir.random.choice(0, 3, 4, replace=False)
+    with pytest.raises(pir.Error, match="not empty"):
+        pir.random.integers(0, high=0)

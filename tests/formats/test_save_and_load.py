@@ -77,7 +77,7 @@ def test_arrays_keep_every_bit(tmp_path):
     with pir.Builder(program.block):
         for dtype in DTYPES:
             for shape in [(), (0, 2), (3,), (40, 50)]:
-                bits = rng.integers(0, 2 if dtype.kind == "b" else 256, 16000, np.uint8)
+                bits = rng.integers(0, 2 if dtype.kind == "b" else 256, 32000, np.uint8)
                 arrays[name := f"{dtype}{shape}"] = np.ndarray(shape, dtype, bits).T
                 builtin.parameter(name, arrays[name])
     pir.save(program, tmp_path / "a.pir")

@@ -246,8 +246,8 @@ def test_dtype_functions_and_the_namespace_of_a_traced_value():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda m: np.median(m), "no counterpart of numpy.median"),
-        (lambda m: np.sum(m, where=True), "numpy.sum of a traced value.*where"),
+        (lambda m: np.packbits(m), "no counterpart of numpy.packbits"),
+        (lambda m: np.any(m, where=True), "numpy.any of a traced value.*where"),
         (lambda m: pir.arange(0, 5, 0), "never ends"),
         (lambda m: pir.cumulative_sum(m), "needs an axis"),
         (lambda m: pir.split(m, 2), "does not split into 2"),
@@ -269,7 +269,7 @@ def test_dtype_functions_and_the_namespace_of_a_traced_value():
         (lambda m: pir.einsum("ij,jk", m, m), "do not broadcast"),
         (lambda m: pir.tensordot(m, m, 1), "sizes 5 and 3"),
         (lambda m: pir.linalg.solve(m, m), "square matrix"),
-        (lambda m: pir.linalg.norm(m, 2), "no matrix norm"),
+        (lambda m: pir.linalg.norm(m, 3), "no matrix norm"),
         (lambda m: pir.cross_entropy(m, [0, 1]), r"must have shape \[3\]"),
         (lambda m: m[np.ones(4, bool)], "does not match"),
     ],

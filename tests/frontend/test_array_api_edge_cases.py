@@ -74,7 +74,7 @@ def test_a_dynamic_size_is_a_traced_integer(jit, f):
     ("mistake", "message"),
     [
         (lambda x, n: pir.at(x)[0][n].set(0.0), "takes one subscript"),
-        (lambda x, n: np.add(x, x, dtype="float32"), "unexpected keyword argument 'dtype'"),
+        (lambda x, n: np.add(x, x, casting="no"), "unexpected keyword argument 'casting'"),
         (lambda x, n: pir.vecdot(x, x[:, :n]), "vectors differ in size"),
         (lambda x, n: pir.einsum("ii", x[:n]), "differ in size"),
         (lambda x, n: pir.cross_entropy(x, pir.arange(n)), "sizes of the logits"),

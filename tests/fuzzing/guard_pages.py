@@ -28,7 +28,7 @@ from pir.lowering.codegen.tensors.arena import Arena, Layout
 from pir.lowering.codegen.tensors.loads import stored_type
 
 _GUARD, _NAN, _PROT_NONE = 0xA5, 0xFF, 0
-_ITEM_BYTES = {stored_type(dtype): dtype.itemsize for dtype in DTYPES}
+_ITEM_BYTES = {stored_type(dtype): dtype.itemsize for dtype in DTYPES if dtype.kind != "c"}
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 

@@ -31,3 +31,14 @@ def test_the_hanging_chain_matches_the_catenary():
     # A uniform chain of length 2 sinh(1) between points 2 apart sags by cosh(1) - 1.
     assert_allclose(names["sag"](2 * np.sinh(1), np.ones(200)), np.cosh(1) - 1, 1e-4)
     pir.check_grads(names["sag"], (2.5, np.linspace(1, 2, 20)), order=2)
+
+
+def test_the_gaussian_process_finds_what_drew_its_samples():
+    names = example("gaussian_process")
+    fitted = names["fit"](*names["samples"](400))
+    assert_allclose(list(fitted.values()), list(names["TRUTH"].values()), 0.2)
+
+
+def test_the_spectral_solver_recovers_its_coefficients():
+    names = example("spectral_pde")
+    assert_allclose(names["fit"](*names["snapshots"](128)), names["TRUTH"], 1e-3)

@@ -1,11 +1,17 @@
 """Calls of NumPy and SciPy, as expressions in a 4 x 4 matrix `x` with entries in (0.2, 0.9)."""
 
+import textwrap
+from functools import cache
+
 import numpy as np
 import scipy.fft
 import scipy.linalg
 import scipy.sparse
 import scipy.special
+from numpy.testing import assert_allclose
 
+from pir.frontend.trees import flatten
+from tests.support.like_python import define
 from tests.support.paths import TESTS
 
 X = np.random.default_rng(0).uniform(0.2, 0.9, (4, 4))
@@ -32,3 +38,16 @@ v, k, gappy = x.ravel(), (x * 7).astype(int), x + holes
 
 _LINES = (TESTS / "support" / "library_calls.txt").read_text().splitlines()
 CALLS = [line for line in _LINES if line and not line.startswith("#")]
+
+
+@cache
+def function_of(call):
+    body = textwrap.indent(f"{PREAMBLE}\nreturn {call}", "    ")
+    names = define(f"def f(x):{body}")
+    names.update(NAMES)
+    return names["f"]
+
+
+def check(found, expected):
+    for own, theirs in zip(flatten(found)[0], flatten(expected)[0], strict=True):
+        assert_allclose(own, theirs, 1e-9, 1e-12, strict=True)

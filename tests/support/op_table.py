@@ -23,6 +23,7 @@ ROWS = [
 ]
 
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 4e-3}
+TOLERANCE |= {"complex128": 1e-12, "complex64": 1e-5}
 STEP = 1e-6
 
 
@@ -56,9 +57,9 @@ class Sample:
 
 
 @cache
-def samples_of(number):
+def samples_of(number, dtypes=None):
     row, rng = ROWS[number], np.random.default_rng(0)
-    first, *others = row.dtypes
+    first, *others = dtypes or row.dtypes
     last = len(row.cases) - 1
     pairs = [(first, k) for k in range(last + 1)]
     pairs += [(dtype, k) for turn, dtype in enumerate(others) for k in (last, turn % (last or 1))]
@@ -68,18 +69,23 @@ def samples_of(number):
             f"case {k} in {dtype}",
             row.cases[k].arrays(rng, dtype),
             row.cases[k].options,
-            row.differentiable and dtype == "float64",
+            row.differentiable and dtype in ("float64", "complex128"),
         )
         for dtype, k in dict.fromkeys(pairs)
     ]
 
 
 def floats(arrays):
-    return [k for k, x in enumerate(arrays) if x.dtype == np.float64]
+    return [k for k, x in enumerate(arrays) if x.dtype in (np.float64, np.complex128)]
+
+
+def noise_like(rng, x):
+    real = rng.normal(size=x.shape)
+    return np.asarray(real + 1j * rng.normal(size=x.shape) if x.dtype.kind == "c" else real)
 
 
 def inner(xs, ys):
-    return sum(((x * y).sum() for x, y in zip(xs, ys, strict=True)), np.float64(0))
+    return sum(((x * y.conj()).real.sum() for x, y in zip(xs, ys, strict=True)), np.float64(0))
 
 
 class Batch:
@@ -103,7 +109,7 @@ class Batch:
         return names, [pd_op.data(*spec, x.dtype) for *spec, x in zip(names, shapes, arrays)]
 
     def noise(self, arrays):
-        return [self.rng.normal(size=x.shape) for x in arrays]
+        return [noise_like(self.rng, x) for x in arrays]
 
     def fetch(self, values):
         names = [f"out{len(self.types) + k}" for k in range(len(values))]
@@ -172,7 +178,8 @@ def check_values_and_derivatives(samples, way):
     batch.check_derivatives(core.run, found)
     for name, x in before.items():
         assert_array_equal(batch.feed[name], x)
-    if way.native and row.native:
+    has_complex = any(x.dtype.kind == "c" for x in (*batch.feed.values(), *found.values()))
+    if way.native and row.native and not has_complex:
         counts = Counter(op.name for op in core.kernel_program(batch.feed).walk())
         assert counts["pd_kernel.phi_kernel"] == 0
     if way.dynamic and f"pd_op.{row.op}" in DEFINITIONS:

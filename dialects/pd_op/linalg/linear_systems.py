@@ -39,6 +39,7 @@ from pir.dialects.pd_op.reduction.reductions import reduce_as
 from pir.dialects.pd_op.shape.layout import squeeze, transpose, unsqueeze
 from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.promotion import convert, floating, promote, widened
+from pir.dialects.pd_op.support.shape_rules import is_static
 
 
 def singular() -> Error:
@@ -67,7 +68,15 @@ def solve_factored(factored: Sequence[Tensor], b: Tensor, transposed: bool = Fal
     return triangular_solve(factors, half)
 
 
-class Solve(MatrixFunction, Composite):
+class FromFactors(OnMatrices, Composite):
+    def build(self, /, *operands: Tensor, **attrs: Any) -> Tensor:
+        """Where the factors have no native code, one kernel is faster than the expansion."""
+        tensors = list(map(as_tensor, operands))
+        kind = Composite if is_static(*tensors) and tensors[0].dtype.kind != "c" else OpDef
+        return kind.build(self, *tensors, **attrs)
+
+
+class Solve(MatrixFunction, FromFactors):
     """The `x` with `a @ x == b`, for a vector `b` or matrices. A singular `a` is an error."""
 
     traits = {Trait.CAN_RAISE}
@@ -76,11 +85,6 @@ class Solve(MatrixFunction, Composite):
         a, b = map(floating, promote(as_tensor(a), as_tensor(b)))
         x = self.build(widened(a), widened(unsqueeze(b, 1) if b.ndim == 1 else b))
         return convert(squeeze(x, -1) if b.ndim == 1 else x, a.dtype)
-
-    def build(self, /, *operands: Tensor, **attrs: Any) -> Tensor:
-        """Complex factors have no native code, so one kernel is faster than its expansion."""
-        kind = OpDef if operands[0].dtype.kind == "c" else Composite
-        return kind.build(self, *operands, **attrs)
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return type_of_solution(a, b)
@@ -119,7 +123,7 @@ def _times_inverse_transposed(scale: Tensor, a: Tensor) -> Tensor:
     return unsqueeze(scale, (-2, -1)) * solve_factored(lu(a), identity, transposed=True)
 
 
-class Det(OnMatrices, Composite):
+class Det(FromFactors):
     """The determinant. At a singular matrix, its gradient is NaN."""
 
     def infer(self, a: TensorType) -> TensorType:
@@ -146,7 +150,7 @@ class Det(OnMatrices, Composite):
         return [unsqueeze(live, (-2, -1))]
 
 
-class Slogdet(OnMatrices, Composite):
+class Slogdet(FromFactors):
     """The sign of the determinant, and the logarithm of its size."""
 
     result_names = "sign", "logabsdet"

@@ -18,7 +18,7 @@ from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.creation import full, positions
 from pir.dialects.pd_op.shape.layout import unsqueeze
 from pir.dialects.pd_op.support.constant_analysis import constant_of, distance
-from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, convert
+from pir.dialects.pd_op.support.promotion import as_operand, common_dtype, convert, is_complex
 
 _ENDLESS = "this range never ends: it needs finite bounds, and a step other than 0"
 
@@ -56,8 +56,8 @@ def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any =
     constant apart.
     """
     bounds = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
-    if any(getattr(x, "ndim", 0) for x in bounds):
-        raise Error("the bounds and the step of a range must have rank 0")
+    if any(getattr(x, "ndim", 0) or is_complex(x) for x in bounds):
+        raise Error("the bounds and the step of a range must have rank 0, and be real")
     wide = FLOAT64 if common_dtype(*bounds).kind == "f" else INT64
     first, last, stride = map(constant_of, bounds)
     span = distance(*bounds[:2]) if None in (first, last) else last - first

@@ -128,7 +128,7 @@ class Polygamma(Special):
             raise Error(f"the order must be from 1 to 170, not {attrs['n']}")
         return super().infer(*operands, **attrs)
 
-    def scalar(self, m: Namespace, x: Operand, *, n: int) -> Operand:
+    def scalar(self, m: Namespace, x: Operand, *, n: int = 1) -> Operand:
         return (-1.0) ** (n + 1) * math.factorial(n) * m.special.zeta(n + 1.0, x)
 
     def partials(self, x: Value, *, n: int) -> Any:

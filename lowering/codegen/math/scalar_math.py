@@ -205,6 +205,7 @@ def _integer_power(x: Vector, y: Vector) -> Vector:
 
 
 absolute = fabs = abs
+conjugate = positive  # complex numbers never get here
 pow = power
 fmod, truncated_divide = remainders.fmod, remainders.truncated_divide
 add, subtract, negative = operator.add, operator.sub, operator.neg

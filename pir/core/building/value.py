@@ -76,7 +76,7 @@ def _reduction(name: str) -> Callable[..., Any]:
     @public
     def apply(self: Value, axis: Any = None, *others: Any, **options: Any) -> Tensor:
         # What follows `axis` by position is in NumPy's order, which is not that of the op.
-        is_plain = not others and options.keys() <= {"dtype", "keepdims"}
+        is_plain = not others and options.keys().isdisjoint(("initial", "where"))
         function = lookup(f"pd_op.{name}") if is_plain else getattr(np, name)
         return function(self, axis, *others, **options)
 

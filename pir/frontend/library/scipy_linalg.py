@@ -87,7 +87,7 @@ def qr(a: Tensor, mode: str = "full") -> tuple[Tensor, ...]:
 def lstsq(a: Tensor, b: Tensor, cond: Tensor = None) -> tuple[Tensor, ...]:
     x, squares, rank, values = linalg.lstsq(a, b, -1 if cond is None else cond)
     is_number = np.ndim(b) == 1 and squares.shape != (0,)
-    return x, pd_op.sum(squares) if is_number else squares, rank, values
+    return x, pd_op.sum(squares) if is_number else squares, pd_op.cast(rank, int), values
 
 
 def pinv(a: Tensor, rtol: Tensor = None) -> Tensor:

@@ -1,27 +1,15 @@
 """NumPy's and SciPy's own functions on traced values, against the same calls on arrays."""
 
-import textwrap
-from functools import cache
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import pir
 from pir.frontend.trees import flatten
-from tests.support.library_calls import CALLS, NAMES, PREAMBLE, X
-from tests.support.like_python import define
+from tests.support.library_calls import CALLS, X, check, function_of
 
 ALONG = np.random.default_rng(1).normal(size=X.shape)
 each = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[:40])
-
-
-@cache
-def function_of(call):
-    body = textwrap.indent(f"{PREAMBLE}\nreturn {call}", "    ")
-    names = define(f"def f(x):{body}")
-    names.update(NAMES)
-    return names["f"]
 
 
 def loss_of(call):
@@ -38,11 +26,6 @@ def loss_of(call):
 
 def slope(f):
     return (f(X + 1e-6 * ALONG) - f(X - 1e-6 * ALONG)) / 2e-6
-
-
-def check(found, expected):
-    for own, theirs in zip(flatten(found)[0], flatten(expected)[0], strict=True):
-        assert_allclose(own, theirs, 1e-9, 1e-12, strict=True)
 
 
 @each

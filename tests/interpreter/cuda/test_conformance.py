@@ -14,7 +14,7 @@ import pir
 from tests.fuzzing.oracle import Reference, outcome
 from tests.fuzzing.program_generator import Author
 from tests.fuzzing.recipes import draw
-from tests.support import on_cuda, paddle_cases
+from tests.support import library_calls, on_cuda, paddle_cases
 from tests.support.control_flow_programs import PROGRAMS
 from tests.support.op_table import check_values_and_derivatives
 
@@ -29,6 +29,12 @@ def place(request, cupy):
 def test_op_table(samples, place):
     way = SimpleNamespace(core=partial(on_cuda.compiled, place=place), dynamic=False, native=False)
     check_values_and_derivatives(samples, way)
+
+
+@pytest.mark.parametrize("call", library_calls.CALLS, ids=lambda call: call[:40])
+def test_library(call, place):
+    f = library_calls.function_of(call)
+    library_calls.check(on_cuda.jit(f, place)(library_calls.X), f(library_calls.X))
 
 
 @pytest.mark.thorough

@@ -15,7 +15,8 @@ from tests.support.op_table import TOLERANCE, floats, unoptimised
 NEED_STATIC_SIZES = {
     *("patches", "add_patches", "reduce_windows", "pool2d", "pool3d"),
     *("conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose"),
-    *("solve", "cholesky", "array_extend"),
+    *("solve", "cholesky", "cholesky_or_nan", "triangular_solve", "lu", "swap_rows"),
+    *("det", "slogdet", "array_extend"),
 }
 
 
@@ -30,7 +31,7 @@ def program_of(samples):
             ]
             results = list(unpack(sample.row.call(*xs, **sample.options)))
             if sample.differentiated and floats(xs) and floats(results):
-                loss = sum(pir.log1p(results[k] ** 2).sum() for k in floats(results))
+                loss = sum(pir.log1p(abs(results[k]) ** 2).sum() for k in floats(results))
                 results += pir.append_backward(loss, [xs[k] for k in floats(xs)]).values()
             for k, result in enumerate(results):
                 pd_op.fetch(result, f"y{number}_{k}")
@@ -68,7 +69,7 @@ def test_an_op_with_dynamic_sizes(samples):
         pytest.skip("it has no native code that takes an operand of dynamic shape")
     program = program_of(usable)
     kernels = lower(program, {}, pir.CPUPlace(), native=True)
-    called = array_kernels_in(kernels)
+    called = array_kernels_in(kernels) - {"pd_op.as_real", "pd_op.as_complex"}
     assert bool(called) == (usable[0].row.op in NEED_STATIC_SIZES), called
     native, plain = pir.InterpreterCore(kernels), unoptimised(program)
     for turn, feed in enumerate(feeds_of(usable)):

@@ -7,6 +7,9 @@ picks one that differs from NumPy's. A kernel that needs more of CuPy adds that 
 
 from types import SimpleNamespace
 
+import numpy as np
+import scipy.fft
+
 from tests.support.cupy_stand_in import modules, routines, ufuncs
 from tests.support.cupy_stand_in.arrays import ndarray
 from tests.support.cupy_stand_in.runtime import CUDARuntimeError, Device, machine
@@ -20,6 +23,12 @@ def module(name, **contents):
 
 special = module("cupyx.scipy.special", **ufuncs.SPECIAL)
 lapack = module("cupyx.lapack", gesv=routines.gesv)
+_TRANSFORMS = [name + rank for name in ("fft", "ifft", "rfft", "irfft") for rank in ("", "n")]
+_DECOMPOSITIONS = "det", "eigh", "eigvalsh", "qr", "svd"
+fft = module("cupyx.scipy.fft", **{x: routines.like(getattr(scipy.fft, x)) for x in _TRANSFORMS})
+linalg = module(
+    "cupyx.scipy.linalg", lu_factor=routines.lu_factor, solve_triangular=routines.solve_triangular
+)
 cupyx = module("cupyx", errstate=routines.errstate, lapack=lapack)
 cupy = module(
     "cupy",
@@ -29,7 +38,10 @@ cupy = module(
     **routines.FUNCTIONS,
     lib=SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=routines.as_strided)),
     linalg=SimpleNamespace(
-        solve=routines.solve, cholesky=routines.cholesky, slogdet=routines.slogdet
+        solve=routines.solve,
+        cholesky=routines.cholesky,
+        slogdet=routines.slogdet,
+        **{x: routines.like(getattr(np.linalg, x)) for x in _DECOMPOSITIONS},
     ),
     cuda=SimpleNamespace(
         Device=Device,
@@ -40,4 +52,4 @@ cupy = module(
     ),
 )
 #: For `sys.modules`.
-MODULES = {each.__name__: each for each in (cupy, cupyx, lapack, special)}
+MODULES = {each.__name__: each for each in (cupy, cupyx, lapack, special, fft, linalg)}

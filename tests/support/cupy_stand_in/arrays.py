@@ -20,7 +20,7 @@ def memory(x):
 
 
 def operand(x):
-    return x if isinstance(x, int | float | np.generic) else memory(x)
+    return x if isinstance(x, int | float | complex | np.generic) else memory(x)
 
 
 def launched(result, order="C"):
@@ -129,6 +129,16 @@ class ndarray:
     def T(self):
         return self.transpose()
 
+    @property
+    def real(self):
+        return self._view(self._memory.real)
+
+    @property
+    def imag(self):
+        return (
+            self._view(self._memory.imag) if self.dtype.kind == "c" else launched(0 * memory(self))
+        )
+
     reshape, transpose, squeeze = map(view_method, ("reshape", "transpose", "squeeze"))
     ravel, swapaxes, view, diagonal = map(view_method, ("ravel", "swapaxes", "view", "diagonal"))
     any, all, max, min, sum = map(reduction, ("any", "all", "max", "min", "sum"))
@@ -180,6 +190,9 @@ class ndarray:
     def get(self):
         machine.counts["syncs"] += 1
         return np.array(self._memory, order="C")
+
+    def tolist(self):
+        return self.get().tolist()
 
     def tobytes(self):
         return self.get().tobytes()

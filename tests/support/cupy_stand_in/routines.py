@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from tests.support.cupy_stand_in.arrays import (
     broadcast,
@@ -247,11 +247,39 @@ def cholesky(a):
     factors = np.tril(memory(a))
     for x in (factors[index] for index in np.ndindex(a.shape[:-2])):
         for k in range(len(x)):
-            column = x[k:, k] - x[k:, :k] @ x[k, :k]
-            if column[0] <= 0:
+            column = x[k:, k] - x[k:, :k] @ x[k, :k].conj()
+            column[0] = column[0].real
+            if column[0].real <= 0:
                 report(True)
                 x[:] = x if a.ndim == 2 else np.nan
                 break
             x[k:, k] = column / np.sqrt(column[0])
     report(False)
     return launched(factors)
+
+
+def like(function):
+    """One of CuPy's that gives what NumPy's or SciPy's does."""
+
+    def call(*args, **options):
+        arrays = [memory(x) if isinstance(x, ndarray | np.ndarray) else x for x in args]
+        found = function(*arrays, **options)
+        return tuple(map(launched, found)) if isinstance(found, tuple) else launched(found)
+
+    return call
+
+
+def lu_factor(a, check_finite):
+    """It takes no batch, and synchronises to warn of a singular matrix."""
+    assert a.ndim == 2
+    machine.counts["syncs"] += 1
+    return tuple(map(launched, get_lapack_funcs("getrf", dtype=a.dtype)(memory(a))[:2]))
+
+
+def solve_triangular(a, b, lower, unit_diagonal, check_finite):
+    """It does not broadcast a batch."""
+    assert a.shape[:-1] == b.shape[:-1]
+    trsm, x = get_blas_funcs("trsm", dtype=a.dtype), memory(b).copy()
+    for index in np.ndindex(a.shape[:-2]):
+        x[index] = trsm(1, memory(a)[index], x[index], lower=lower, diag=unit_diagonal)
+    return launched(x)

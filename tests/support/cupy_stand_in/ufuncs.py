@@ -10,11 +10,14 @@ from tests.support.cupy_stand_in.routines import matmul
 from tests.support.cupy_stand_in.runtime import machine
 
 NAMES = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or
-bitwise_xor ceil copysign cos cosh divide equal exp exp2 expm1 floor floor_divide fmod greater
-greater_equal hypot invert isfinite isinf isnan left_shift less less_equal log log10 log1p log2
-logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter
-not_equal positive power reciprocal remainder right_shift rint sign signbit sin sinh sqrt square
-subtract tan tanh trunc"""
+bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 floor floor_divide
+fmod greater greater_equal hypot invert isfinite isinf isnan left_shift less less_equal log log10
+log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply
+negative nextafter not_equal positive power reciprocal remainder right_shift rint sign signbit sin
+sinh sqrt square subtract tan tanh trunc"""
+SPECIAL_NAMES = """beta betainc betaincinv betaln dawsn digamma entr erf erfc erfcinv erfcx erfi
+erfinv gamma gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn i0 i0e i1 i1e j0 j1 k0 k0e
+k1 k1e log_ndtr logit ndtri ndtri_exp psi rel_entr rgamma y0 y1 zeta"""
 TINY = np.finfo(np.float32).tiny
 
 
@@ -26,7 +29,7 @@ def flushed(x):
 
 
 def is_float(*operands):
-    return np.result_type(*operands).kind == "f"
+    return np.result_type(*operands).kind in "fc"
 
 
 def floor_divide(x, y):
@@ -80,7 +83,7 @@ class ufunc:
         return launched(self._formula.reduce(memory(array), axis, dtype, None, keepdims))
 
     def at(self, a, indices, b):
-        loops = {"add": "ilqefd", "maximum": "ilqfd"}
+        loops = {"add": "ilqILQefd", "maximum": "ilqfd"}
         if self.__name__ not in loops:
             raise NotImplementedError(f"`cupy_{self.__name__}.at` is not supported yet")
         if a.dtype.char not in loops[self.__name__]:
@@ -91,7 +94,7 @@ class ufunc:
 
 UFUNCS = {name: ufunc(name, globals().get(name) or getattr(np, name)) for name in NAMES.split()}
 UFUNCS["abs"] = UFUNCS["absolute"]
-SPECIAL = {name: ufunc(name, getattr(scipy.special, name)) for name in ("erf", "erfc")}
+SPECIAL = {name: ufunc(name, getattr(scipy.special, name)) for name in SPECIAL_NAMES.split()}
 
 ARITHMETIC = {
     "add": "add",
@@ -123,7 +126,9 @@ OTHER_OPERATORS = {
 
 def dispatch(self, numpys, method, *operands):
     """NumPy's ufuncs, and so the operators, give way to any other type that has this method."""
-    if not all(isinstance(x, ndarray | np.ndarray | np.generic | int | float) for x in operands):
+    if not all(
+        isinstance(x, ndarray | np.ndarray | np.generic | int | float | complex) for x in operands
+    ):
         return NotImplemented
     return (matmul if numpys is np.matmul else UFUNCS[numpys.__name__])(*operands)
 

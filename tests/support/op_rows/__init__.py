@@ -9,7 +9,8 @@ from pir.dialects import pd_op
 
 # The first dtype of a row meets all of its cases, and is the one that is differentiated.
 FLOATS = ("float64", "float32", "float16")
-INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
+INTEGERS = ("int64", "int32", "int16", "int8", "uint8", "uint64")
+COMPLEX = ("complex128", "complex64")
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, "bool")
 FEW = ("float64", "int32")  # for functions whose ops have rows of their own
@@ -31,6 +32,11 @@ class Drawn:
         dtype = np.dtype(self.dtype or dtype)
         if dtype.kind == "f":
             return np.asarray(rng.uniform(self.low, self.high, self.shape), dtype)
+        if dtype.kind == "c":
+            return np.asarray(
+                rng.uniform(self.low, self.high, self.shape) + 1j * rng.uniform(-1, 1, self.shape),
+                dtype,
+            )
         if dtype.kind == "b":
             return np.asarray(rng.random(self.shape) < 0.5)
         low = max(np.ceil(self.low), np.iinfo(dtype).min)

@@ -24,7 +24,9 @@ def formula(op, reference, domain=(-3, 3), **options):
     """The row of a function of floats, with its defaults and then with `options`."""
 
     def rounded_once(x, **options):
-        return reference(x.astype(np.float64), **options).astype(np.exp(x).dtype)
+        return reference(x.astype(np.promote_types(x.dtype, float)), **options).astype(
+            np.exp(x).dtype
+        )
 
     cases = [Case(Drawn(s, *domain)) for s in SHAPES] + [Case(Drawn(LARGE, *domain), **options)]
     return Row(op, rounded_once, cases, FEW)

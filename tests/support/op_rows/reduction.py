@@ -37,12 +37,12 @@ def recurrence(a, b, axis):
 
 
 def widening(reference):
-    """NumPy folds uint8 as uint64, which pir lacks, and rounds float16 at every step."""
+    """NumPy rounds float16 at every step."""
 
     def fold(x, **options):
         if x.dtype == np.float16:
             return reference(x.astype("float32"), **options).astype("float16")
-        return reference(x.astype("int64") if x.dtype == np.uint8 else x, **options)
+        return reference(x, **options)
 
     return fold
 

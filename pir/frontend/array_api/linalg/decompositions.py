@@ -11,6 +11,7 @@ from pir.core.building.transactions import array_function
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import (
+    INT32,
     INT64,
     real_dtype,
 )
@@ -123,7 +124,7 @@ def lstsq(a: Tensor, b: Tensor, /, rcond: Tensor = None) -> tuple[Tensor, ...]:
     eps = np.finfo(a.dtype).eps
     rtol = _rounding_level(a) if rcond is None else pd_op.where(rcond < 0, eps, rcond)
     values = pd_op.svd(a).S  # the same op as in `pinv`, so it runs once
-    x, rank = pinv(a, rtol) @ b, pd_op.sum(values > rtol * values[:1])
+    x, rank = pinv(a, rtol) @ b, pd_op.sum(values > rtol * values[:1], dtype=INT32)
     squares = pd_op.sum(abs(a @ x - b) ** 2, 0).reshape(-1)
     if a.shape[0] <= a.shape[1]:
         return x, squares[:0], rank, values
