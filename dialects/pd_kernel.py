@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.core.definition import Namespace, OpDef, unpack
+from pir.core.definition import Emitter, Namespace, OpDef, unpack
 from pir.core.definition.inputs_outputs import Boundary
+from pir.core.definition.op_def import is_static
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.attributes import Literal
 from pir.core.ir.registry import RETIRED, lookup
@@ -131,7 +132,7 @@ class Memcpy(OpDef):
 
 
 class CallOnPairs(OpDef):
-    """The array kernel of `op`, with a pair of floats in place of each complex number.
+    """`op`, with a pair of floats in place of each complex number.
 
     `pairs` numbers the operands that stand for complex ones, and `attrs` holds names and values.
     """
@@ -149,6 +150,12 @@ class CallOnPairs(OpDef):
         whole = [as_complex.kernel(xp, x) if k in pairs else x for k, x in enumerate(given)]
         results = unpack(definition.kernel(xp, *whole, **dict(attrs)))
         return self.pack([as_real.kernel(xp, x) if x.dtype.kind == "c" else x for x in results])
+
+    def is_native(self, op: Op) -> bool:
+        return lookup(op.attrs["op"]).native_on_pairs is not None and is_static(op)
+
+    def native(self, g: Emitter, *types_and_operands: Any, op: str, attrs: Any, pairs: Any) -> Any:
+        return cast(Any, lookup(op)).native_on_pairs(g, *types_and_operands, **dict(attrs))
 
 
 call_on_pairs = CallOnPairs("pd_kernel.call_on_pairs")

@@ -10,6 +10,7 @@ from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import INT64, Array, DType, TensorType, working_dtype
 from pir.lowering.codegen import host
+from pir.lowering.codegen.gufuncs import call_gufunc
 from pir.lowering.codegen.kernels.convolution import convolve
 from pir.lowering.codegen.kernels.matmul import matmul
 from pir.lowering.codegen.kernels.matmul_task import Panels
@@ -49,6 +50,7 @@ class Emitter:
     rolled = staticmethod(rolled)
     matmul = matmul
     call_host, clock, shared = host.call_host, host.clock, host.shared
+    call_gufunc = call_gufunc
     convolve = convolve
     reduce_windows = reduce_windows
     sort_line = sort_line

@@ -58,7 +58,7 @@ def _request(
         table = reused_on_stack(fn, "numbers", (count,), INT64)
         for position, number in enumerate(unknown):
             table.store([position], as_vector(fn, number))
-        unknown = [_address_of(table)]
+        unknown = [address_of(table)]
     fn.request(call, as_vector(fn, unknown[0] if unknown else 0).name)
 
 
@@ -86,7 +86,7 @@ def _call_with_views(
         return None
 
     g.fn.flush()
-    _request(g.fn, callback, [number for x in memories for number in (_address_of(x), *x.shape)])
+    _request(g.fn, callback, [number for x in memories for number in (address_of(x), *x.shape)])
     for memory in memories:
         memory.buffer.touch(g.fn)
 
@@ -126,7 +126,7 @@ def call_kernel(
     return [x if kind.is_static else borrowed(x, kind) for x, kind in zip(outputs, types)]
 
 
-def _address_of(x: Memory) -> Position:
+def address_of(x: Memory) -> Position:
     pointer = address(x.fn, x.buffer, x.offset, x.dtype)
     return Affine.of(Vector(x.fn, x.fn.emit(f"ptrtoint ptr {pointer} to i64"), INT64))
 

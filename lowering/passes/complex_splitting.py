@@ -176,8 +176,8 @@ class _Splitter:
 
     def by_kernel(self, op: Op, operands: Sequence[Any]) -> Any:
         definition = op.definition
-        is_plain = definition.kernel and not definition.has_effect
-        if loop_around(op) and is_plain and not is_registered(kernel_key(op, "cpu")):
+        is_called = loop_around(op) and definition.kernel and not definition.has_effect
+        if (is_called or definition.native_on_pairs) and not is_registered(kernel_key(op, "cpu")):
             positions = [k for k, x in enumerate(operands) if isinstance(x, Parts)]
             pairs = [_pairs_of(x) if isinstance(x, Parts) else x for x in operands]
             attrs = {"op": op.name, "attrs": list(op.attrs.items()), "pairs": positions}

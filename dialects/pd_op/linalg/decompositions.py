@@ -8,6 +8,7 @@ and the basis that completes a matrix.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import DYNAMIC, Array, TensorType, real_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply
+from pir.dialects.pd_op.elementwise.array_namespace import scipy_module
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.take_and_tile import triu
@@ -27,10 +29,12 @@ from pir.dialects.pd_op.linalg.matrices import (
     MatrixFunction,
     OnMatrices,
     adjoint,
+    each_matrix,
     is_diagonal,
     lower_half,
     onto_lower,
     require_matrix,
+    suits_scipy,
 )
 from pir.dialects.pd_op.linalg.triangular import triangular_solve
 from pir.dialects.pd_op.reduction.statistics import constant_peak
@@ -42,16 +46,22 @@ _RESOLUTION = 16  # ulps of the largest eigenvalue, within which LAPACK cannot t
 
 
 class Decomposition(OnMatrices):
-    """Declare `routine(linalg, a, **attrs)`, which calls NumPy's or CuPy's function."""
+    """Declare `routine(linalg, a, **attrs)` for NumPy or CuPy, and `by_scipy` for one matrix."""
 
     routine: Rule
+    by_scipy: Rule
 
     def kernel(self, xp: Namespace, a: Array, **attrs: Any) -> Any:
-        is_finite = xp.isfinite(self.what_is_read(xp, a)).all((-2, -1))
-        if xp is np and is_finite.all():
-            return self.pack(unpack(self.routine(xp.linalg, a, **attrs)))
-        results = self.routine(xp.linalg, xp.where(is_finite[..., None, None], a, 0), **attrs)
-        return self.pack([xp.where(is_finite.T, x.T, np.nan).T for x in unpack(results)])
+        routine: Rule = partial(self.routine, xp.linalg, **attrs)
+        if suits_scipy(xp, a):
+            routine = partial(
+                each_matrix, xp, partial(self.by_scipy, scipy_module(xp, "linalg"), **attrs)
+            )
+        if xp is np and np.isfinite(a).all():
+            return routine(a)
+        is_finite = xp.isfinite(a := self.what_is_read(xp, a)).all((-2, -1))
+        results = unpack(routine(xp.where(is_finite[..., None, None], a, 0)))
+        return self.pack([xp.where(is_finite.T, x.T, np.nan).T for x in results])
 
     def what_is_read(self, xp: Namespace, a: Array) -> Tensor:
         return a
@@ -86,7 +96,7 @@ def _conjugates(grads: Sequence[Tensor]) -> list[Tensor]:
 
 class OfHermitian(Decomposition):
     def what_is_read(self, xp: Namespace, a: Array) -> Tensor:
-        return a if xp is np and np.isfinite(a).all() else xp.tril(a)
+        return xp.tril(a)
 
 
 class Eigvalsh(OfHermitian):
@@ -98,6 +108,9 @@ class Eigvalsh(OfHermitian):
 
     def routine(self, linalg: Namespace, a: Array) -> Any:
         return linalg.eigvalsh(a)
+
+    def by_scipy(self, linalg: Namespace, a: Array) -> Any:
+        return linalg.eigvalsh(a, driver="evd")
 
     def vjp(self, grad: Value, a: Value) -> Tensor:
         return eigh.vjp((grad, None), eigh(a))
@@ -114,6 +127,9 @@ class Eigh(OfHermitian):
 
     def routine(self, linalg: Namespace, a: Array) -> Any:
         return linalg.eigh(a)
+
+    def by_scipy(self, linalg: Namespace, a: Array) -> Any:
+        return linalg.eigh(a, driver="evd")
 
     def vjp(self, grad: Any, out: Any) -> Tensor:
         (w, v), (w_grad, v_grad) = out, _conjugates(grad)
@@ -133,6 +149,9 @@ class Svdvals(Decomposition):
 
     def routine(self, linalg: Namespace, a: Array) -> Any:
         return linalg.svd(a, compute_uv=False)
+
+    def by_scipy(self, linalg: Namespace, a: Array) -> Any:
+        return linalg.svdvals(a)
 
     def vjp(self, grad: Value, a: Value) -> Tensor:
         return svd.vjp((None, grad, None), svd(a), full_matrices=False)
@@ -160,6 +179,8 @@ class Svd(Decomposition):
 
     def routine(self, linalg: Namespace, a: Array, *, full_matrices: bool) -> Any:
         return linalg.svd(a, full_matrices)
+
+    by_scipy = routine
 
     def vjp(self, grad: Any, out: Any, *, full_matrices: bool) -> Tensor:
         (u, s, vh), (u_grad, s_grad, vh_grad) = out, _conjugates(grad)
@@ -196,6 +217,9 @@ class Qr(Decomposition):
 
     def routine(self, linalg: Namespace, a: Array, *, complete: bool) -> Any:
         return linalg.qr(a, "complete" if complete else "reduced")
+
+    def by_scipy(self, linalg: Namespace, a: Array, *, complete: bool) -> Any:
+        return linalg.qr(a, mode="full" if complete else "economic")
 
     def vjp(self, grad: Any, a: Value, out: Any, *, complete: bool) -> Tensor:
         """Columns past a square are `Q.T @ a`. It needs the others to be independent."""

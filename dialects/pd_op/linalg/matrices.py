@@ -56,6 +56,14 @@ def require_matrix(a: TensorType, is_square: bool = True) -> None:
         )
 
 
+def suits_scipy(xp: Namespace, a: Array) -> bool:
+    """Whether LAPACK may use threads for it, and so should be SciPy's, as for triangles.
+
+    NumPy has a second copy of OpenBLAS, and the idle threads of each starve the other's.
+    """
+    return xp is np and a.size > 0 and min(a.shape[-2:]) > _MAX_UNBLOCKED
+
+
 def each_matrix(xp: Namespace, routine: Callable[..., Any], *arrays: Array) -> Any:
     """For a routine that takes no batch. The operands have elements."""
     if not (batch := np.broadcast_shapes(*(x.shape[:-2] for x in arrays))):

@@ -32,6 +32,7 @@ from pir.dialects.pd_op.linalg.matrices import (
     onto_lower,
     require_matrix,
     subtract_row,
+    suits_scipy,
 )
 from pir.dialects.pd_op.reduction.reductions import reduce_as
 from pir.dialects.pd_op.shape.ranges import iota
@@ -249,6 +250,11 @@ class SwapRows(Broadcasting):
         return self.build(x.aligned(ndim), pivots.aligned(ndim - 1), **attrs)
 
 
+def _by_lapack(a: Array) -> Tensor:
+    """LAPACK sees a row-major matrix transposed."""
+    return scipy_module(np, "linalg").cholesky(a.T, check_finite=False).T
+
+
 class CholeskyOrNan(MatrixFunction):
     """Like `cholesky`, but a matrix that is not positive definite gives NaN in every element."""
 
@@ -263,7 +269,7 @@ class CholeskyOrNan(MatrixFunction):
     def kernel(self, xp: Namespace, a: Array) -> Tensor:
         self.infer(*_actual(a))
         try:
-            return xp.linalg.cholesky(a)
+            return each_matrix(xp, _by_lapack, a) if suits_scipy(xp, a) else xp.linalg.cholesky(a)
         except np.linalg.LinAlgError:
             return self.after_failure(xp, a)
 

@@ -67,6 +67,8 @@ class OpDef(OpSignature):
     native_shape(g, *operands, **attrs)
         The shape of the result, or of each, where sizes are known only at run time. It checks the
         sizes with `g.sizes`, and promises that `native` works with them.
+    native_on_pairs(g, result_type, *operands, **attrs)
+        `native` for complex numbers, which it gets and gives as pairs of floats along a last axis.
     vmap(*operands, **attrs)
         The results for a whole batch, with the batch axis first, from `Batched` operands. Without
         this rule, or if it returns None, the op is expanded or else runs in a loop over the batch.
@@ -78,6 +80,7 @@ class OpDef(OpSignature):
     vjp: Rule | None = None
     native: Rule | None = None
     native_shape: Rule | None = None
+    native_on_pairs: Rule | None = None
     vmap: Rule | None = None
 
     #: Set by `grad_op.py`, since a `GradOp` is itself an `OpDef`.

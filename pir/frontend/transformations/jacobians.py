@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -24,6 +24,7 @@ from pir.frontend.transformations.derivatives import (
     per_argnums,
     split_aux,
 )
+from pir.frontend.trees import tree_map
 
 
 def _one_hot(positions: Value, like: Value) -> Cotangent:
@@ -68,11 +69,17 @@ def _jacobian(name: str, function: Function, argnums: Any, has_aux: bool) -> Fun
         for x in (*inputs, *outputs):
             if not (x.type.is_static and x.type.is_inexact):
                 raise Error(f"a Jacobian needs floats of static shape, not a {x.type}")
+
+        def by_argument(blocks: Iterable[Value]) -> Any:
+            return per_argnums(structure.build(blocks), argnums)
+
+        def rows(output: Value) -> Any:
+            return by_argument(map(conjugate, by_rows(recording, output)))
+
         if _is_forward(name, inputs, outputs):
-            blocks = _by_columns(recording, outputs)
+            jacobians = results.build(map(by_argument, _by_columns(recording, outputs)))
         else:
-            blocks = [list(map(conjugate, by_rows(recording, x))) for x in outputs]
-        jacobians = results.build(per_argnums(structure.build(x), argnums) for x in blocks)
+            jacobians = tree_map(rows, results.build(outputs))  # its path tags any collectives
         return (jacobians, aux) if has_aux else jacobians
 
     return of_arguments(name, function, argnums, derive)

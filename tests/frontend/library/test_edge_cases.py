@@ -170,3 +170,13 @@ def test_what_is_missing_is_named():
         pir.jit(lambda x: np.linalg.eig(x))(np.eye(2))
     with pytest.raises(pir.Error, match=r"scipy\.linalg\.eigh of a traced value.*'type'"):
         pir.jit(lambda x: linalg.eigh(x, x, type=2))(np.eye(2))
+
+
+def test_large_decompositions_are_those_of_numpy(jit):
+    def f(a):
+        la = np.linalg
+        return *la.eigh(a), la.eigvalsh(a), *la.qr(a[:, 1:]), *la.svd(a[:, 1:]), la.svdvals(a)
+
+    a = RNG.normal(size=(70, 70))
+    for found, expected in zip(jit(f)(a), f(a), strict=True):
+        assert_allclose(abs(found), abs(expected), atol=1e-10)

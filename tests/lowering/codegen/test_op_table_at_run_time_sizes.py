@@ -16,7 +16,7 @@ NEED_STATIC_SIZES = {
     *("patches", "add_patches", "reduce_windows", "pool2d", "pool3d"),
     *("conv2d", "conv3d", "conv2d_transpose", "conv3d_transpose"),
     *("solve", "cholesky", "cholesky_or_nan", "triangular_solve", "lu", "swap_rows"),
-    *("det", "slogdet", "array_extend"),
+    *("det", "slogdet", "fft_c2c", "array_extend"),
 }
 
 

@@ -32,7 +32,6 @@ ROWS = [
             Case((2, 3, 4), axis=(2, 0), norm="ortho", inverse=True),
         ],
         COMPLEX,
-        native=False,
     ),
     Row(
         "fft_r2c",
@@ -40,7 +39,6 @@ ROWS = [
         [Case((5,), axis=(0,), norm="forward"), Case((4, 2, 3), axis=(2, 0), norm="backward")],
         FLOATS[:2],
         dynamic=False,
-        native=False,
     ),
     Row(
         "fft_c2r",
@@ -51,6 +49,5 @@ ROWS = [
         ],
         COMPLEX,
         dynamic=False,
-        native=False,
     ),
 ]
