@@ -105,14 +105,17 @@ def isfinite(z: Parts) -> Tensor:
     return np.isfinite(z.real) & np.isfinite(z.imag)
 
 
-def _scaled(size: Tensor, factor: Tensor) -> Tensor:
-    """A part that is zero stays so, even if `size` has overflowed."""
-    return where(factor == 0, factor * np.copysign(1, size), size * factor)
+def _turned(z: Parts, width: Tensor, height: Tensor) -> Parts:
+    """`width * cos(z.imag) + 1j * height * sin(z.imag)`, with the limits that C gives."""
+    cosine, sine = np.cos(z.imag), np.sin(z.imag)
+    is_limit = np.isnan(cosine) & (np.isinf(z.real) | (z.real == 0))
+    real = where(is_limit & ((width == 0) | np.isinf(width)), width, width * cosine)
+    imag = where(sine == 0, sine * np.copysign(1, height), height * sine)
+    return Parts(real, where(is_limit & (height == 0), height, imag))
 
 
 def exp(z: Parts) -> Parts:
-    size = np.exp(z.real)
-    return Parts(size * np.cos(z.imag), _scaled(size, np.sin(z.imag)))
+    return _turned(z, size := np.exp(z.real), size)
 
 
 def log(z: Parts) -> Parts:
@@ -131,11 +134,11 @@ def sqrt(z: Parts) -> Parts:
 
 
 def sinh(z: Parts) -> Parts:
-    return Parts(np.sinh(z.real) * np.cos(z.imag), _scaled(np.cosh(z.real), np.sin(z.imag)))
+    return _turned(z, np.sinh(z.real), np.cosh(z.real))
 
 
 def cosh(z: Parts) -> Parts:
-    return Parts(np.cosh(z.real) * np.cos(z.imag), _scaled(np.sinh(z.real), np.sin(z.imag)))
+    return _turned(z, np.cosh(z.real), np.sinh(z.real))
 
 
 def sin(z: Parts) -> Parts:

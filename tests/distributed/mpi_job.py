@@ -133,7 +133,7 @@ def jacobians(tree):
         total = all_reduce(x)
         return {key: total * scale for key, scale in tree.items()}
 
-    return pir.tree_map(pir.sum, pir.jacobian(f)(np.ones(3)))
+    return pir.tree_map(pir.sum, pir.jacrev(f)(np.ones(3)))
 
 
 def check_leaves_of_one_type_are_never_mixed():

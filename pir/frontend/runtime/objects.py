@@ -12,6 +12,7 @@ import numpy as np
 from pir.core.building.value import At
 from pir.core.diagnostics.errors import TracedValueError
 from pir.core.support.instances import native_base
+from pir.dialects import pd_op
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_library, is_pure, module_of
 from pir.frontend.guards.reachable import CONTAINERS, is_atom
@@ -106,6 +107,11 @@ def _own_attributes(holder: Any) -> Any:
 def set_attribute(holder: Any, name: str, value: Any) -> None:
     """`ABSENT` deletes it."""
     member = _of_class(type(holder := present(holder)), name)
+    if isinstance(holder, Array) and name == "shape" and holder.take_shape(value):
+        return
+    if isinstance(holder, Array) and name in ("real", "imag") and holder.dtype.kind == "c":
+        parts = (value, holder.imag) if name == "real" else (holder.real, value)
+        return set_elements(holder, ..., current().call(pd_op.complex, *parts))
     if isinstance(holder, Tracer):
         raise TracedValueError(
             f"`.{name}` of an array cannot be assigned",

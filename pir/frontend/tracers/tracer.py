@@ -360,6 +360,14 @@ class Array(Tracer):
         elif (value := self._cached[1]) is not None and not value.ssa.name_hint:
             suggest_name(value.ssa, name)
 
+    def take_shape(self, shape: Any) -> bool:
+        """`x.shape = shape`, unless the change would have to outlast the open loop or the call."""
+        storage, view = self.storage, self.reshape(shape)
+        is_own = storage.birth >= 0 and not current().region.is_older(storage.birth)
+        if is_possible := is_own and view.storage is storage and not storage.aliases:
+            self.steps, self._shape, self._cached = view.steps, view._shape, view._cached
+        return is_possible
+
     def length(self) -> Any:
         if not self.ndim:
             raise TypeError("len() of unsized object")

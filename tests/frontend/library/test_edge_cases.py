@@ -180,3 +180,16 @@ def test_large_decompositions_are_those_of_numpy(jit):
     a = RNG.normal(size=(70, 70))
     for found, expected in zip(jit(f)(a), f(a), strict=True):
         assert_allclose(abs(found), abs(expected), atol=1e-10)
+
+
+def test_assigning_the_shape_and_the_parts_of_an_array(jit):
+    def f(x):
+        z = np.zeros(x.shape, complex)
+        row, same = z[0], z
+        z.shape = -1
+        z.real, z.imag = x.ravel(), 2
+        return row, same
+
+    x = np.arange(6.0).reshape(2, 3)
+    for found, expected in zip(jit(f)(x), f(x), strict=True):
+        assert_array_equal(found, expected, strict=True)
