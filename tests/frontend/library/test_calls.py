@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pir
+from pir.frontend.library import dispatch
 from pir.frontend.trees import flatten
 from tests.support.library_calls import CALLS, X, check, function_of
+from tests.support.paths import ROOT
 
 ALONG = np.random.default_rng(1).normal(size=X.shape)
 each = pytest.mark.parametrize("call", CALLS, ids=lambda call: call[:40])
@@ -62,3 +64,13 @@ def test_gradient_of_a_native_loop(call):
     assert "pd_op.while" not in [op.name for op in core.kernel_program().block.ops]
     (grad,) = core.run({"x": X}).values()
     assert_allclose(np.sum(grad * ALONG), slope(twice), 1e-6, 1e-7)
+
+
+def test_the_manual_names_each_function():
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    modules = [x for x in vars(dispatch).values() if "library." in getattr(x, "__name__", "")]
+    names = {name for module in modules for name in getattr(module, "__all__", ())}
+    assert len(names) > 100
+    assert {
+        x for x in names if f"`{x.removeprefix('nan')}`" not in pages and f"`{x}`" not in pages
+    } == {"amax", "amin"}
