@@ -14,7 +14,8 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import FLOAT16, Array, TensorType, tensor_type
 from pir.core.operation import Op
-from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate, real_part
+from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.take_and_tile import tril
 from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.batching import Broadcasting
@@ -95,6 +96,12 @@ def diagonal_of(x: Tensor) -> Tensor:
 def lower_half(x: Tensor) -> Tensor:
     """The lower triangle, with half of the diagonal."""
     return (tril(x) + tril(x, -1)) / 2
+
+
+def hermitian_from_lower(x: Tensor) -> Tensor:
+    """As LAPACK reads it, which takes the diagonal to be real."""
+    below = tril(x, -1)
+    return where(is_diagonal(x), real_part(x), below + adjoint(below))
 
 
 def onto_lower(grad: Tensor) -> Tensor:

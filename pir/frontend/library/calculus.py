@@ -74,9 +74,11 @@ def _slope(f: Tensor, spacing: Tensor, axis: int, edge_order: int) -> Tensor:
         return x[along(axis, slice(start, stop))]
 
     require(size_of(f, axis) > edge_order, f"it needs more than {edge_order} points on each axis")
-    steps = (
-        np.diff(_along(as_tensor(spacing), axis, f.ndim), axis=axis) if np.ndim(spacing) else None
-    )
+    steps = None
+    if np.ndim(spacing):
+        points = _along(floating(as_tensor(spacing)), axis, f.ndim)
+        points = pd_op.check_sizes(points, f, axis, "there must be a coordinate for each point")
+        steps = np.diff(points, axis=axis)
     slopes = np.diff(f, axis=axis) / (spacing if steps is None else steps)
     if steps is None:
         share, inner = 0.5, (part(f, 2, None) - part(f, None, -2)) / (2 * spacing)

@@ -95,7 +95,8 @@ def histogramdd(
         sample = list(as_tensor(sample).T) if np.ndim(sample) == 2 else [sample]
     bins = [bins] * len(sample) if _is_count(bins) else bins
     weights = 1.0 if weights is None else pd_op.cast(weights, FLOAT64)
-    return _histogram(sample, bins, range or [None] * len(sample), density, weights)
+    ranges = [None] * len(sample) if range is None else range
+    return _histogram(sample, bins, ranges, density, weights)
 
 
 def _histogram(

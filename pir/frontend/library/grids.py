@@ -14,7 +14,6 @@ from pir.core.ir.types import (
 from pir.dialects import pd_op
 from pir.dialects.pd_op.elementwise.logic import require
 from pir.dialects.pd_op.support.promotion import (
-    floating,
     promote,
 )
 from pir.frontend.array_api import creation
@@ -65,9 +64,11 @@ def geomspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Tensor:
-    start, stop = map(floating, promote(start, stop))
+    start, stop, _ = promote(start, stop, np.float64(0))
     require((start != 0) & (stop != 0), "a geometric sequence cannot include zero")
-    values = start * np.exp(creation.linspace(0, np.log(stop / start), num, endpoint=endpoint))
+    sign = np.sign(start)  # by way of base 10, so that powers of ten are exact
+    values = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
+    values = values.at[0].set(start) if num else values
     values = values.at[-1].set(stop) if endpoint and num > 1 else values
     return creation.asarray(np.moveaxis(values, 0, axis), dtype)
 

@@ -13,6 +13,7 @@ import numpy as np
 from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import INT64
 from pir.dialects import pd_op
 from pir.dialects.pd_op.control.loops import repeat
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate, real_part
@@ -98,9 +99,10 @@ def heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
 
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
-    """In two steps, since the power alone may overflow where the product does not."""
-    x, half = _float(x), (exponent := as_strong(exponent)) // 2
-    return x * np.exp2(convert(half, x.dtype)) * np.exp2(convert(exponent - half, x.dtype))
+    """In three steps, since the power alone may overflow where the product does not."""
+    limit = 3 * (np.finfo((x := _float(x)).dtype).maxexp - 2)
+    exponent = np.clip(convert(as_strong(exponent), INT64), -limit, limit)
+    return math.prod((np.exp2(convert((exponent + k) // 3, x.dtype)) for k in range(3)), start=x)
 
 
 def logaddexp2(x: Tensor, y: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ _POSITIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "higher": lambda n, q: np.ceil((n - 1) * q),
     "nearest": lambda n, q: np.rint((n - 1) * q),
     "inverted_cdf": lambda n, q: np.ceil(n * q) - 1,
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q) + np.floor(n * q) - 1) / 2,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
     "midpoint": lambda n, q: (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2,
 }
 
@@ -77,7 +79,8 @@ class _Sorted:
         return self._lines[(*lines, within)]
 
     def finish(self, found: Tensor) -> Tensor:
-        found = pd_op.where(self._is_valid, found, np.nan) if found.dtype.kind == "f" else found
+        if found.dtype.kind in "fc":
+            found = pd_op.where(self._is_valid, found, np.nan)
         return pd_op.unsqueeze(found, self._new_axes)
 
 
@@ -103,12 +106,14 @@ def _quantile(whole: int, skips_nan: bool) -> Callable[..., Tensor]:
             raise Error(f"there is no method {method!r}", hint=f"use {', '.join(known)}")
         a, lines = as_tensor(a), _Sorted(a, axis, keepdims, skips_nan)
         dtype, n = common_dtype(floating(a), as_operand(q)), lines.count
+        if method == "linear" and whole == 1 and as_tensor(q).dtype.kind in "iu":
+            method = "lower"  # the least or the greatest, which keeps its dtype and may be infinite
         q = convert(as_tensor(q), FLOAT64) / whole
         require((q >= 0) & (q <= 1), f"a quantile must be from 0 to {whole}")
         q = q[(..., *[None] * (a.ndim - len(normalise_axes(axis, a.ndim))))]
         if method in _POSITIONS:
             position = _POSITIONS[method](n, q)
-            if method != "midpoint":
+            if method not in ("midpoint", "averaged_inverted_cdf"):
                 return lines.finish(lines[position])
         else:
             alpha, beta = _ALPHA_AND_BETA[method]

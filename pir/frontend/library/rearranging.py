@@ -131,6 +131,8 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: int | None = None) -> Te
     size, values = size_of(arr, axis), convert(as_operand(values), arr.dtype)
     values = pd_op.unsqueeze(values, range(arr.ndim - values.ndim))
     places = as_tensor(np.arange(size)[obj] if isinstance(obj, slice) else obj)
+    if places.dtype == BOOL and places.ndim:
+        places = np.flatnonzero(places if holds_values(obj) else obj)
     values = values if places.ndim else np.moveaxis(values, 0, axis)
     places = pd_op.where(places < 0, places + size, places).reshape(-1)
     places = pd_op.check_index(pd_op.where(places < 0, size + 1, places), size + 1)
@@ -142,6 +144,8 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: int | None = None) -> Te
 
 def resize(a: Tensor, new_shape: Any) -> Tensor:
     flat, shape = as_strong(a).reshape(-1), as_ints(new_shape, "sizes")
+    if flat.shape == (0,):
+        return pd_op.full(shape, 0, flat.dtype)
     return flat[pd_op.positions(pd_op.full(shape, False, BOOL)) % size_of(flat, 0)]
 
 

@@ -26,6 +26,7 @@ from pir.dialects.pd_op.support.promotion import (
     convert,
     floating,
     promote,
+    widened,
 )
 from pir.dialects.pd_op.support.shape_rules import (
     normalise_axes,
@@ -84,7 +85,8 @@ def mean(
     if where is True:
         return pd_op.mean(a, axis, keepdims, dtype=dtype)
     a = floating(as_tensor(a)) if dtype is None else pd_op.cast(a, dtype)
-    return sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+    total = sum(widened(a), axis, keepdims=keepdims, where=where)
+    return convert(total / _count(widened(a), axis, keepdims, where), a.dtype)
 
 
 def var(
@@ -98,10 +100,11 @@ def var(
     a = floating(as_tensor(a)) if dtype is None else pd_op.cast(a, dtype)
     if where is True:
         return pd_op.var(a, axis, correction=correction, keepdims=keepdims)
+    a, dtype = widened(a), real_dtype(a.dtype)
     deviations = a - mean(a, axis, keepdims=True, where=where)
     squares = sum(real_part(deviations * conjugate(deviations)), axis, None, keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - correction
-    return pd_op.where(freedom > 0, squares / freedom, np.nan)
+    return convert(pd_op.where(freedom > 0, squares / freedom, np.nan), dtype)
 
 
 def std(
@@ -213,8 +216,10 @@ def cov(
     x = convert(x, np.promote_types(x.dtype, FLOAT64) if dtype is None else as_dtype(dtype))
     weights = [as_tensor(w) for w in (fweights, aweights) if w is not None]
     weight = reduce(operator.mul, weights) if weights else None
-    centre, total = average(x, 1, weight, returned=True, keepdims=True)
-    total, ddof = real_part(total[0, 0]), int(not bias) if ddof is None else ddof
+    for each in weights:
+        require(each >= 0, "a weight is negative")
+    total = convert(pd_op.numel(x, 1) if weight is None else pd_op.sum(weight), real_dtype(x.dtype))
+    centre, ddof = average(x, 1, weight, keepdims=True), int(not bias) if ddof is None else ddof
     lost = ddof if aweights is None else ddof * pd_op.sum(weight * aweights) / total
     x = x - centre
     products = (x if weight is None else x * weight) @ adjoint(x) / np.maximum(total - lost, 0)

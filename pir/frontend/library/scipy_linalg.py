@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,9 +14,11 @@ from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
-from pir.dialects.pd_op.linalg.matrices import adjoint, is_diagonal
+from pir.dialects.pd_op.linalg.matrices import adjoint, hermitian_from_lower
 from pir.dialects.pd_op.shape.dynamic_shapes import (
+    expand_to,
     size_of,
+    sizes_of,
 )
 from pir.dialects.pd_op.support.promotion import (
     promote,
@@ -43,10 +46,10 @@ def solve(
         return linalg.cho_solve(
             linalg.cho_factor(a.mT if transposed else a, lower != transposed), b
         )
-    if assume_a in ("sym", "symmetric", "her", "hermitian"):
-        half = pd_op.tril(a, -1) if lower else pd_op.triu(a, 1)
-        mirrored = half.mT if assume_a.startswith("sym") else adjoint(half)
-        a = pd_op.where(is_diagonal(a), a, half + mirrored)
+    if assume_a in ("her", "hermitian"):
+        a = hermitian_from_lower(a if lower else adjoint(a))
+    elif assume_a in ("sym", "symmetric"):
+        a = pd_op.tril(half := a if lower else a.mT) + pd_op.tril(half, -1).mT
     elif assume_a not in (None, "gen", "general"):
         raise Error(f"assume_a={assume_a!r} is not supported", hint="leave it out")
     return linalg.solve(a.mT if transposed else a, b)
@@ -63,8 +66,10 @@ def eigh(
     if b is not None:  # reduce it to an ordinary problem
         factor = linalg.cholesky(b if lower else adjoint(as_tensor(b)))
         divide = partial(linalg.solve_triangular, factor, lower=True)
-        a = divide(adjoint(divide(pd_op.tril(a) + adjoint(pd_op.tril(a, -1)))))
+        a = divide(adjoint(divide(hermitian_from_lower(a))))
     first, last = (0, None) if subset_by_index is None else np.add(subset_by_index, (0, 1))
+    if last is not None and not 0 <= first < last <= static_size(a, -1):
+        raise Error(f"subset_by_index={subset_by_index} is no range of the eigenvalues")
     if eigvals_only:
         return linalg.eigvalsh(a)[..., first:last]
     values, vectors = (x[..., first:last] for x in linalg.eigh(a))
@@ -96,17 +101,26 @@ def pinv(a: Tensor, rtol: Tensor = None) -> Tensor:
 
 def block_diag(*arrs: Tensor) -> Tensor:
     blocks = [np.atleast_2d(x) for x in promote(*map(as_strong, arrs))]
-    ends = np.cumsum([0, *(static_size(x, 1) for x in blocks)])
-    widths = [((0, 0), (start, ends[-1] - stop)) for start, stop in pairwise(ends)]
-    return pd_op.concat(list(map(pd_op.pad, blocks, widths)))
+    ends = np.cumsum([0, *(static_size(x, -1) for x in blocks)]).tolist()
+    rows = [
+        pd_op.pad(x, [(0, 0)] * (x.ndim - 1) + [(start, ends[-1] - stop)])
+        for x, (start, stop) in zip(blocks, pairwise(ends))
+    ]
+    return _joined(rows, -2)
+
+
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Along a negative `axis`. Those ahead of it are a batch, and broadcast."""
+    batch = np.broadcast_shapes(*([static_size(x, k) for k in range(x.ndim + axis)] for x in parts))
+    return pd_op.concat([expand_to(x, [*batch, *sizes_of(x)[axis:]]) for x in parts], axis)
 
 
 def toeplitz(c: Tensor, r: Tensor = None) -> Tensor:
-    c = as_tensor(c)
-    r = conjugate(c) if r is None else as_tensor(r)
-    rows, columns = pd_op.arange(size_of(c, 0)), pd_op.arange(size_of(r, 0))
-    return pd_op.concat([c, r[:0:-1]])[rows[:, None] - columns]
+    c = np.atleast_1d(as_strong(c))
+    r = conjugate(c) if r is None else np.atleast_1d(as_strong(r))
+    rows, columns = pd_op.arange(size_of(c, -1)), pd_op.arange(size_of(r, -1))
+    return _joined([c, r[..., :0:-1]], -1)[..., rows[:, None] - columns]
 
 
 def circulant(c: Tensor) -> Tensor:
-    return toeplitz(c, pd_op.roll(as_tensor(c)[::-1], 1))
+    return toeplitz(c, np.roll(np.atleast_1d(c)[..., ::-1], 1, -1))

@@ -48,7 +48,9 @@ def select(condlist: Sequence[Tensor], choicelist: Sequence[Tensor], default: Te
 
 def piecewise(x: Tensor, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Tensor:
     """Each function gets all of `x`, so it must work element by element."""
-    x, conditions = as_strong(x), condlist if isinstance(condlist, list | tuple) else [condlist]
+    x = as_strong(x)
+    is_several = isinstance(condlist, list | tuple) or np.ndim(condlist) > x.ndim
+    conditions = list(condlist) if is_several else [condlist]
     if len(funclist) - len(conditions) not in (0, 1):
         raise Error(f"{len(conditions)} conditions do not go with {len(funclist)} functions")
     pieces = [users(f)(x, *args, **kw) if callable(f) else f for f in funclist]

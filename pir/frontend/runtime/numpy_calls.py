@@ -40,7 +40,7 @@ VIEWS = {
     "moveaxis", "permute_dims", "ravel", "real", "reshape", "rollaxis", "rot90",
     "sliding_window_view", "split", "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
 }  # fmt: skip
-_OWNERS = np, np.ndarray, np.lib.stride_tricks
+_OWNERS = np, np.ndarray, np.linalg, np.lib.stride_tricks
 
 
 def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -57,8 +57,9 @@ def call_numpy(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any
     is_numpys = any(function is getattr(owner, name, None) for owner in _OWNERS)
     if name in VIEWS and is_numpys and args and isinstance(args[0], Array):
         return view_or(compute, function, args[0], args[1:], kwargs)
-    may_be_view = function is np.einsum and len(args) == 2 and isinstance(args[1], Array)
-    return overlapping(compute(), args[1]) if may_be_view else compute()
+    viewed = args[1:] if function is np.einsum else args[:1] if function is np.trim_zeros else []
+    may_be_view = len(viewed) == 1 and isinstance(viewed[0], Array)
+    return overlapping(compute(), viewed[0]) if may_be_view else compute()
 
 
 def _position_of_out(function: Function) -> int | None:

@@ -109,6 +109,10 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return NotImplemented if copy else _as_array(x, dtype)
 
 
+def _conjugate(x: Any) -> Any:
+    return x if isinstance(x, Array) and x.dtype.kind in "iuf" else NotImplemented
+
+
 def _item(x: Any, *position: Any) -> Any:
     if position:
         return python_number(x.ravel()[position[0]] if len(position) == 1 else x[position])
@@ -262,6 +266,10 @@ _OVERLOADS: dict[Any, Function] = {
     np.atleast_1d: partial(_each, np.atleast_1d),
     np.atleast_2d: partial(_each, np.atleast_2d),
     np.diff: _of_tracer(lambda x, n=1, *rest, **options: x if n == 0 else NotImplemented),
+    np.polyder: _of_tracer(lambda p, m=1: p if m == 0 else NotImplemented),
+    np.linalg.matrix_power: _of_tracer(lambda a, n: a if n == 1 else NotImplemented),
+    np.ndarray.conj: _conjugate,
+    np.ndarray.conjugate: _conjugate,
     np.ascontiguousarray: _of_traced(_as_contiguous),
     np.ndarray.astype: _astype,
     np.ndarray.copy: _of_traced(_copy),

@@ -193,3 +193,44 @@ def test_assigning_the_shape_and_the_parts_of_an_array(jit):
     x = np.arange(6.0).reshape(2, 3)
     for found, expected in zip(jit(f)(x), f(x), strict=True):
         assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: np.linalg.diagonal(x, offset=1),
+        lambda x: np.linalg.matrix_transpose(x),
+        lambda x: np.linalg.matrix_power(x, 1),
+        lambda x: np.polyder(x[0], 0),
+        lambda x: x.conj(),
+    ],
+)
+def test_a_view_shows_a_later_write(view):
+    def f(x):
+        seen = view(x)
+        x[0, 1] = 5
+        return seen
+
+    assert_array_equal(pir.jit(f)(np.eye(2)), f(np.eye(2)))
+
+
+def test_a_view_of_dynamic_size_is_not_read_after_a_write():
+    def f(x):
+        seen = np.trim_zeros(x)
+        x[1] = 5
+        return seen
+
+    with pytest.raises(pir.Error, match="share memory"):
+        pir.jit(f)(np.arange(3.0))
+
+
+def test_statistics_at_the_ends_of_their_ranges(jit):
+    many = np.tile(np.float16([1, 3]), 40_000)
+    assert jit(lambda x: (np.nanmean(x), np.nanvar(x)))(many) == (2, 1)
+    assert np.isnan(jit(lambda z: np.median(z))(np.array([1j, 2, np.nan])))
+    assert jit(lambda x: np.quantile(x, 0))(np.array([-np.inf, 1])) == -np.inf
+
+
+def test_the_condition_number_of_a_singular_matrix_is_infinite(jit):
+    batch = np.array([np.ones((2, 2)), np.zeros((2, 2)), np.eye(2)])
+    assert_array_equal(jit(lambda a: np.linalg.cond(a, 1))(batch), [np.inf, np.inf, 1])

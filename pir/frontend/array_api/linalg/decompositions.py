@@ -16,7 +16,7 @@ from pir.core.ir.types import (
     real_dtype,
 )
 from pir.dialects import pd_op
-from pir.dialects.pd_op.linalg.matrices import LinAlgError, adjoint
+from pir.dialects.pd_op.linalg.matrices import LinAlgError, adjoint, hermitian_from_lower
 from pir.dialects.pd_op.shape.dynamic_shapes import (
     size_of,
 )
@@ -44,7 +44,7 @@ def _lower_triangle(x: Tensor, uplo: str) -> Tensor:
 
 def _mirrored(x: Tensor, hermitian: bool) -> Tensor:
     x = as_matrix(x)
-    return pd_op.tril(x) + adjoint(pd_op.tril(x, -1)) if hermitian else x
+    return hermitian_from_lower(x) if hermitian else x
 
 
 @array_function

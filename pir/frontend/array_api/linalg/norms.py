@@ -15,14 +15,17 @@ from pir.core.ir.types import (
     BOOL,
 )
 from pir.dialects import pd_op
+from pir.dialects.pd_op.linalg.linear_systems import solve_factored
+from pir.dialects.pd_op.linalg.matrices import diagonal_of, is_diagonal
 from pir.dialects.pd_op.support.promotion import (
+    convert,
     floating,
 )
 from pir.dialects.pd_op.support.shape_rules import (
     normalise_axes,
 )
 from pir.frontend.array_api.linalg.decompositions import svdvals
-from pir.frontend.array_api.linalg.systems import inv
+from pir.frontend.array_api.linalg.systems import as_matrix, lu_factor
 from pir.frontend.array_api.manipulation import moveaxis
 
 __all__ = [
@@ -85,6 +88,9 @@ def norm(x: Tensor, /, ord: Any = None, axis: Any = None, keepdims: bool = False
 def cond(x: Tensor, /, p: Any = None) -> Tensor:
     """The condition number in the norm `p`, by default 2."""
     if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+        factored = lu_factor(x := as_matrix(x))
+        identity = convert(is_diagonal(x), x.dtype)
+        found = matrix_norm(x, ord=p) * matrix_norm(solve_factored(factored, identity), ord=p)
+        return pd_op.where(pd_op.any(diagonal_of(factored[0]) == 0, -1), np.inf, found)
     greatest, least = (values := svdvals(x))[..., 0], values[..., -1]
     return least / greatest if p == -2 else pd_op.where(least == 0, np.inf, greatest / least)
