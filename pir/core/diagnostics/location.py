@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
 # Frames of these packages stand between the user's line and the op.
-_GO_BETWEENS = frozenset({"pir", "contextlib", "functools", "numpy", "xdsl"})
+_GO_BETWEENS = frozenset({"pir", "contextlib", "functools", "numpy", "scipy", "xdsl"})
 _running_files: set[str] = set()
 
 

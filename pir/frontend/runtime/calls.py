@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -110,8 +111,9 @@ def _call_other(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         cause = error.__cause__ if isinstance(error.__cause__, TracedValueError) else error
         if not isinstance(cause, TracedValueError):
             raise
-        if (called := getattr(function, "__name__", "")) not in cause.message:
-            cause.op_name = cause.op_name or f"{package_of(home)}.{called}"
+        if (called := getattr(function, "__name__", "")) not in re.split(r"\W", cause.message):
+            package = package_of(getattr(function, "__module__", None) or home)
+            cause.op_name = cause.op_name or f"{package}.{called}"
         raise cause from None  # NumPy wraps it in an error of its own
 
 
