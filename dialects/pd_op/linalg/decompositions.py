@@ -18,13 +18,14 @@ from pir.core.definition import Namespace, Rule, unpack
 from pir.core.definition.composite import Composite
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import DYNAMIC, Array, TensorType, real_dtype
+from pir.core.ir.types import DYNAMIC, Array, TensorType, complex_dtype, real_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.arithmetic import absorbing_multiply
 from pir.dialects.pd_op.elementwise.array_namespace import scipy_module
-from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
+from pir.dialects.pd_op.elementwise.complex_numbers import conjugate, real_part
 from pir.dialects.pd_op.elementwise.logic import where
 from pir.dialects.pd_op.indexing.take_and_tile import triu
+from pir.dialects.pd_op.linalg.linear_systems import solve_factored
 from pir.dialects.pd_op.linalg.matrices import (
     MatrixFunction,
     OnMatrices,
@@ -36,7 +37,7 @@ from pir.dialects.pd_op.linalg.matrices import (
     require_matrix,
     suits_scipy,
 )
-from pir.dialects.pd_op.linalg.triangular import triangular_solve
+from pir.dialects.pd_op.linalg.triangular import lu, triangular_solve
 from pir.dialects.pd_op.reduction.statistics import constant_peak
 from pir.dialects.pd_op.shape.creation import zeros_like
 from pir.dialects.pd_op.shape.joining import concat
@@ -138,6 +139,38 @@ class Eigh(OfHermitian):
             None if v_grad is None else v @ _over_gaps(adjoint(v) @ v_grad, w),
         )
         return conjugate(onto_lower(left @ adjoint(v)))
+
+
+class Eig(Decomposition):
+    """The complex eigenvalues of any square matrix, and an eigenvector of norm 1 in each column."""
+
+    result_names = "eigenvalues", "eigenvectors"
+    traits = {Trait.INLINE_GRADIENT, Trait.OPTIONAL_GRADIENTS}
+    needs_host = True  # cuSOLVER has it only from CUDA 12.6
+
+    def infer(self, a: TensorType) -> Any:
+        require_matrix(a)
+        vectors = a.with_dtype(complex_dtype(a.dtype))
+        return vectors.with_shape(a.shape[:-1]), vectors
+
+    def routine(self, linalg: Namespace, a: Array) -> Any:
+        return tuple(x.astype(complex_dtype(a.dtype), copy=False) for x in linalg.eig(a))
+
+    by_scipy = routine
+
+    def vjp(self, grad: Any, a: Value, out: Any) -> Tensor:
+        (w, v), (w_grad, v_grad) = out, _conjugates(grad)
+        middle = _sum(
+            None if w_grad is None else w_grad[..., None] * adjoint(v),
+            None if v_grad is None else self._through(v, v_grad, w) @ adjoint(v),
+        )
+        total = conjugate(solve_factored(lu(adjoint(v)), middle))
+        return total if a.dtype.kind == "c" else real_part(total)
+
+    def _through(self, v: Tensor, grad: Tensor, w: Tensor) -> Tensor:
+        """A vector keeps its norm, so the part of its gradient that lies along it is dropped."""
+        along = real_part(conjugate(v) * grad).sum(-2, keepdims=True)
+        return _over_gaps(adjoint(v) @ (grad - v * along), conjugate(w))
 
 
 class Svdvals(Decomposition):
@@ -271,6 +304,7 @@ class Pinv(MatrixFunction, Composite):
 
 eigvalsh = Eigvalsh("pd_op.eigvalsh")
 eigh = Eigh("pd_op.eigh")
+eig = Eig("pd_op.eig")
 svdvals = Svdvals("pd_op.svdvals")
 svd = Svd("pd_op.svd")
 qr = Qr("pd_op.qr")

@@ -44,7 +44,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _sizes(x: Tensor, s: Any, axes: Any) -> list[tuple[int, int | None]]:
+def sizes_by_axis(x: Tensor, s: Any, axes: Any) -> list[tuple[int, int | None]]:
     """Each axis, with its size or None."""
     sizes = None if s is None else as_ints(s, "sizes")
     axes = range(-len(sizes), 0) if axes is None and sizes is not None else axes
@@ -55,7 +55,7 @@ def _sizes(x: Tensor, s: Any, axes: Any) -> list[tuple[int, int | None]]:
     return list(zip(normalise_axes(axes, x.ndim), wanted))
 
 
-def _fitted(x: Tensor, sizes: Iterable[tuple[int, int | None]]) -> Tensor:
+def fitted(x: Tensor, sizes: Iterable[tuple[int, int | None]]) -> Tensor:
     for axis, size in sizes:
         if size is not None and (missing := size - static_size(x, axis)):
             widths = [(0, missing * (k == axis)) for k in range(x.ndim)]
@@ -72,8 +72,8 @@ def _opposite(norm: str | None) -> str | None:
 
 
 def _complex_transform(x: Tensor, s: Any, axes: Any, norm: str | None, inverse: bool) -> Tensor:
-    sizes = _sizes(x := _inexact(x), s, axes)
-    x, axis = _fitted(convert(x, complex_dtype(x.dtype)), sizes), [k for k, _ in sizes]
+    sizes = sizes_by_axis(x := _inexact(x), s, axes)
+    x, axis = fitted(convert(x, complex_dtype(x.dtype)), sizes), [k for k, _ in sizes]
     return pd_op.fft_c2c(x, axis=axis, norm=norm or "backward", inverse=inverse) if axis else x
 
 
@@ -92,16 +92,16 @@ def ifftn(x: Tensor, /, s: Any = None, axes: Any = None, norm: str | None = None
 @array_function
 def rfftn(x: Tensor, /, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """`fftn` of real numbers, without the negative frequencies of the last of the `axes`."""
-    sizes = _sizes(x := _inexact(x), s, axes)
-    return pd_op.fft_r2c(_fitted(x, sizes), axis=[k for k, _ in sizes], norm=norm or "backward")
+    sizes = sizes_by_axis(x := _inexact(x), s, axes)
+    return pd_op.fft_r2c(fitted(x, sizes), axis=[k for k, _ in sizes], norm=norm or "backward")
 
 
 @array_function
 def irfftn(x: Tensor, /, s: Any = None, axes: Any = None, norm: str | None = None) -> Tensor:
     """The inverse of `rfftn`. Unless `s` says otherwise, the last axis gets an even size."""
-    *others, (last, size) = sizes = _sizes(x := _inexact(x), s, axes)
+    *others, (last, size) = sizes = sizes_by_axis(x := _inexact(x), s, axes)
     size = size or (2 * static_size(x, last) - 2 if s is None else static_size(x, last))
-    x = _fitted(convert(x, complex_dtype(x.dtype)), [*others, (last, size // 2 + 1)])
+    x = fitted(convert(x, complex_dtype(x.dtype)), [*others, (last, size // 2 + 1)])
     return pd_op.fft_c2r(x, axis=[k for k, _ in sizes], norm=norm or "backward", size=size)
 
 

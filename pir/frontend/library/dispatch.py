@@ -39,6 +39,7 @@ from pir.frontend.library import (
     quantiles,
     rearranging,
     reductions,
+    scipy_fft,
     scipy_linalg,
     scipy_special,
     selection,
@@ -57,7 +58,7 @@ _RENAMED = {
 _IGNORED = {"kind", "copy", "subok", "check_finite", "workers", "plan", "lapack_driver", "driver"}
 _IGNORED |= {"overwrite_a", "overwrite_b", "overwrite_x", "overwrite_input", "sorted"}
 _LIKE_SCIPYS = ["cho_factor", "cho_solve", "det", "expm", "lu_factor", "lu_solve", "norm"]
-_LIKE_SCIPYS += ["solve_triangular", "svd", "svdvals", "inv"]
+_LIKE_SCIPYS += ["solve_triangular", "svd", "svdvals", "eig", "eigvals"]
 
 
 def _trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
@@ -139,7 +140,7 @@ _register("numpy.lib.stride_tricks", {"sliding_window_view": rearranging.sliding
 _register("numpy.polynomial.polynomial", {"polyval": polynomials.from_lowest_power})
 _register("numpy.linalg", _exports(linalg))
 _register("numpy.fft", _exports(fft))
-_register("scipy.fft", _exports(fft))
+_register("scipy.fft", _exports(fft, scipy_fft))
 _register("scipy.linalg", _exports(scipy_linalg) | {x: getattr(linalg, x) for x in _LIKE_SCIPYS})
 _register("scipy.special", _exports(scipy_special) | scipy_special.OPS)
 COUNTERPARTS.update({f"ufunc.{name}": x for name, x in _exports(ufunc_methods).items()})

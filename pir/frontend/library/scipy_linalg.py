@@ -12,25 +12,29 @@ import numpy as np
 from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import real_dtype
 from pir.dialects import pd_op
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
-from pir.dialects.pd_op.linalg.matrices import adjoint, hermitian_from_lower
+from pir.dialects.pd_op.linalg.matrices import adjoint, hermitian_from_lower, is_diagonal
 from pir.dialects.pd_op.shape.dynamic_shapes import (
     expand_to,
     size_of,
     sizes_of,
 )
 from pir.dialects.pd_op.support.promotion import (
+    convert,
     promote,
 )
 from pir.dialects.pd_op.support.shape_rules import (
     static_size,
 )
 from pir.frontend.array_api import linalg
+from pir.frontend.array_api.linalg.decompositions import rounding_level
+from pir.frontend.array_api.linalg.systems import as_matrix
 
 __all__ = [
-    "block_diag", "cholesky", "circulant", "eigh", "eigvalsh", "lstsq", "pinv", "qr", "solve",
-    "toeplitz",
+    "block_diag", "cholesky", "circulant", "eigh", "eigvalsh", "inv", "lstsq", "lu", "pinv", "qr",
+    "solve", "toeplitz",
 ]  # fmt: skip
 
 
@@ -46,13 +50,31 @@ def solve(
         return linalg.cho_solve(
             linalg.cho_factor(a.mT if transposed else a, lower != transposed), b
         )
+    if assume_a in ("lower triangular", "upper triangular"):
+        return linalg.solve_triangular(a, b, int(transposed), assume_a.startswith("lower"))
     if assume_a in ("her", "hermitian"):
         a = hermitian_from_lower(a if lower else adjoint(a))
     elif assume_a in ("sym", "symmetric"):
         a = pd_op.tril(half := a if lower else a.mT) + pd_op.tril(half, -1).mT
-    elif assume_a not in (None, "gen", "general"):
-        raise Error(f"assume_a={assume_a!r} is not supported", hint="leave it out")
+    elif assume_a in ("diagonal", "tridiagonal"):
+        width = int(assume_a == "tridiagonal")
+        a = pd_op.tril(pd_op.triu(a, -width), width)
+    elif assume_a not in (None, "gen", "general", "banded"):
+        raise Error(f"there is no structure {assume_a!r}", hint="leave assume_a out")
     return linalg.solve(a.mT if transposed else a, b)
+
+
+def inv(a: Tensor, assume_a: Any = None, lower: bool = False) -> Tensor:
+    return solve(a := as_matrix(a), convert(is_diagonal(a), a.dtype), lower, assume_a)
+
+
+def lu(a: Tensor, permute_l: bool = False) -> tuple[Tensor, ...]:
+    factors, pivots = linalg.lu_factor(a)
+    identity = convert(is_diagonal(factors), real_dtype(factors.dtype))
+    lower, upper = pd_op.tril(factors, -1) + identity, pd_op.triu(factors)
+    if permute_l:
+        return pd_op.swap_rows(lower, pivots, reverse=True), upper
+    return pd_op.swap_rows(identity, pivots, reverse=True), lower, upper
 
 
 def eigh(
@@ -95,8 +117,12 @@ def lstsq(a: Tensor, b: Tensor, cond: Tensor = None) -> tuple[Tensor, ...]:
     return x, pd_op.sum(squares) if is_number else squares, pd_op.cast(rank, int), values
 
 
-def pinv(a: Tensor, rtol: Tensor = None) -> Tensor:
-    return linalg.pinv(a, rtol=rtol)
+def pinv(a: Tensor, atol: Tensor = None, rtol: Tensor = None, return_rank: bool = False) -> Any:
+    rtol = rounding_level(a := as_matrix(a)) if rtol is None else rtol
+    if atol is not None:
+        rtol = rtol + atol / pd_op.where((top := pd_op.peak(pd_op.svd(a).S, -1)) > 0, top, 1)
+    inverse = linalg.pinv(a, rtol=rtol)
+    return (inverse, linalg.matrix_rank(a, rtol=rtol)) if return_rank else inverse
 
 
 def block_diag(*arrs: Tensor) -> Tensor:

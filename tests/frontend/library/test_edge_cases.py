@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, sparse, special
+from scipy import fft, linalg, sparse, special
 
 import pir
 
@@ -166,8 +166,11 @@ def test_a_users_op_gives_its_own_batching_rule():
 
 
 def test_what_is_missing_is_named():
-    with pytest.raises(pir.Error, match=r"no counterpart of numpy\.linalg\.eig\b"):
-        pir.jit(lambda x: np.linalg.eig(x))(np.eye(2))
+    with pytest.raises(pir.Error, match=r"no counterpart of numpy\.linalg\.tensorinv\b"):
+        pir.jit(lambda x: np.linalg.tensorinv(x))(np.eye(2))
+    for f, name in (linalg.polar, "scipy.polar"), (fft.hfft2, "scipy.hfft2"):
+        with pytest.raises(pir.Error, match=rf"test_edge_cases.py:\d+: {name}"):
+            pir.jit(lambda x, f=f: f(x))(np.eye(2))
     with pytest.raises(pir.Error, match=r"scipy\.linalg\.eigh of a traced value.*'type'"):
         pir.jit(lambda x: linalg.eigh(x, x, type=2))(np.eye(2))
 

@@ -63,6 +63,7 @@ ROWS = [
     Row("slogdet", np.linalg.slogdet, SQUARE, FLOATS[:2]),
     by_lapack("eigvalsh", np.linalg.eigvalsh, [Case((2, 3, 3))]),
     by_lapack("eigh", magnitudes(np.linalg.eigh), [Case((2, 3, 3))], call=magnitudes(pd_op.eigh)),
+    by_lapack("eig", magnitudes(np.linalg.eig), [Case((2, 3, 3))], call=magnitudes(pd_op.eig)),
     by_lapack("svdvals", np.linalg.svdvals, OBLONG),
     by_lapack(
         "svd", magnitudes(lambda a: np.linalg.svd(a, False)), OBLONG, call=magnitudes(pd_op.svd)

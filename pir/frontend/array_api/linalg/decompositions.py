@@ -32,7 +32,7 @@ from pir.dialects.pd_op.support.shape_rules import (
 from pir.frontend.array_api.linalg.systems import as_matrix
 
 __all__ = [
-    "eigh", "eigvalsh", "lstsq", "matrix_rank", "pinv", "qr", "svd", "svdvals",
+    "eig", "eigh", "eigvals", "eigvalsh", "lstsq", "matrix_rank", "pinv", "qr", "svd", "svdvals",
 ]  # fmt: skip
 
 
@@ -45,6 +45,18 @@ def _lower_triangle(x: Tensor, uplo: str) -> Tensor:
 def _mirrored(x: Tensor, hermitian: bool) -> Tensor:
     x = as_matrix(x)
     return hermitian_from_lower(x) if hermitian else x
+
+
+@array_function
+def eig(x: Tensor, /) -> Any:
+    """The `eigenvalues` and `eigenvectors` of a square matrix. Both are always complex."""
+    return pd_op.eig(as_matrix(x))
+
+
+@array_function
+def eigvals(x: Tensor, /) -> Tensor:
+    """The eigenvalues that `eig` gives."""
+    return eig(x).eigenvalues
 
 
 @array_function
@@ -82,7 +94,7 @@ def qr(x: Tensor, /, mode: str = "reduced") -> Any:
     return both.R if mode == "r" else both
 
 
-def _rounding_level(x: Tensor) -> float:
+def rounding_level(x: Tensor) -> float:
     return max(static_size(x, -2), static_size(x, -1)) * float(np.finfo(x.dtype).eps)
 
 
@@ -95,7 +107,7 @@ def pinv(
     An `rtol` of None is the level of rounding errors. `rcond` is another name for it.
     """
     x, rtol = _mirrored(x, hermitian), rtol if rcond is None else rcond
-    rtol = _rounding_level(x) if rtol is None else rtol
+    rtol = rounding_level(x) if rtol is None else rtol
     return pd_op.pinv(x, convert(as_operand(rtol), real_dtype(x.dtype)))
 
 
@@ -108,7 +120,7 @@ def matrix_rank(
         return convert(pd_op.any(x), INT64)
     values = pd_op.svdvals(x := _mirrored(x, hermitian))
     if tol is None:
-        tol = pd_op.peak(values, -1) * (_rounding_level(x) if rtol is None else rtol)
+        tol = pd_op.peak(values, -1) * (rounding_level(x) if rtol is None else rtol)
     return pd_op.sum(values > as_tensor(tol)[..., None], -1)
 
 
@@ -122,7 +134,7 @@ def lstsq(a: Tensor, b: Tensor, /, rcond: Tensor = None) -> tuple[Tensor, ...]:
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise LinAlgError("expected a matrix, and a vector or a matrix")
     eps = np.finfo(a.dtype).eps
-    rtol = _rounding_level(a) if rcond is None else pd_op.where(rcond < 0, eps, rcond)
+    rtol = rounding_level(a) if rcond is None else pd_op.where(rcond < 0, eps, rcond)
     values = pd_op.svd(a).S  # the same op as in `pinv`, so it runs once
     x, rank = pinv(a, rtol) @ b, pd_op.sum(values > rtol * values[:1], dtype=INT32)
     squares = pd_op.sum(abs(a @ x - b) ** 2, 0).reshape(-1)
