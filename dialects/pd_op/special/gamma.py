@@ -95,7 +95,9 @@ class Rgamma(OfOne):
     """`1 / gamma(x)`."""
 
     def partials(self, x: Value, out: Value) -> Any:
-        return -out * psi(x)
+        """By the reflection formula on the left, where `psi` has poles."""
+        reflected = gamma(1 - x) * np.cos(math.pi * x) - out * psi(1 - x)
+        return where(x < 0.5, reflected, -out * psi(x))
 
 
 class Gammaln(OfOne):
@@ -148,6 +150,22 @@ class Betaln(OfTwo):
     def partials(self, a: Value, x: Value) -> Any:
         both = psi(a + x)
         return psi(a) - both, psi(x) - both
+
+
+class Binom(OfTwo):
+    """The binomial coefficient, `a` over `x`, of real numbers."""
+
+    def partials(self, a: Value, x: Value, out: Value) -> Any:
+        rest = psi(a - x + 1)
+        return out * (psi(a + 1) - rest), out * (rest - psi(x + 1))
+
+
+class Poch(OfTwo):
+    """The rising factorial, `gamma(a + x) / gamma(a)`."""
+
+    def partials(self, a: Value, x: Value, out: Value) -> Any:
+        both = psi(a + x)
+        return out * (both - psi(a)), out * both
 
 
 class Gammainc(OfTwo):
@@ -209,6 +227,8 @@ psi = Psi("pd_op.psi")
 polygamma = Polygamma("pd_op.polygamma")
 beta = Beta("pd_op.beta")
 betaln = Betaln("pd_op.betaln")
+binom = Binom("pd_op.binom")
+poch = Poch("pd_op.poch")
 gammainc = Gammainc("pd_op.gammainc")
 gammaincc = Gammaincc("pd_op.gammaincc")
 gammaincinv = Gammaincinv("pd_op.gammaincinv")

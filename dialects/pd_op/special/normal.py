@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pir.dialects.pd_op.elementwise.transcendental import erfc
 from pir.dialects.pd_op.special.base import OfOne
 
 _ROOT_PI = math.sqrt(math.pi)
+_FAR = 12  # from here, 13 terms of an asymptotic series are exact in float64
 
 
 def _slope_of_log(x: Tensor) -> Tensor:
@@ -21,11 +23,17 @@ def _slope_of_log(x: Tensor) -> Tensor:
     return math.sqrt(2 / math.pi) * where(x < 0, 1 / erfcx(z), np.exp(-z * z) / erfc(z))
 
 
+def _far_slope(x: Tensor, sign: int) -> Tensor:
+    """The asymptotic series that is left when the terms of the plain formula cancel."""
+    step = sign / (2 * x * x)
+    return reduce(lambda total, k: k * step * (1 + total), range(25, 0, -2), 0 * step)
+
+
 class Erfcx(OfOne):
     """`exp(x * x) * erfc(x)`."""
 
     def partials(self, x: Value, out: Value) -> Any:
-        return 2 * x * out - 2 / _ROOT_PI
+        return where(x > _FAR, 2 / _ROOT_PI * _far_slope(x, -1), 2 * x * out - 2 / _ROOT_PI)
 
 
 class Erfi(OfOne):
@@ -39,7 +47,7 @@ class Dawsn(OfOne):
     """Dawson's integral."""
 
     def partials(self, x: Value, out: Value) -> Any:
-        return 1 - 2 * x * out
+        return where(abs(x) > _FAR, -_far_slope(x, 1), 1 - 2 * x * out)
 
 
 class Erfinv(OfOne):

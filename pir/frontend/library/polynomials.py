@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.value import Tensor
+from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
 from pir.dialects.pd_op.control.loops import count_up
+from pir.dialects.pd_op.elementwise.logic import require
 from pir.dialects.pd_op.shape.dynamic_shapes import (
     expand_to,
     size_of,
@@ -24,9 +27,10 @@ from pir.dialects.pd_op.support.shape_rules import (
     static_size,
 )
 from pir.frontend.array_api import linalg
+from pir.frontend.array_api.linalg.decompositions import rounding_level
 
 __all__ = [
-    "polyadd", "polyder", "polyfit", "polyint", "polysub", "polyval", "vander",
+    "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander",
 ]  # fmt: skip
 
 _MAX_UNROLLED = 32  # coefficients
@@ -56,12 +60,41 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     return powers if increasing else powers[:, ::-1]
 
 
-def polyfit(x: Tensor, y: Tensor, deg: int, rcond: Tensor = None, w: Tensor = None) -> Tensor:
+def polyfit(
+    x: Tensor,
+    y: Tensor,
+    deg: int,
+    rcond: Tensor = None,
+    full: bool = False,
+    w: Tensor = None,
+    cov: bool | str = False,
+) -> Any:
     powers, y = vander(floating(as_tensor(x)), operator.index(deg) + 1), floating(as_tensor(y))
     if w is not None:
         powers, y = (powers.T * w).T, (y.T * w).T
     scale = np.linalg.norm(powers, axis=0)  # which conditions the problem
-    return linalg.pinv(powers / scale, rcond, rtol=None) / scale[:, None] @ y
+    rcond = rounding_level(powers) if rcond is None else rcond
+    inverse = linalg.pinv(powers / scale, rcond) / scale[:, None]
+    found = inverse @ y
+    if full:
+        return found, *linalg.lstsq(powers / scale, y, rcond)[1:], rcond
+    if not cov:
+        return found
+    if (freedom := len(powers) - len(found)) <= 0 and cov != "unscaled":
+        raise Error("a covariance needs more points than coefficients")
+    variance = 1 if cov == "unscaled" else pd_op.sum(abs(powers @ found - y) ** 2, 0) / freedom
+    return found, (inverse @ inverse.T)[(..., *[None] * (y.ndim - 1))] * variance
+
+
+def roots(p: Tensor) -> Tensor:
+    """The eigenvalues of the companion matrix."""
+    require((p := floating(as_tensor(p)))[0] != 0, "the leading coefficient cannot be zero")
+    shift = np.eye(static_size(p, 0) - 1, k=-1, dtype=p.dtype)
+    return linalg.eigvals(pd_op.concat([-p[None, 1:] / p[0], shift[1:]])[: len(shift)])
+
+
+def polymul(a1: Tensor, a2: Tensor, /) -> Tensor:
+    return np.convolve(a1, a2)
 
 
 def polyder(p: Tensor, m: int = 1) -> Tensor:

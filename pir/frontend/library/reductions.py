@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable
 from functools import reduce, wraps
@@ -13,6 +14,7 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import (
+    BOOL,
     FLOAT64,
     as_dtype,
     real_dtype,
@@ -34,9 +36,9 @@ from pir.dialects.pd_op.support.shape_rules import (
 )
 
 __all__ = [
-    "amax", "amin", "average", "corrcoef", "cov", "max", "mean", "min", "nanargmax", "nanargmin",
-    "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum",
-    "nanvar", "prod", "ptp", "std", "sum", "var",
+    "all", "amax", "amin", "any", "average", "corrcoef", "cov", "max", "mean", "min",
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
+    "nanstd", "nansum", "nanvar", "prod", "ptp", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -57,7 +59,7 @@ def _masked(op: Any) -> Callable[..., Tensor]:
         if initial is None:
             return op(a, axis, keepdims, dtype=a.dtype)
         axes = normalise_axes(axis, a.ndim)
-        if op in (pd_op.max, pd_op.min) and not all(a.shape[k] > 0 for k in axes):
+        if op in (pd_op.max, pd_op.min) and not builtins.all(a.shape[k] > 0 for k in axes):
             widths = [(0, int(k in axes)) for k in range(a.ndim)]
             a = pd_op.pad(a, widths, constant_values=op.identity(a.dtype))
         total = op(a, axis, keepdims, dtype=a.dtype)
@@ -73,6 +75,16 @@ max = _masked(pd_op.max)
 min = _masked(pd_op.min)
 amax = max
 amin = min
+
+
+def all(a: Tensor, axis: Any = None, keepdims: bool = False, where: Tensor = True) -> Tensor:
+    a = a if where is True else pd_op.where(where, pd_op.cast(a, BOOL), True)
+    return pd_op.all(a, axis, keepdims)
+
+
+def any(a: Tensor, axis: Any = None, keepdims: bool = False, where: Tensor = True) -> Tensor:
+    a = a if where is True else pd_op.where(where, pd_op.cast(a, BOOL), False)
+    return pd_op.any(a, axis, keepdims)
 
 
 def _count(a: Tensor, axis: Any, keepdims: bool, where: Tensor) -> Tensor:
@@ -137,18 +149,26 @@ nanvar = _skipping_nan(var)
 nanstd = _skipping_nan(std)
 
 
-def _nan_extreme(op: Any, a: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    found = op(pd_op.where((a := as_tensor(a)) == a, a, op.identity(a.dtype)), axis, keepdims)
-    is_float = a.dtype.kind == "f"
-    return pd_op.where(pd_op.any(a == a, axis, keepdims), found, np.nan) if is_float else found
+def _nan_extreme(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def extreme(
+        a: Tensor,
+        axis: Any = None,
+        keepdims: bool = False,
+        initial: Tensor = None,
+        where: Tensor = True,
+    ) -> Tensor:
+        is_taken = ((a := as_tensor(a)) == a) & where
+        found = reduction(a, axis, None, keepdims, initial, is_taken)
+        if initial is not None or a.dtype.kind not in "fc":
+            return found
+        return pd_op.where(pd_op.any(is_taken, axis, keepdims), found, np.nan)
+
+    extreme.__name__ = f"nan{reduction.__name__}"
+    return extreme
 
 
-def nanmax(a: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return _nan_extreme(pd_op.max, a, axis, keepdims)
-
-
-def nanmin(a: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return _nan_extreme(pd_op.min, a, axis, keepdims)
+nanmax = _nan_extreme(max)
+nanmin = _nan_extreme(min)
 
 
 def _nan_position(op: Any, a: Tensor, axis: Any, keepdims: bool) -> Tensor:
@@ -210,7 +230,7 @@ def cov(
     dtype: Any = None,
 ) -> Tensor:
     given = [as_tensor(x) for x in (m, y) if x is not None]
-    if any(x.ndim > 2 for x in given):
+    if builtins.any(x.ndim > 2 for x in given):
         raise Error("it takes vectors or matrices")
     x = pd_op.concat([x.T if x.ndim == 2 and not rowvar else np.atleast_2d(x) for x in given])
     x = convert(x, np.promote_types(x.dtype, FLOAT64) if dtype is None else as_dtype(dtype))

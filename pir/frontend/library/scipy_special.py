@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from pir.core.building.operands import as_tensor
+from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.value import Tensor
 from pir.core.ir.registry import DEFINITIONS
 from pir.core.ir.types import (
@@ -30,8 +31,9 @@ from pir.dialects.pd_op.support.shape_rules import (
 )
 
 __all__ = [
-    "cbrt", "erf", "erfc", "exp2", "expit", "expm1", "factorial", "kl_div", "log1p", "log_expit",
-    "log_softmax", "loggamma", "logsumexp", "multigammaln", "ndtr", "polygamma", "softmax",
+    "cbrt", "comb", "erf", "erfc", "exp2", "expit", "expm1", "exprel", "factorial", "kl_div",
+    "log1p", "log_expit", "log_softmax", "loggamma", "logsumexp", "multigammaln", "ndtr",
+    "polygamma", "softmax",
 ]  # fmt: skip
 
 #: The others.
@@ -62,6 +64,13 @@ def ndtr(x: Tensor) -> Tensor:
     return pd_op.erfc(_float(x) * -math.sqrt(0.5)) / 2
 
 
+def exprel(x: Tensor) -> Tensor:
+    """Near zero by its series, whose derivatives do not cancel."""
+    x = _float(x)
+    series = reduce(lambda total, k: 1 + total * x / k, range(16, 1, -1), 1)
+    return pd_op.where(abs(x) < 0.5, series, pd_op.where(x == np.inf, x, np.expm1(x) / x))
+
+
 def log_expit(x: Tensor) -> Tensor:
     return -pd_op.logaddexp(0, -_float(x))
 
@@ -88,6 +97,11 @@ def multigammaln(a: Tensor, d: int) -> Tensor:
 
 def factorial(n: Tensor) -> Tensor:
     return pd_op.where((n := pd_op.cast(n, FLOAT64)) < 0, 0, pd_op.gamma(n + 1))
+
+
+def comb(N: Tensor, k: Tensor) -> Tensor:
+    N, k = as_strong(N), as_strong(k)
+    return pd_op.where((k <= N) & (k >= 0), pd_op.binom(N, k), 0)
 
 
 def softmax(x: Tensor, axis: Any = None) -> Tensor:

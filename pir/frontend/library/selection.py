@@ -173,9 +173,16 @@ def union1d(ar1: Tensor, ar2: Tensor, /) -> Tensor:
     return unique(pd_op.concat([as_tensor(ar1), as_tensor(ar2)], None))
 
 
-def intersect1d(ar1: Tensor, ar2: Tensor, /, assume_unique: bool = False) -> Tensor:
-    values = unique(promote(as_tensor(ar1), as_tensor(ar2))[0])
-    return values[isin(values, ar2)]
+def intersect1d(
+    ar1: Tensor, ar2: Tensor, /, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    (first, where_first), (second, where_second) = (
+        unique(x, return_index=True) for x in promote(as_tensor(ar1), as_tensor(ar2))
+    )
+    common = first[is_common := isin(first, second)]
+    if not return_indices:
+        return common
+    return common, where_first[is_common], where_second[isin(second, first)]
 
 
 def setdiff1d(ar1: Tensor, ar2: Tensor, /, assume_unique: bool = False) -> Tensor:

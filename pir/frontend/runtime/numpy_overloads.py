@@ -126,6 +126,11 @@ def _to_list(x: Any) -> Any:
     return rows
 
 
+def _by_shape(function: Function, x: Any, *args: Any, **options: Any) -> Any:
+    model = np.broadcast_to(False, tuple(map(operator.index, x.shape)))
+    return current().call(function, model, *args, **options)
+
+
 def _size(x: Any, axis: Any = None) -> Any:
     if axis is None:
         return x.size
@@ -304,6 +309,10 @@ _OVERLOADS: dict[Any, Function] = {
     ),
     np.nan_to_num: _of_traced(_without_nan),
     np.nditer: _iterator,
+}
+_OVERLOADS |= {
+    function: _of_traced(partial(_by_shape, function))
+    for function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 }
 _OVERLOADS |= {
     getattr(operator, f"__i{name}__"): _of_tracer(

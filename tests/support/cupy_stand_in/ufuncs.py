@@ -15,9 +15,9 @@ fmod greater greater_equal hypot invert isfinite isinf isnan left_shift less les
 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply
 negative nextafter not_equal positive power reciprocal remainder right_shift rint sign signbit sin
 sinh sqrt square subtract tan tanh trunc"""
-SPECIAL_NAMES = """beta betainc betaincinv betaln dawsn digamma entr erf erfc erfcinv erfcx erfi
-erfinv gamma gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn i0 i0e i1 i1e j0 j1 k0 k0e
-k1 k1e log_ndtr logit ndtri ndtri_exp psi rel_entr rgamma y0 y1 zeta"""
+SPECIAL_NAMES = """beta betainc betaincinv betaln binom dawsn digamma entr erf erfc erfcinv erfcx
+erfi erfinv gamma gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn i0 i0e i1 i1e j0 j1
+k0 k0e k1 k1e log_ndtr logit ndtri ndtri_exp poch psi rel_entr rgamma y0 y1 zeta"""
 TINY = np.finfo(np.float32).tiny
 
 

@@ -9,7 +9,8 @@ _DOMAINS = {
     "y0 y1 k0 k1 k0e k1e gamma rgamma gammaln psi entr": [POSITIVE],
     "erfinv erfcinv ndtri logit": [UNIT],
     "ndtri_exp": [(-5, -0.2)],
-    "xlogy xlog1py rel_entr beta betaln gammainc gammaincc": [POSITIVE, POSITIVE],
+    "xlogy xlog1py rel_entr beta betaln poch gammainc gammaincc": [POSITIVE, POSITIVE],
+    "binom": [(3, 9), (0.3, 3)],
     "gammaincinv gammainccinv": [POSITIVE, UNIT],
     "betainc betaincc betaincinv": [POSITIVE, POSITIVE, UNIT],
 }
@@ -34,4 +35,6 @@ ROWS = [
     unary("cbrt", np.cbrt),
 ]
 for _row in ROWS:  # the second derivatives of these call the kernel of `polygamma`
-    _row.native &= not any(family in _row.op for family in ("gamma", "psi", "beta"))
+    _row.native &= not any(
+        family in _row.op for family in ("gamma", "psi", "beta", "binom", "poch")
+    )
