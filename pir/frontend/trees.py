@@ -69,18 +69,20 @@ class Structure(NamedTuple):
         for key, child in zip(self.keys or count(), self.children):
             yield from child.paths((*prefix, key))
 
-    def leaves_of(self, tree: Any, what: str, hint: str | None = None) -> list[Any]:
+    def leaves_of(
+        self, tree: Any, what: str, hint: str | None = None, may_be_none: bool = False
+    ) -> list[Any]:
         """The leaves of a tree that must be nested like this. Lists pass for tuples."""
         leaves: list[Any] = []
-        if not self._collect(tree, leaves):
+        if not self._collect(tree, leaves, may_be_none):
             details = f"expected {self}", f"found    {flatten(tree)[1]}"
             raise Error(f"{what} is not nested as it should be", *details, hint=hint)
         return leaves
 
-    def _collect(self, tree: Any, leaves: list[Any]) -> bool:
+    def _collect(self, tree: Any, leaves: list[Any], may_be_none: bool) -> bool:
         if self.kind is None:
             leaves.append(tree)
-            return not is_container(tree)
+            return may_be_none if tree is None else not is_container(tree)
         if self.kind is type(None):
             return tree is None
         if is_object := self.is_object:
@@ -91,7 +93,9 @@ class Structure(NamedTuple):
             tree = [tree[key] for key in self.keys]
         if not isinstance(tree, tuple | list) or len(tree) != len(self.children):
             return False
-        return all(child._collect(item, leaves) for child, item in zip(self.children, tree))
+        return all(
+            child._collect(item, leaves, may_be_none) for child, item in zip(self.children, tree)
+        )
 
     def __str__(self) -> str:
         if self.is_object:  # its own repr may compute with its attributes

@@ -200,3 +200,35 @@ def test_updates_combine_once_for_each_index(method, ufunc, key):
     for f in (update, pir.jit(update), pir.jit(in_place)):
         assert_array_equal(f(x, values), expected)
     pir.check_grads(update, (x, values), 2, BOTH)
+
+
+def test_a_complex_root_whose_equation_is_not_holomorphic():
+    def iterate(residual, z):
+        for _ in range(60):
+            z = z - residual(z)
+        return z
+
+    def field(drive, detuning):
+        residual = lambda z: z * (1 + 0.1j * (detuning + abs(z) ** 2)) - drive
+        return pir.custom_root(residual, drive, iterate)
+
+    pir.check_grads(field, (np.array([0.5 + 0.2j, -0.3j]), 0.7), 2, BOTH)
+
+
+def test_a_rule_that_ignores_its_tangents_must_give_zero():
+    square = pir.custom_jvp(lambda x: x * x)
+    square.defjvp(lambda primals, _: (square(*primals), 2 * primals[0]))
+    for mode in (pir.jacrev, pir.jacfwd):
+        with pytest.raises(pir.Error, match="must multiply by its tangents"):
+            mode(square)(3.0)
+    square.defjvp(lambda primals, _: (square(*primals), 0 * primals[0]))
+    assert pir.grad(square)(3.0) == 0
+    assert pir.jvp(square, (3.0,), (1.0,)) == (9, 0)
+
+
+def test_an_integer_may_have_a_tangent_of_none():
+    peak = pir.custom_jvp(lambda x: (x.max(), x.argmax()))
+    peak.defjvp(lambda x, t: (peak(*x), (t[0][x[0].argmax()], None)))
+    assert_array_equal(pir.grad(lambda x: peak(x)[0])(np.array([1.0, 3.0])), [0, 1])
+    with pytest.raises(pir.Error, match=r"a tangent.*None"):
+        pir.jvp(lambda x: x, (2.0,), (None,))

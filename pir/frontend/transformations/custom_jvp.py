@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from pir.autodiff.activity import Activity
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.pullback import Recording
 from pir.core.building.transactions import atomic
+from pir.core.building.value import Value
 from pir.core.diagnostics.errors import Error
 from pir.dialects import pd_op
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
@@ -48,7 +50,20 @@ class custom_jvp(WithRules):
                 grads, results = flatten_values(grad, "a gradient")
                 tangents = matching(grads, results, pair[1], f"the tangent of {self._name}")
             seeds = [(x, Cotangent(conjugate(g))) for x, g in zip(tangents, grads) if x is not None]
-            return structure.build(map(conjugate, recording.pull_back(seeds)))
+            found = recording.pull_back(seeds)
+            for tangent, seed in seeds:
+                if _ignores(recording, tangent):  # the transpose is zero, whatever the rule gives
+                    problem = f"the rule of {self._name} must multiply by its tangents"
+                    zero = pd_op.check_count(0, ~pd_op.any(abs(tangent) > 0), problem=problem)
+                    # Only what lies between the seed and the result survives in both modes.
+                    zero = pd_op.where(zero == 0, 0, pd_op.sum(seed.grad).real)
+                    found = [x + zero.astype(x.dtype) for x in found]
+            return structure.build(map(conjugate, found))
 
         self.gradient_rules = forward, backward
         return rule
+
+
+def _ignores(recording: Recording, tangent: Value) -> bool:
+    inputs = [x.ssa for x in recording.inputs]
+    return tangent.ssa not in inputs and not Activity(recording.ops, inputs, [tangent.ssa]).sources

@@ -25,7 +25,6 @@ from pir.frontend.capture.tracing import as_weak_as, flatten_values, users
 from pir.frontend.transformations.derivatives import stop_gradient
 from pir.frontend.transformations.jacobians import by_rows
 from pir.frontend.transformations.raveling import joined, split_like
-from pir.frontend.trees import Structure
 
 
 @atomic
@@ -33,7 +32,7 @@ def custom_root(residual: Function, guess: Any, solve: Function) -> Any:
     """`solve(residual, guess)`, which must give an `x` at which `residual(x)` is zero.
 
     Its derivatives, of any order, by what `residual` closes over follow from that equation. `x` and
-    the residual may be trees of floats, with equally many elements.
+    the residual may be trees of floats or complex numbers, with equally many elements.
     """
     require_callable(residual, "custom_root")
     require_takes(solve, "the solver of custom_root", 2, "lambda residual, guess: x")
@@ -41,18 +40,30 @@ def custom_root(residual: Function, guess: Any, solve: Function) -> Any:
         return solve(residual, guess)
     solution = stop_gradient(users(solve)(residual, stop_gradient(guess)))
     roots, structure = flatten_values(solution, "the solver's result")
-    equation, parameters = _equation(residual, roots, structure)
-    return structure.build(map(as_weak_as, _with_rule(equation, roots, parameters), roots))
+
+    def from_parts(parts: Sequence[Value]) -> Any:
+        rest = iter(parts)
+        whole = (
+            pd_op.complex(next(rest), next(rest)) if x.dtype.kind == "c" else next(rest)
+            for x in roots
+        )
+        return structure.build(map(as_weak_as, whole, roots))
+
+    unknowns = _real_parts(roots)
+    equation, parameters = _equation(lambda parts: users(residual)(from_parts(parts)), unknowns)
+    return from_parts(_with_rule(equation, unknowns, parameters))
 
 
-def _equation(
-    residual: Function, roots: Sequence[Value], structure: Structure
-) -> tuple[Block, list[Value]]:
+def _real_parts(values: Sequence[Value]) -> list[Value]:
+    """A residual need not be holomorphic, so a complex number counts as two unknowns."""
+    return [part for x in values for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
+
+
+def _equation(residual: Function, roots: Sequence[Value]) -> tuple[Block, list[Value]]:
     """A block from the unknowns and the parameters to the residual, and those parameters."""
     draft = pd_op.while_(False, roots)
     with Builder(draft.body):
-        returned = users(residual)(structure.build(map(as_weak_as, draft.args, roots)))
-        errors, _ = flatten_values(returned, "the residual")
+        errors = _real_parts(flatten_values(residual(draft.args), "the residual")[0])
         if not all(x.type.is_float and x.type.is_static for x in (*roots, *errors)):
             raise Error("custom_root needs a solution and a residual of floats, of static shape")
         unknowns, equations = (sum(x.size for x in side) for side in (roots, errors))

@@ -45,7 +45,7 @@ def matching(primals: Sequence[Value], structure: Structure, tree: Any, what: st
             raise Error(f"{what} is a {value.type}, where a {primal.type} is needed")
         return value if primal.type.accepts(value.type) else pd_op.reshape_as(value, primal)
 
-    return list(map(match, primals, structure.leaves_of(tree, what)))
+    return list(map(match, primals, structure.leaves_of(tree, what, may_be_none=True)))
 
 
 @atomic
