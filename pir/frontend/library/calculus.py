@@ -12,6 +12,7 @@ from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import (
     FLOAT64,
+    real_dtype,
 )
 from pir.dialects import pd_op
 from pir.dialects.pd_op.control.loops import count_up
@@ -35,6 +36,8 @@ from pir.dialects.pd_op.support.shape_rules import (
 __all__ = [
     "convolve", "correlate", "ediff1d", "gradient", "interp", "trapezoid", "unwrap",
 ]  # fmt: skip
+
+_MAX_NARROW_TERMS = 64  # a longer running sum needs float64 to be as accurate as NumPy's
 
 
 def interp(
@@ -134,6 +137,9 @@ def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Tensor:
     a, v = (v, a) if static_size(v, 0) > static_size(a, 0) else (a, v)
     if not (n := len(a)) * (k := len(v)):
         raise Error("its operands cannot be empty")
+    is_narrow = a.dtype.kind in "fc" and real_dtype(a.dtype) != FLOAT64
+    if is_narrow and k > _MAX_NARROW_TERMS:
+        return convert(convolve(promote(a, np.float64(0))[0], v, mode), a.dtype)
 
     def gather(j: Tensor, total: Tensor) -> list[Tensor]:
         return [total + v[k - 1 - j] * a[j : j + (n - k + 1)]]

@@ -38,7 +38,10 @@ def _totals(bins: Tensor, count: Any, weights: Tensor) -> Tensor:
     weights = as_tensor(1 if weights is None else weights)
     if weights.ndim:
         weights = pd_op.check_sizes(weights, bins, 0, "there must be a weight for each element")
-    return pd_op.index_add(pd_op.full_with_tensor([count], 0, weights.dtype), bins, weights)
+    # One bin may get millions of terms, too many for a running sum in float32.
+    wide = promote(weights, np.float64(0))[0] if weights.dtype.kind in "fc" else weights
+    totals = pd_op.index_add(pd_op.full_with_tensor([count], 0, wide.dtype), bins, wide)
+    return convert(totals, weights.dtype)
 
 
 def bincount(x: Tensor, /, weights: Tensor = None, minlength: Any = 0) -> Tensor:

@@ -74,15 +74,16 @@ def polyfit(
         powers, y = (powers.T * w).T, (y.T * w).T
     scale = np.linalg.norm(powers, axis=0)  # which conditions the problem
     rcond = rounding_level(powers) if rcond is None else rcond
-    inverse = linalg.pinv(powers / scale, rcond) / scale[:, None]
-    found = inverse @ y
+    scaled, *diagnostics = linalg.lstsq(powers / scale, y, rcond)
+    found = (scaled.T / scale).T
     if full:
-        return found, *linalg.lstsq(powers / scale, y, rcond)[1:], rcond
+        return found, *diagnostics, rcond
     if not cov:
         return found
     if (freedom := len(powers) - len(found)) <= 0 and cov != "unscaled":
         raise Error("a covariance needs more points than coefficients")
     variance = 1 if cov == "unscaled" else pd_op.sum(abs(powers @ found - y) ** 2, 0) / freedom
+    inverse = linalg.pinv(powers / scale, rcond) / scale[:, None]
     return found, (inverse @ inverse.T)[(..., *[None] * (y.ndim - 1))] * variance
 
 

@@ -243,3 +243,18 @@ def test_statistics_at_the_ends_of_their_ranges(jit):
 def test_the_condition_number_of_a_singular_matrix_is_infinite(jit):
     batch = np.array([np.ones((2, 2)), np.zeros((2, 2)), np.eye(2)])
     assert_array_equal(jit(lambda a: np.linalg.cond(a, 1))(batch), [np.inf, np.inf, 1])
+
+
+def test_an_ill_conditioned_fit_has_a_small_residual(jit):
+    t = np.linspace(0, 1, 60)
+    a = np.vander(t, 16)
+    assert_allclose(a @ jit(lambda a: np.linalg.lstsq(a, a.sum(1))[0])(a), a.sum(1), 1e-13)
+    assert_allclose(np.polyval(jit(lambda t: np.polyfit(t, np.exp(t), 14))(t), t), np.exp(t), 1e-12)
+
+
+def test_long_sums_in_float32(jit):
+    def f(x):
+        return np.correlate(x, x)[0], np.histogram(x, 1, weights=x * x)[0][0]
+
+    for found in jit(f)(np.full(50_000, 0.1, np.float32)):
+        assert_allclose(found, np.float32(500), 1e-6, strict=True)

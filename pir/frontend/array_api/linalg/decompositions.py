@@ -135,8 +135,14 @@ def lstsq(a: Tensor, b: Tensor, /, rcond: Tensor = None) -> tuple[Tensor, ...]:
         raise LinAlgError("expected a matrix, and a vector or a matrix")
     eps = np.finfo(a.dtype).eps
     rtol = rounding_level(a) if rcond is None else pd_op.where(rcond < 0, eps, rcond)
-    values = pd_op.svd(a).S  # the same op as in `pinv`, so it runs once
-    x, rank = pinv(a, rtol) @ b, pd_op.sum(values > rtol * values[:1], dtype=INT32)
+    u, values, vh = pd_op.svd(a)  # the same op as in `pinv`, so it runs once
+    is_kept = values > rtol * values[:1]
+    # A product with `pinv` has the derivatives, but only one factor at a time keeps the residual
+    # small if `a` is ill-conditioned.
+    x = adjoint(vh) * pd_op.where(is_kept, 1 / values, 0) @ (adjoint(u) @ b)
+    rough = pinv(a, rtol) @ b
+    x = pd_op.stop_gradient(x) + (rough - pd_op.stop_gradient(rough))
+    rank = pd_op.sum(is_kept, dtype=INT32)
     squares = pd_op.sum(abs(a @ x - b) ** 2, 0).reshape(-1)
     if a.shape[0] <= a.shape[1]:
         return x, squares[:0], rank, values
