@@ -27,7 +27,6 @@ from pir.dialects.pd_op.support.shape_rules import (
     static_size,
 )
 from pir.frontend.array_api import linalg
-from pir.frontend.array_api.linalg.decompositions import rounding_level
 
 __all__ = [
     "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots", "vander",
@@ -69,11 +68,12 @@ def polyfit(
     w: Tensor = None,
     cov: bool | str = False,
 ) -> Any:
-    powers, y = vander(floating(as_tensor(x)), operator.index(deg) + 1), floating(as_tensor(y))
+    x, y = floating(as_tensor(x)), floating(as_tensor(y))
+    powers = vander(x, operator.index(deg) + 1)
     if w is not None:
         powers, y = (powers.T * w).T, (y.T * w).T
     scale = np.linalg.norm(powers, axis=0)  # which conditions the problem
-    rcond = rounding_level(powers) if rcond is None else rcond
+    rcond = static_size(x, 0) * np.finfo(x.dtype).eps if rcond is None else rcond
     scaled, *diagnostics = linalg.lstsq(powers / scale, y, rcond)
     found = (scaled.T / scale).T
     if full:
