@@ -247,7 +247,7 @@ def test_dtype_functions_and_the_namespace_of_a_traced_value():
     ("mistake", "message"),
     [
         (lambda m: np.packbits(m), "no counterpart of numpy.packbits"),
-        (lambda m: np.any(m, where=True), "numpy.any of a traced value.*where"),
+        (lambda m: np.var(m, mean=0), "numpy.var of a traced value.*mean"),
         (lambda m: pir.arange(0, 5, 0), "never ends"),
         (lambda m: pir.cumulative_sum(m), "needs an axis"),
         (lambda m: pir.split(m, 2), "does not split into 2"),

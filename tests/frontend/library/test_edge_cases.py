@@ -258,3 +258,9 @@ def test_long_sums_in_float32(jit):
 
     for found in jit(f)(np.full(50_000, 0.1, np.float32)):
         assert_allclose(found, np.float32(500), 1e-6, strict=True)
+
+
+def test_a_fit_has_the_rank_that_the_precision_of_its_points_allows(jit):
+    rank = lambda t: np.polyfit(t, t, 2, full=True)[2]
+    t = np.arange(1e4, 1e4 + 4, dtype=np.float32)
+    assert jit(rank)(t) == rank(t) == 2
