@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, cast
@@ -66,6 +67,8 @@ class Emitter:
         self.packed: dict[Hashable, Panels] = {}
         #: Arrays that the code points into, which must outlive it.
         self.constants: list[Array] = []
+        #: The least and the greatest value of registers that hold subscripts.
+        self.index_ranges: dict[str, tuple[int, int]] = {}
         self._destination = destination
 
     # Memory.
@@ -211,18 +214,24 @@ class Emitter:
         """Raise here unless all `indices` fit an axis of `size`, and give a way to read them."""
         fn, limit = self.fn, size if isinstance(size, int) else as_vector(self.fn, size)
 
+        unknown = -math.inf, math.inf
+        low, high = (
+            unknown if indices.ndim else self.index_ranges.get(indices.load(()).name, unknown)
+        )
+
         def check(index: Index) -> None:
             found = broadcast.load(index).astype(INT64)
-            is_outside = (found < -limit) | (found >= limit)
+            is_outside = found >= limit if low >= 0 else (found < -limit) | (found >= limit)
             with fn.when(any_lane(is_outside).name, rarely=True), fn.lanes(1):
                 host.fail(fn, error, Affine.of(first_where(is_outside, found)), size)
 
         def read(index: Index) -> Position:
             found = broadcast.load(index).astype(INT64)
-            return Affine.of(select(found < 0, found + limit, found))
+            return Affine.of(found if low >= 0 else select(found < 0, found + limit, found))
 
         broadcast = indices.broadcast_to(shape if indices.ndim else ())
-        self.each(broadcast.shape, check, INT64)
+        if not (isinstance(size, int) and -size <= low and high < size):
+            self.each(broadcast.shape, check, INT64)
         if indices.ndim:
             return read
         position = read(())

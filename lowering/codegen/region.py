@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
+from pir.analysis.integer_ranges import Ranges, is_integer_scalar
 from pir.core.definition import unpack
 from pir.core.definition.emitter import SizedType
 from pir.core.definition.op_def import is_static
@@ -21,6 +22,7 @@ from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.types import BOOL, DYNAMIC, INT64, tensor_type
 from pir.core.operation import Op, ancestors, block_of, ops_of, terminator, users, walk
 from pir.dialects import cf, pd_op
+from pir.dialects.pd_op.indexing.read_write import index_operands
 from pir.lowering.codegen.buffer_assignment import BufferAssignment
 from pir.lowering.codegen.emitter import Emitter, has_pending_write
 from pir.lowering.codegen.host import call_kernel
@@ -77,7 +79,7 @@ class _Region:
     def __init__(self, body: Block, fn: Function, kernel_of: KernelOf, may_speculate: bool) -> None:
         self.body, self.fn, self.kernel_of = body, fn, kernel_of
         self.g = Emitter(fn, self.destination, may_speculate)
-        self.inlined = inlined_ops(body)
+        self.inlined, self.ranges = inlined_ops(body), Ranges(is_whole=True)
         self.buffers: BufferAssignment = BufferAssignment(self.g, body, self.inlined)
         self.reserved: dict[Op, list[Memory]] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
@@ -113,6 +115,9 @@ class _Region:
             self.tensors[value] = tensor if is_in_memory else self.g.stored(tensor)
         else:
             self.tensors[value] = Registers(tensor) if is_small(value) else tensor
+            if is_integer_scalar(value) and any(map(index_operands, users(value))):
+                low, high = self.ranges.interval(self.ranges.form(value))
+                self.g.index_ranges[self.tensors[value].load(()).name] = low, high
 
     def emit(self) -> NativeCode:
         fn, results = self.fn, list(terminator(self.body).operands)

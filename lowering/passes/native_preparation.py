@@ -10,14 +10,17 @@ from __future__ import annotations
 
 from xdsl.ir import Block, SSAValue
 
+from pir.batching.loop_vectorisation import vectorise_loops
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.value import handles
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
 from pir.dialects import pd_op
 from pir.lowering.passes.complex_splitting import split_complex
+from pir.lowering.passes.counter_reversal import reverse_counters
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
+from pir.lowering.passes.store_forwarding import forward_stores
 from pir.transforms import simplify
 from pir.transforms.cost_model import FOR_NATIVE_CODE
 from pir.transforms.mask_predication.rewriting import predicate_masks
@@ -29,9 +32,14 @@ _MAX_TERMS = 8  # that one `add_n` adds to the running total
 def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program, before outlining."""
     predicate_cheap_masks(program)
+    with building_kernels(native=True):
+        if reverse_counters(program):
+            simplify(program, final=True)
+        if vectorise_loops(ops_of(program.block)):
+            simplify(program, final=True)
     if split_complex(program):
         simplify(program, final=True)
-    if hoist_row_products(program) + batch_products(program):
+    if hoist_row_products(program) + batch_products(program) + forward_stores(program):
         simplify(program, final=True)
     _split_long_sums(program.block)
 

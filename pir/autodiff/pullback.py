@@ -28,9 +28,17 @@ class Recording:
         current_builder().__enter__()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._last = current_builder().latest_op
-        current_builder().__exit__()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        try:
+            self._last = current_builder().latest_op
+            if kind is None:
+                self.finish()
+                self._last = current_builder().latest_op
+        finally:
+            current_builder().__exit__()
+
+    def finish(self) -> None:
+        """May rewrite the ops, once all are there."""
 
     @property
     def ops(self) -> list[Op]:

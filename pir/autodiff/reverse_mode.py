@@ -26,6 +26,7 @@ from pir.autodiff.live_elements import cut, union
 from pir.autodiff.row_reads import read_through_views, scattered
 from pir.autodiff.shadow_stacks import ShadowStacks
 from pir.autodiff.tape import Tape
+from pir.autodiff.undo_log import UndoLog, undo_logs
 from pir.autodiff.vjp_rules import operand_cotangents
 from pir.core.building.builder import Builder, current_builder, derived_from
 from pir.core.building.transactions import prune, transaction
@@ -67,6 +68,8 @@ class _ReversePass:
         self.shadows = ShadowStacks(activity)
         #: The masks that each loop was last found to need, in case it is built again.
         self.packings: dict[Op, Packing] = {}
+        #: Those of the outermost loop that is being reversed.
+        self.logs: list[UndoLog] = []
         self.rules = {
             LoopLike: self.loop,
             IfLike: self.branch,
@@ -158,7 +161,13 @@ class _ReversePass:
         packing = self.packings.setdefault(op, self.activity.packing(groups))
         starts = packing.read(grads, (group[0] for group in groups))
         build = partial(self.backward_loop, op, carried, outer, packing, starts)
-        results = packing.unpack(packing.build_loop(starts, build))
+        if op.parent is self.root and starts:
+            self.logs = list(undo_logs(op))
+        packed = packing.build_loop(starts, build)
+        if op.parent is self.root:
+            while self.logs:
+                self.logs.pop().connect(cast(Op, packed[0].op))
+        results = packing.unpack(packed)
         for value, cotangent in zip(outer, results[len(carried) :]):
             grads.replace(value, cotangent)
         for k, cotangent in zip(carried, results):
@@ -201,9 +210,14 @@ class _ReversePass:
         with Builder(backward.body):
             totals = step_back(None, backward.args)
             cf.yield_([tape.has_iterations(), *totals])
-        tape.connect(body, backward.body)
+        self.connect(tape, body, backward.body)
         results: Sequence[Value] = backward.results
         return results
+
+    def connect(self, tape: Tape, forward: Block, backward: Block) -> None:
+        for log in self.logs:
+            log.read_again(forward, backward)
+        tape.connect(forward, backward)
 
     def branch(self, op: Op, grads: Cotangents) -> None:
         """A second branch on the same condition, giving the cotangent of each outer value."""
@@ -224,7 +238,7 @@ class _ReversePass:
             with Builder(backward_block):
                 cf.yield_(packing.pack(side))
             prune(ops_of(backward_block), [])
-            Tape(op, self.root).connect(forward_block, backward_block)
+            self.connect(Tape(op, self.root), forward_block, backward_block)
         for value, cotangent in zip(outer, packing.unpack(results)):
             grads.replace(value, cotangent)
 

@@ -75,7 +75,8 @@ def batch_results(
     results = list(end.operands)
     erase(end)
     ops = ops_of(draft.body)
-    batcher = _Batcher(ops, dict(zip(draft.body.args, inputs)), mask, prefers_masks=is_for_gpu())
+    varying = Divergence(ops, draft.body.args, prefers_masks=is_for_gpu())
+    batcher = Batcher(varying, dict(zip(draft.body.args, inputs)), mask, not is_for_gpu())
     batcher.run(ops, results)
     for op in (draft.op, *(start.op for start in starts)):
         erase(op)
@@ -86,16 +87,11 @@ def _element_like(x: Value) -> Any:
     return pd_op.full_with_tensor([size_of(x, axis) for axis in range(1, x.ndim)], 0, x.dtype)
 
 
-class _Batcher:
+class Batcher:
     def __init__(
-        self,
-        ops: Sequence[Op],
-        inputs: dict[SSAValue, Value],
-        mask: Mask | None,
-        prefers_masks: bool,
+        self, varying: Divergence, inputs: dict[SSAValue, Value], mask: Mask | None, may_chunk: bool
     ) -> None:
-        self.varying = Divergence(ops, inputs, prefers_masks)
-        self.may_chunk = not prefers_masks
+        self.varying, self.may_chunk = varying, may_chunk
         self.cloner = Cloner(inputs.items())
         self.batch, self.mask = next(iter(inputs.values())), mask
         #: The stacks that also hold the mask of each iteration.
@@ -242,7 +238,7 @@ class _Batcher:
             first = pd_op.minimum(done, count - width)
             chunk = slice(first, first + width)
             rows = {x: new.value[chunk] for x, new in outer.items() if new.varies}
-            inner = _Batcher(ops, rows, None, prefers_masks=True)
+            inner = Batcher(Divergence(ops, rows, prefers_masks=True), rows, None, may_chunk=False)
             shared = [x for x in outer if x not in rows]
             inner.define(shared, [outer[x].value for x in shared])
             inner.run(ops, needed)
@@ -259,6 +255,18 @@ class _Batcher:
 
     def among_active(self, holds: Value) -> Any:
         return holds & self.mask.active if self.mask else holds
+
+    def select(
+        self, mask: Value, yes: Sequence[Value], no: Sequence[Value], targets: Sequence[SSAValue]
+    ) -> list[Value]:
+        """A target that does not vary takes `yes`."""
+        chooser = Batched.of(mask)
+        return [
+            pd_op.where(chooser.aligned(a.ndim - 1), a, b)
+            if a is not b and x in self.varying
+            else a
+            for a, b, x in zip(yes, no, targets)
+        ]
 
     @contextmanager
     def under(self, mask: Mask | None) -> Iterator[None]:
@@ -293,7 +301,7 @@ class _Batcher:
         with Builder(loop.body), self.under(Mask(active, False)):
             _, *nexts = self.region(ops_of(body), [None, *body.args])
             still = active & self.as_mask(LoopLike(op).next_condition)
-            cf.yield_([still.any(), still, *_select(active, nexts, variables)])
+            cf.yield_([still.any(), still, *self.select(active, nexts, variables, body.args)])
         return loop.results[1:]
 
     def backward_iteration(self, body: Block, pop: Op, variables: Sequence[Value]) -> list[Value]:
@@ -304,7 +312,7 @@ class _Batcher:
         with self.under(Mask(active, False)):
             rest = [op for op in ops_of(body) if op is not pop]
             again, *nexts = self.region(rest, [None, *body.args])
-        return [again, *_select(active, nexts, variables)]
+        return [again, *self.select(active, nexts, variables, body.args)]
 
     def branch(self, op: Op) -> Sequence[Value]:
         if op in self.varying:
@@ -312,7 +320,7 @@ class _Batcher:
             for block, taking in zip(op.blocks, (holds, ~holds)):
                 with self.under(Mask(self.among_active(taking), True)):
                     results.append(self.region(ops_of(block), op.results))
-            return _select(holds, *results)
+            return self.select(holds, results[0], results[1], op.results)
         branch = pd_op.if_(self.cloner[IfLike(op).condition], list(map(self.type_of, op.results)))
         for old, new in zip(op.blocks, branch.op.blocks):
             with Builder(new):
@@ -347,13 +355,6 @@ def _only_if(
     with Builder(branch.else_block):
         cf.yield_([pd_op.full(kind.shape, 0, kind.dtype) for kind in types])
     return branch.results
-
-
-def _select(mask: Value, yes: Sequence[Value], no: Sequence[Value]) -> list[Value]:
-    chooser = Batched.of(mask)
-    return [
-        a if a is b else pd_op.where(chooser.aligned(a.ndim - 1), a, b) for a, b in zip(yes, no)
-    ]
 
 
 def _batched_rule(rule: Forward, count: int) -> Forward:

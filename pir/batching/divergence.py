@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -36,7 +36,14 @@ class Divergence:
     stack, or a tensor whose size may vary) keeps all ops up to its last use in the same loop.
     """
 
-    def __init__(self, ops: Sequence[Op], inputs: Iterable[SSAValue], prefers_masks: bool) -> None:
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        inputs: Iterable[SSAValue],
+        prefers_masks: bool,
+        shared: Container[Hashable] = (),
+    ) -> None:
+        """The `shared` values never vary, since the whole batch works on one of each."""
         self._inside = set(walk(ops))
         self._prefers_masks = prefers_masks
         self._with_tapes = prefers_masks and are_tapes_mirrored(self._inside)
@@ -50,7 +57,9 @@ class Divergence:
             self._connect(op)
         start: list[Hashable] = list(inputs)
         while start:
-            self._reached |= reachable(start, self._successors)
+            self._reached |= reachable(
+                start, lambda node: (x for x in self._successors(node) if x not in shared)
+            )
             start = [
                 _Sequential(op) for op in self._also_sequential() if not self.is_sequential(op)
             ]

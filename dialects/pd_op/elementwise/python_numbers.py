@@ -15,7 +15,7 @@ from pir.dialects.pd_op.elementwise.base import Check
 from pir.dialects.pd_op.support.constant_analysis import constant_of
 from pir.dialects.pd_op.support.promotion import convert, kind_of
 
-_MAX_ITERATIONS = 2**48  # days of running
+MAX_ITERATIONS = 2**48  # days of running
 _MAX_STEP = 2**15  # counting in such steps never reaches the end of an int64
 
 # For each operator that counts a bool as an integer: a bound on its result, from its operands'.
@@ -98,7 +98,7 @@ def bound_of(x: Tensor) -> int:
 
 
 def bound_of_counter(start: Tensor, stop: Tensor) -> int:
-    return min(max(bound_of(start), bound_of(stop)), bound_of(start) + _MAX_ITERATIONS)
+    return min(max(bound_of(start), bound_of(stop)), bound_of(start) + MAX_ITERATIONS)
 
 
 exact = Exact("pd_op.exact")

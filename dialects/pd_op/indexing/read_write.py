@@ -260,7 +260,10 @@ class Update(Subscripted):
         return out
 
     def vmap(self, x: Batched, value: Batched, *indices: Batched, key: str) -> Tensor:
-        x = Batched.of(x.stacked())
+        return self.for_batch(Batched.of(x.stacked()), value, *indices, key=key)
+
+    def for_batch(self, x: Batched, value: Batched, *indices: Batched, key: str) -> Tensor:
+        """If `x` does not vary, all batch elements update it, each at its own `indices`."""
         subscript, order = _batched_subscript(key, x, indices)
         part = value.aligned(len(order) - 1)
         if order != sorted(order):

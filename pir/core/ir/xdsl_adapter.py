@@ -10,7 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, cast
 
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue, SSAValues
+from xdsl.ir import (
+    Attribute,
+    Block,
+    BlockArgument,
+    Operation,
+    OpResult,
+    SSAValue,
+    SSAValues,
+)
 from xdsl.parser import BaseParser, ParserState
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken
@@ -120,3 +128,8 @@ class TokenParser(BaseParser):
     @property
     def token(self) -> MLIRToken:
         return self._current_token
+
+
+def adopt_result(op: Operation, result: OpResult) -> None:
+    """Make the result of another op, which is about to be erased, the only one of `op`."""
+    result.op, result.index, op.results = op, 0, SSAValues((result,))

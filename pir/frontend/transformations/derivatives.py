@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pir.autodiff.cotangents import Cotangent
-from pir.autodiff.pullback import Recording
 from pir.core.building.builder import state
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value
@@ -21,6 +20,7 @@ from pir.frontend.capture.arguments import is_numeric, positions_among
 from pir.frontend.capture.callables import Function, require_callable
 from pir.frontend.capture.tracing import as_value, as_weak_as, users
 from pir.frontend.jit import Jitted
+from pir.frontend.transformations.recording import VectorisedRecording
 from pir.frontend.trees import Structure, flatten_only, tree_map
 
 
@@ -96,7 +96,7 @@ def _is_static(place: int | str, leaf: Any) -> bool:
 
 def _value_and_grad(function: Function, chosen: Any, argnums: Any, has_aux: bool) -> Any:
     inputs, structure = flatten_inputs(chosen)
-    with Recording(inputs) as recording:
+    with VectorisedRecording(inputs) as recording:
         returned, aux = split_aux(function(*chosen), has_aux)
         if isinstance(returned, tuple | list | dict | None):
             raise Error(

@@ -24,6 +24,7 @@ from pir.frontend.transformations.derivatives import (
     per_argnums,
     split_aux,
 )
+from pir.frontend.transformations.recording import VectorisedRecording
 from pir.frontend.trees import tree_map
 
 
@@ -63,7 +64,7 @@ def _by_columns(recording: Recording, outputs: Sequence[Value]) -> list[list[Val
 def _jacobian(name: str, function: Function, argnums: Any, has_aux: bool) -> Function:
     def derive(of_chosen: Function, chosen: Any) -> Any:
         inputs, structure = flatten_inputs(chosen)
-        with Recording(inputs) as recording:
+        with VectorisedRecording(inputs) as recording:
             returned, aux = split_aux(of_chosen(*chosen), has_aux)
             outputs, results = flatten_values(returned, "the function's result")
         for x in (*inputs, *outputs):

@@ -7,7 +7,6 @@ from typing import Any
 
 from pir.autodiff.cotangents import Cotangent
 from pir.autodiff.forward_mode import push_forward
-from pir.autodiff.pullback import Recording
 from pir.core.building.builder import is_building
 from pir.core.building.transactions import atomic
 from pir.core.building.value import Value, is_weak
@@ -26,6 +25,7 @@ from pir.frontend.transformations.derivatives import (
     as_inputs,
     split_aux,
 )
+from pir.frontend.transformations.recording import VectorisedRecording
 from pir.frontend.trees import Structure, flatten, tree_map
 from pir.interpreter.executor.feeds import as_feed
 
@@ -59,7 +59,7 @@ def vjp(function: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...
     if not is_building():
         return _compiled_vjp(function, args, has_aux)
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of vjp"))
-    with Recording(inputs) as recording:
+    with VectorisedRecording(inputs) as recording:
         returned, aux = split_aux(users(function, is_inline=True)(*chosen), has_aux)
         outputs, results = flatten_values(returned, "the function's result")
 
@@ -107,7 +107,7 @@ def jvp(function: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tup
         return pair
     inputs, structure = flatten(chosen := as_inputs(args, "an argument of jvp"))
     seeds = list(zip(inputs, map(Cotangent, matching(inputs, structure, tangents, "a tangent"))))
-    with Recording(inputs) as recording:
+    with VectorisedRecording(inputs) as recording:
         returned = users(function, is_inline=True)(*chosen)
         outputs, results = flatten_values(returned, "the function's result")
     return results.build(outputs), results.build(push_forward(recording.ops, seeds, outputs))

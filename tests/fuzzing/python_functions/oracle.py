@@ -145,7 +145,7 @@ def _compare_runs(actual, expected):
         _compare("an argument differs", name, *pair)
 
 
-def _slope(loss, arguments, position, direction):
+def slope_of(loss, arguments, position, direction):
     """The central difference, or None near a jump, a kink or an exception."""
 
     def at(step):
@@ -180,7 +180,7 @@ def _check_gradient(f, arguments, seed, differentiate):
         name, given = _PARAMETERS[position], arguments[position]
         _compare("grad writes an argument", name, run.arguments[position], given)
         direction = rng.uniform(-1, 1, np.shape(given))
-        if (slope := _slope(loss, arguments, position, direction)) is None:
+        if (slope := slope_of(loss, arguments, position, direction)) is None:
             continue
         fits = np.shape(gradient) == np.shape(given)
         if not (fits and np.isclose(np.sum(gradient * direction), slope, rtol=1e-5, atol=1e-5)):

@@ -1,0 +1,13 @@
+"""Recording a user's function for a derivative."""
+
+from __future__ import annotations
+
+from pir.autodiff.pullback import Recording
+from pir.batching.loop_vectorisation import vectorise_loops
+
+
+class VectorisedRecording(Recording):
+    """Independent loops become ops on whole arrays, whose derivatives need no tape."""
+
+    def finish(self) -> None:
+        vectorise_loops(self.ops)
