@@ -20,10 +20,11 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value, handles
 from pir.core.ir.interfaces import LoopLike, LoopVariable
 from pir.core.ir.types import tensor_type
-from pir.core.operation import Op, block_of, has_loop, producer, replace, replace_uses, users
+from pir.core.operation import Op, block_of, has_loop, producer, replace, replace_uses, users, walk
 from pir.core.program import Program
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.shape.dynamic_shapes import sizes_of
+from pir.lowering.passes.region_outlining import why_not_native
 from pir.transforms.loop_utils import add_variable, also_yield
 
 _WRITES = pd_op.index_put, pd_op.index_add
@@ -36,7 +37,8 @@ Element = Mapping[int, Linear]
 def forward_stores(program: Program) -> int:
     loops = [op for op in program.walk() if op.implements(LoopLike) and not has_loop(op.blocks[0])]
     ranges = Ranges(is_whole=True)
-    return sum(_Loop(op, ranges).forward() for op in loops)
+    native = (op for op in loops if not any(map(why_not_native, walk([op]))))
+    return sum(_Loop(op, ranges).forward() for op in native)
 
 
 class _Loop:
@@ -103,10 +105,10 @@ class _Loop:
 
     def _carry(self, array: SSAValue, read: Op, write: Op) -> None:
         """The read stays for its index check, which costs no load."""
-        starts = {x.arg: x.start for x in self.loop.variables}
+        starts = {x.arg: Linear.of(x.start) for x in self.loop.variables}
         with Builder.before(self.op), derived_from(read):
             forms = positions_of(read, self.ranges).values()
-            first = [evaluate(x, lambda x: Value.of(starts.get(x, x))) for x in forms]
+            first = [as_tensor(evaluate(x.substituted(starts))) for x in forms]
             carried, _ = add_variable(self.op, _element_or_zero(Value.of(array), first))
         replace_uses(read.results[0], carried.ssa)
         with Builder(self.loop.body):
@@ -123,7 +125,7 @@ def _as_read_and_put(op: Op) -> tuple[Op, Op]:
 
 
 def _element_or_zero(x: Value, positions: list[Tensor]) -> Value:
-    positions, fits = list(map(as_tensor, positions)), as_tensor(True)
+    fits = as_tensor(True)
     for position, size in zip(positions, sizes_of(x)):
         fits = fits & (position >= -size) & (position < size)
     branch = pd_op.if_(fits, [x.type.with_shape(())])

@@ -9,7 +9,7 @@ wherever the value is in scope. Arithmetic that may wrap round is not looked int
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
@@ -54,8 +54,13 @@ class Linear:
     def __getitem__(self, symbol: SSAValue) -> int:
         return self.terms.get(symbol, 0)
 
-    def substituted(self, symbol: SSAValue, by: Linear) -> Linear:
-        return self + (by - Linear(0, {symbol: 1})) * self[symbol]
+    @staticmethod
+    def of(symbol: SSAValue) -> Linear:
+        return Linear(0, {symbol: 1})
+
+    def substituted(self, replacements: Mapping[SSAValue, Linear]) -> Linear:
+        terms = (replacements.get(x, Linear.of(x)) * k for x, k in self.terms.items())
+        return sum(terms, Linear(self.constant))
 
 
 class Counter(NamedTuple):
@@ -71,14 +76,14 @@ class _Symbol(NamedTuple):
     upper: tuple[Linear, ...] = ()
 
 
-def evaluate(form: Linear, value_of: Callable[[SSAValue], Tensor] = Value.of) -> Tensor:
+def evaluate(form: Linear) -> Tensor:
     """An int, or ops that compute `form`."""
     total: Tensor = form.constant
     for symbol, factor in form.terms.items():
-        x = value_of(symbol)
-        term = x if isinstance(x, int) else convert(x, INT64)
-        term = term if factor == 1 else term * factor
-        total = term if isinstance(total, int) and not total else total + term
+        term = convert(Value.of(symbol), INT64)
+        term = term if abs(factor) == 1 else term * abs(factor)
+        is_first = isinstance(total, int) and not total and factor > 0
+        total = term if is_first else total + term if factor > 0 else total - term
     return total
 
 
@@ -107,19 +112,22 @@ class Ranges:
         self._order: dict[Hashable, int] = {}  # a symbol comes after those in its bounds
 
     def form(self, x: SSAValue) -> Linear:
-        if x not in self._forms:
-            limits = np.iinfo(tensor_type(x).dtype)
-            self._forms[x], self._symbols[x] = Linear(0, {x: 1}), _Symbol((limits.min, limits.max))
-            self._depth += 1
-            found = self._analyse(x) if self._depth < _MAX_DEPTH else None
-            self._depth -= 1
-            if found is not None:
-                low, high = self.interval(found) if isinstance(found, Linear) else found.interval
-                if limits.min <= low and high <= limits.max and isinstance(found, Linear):
-                    self._forms[x] = found
-                elif limits.min <= low and high <= limits.max and isinstance(found, _Symbol):
-                    self._symbols[x] = found
-            self._order[x] = len(self._order)
+        if x in self._forms:
+            return self._forms[x]
+        limits, form = np.iinfo(tensor_type(x).dtype), Linear.of(x)
+        self._symbols.setdefault(x, _Symbol((limits.min, limits.max)))
+        if (op := producer(x)) is None or op.definition is cf.tuple_pop:
+            self._forms[x] = form  # only these can be defined in terms of themselves
+        self._depth += 1
+        found = self._analyse(x) if self._depth < _MAX_DEPTH else None
+        self._depth -= 1
+        if found is not None:
+            low, high = self.interval(found) if isinstance(found, Linear) else found.interval
+            found = found if limits.min <= low and high <= limits.max else None
+        if isinstance(found, _Symbol):
+            self._symbols[x] = found
+        self._forms[x] = found if isinstance(found, Linear) else form
+        self._order[x] = len(self._forms)
         return self._forms[x]
 
     def interval(self, form: Linear) -> Interval:
@@ -133,7 +141,7 @@ class Ranges:
         if not (substitutions and len(known) > 1 and any(bounds.values())):
             return least
         latest = max(filter(bounds.__getitem__, bounds), key=lambda x: self._order.get(x, -1))
-        tighter = (form.substituted(latest, bound) for bound in bounds[latest])
+        tighter = (form.substituted({latest: bound}) for bound in bounds[latest])
         return max(least, *(self.least(each, substitutions - 1) for each in tighter))
 
     def comparison(self, cond: SSAValue) -> Linear | None:
@@ -152,7 +160,7 @@ class Ranges:
         again = self.comparison(loop.next_condition) or Linear(0)
         for start, arg in zip(loop.starts, loop.body.args):
             if again[arg] in (1, -1) and step_of(arg) == -again[arg]:
-                count = again.substituted(arg, self.form(start)) + 2
+                count = again.substituted({arg: self.form(start)}) + 2
                 surely_runs = constant_of(Value.of(loop.condition)) and self.least(count) > 0
                 is_fixed = all(block_of(x) is not loop.body for x in count.terms)
                 if is_fixed and (surely_runs or self.comparison(loop.condition) == count - 1):
@@ -247,7 +255,7 @@ class Ranges:
         self._symbols[arg] = _Symbol((low := min(ends), high := max(ends)))  # so it cannot wrap
         on_entry, limits = [Linear(0), *self._facts(loop.condition)], []
         for fact in self._facts(loop.next_condition):
-            limit = fact.substituted(arg, Linear(0)) * sign + step
+            limit = fact.substituted({arg: Linear(0)}) * sign + step
             is_fixed = all(block_of(x) is not loop.body for x in limit.terms)
             holds_first = (self.least((limit - start) * sign - known) >= 0 for known in on_entry)
             if fact[arg] == -sign and is_fixed and any(holds_first):

@@ -81,7 +81,7 @@ class IndependentLoop:
         #: The ops that change a shared variable, and the reads and sums that are part of those.
         self.writes: dict[Op, Access] = {}
         self.absorbed: set[Op] = set()
-        self._changing = changing_values(op)
+        self.changing = changing_values(op)
         for uses in self.states.uses.values():
             accesses = list(map(self._access, uses))
             accesses = [x for x in accesses if x.op not in self.absorbed]
@@ -146,7 +146,7 @@ class IndependentLoop:
             axis: position
             for axis, position in positions_of(op, self.ranges).items()
             if self.ranges.least(position) >= 0
-            and all(x is self.counter or x not in self._changing for x in position.terms)
+            and all(x is self.counter or x not in self.changing for x in position.terms)
         }
 
     def _loops_around(self, op: Op) -> list[Op]:

@@ -19,12 +19,12 @@ class Forked(Exception):
 
 def adds_onto(state: SSAValue, op: Op) -> bool:
     """Whether `op` is `state + x`, `x + state` or `state - x`."""
-    kind = tensor_type(state)
-    is_sum = op.definition is pd_op.add or (
-        op.definition is pd_op.subtract and op.operands[0] is state
-    )
-    # A dynamic size might be broadcast.
-    return is_sum and op.result_types == (kind,) and kind.is_static and kind.dtype != BOOL
+    if op.definition is not pd_op.add and (
+        op.definition is not pd_op.subtract or op.operands[0] is not state
+    ):
+        return False
+    kind = tensor_type(state)  # a dynamic size might be broadcast
+    return op.result_types == (kind,) and kind.is_static and kind.dtype != BOOL
 
 
 class LoopStates:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 from xdsl.ir import SSAValue
 
-from pir.analysis.integer_ranges import Ranges, evaluate
+from pir.analysis.integer_ranges import Linear, Ranges, evaluate
 from pir.analysis.loop_dependence import (
     READS,
     Access,
@@ -85,10 +85,12 @@ class Iterations(Batcher):
     """Builds `count` iterations, from the one in which the counter is `first`."""
 
     def __init__(
-        self, loop: IndependentLoop, varying: Divergence, first: Tensor, count: Tensor
+        self, loop: IndependentLoop, varying: Divergence, first: Linear, count: Linear
     ) -> None:
         self.plan, self.first, self.count = loop, first, count
-        counter = pd_op.iota(count) * loop.step + first
+        counter, start = pd_op.iota(evaluate(count)), evaluate(first)
+        if loop.step < 0 or first != Linear(0):
+            counter = start + counter if loop.step > 0 else start - counter
         super().__init__(varying, {loop.counter: counter}, None, may_chunk=False)
 
     def __call__(self, starts: Mapping[SSAValue, Value]) -> list[Value]:
@@ -131,22 +133,27 @@ class Iterations(Batcher):
             return None
         counter, position = self.plan.counter, positions_of(op, self.plan.ranges)[axis]
         x, stride = self.cloner[op.operands[0]], position[counter] * self.plan.step
-        start = evaluate(position, lambda x: self.first if x is counter else self.cloner[x])
+        copies = {x: Linear.of(self.cloner[x].ssa) for x in position.terms}
+        start = position.substituted(copies | {counter: self.first})
         reach = (self.count - 1) * abs(stride)
-        low, high = (start, start + reach) if stride > 0 else (start - reach, start)
+        first, last = (start, start + reach) if stride > 0 else (start - reach, start)
+        low = evaluate(first)
         subscript = list(fill(op.attrs["key"], [self.cloner[x] for x in indices_of(op)]))
         place = next(
             k for k, (x, a) in enumerate(subscript_of(op)) if a == axis and isinstance(x, SSAValue)
         )
         if not is_safe:  # a slice would shrink, so raise what the first iteration to fail would
-            failing = pd_op.clip(as_tensor(size_of(x, axis)), low, high) if stride == 1 else high
+            size, high = as_tensor(size_of(x, axis)), evaluate(last)
+            failing = pd_op.clip(size, low, high) if stride == 1 else high
             subscript[place] = as_tensor(failing)
             pd_op.index.select(x, subscript)
         is_constant = isinstance(low, int) and is_safe
-        if isinstance(reach, int) and not is_constant:
-            subscript[place] = Window(as_tensor(low), reach + 1, abs(stride))
+        if not (reach.terms or is_constant):
+            subscript[place] = Window(as_tensor(low), reach.constant + 1, abs(stride))
         else:
-            subscript[place] = slice(low, high + 1, abs(stride) if abs(stride) > 1 else None)
+            subscript[place] = slice(
+                low, evaluate(last + 1), abs(stride) if abs(stride) > 1 else None
+            )
         picked = sum(isinstance(x, int | Value) for x in subscript[:place])
         return _Slice(
             subscript, axis - picked + sum(x is None for x in subscript[:place]), stride < 0

@@ -15,14 +15,15 @@ from contextlib import suppress
 
 from xdsl.ir import SSAValue
 
-from pir.analysis.integer_ranges import Ranges, evaluate
+from pir.analysis.carried_buffers import is_large
+from pir.analysis.integer_ranges import Linear, Ranges, evaluate
 from pir.analysis.loop_dependence import READS, IndependentLoop, NotVectorisable
 from pir.batching.divergence import Divergence
 from pir.batching.iterations import Iterations, factors_of, is_in_range, strided_axis
 from pir.core.building.builder import Builder, derived_from
 from pir.core.building.operands import as_tensor
 from pir.core.building.transactions import transaction
-from pir.core.building.value import Tensor, Value, handles
+from pir.core.building.value import Value, handles
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.interfaces import LoopLike
 from pir.core.ir.traits import Trait
@@ -47,6 +48,7 @@ from pir.dialects.pd_op.indexing.read_write import Subscripted, indices_of, sele
 _STRAIGHT_LINE, _WITH_LOOPS, _DIVERGING = 1 << 17, 512, 32
 _MIN_BLOCK = 8  # iterations, to fill a vector
 _MIN_DYNAMIC_COUNT = 32  # slices of run-time size take some tens of instructions to set up
+_MAX_TERM = 256  # elements; a larger one is better added at once, than stacked first
 _MAX_MASKED = 16  # elements of a value that an iteration computes though it may not need it
 
 
@@ -108,10 +110,10 @@ def _error_of(op: Op, ranges: Ranges) -> object:
     return op.definition
 
 
-def _block_size(loop: IndependentLoop, inside: Sequence[Op], varying: Divergence) -> int | None:
-    """How many iterations run together; None for all. Raises if the loop is faster as it is."""
+def _block_size(loop: IndependentLoop, inside: Sequence[Op], varying: Divergence) -> int:
+    """How many iterations run together; 0 for all. Raises if the loop is faster as it is."""
     most = loop.ranges.interval(loop.count)[1]
-    if most < (_MIN_DYNAMIC_COUNT if loop.count.terms else 2) or _may_be_short(loop):
+    if not loop.writes or most < 2 or (loop.count.terms and not _pays_at_run_time(loop, inside)):
         raise NotVectorisable
     subscripts = [op for op in inside if any(x in varying for x in indices_of(op))]
     strided = [op for op in subscripts if strided_axis(loop, op, varying) is not None]
@@ -122,27 +124,36 @@ def _block_size(loop: IndependentLoop, inside: Sequence[Op], varying: Divergence
     if _largest([x for op in masked for x in op.results if x in varying]) > _MAX_MASKED:
         raise NotVectorisable
     sums = (x.value for x in loop.writes.values() if x.sign and x.op not in {*masked, *subscripts})
-    products = {x for x in sums if x and x.has_one_use() and factors_of(x, varying)}
+    terms = [x for x in sums if x]
+    products = {x for x in terms if x.has_one_use() and factors_of(x, varying)}
+    if _largest([x for x in terms if x not in products]) > _MAX_TERM:
+        raise NotVectorisable
     computed = (x for op in inside if op not in strided for x in defined_by(op))
     size = _largest([x for x in computed if x in varying and x not in products])
     accessed = max((TensorType(selection_of(op).shape, "bool").size for op in strided), default=0)
     if not inner and size <= accessed:  # so no temporary is larger than some array
-        return None
+        return 0
     diverges = any(op in masked for op in inner)
     block = (_DIVERGING if diverges else _WITH_LOOPS if inner else _STRAIGHT_LINE) // size
     if (block if not inner else min(block, most)) < _MIN_BLOCK and (inner or most > block):
         raise NotVectorisable
     if most <= 2 * block:
-        return None
+        return 0
     # With a divisor, no code is needed for a last, shorter block.
     fitting = (n for n in range(block, block * 3 // 4, -1) if most % n == 0)
     return block if loop.count.terms or diverges else next(fitting, block)
 
 
-def _may_be_short(loop: IndependentLoop) -> bool:
-    """A count that is read from an array, as for a row of a sparse matrix, is mostly small."""
-    sources = (producer(x) for x in loop.count.terms)
-    return bool(loop_around(loop.op)) and any(op and op.definition in READS for op in sources)
+def _pays_at_run_time(loop: IndependentLoop, inside: Sequence[Op]) -> bool:
+    """For a count that is not a constant, so that the ops go behind a test of it."""
+    if loop.ranges.interval(loop.count)[1] < _MIN_DYNAMIC_COUNT:
+        return False
+    # A count that is read from an array, as for a row of a sparse matrix, is mostly small.
+    is_read = any((op := producer(x)) and op.definition in READS for x in loop.count.terms)
+    # Behind the test, invariant work could no longer leave the loops around this one.
+    work = (op for op in inside if op.operands and op.definition not in READS)
+    has_invariant = any(is_large(x) and x not in loop.changing for op in work for x in op.results)
+    return not (has_invariant or (is_read and loop_around(loop.op)))
 
 
 def _largest(values: Sequence[SSAValue]) -> int:
@@ -152,23 +163,26 @@ def _largest(values: Sequence[SSAValue]) -> int:
     return max([1, *(kind.size for kind in kinds)])
 
 
-def _in_blocks(loop: IndependentLoop, varying: Divergence, block: int | None) -> list[Value]:
+def _in_blocks(loop: IndependentLoop, varying: Divergence, block: int) -> list[Value]:
     variables = [x for x in loop.loop.variables if x.arg is not loop.counter]
-    start = evaluate(loop.ranges.form(loop.loop.starts[loop.counter.index]))
-    count, values = evaluate(loop.count), handles(x.start for x in variables)
+    start, count = loop.ranges.form(loop.loop.starts[loop.counter.index]), loop.count
+    values = handles(x.start for x in variables)
 
-    def some(done: Tensor, count: Tensor, values: Sequence[Value]) -> list[Value]:
+    def some(done: Linear, count: Linear, values: Sequence[Value]) -> list[Value]:
         iterations = Iterations(loop, varying, start + done * loop.step, count)
         return iterations(dict(zip((x.arg for x in variables), values)))
 
-    if block is None:
-        values = some(0, count, values)
-    else:  # the last block is never empty, if its size is not known
-        blocks = count // block if isinstance(count, int) else (count - 1) // block
-        values = count_up(blocks, lambda k, *values: some(k * block, block, values), values)
-        if not isinstance(count, int) or count % block:
-            values = some(blocks * block, count - blocks * block, values)
-    values.insert(loop.counter.index, as_tensor(start + count * loop.step))
+    def whole_block(number: Value, *values: Value) -> list[Value]:
+        return some(Linear.of(number.ssa) * block, Linear(block), values)
+
+    done = Linear(0)
+    if block:  # if the count is not known, the last block is never empty
+        blocks = evaluate(count - bool(count.terms)) // block
+        values = count_up(blocks, whole_block, values)
+        done = (Linear.of(blocks.ssa) if count.terms else Linear(blocks)) * block
+    if done != count:
+        values = some(done, count - done, values)
+    values.insert(loop.counter.index, as_tensor(evaluate(start + count * loop.step)))
     return values
 
 

@@ -126,7 +126,7 @@ def test_a_backward_op_names_the_forward_op_line_and_iterations(jit):
 
 def test_a_backward_loop_counts_iterations_as_the_forward_one_did_also_once_parsed():
     def dip(x):
-        return pir.fori_loop(0, 9, lambda i, s: (s + pir.sqrt(abs(x - i)),), (0.0,))[0]
+        return pir.fori_loop(0, 9, lambda i, s: (s / 2 + pir.sqrt(abs(x - i)),), (0.0,))[0]
 
     program = pir.parse(pir.trace(pir.grad(dip), 0.0).text(locations=True))
     error = stop_of(pir.compile(stop_at_nan(program)).run, {"x": 2.0})

@@ -1,4 +1,4 @@
-"""Random loop nests over elements, under guard pages: `python -m tests.fuzzing.loop_nests FIRST COUNT`.
+"""Random loop nests, under guard pages: `python -m tests.fuzzing.loop_nests FIRST COUNT`.
 
 Their subscripts are mostly linear, so that some loops are independent and others just fail to be.
 """
@@ -24,7 +24,13 @@ def f(x, X, k, m):
     s, v, c, last = 0.0, np.zeros(3), 0, 0.0
 """
 # So that short loops are strip-mined, and vectorised at run-time sizes.
-_SMALL = dict(_STRAIGHT_LINE=16, _WITH_LOOPS=8, _DIVERGING=8, _MIN_BLOCK=2, _MIN_DYNAMIC_COUNT=2)
+_SMALL = {
+    "_STRAIGHT_LINE": 16,
+    "_WITH_LOOPS": 8,
+    "_DIVERGING": 8,
+    "_MIN_BLOCK": 2,
+    "_MIN_DYNAMIC_COUNT": 2,
+}
 
 
 class _Author:
@@ -38,7 +44,10 @@ class _Author:
         return self.random.choices(weighted[1::2], weighted[::2])[0]
 
     def position(self):
-        i, j = self.pick(3, self.counters[-1], 1, self.counters[0]), self.random.choice(self.counters)
+        i, j = (
+            self.pick(3, self.counters[-1], 1, self.counters[0]),
+            self.random.choice(self.counters),
+        )
         return self.pick(
             40, i, 8, f"{i} + 1", 4, f"{i} - 1", 2, f"{i} + 3", 2, f"2 * {i}", 2, f"2 * {i} + 1",
             3, f"n - {i}", 3, f"{i} + {j}", 3, j, 2, f"k[{i}]", 2, "0", 1, "-1", 1, "m",
@@ -112,7 +121,8 @@ class _Author:
                 6, f"{target} = np.tanh({value})", 4, f"{target} += np.tanh({value}) / n",
                 1, f"{target} -= x[{self.position()}] * X[{self.position()}, {self.position()}]",
                 2, f"s += {value}", 1, f"s = s - {value}", 1, totals[0], 1, "c += 1",
-                0.5, f"v += X[{self.position()}, :3] * x[{self.position()}]", 0.5, f"last = {value}",
+                0.5, f"v += X[{self.position()}, :3] * x[{self.position()}]",
+                0.5, f"last = {value}",
                 0.3, f"{target} = np.tanh(s)", 0.5, f"Y[{self.position()}, 1:4] = np.tanh({value})",
             )  # fmt: skip
             self.write(simple, depth)
@@ -151,26 +161,37 @@ def failure(source, seed):
             derived = call(gradient, arguments)
             for error in actual.error, derived.error:
                 if not (isinstance(error, IndexError) if expected.error else error is None):
-                    return f"{type(error).__name__}\n" + "".join(traceback.format_exception(error, limit=-4))
+                    return f"{type(error).__name__}\n" + "".join(
+                        traceback.format_exception(error, limit=-4)
+                    )
             if expected.error:
                 continue
-            if not all(np.allclose(a, b, 1e-8, 1e-9) for a, b in zip(actual.result, expected.result)):
+            if not all(
+                np.allclose(a, b, 1e-8, 1e-9) for a, b in zip(actual.result, expected.result)
+            ):
                 return "a result differs"
             for position, found in enumerate(derived.result):
                 direction = rng.uniform(-1, 1, found.shape)
                 slope = slope_of(loss, arguments, position, direction)
-                if slope is not None and not np.isclose(np.sum(found * direction), slope, 1e-5, 1e-5):
+                if slope is not None and not np.isclose(
+                    np.sum(found * direction), slope, 1e-5, 1e-5
+                ):
                     return "a gradient differs"
     return None
+
+
+def explain(seed, found):
+    kind = lambda failure: failure and failure.splitlines()[0]
+    source = shrink(draw(seed), lambda x: kind(failure(x, seed)) == kind(found))
+    return f"seed {seed}: {failure(source, seed)}\n{source}"
 
 
 def main(first, count):
     failed = 0
     for seed in range(first, first + count):
-        if found := failure(source := draw(seed), seed):
-            kind, failed = found.split("\n")[0], failed + 1
-            small = shrink(source, lambda x: (failure(x, seed) or "").split("\n")[0] == kind)
-            print(f"seed {seed}: {failure(small, seed)}\n{small}", flush=True)
+        if found := failure(draw(seed), seed):
+            failed += 1
+            print(explain(seed, found), flush=True)
         if (seed + 1 - first) % 100 == 0:
             print(f"{seed + 1 - first} programs, {failed} failed", flush=True)
     sys.exit(bool(failed))
