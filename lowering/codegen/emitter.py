@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pir.core.definition.emitter import EmitterOf
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import INT64, Array, DType, TensorType, working_dtype
+from pir.core.ir.types import INT64, UINT64, Array, DType, TensorType, working_dtype
 from pir.lowering.codegen import host
 from pir.lowering.codegen.gufuncs import call_gufunc
 from pir.lowering.codegen.kernels.convolution import convolve
@@ -214,28 +214,31 @@ class Emitter:
         """Raise here unless all `indices` fit an axis of `size`, and give a way to read them."""
         fn, limit = self.fn, size if isinstance(size, int) else as_vector(self.fn, size)
 
-        unknown = -math.inf, math.inf
-        low, high = (
-            unknown if indices.ndim else self.index_ranges.get(indices.load(()).name, unknown)
-        )
-
-        def check(index: Index) -> None:
-            found = broadcast.load(index).astype(INT64)
-            is_outside = found >= limit if low >= 0 else (found < -limit) | (found >= limit)
+        def check(found: Vector) -> None:
+            is_outside = (found < -limit) | (found >= limit)
             with fn.when(any_lane(is_outside).name, rarely=True), fn.lanes(1):
                 host.fail(fn, error, Affine.of(first_where(is_outside, found)), size)
 
-        def read(index: Index) -> Position:
-            found = broadcast.load(index).astype(INT64)
-            return Affine.of(found if low >= 0 else select(found < 0, found + limit, found))
+        def from_front(found: Vector) -> Vector:
+            return select(found < 0, found + limit, found)
 
-        broadcast = indices.broadcast_to(shape if indices.ndim else ())
-        if not (isinstance(size, int) and -size <= low and high < size):
-            self.each(broadcast.shape, check, INT64)
         if indices.ndim:
-            return read
-        position = read(())
-        return lambda index: position
+            load = indices.broadcast_to(shape).load
+            self.each(shape, lambda index: check(load(index).astype(INT64)), INT64)
+            return lambda index: Affine.of(from_front(load(index).astype(INT64)))
+        low, high = self.index_ranges.get((found := indices.load(())).name, (-math.inf, math.inf))
+        found = found.astype(INT64)
+        if isinstance(size, int) and -size <= low and high < size:
+            found = found if low >= 0 else from_front(found)
+        else:  # one unsigned comparison tells the usual case
+            position = Variable(found)
+            with fn.when(
+                (found.view(UINT64) >= as_vector(fn, size).view(UINT64)).name, rarely=True
+            ):
+                check(found)
+                position.set(found + limit)
+            found = found if low >= 0 else position.get()
+        return lambda index: Affine.of(found)
 
 
 def has_pending_write(x: Tensor) -> bool:

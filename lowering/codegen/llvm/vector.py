@@ -159,7 +159,7 @@ class Vector:
         lowest = np.iinfo(wide).min
         if target == UINT64:  # its upper half is that of the negative int64s
             x = select(x >= 2.0**63, x - 2.0**64, x)
-        fits = (x >= float(lowest)) & (x < -float(lowest))
+        fits = intrinsic("fabs", x) < -float(lowest)
         return select(fits, x.cast("fptosi", wide), lowest).astype(target)
 
     def _to_float32_for_half(self) -> Vector:
