@@ -20,7 +20,17 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value, handles
 from pir.core.ir.interfaces import LoopLike, LoopVariable
 from pir.core.ir.types import tensor_type
-from pir.core.operation import Op, block_of, has_loop, producer, replace, replace_uses, users, walk
+from pir.core.operation import (
+    Op,
+    block_of,
+    has_loop,
+    ops_of,
+    producer,
+    replace,
+    replace_uses,
+    users,
+    walk,
+)
 from pir.core.program import Program
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.shape.dynamic_shapes import sizes_of
@@ -46,6 +56,18 @@ class _Loop:
         self.op, self.loop, self.ranges = op, LoopLike(op), ranges
 
     def forward(self) -> int:
+        return sum(map(self._forward_within, ops_of(self.loop.body))) + self._forward_across()
+
+    def _forward_within(self, read: Op) -> bool:
+        write = producer(read.operands[0]) if read.definition in READS else None
+        if not (write and write.definition is pd_op.index_put and self._element(read)):
+            return False
+        if self._element(read) != self._element(write) or tensor_type(write.operands[1]).ndim:
+            return False
+        replace(read, write.operands[1:2])
+        return True
+
+    def _forward_across(self) -> int:
         found = [x for variable in self.loop.variables for x in self._recurrences(variable)]
         adding = dict.fromkeys(
             op for _, *ops in found for op in ops if op.definition is pd_op.index_add
