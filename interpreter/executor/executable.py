@@ -70,7 +70,7 @@ class Executable:
         """An estimate of what its program, constants and code occupy. Workspaces do not count."""
         ops, codes = list(self.program.walk()), [x.code for x in self._source.native.values()]
         arrays = [x for op in ops for x in op.attrs.values() if isinstance(x, np.ndarray)]
-        arrays += [x for code in codes for x in code.constants]
+        arrays += [x for code in codes for x in code.imports.values() if not isinstance(x, int)]
         constants = sum({id(x): x.nbytes for x in arrays}.values())
         return constants + _BYTES_PER_OP * len(ops) + sum(len(code.llvm) for code in codes)
 

@@ -29,7 +29,7 @@ class NativeKernel:
         self.code = generate(op.blocks[0], *machine, array_kernel, may_speculate)
         self._inputs = [tensor_type(x) for x in op.operands]
         outputs = [tensor_type(x) for x in op.results]
-        self._entry, self._libraries = link(self.code.llvm, self._inputs, outputs)
+        self._entry, self._libraries = link(self.code, self._inputs, outputs)
         self.pool = Pool(self.code)
         # Once it has seen a block this large freed, glibc keeps the results' memory between calls,
         # and does not hand it back to be faulted in again.

@@ -20,6 +20,8 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from pir.core.ir.types import TensorType
 from pir.interpreter.native.target import LLVM_LOCK, host
 from pir.interpreter.native.threads import parallel_for_address
+from pir.lowering.codegen.llvm.imports import resolved
+from pir.lowering.codegen.native_code import NativeCode
 
 # Offsets into PyArrayObject_fields, and slots of the C API table. Both are NumPy's stable ABI.
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = (object.__basicsize__ + k for k in (0, 8, 16, 40, 48))
@@ -33,6 +35,8 @@ _FOR_KERNELS = "pir_poll", "pir_ask_host", "pir_new_output"
 # the tuple of results}.
 _SOURCE = f"""
 @arguments = private constant [3 x i8] c"LL\\00"
+@ndarray = external global [0 x i8]
+@none = external global [0 x i8]
 
 define internal ptr @data(ptr %array) {{
   %field = getelementptr i8, ptr %array, i64 {_DATA}
@@ -44,7 +48,7 @@ define internal i1 @matches(ptr %array, ptr %spec) {{
 start:
   %type.field = getelementptr i8, ptr %array, i64 {_TYPE}
   %type = load ptr, ptr %type.field
-  %is_array = icmp eq ptr %type, inttoptr (i64 {id(np.ndarray)} to ptr)
+  %is_array = icmp eq ptr %type, @ndarray
   br i1 %is_array, label %header, label %no
 header:
   %dtype.field = getelementptr i8, ptr %array, i64 {_DTYPE}
@@ -113,7 +117,7 @@ start:
   %rank = load i32, ptr %rank.field
   %results = load ptr, ptr %results.field
   call void @Py_IncRef(ptr %dtype)
-  %result = call ptr @PyArray_NewFromDescr(ptr inttoptr (i64 {id(np.ndarray)} to ptr), ptr %dtype,
+  %result = call ptr @PyArray_NewFromDescr(ptr @ndarray, ptr %dtype,
     i32 %rank, ptr %sizes, ptr null, ptr null, i32 0, ptr null)
   %no_result = icmp eq ptr %result, null
   br i1 %no_result, label %failed, label %keep
@@ -205,8 +209,8 @@ abandon:
   call void @Py_DecRef(ptr %results)
   br label %mismatch
 mismatch:
-  call void @Py_IncRef(ptr inttoptr (i64 {id(None)} to ptr))
-  ret ptr inttoptr (i64 {id(None)} to ptr)
+  call void @Py_IncRef(ptr @none)
+  ret ptr @none
 failed:
   call void @Py_DecRef(ptr %results)
   ret ptr null
@@ -310,21 +314,23 @@ def _runtime() -> tuple[Any, _MethodDef]:
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
     numpy_api = open_capsule(_multiarray_umath._ARRAY_API, None)
-    imports = {"PyArray_NewFromDescr": numpy_api[_NEW_FROM_DESCR]}
+    imports = {"ndarray": id(np.ndarray), "none": id(None)}
+    imports["PyArray_NewFromDescr"] = numpy_api[_NEW_FROM_DESCR]
     library = host().load(_SOURCE, ["pir_entry", *_FOR_KERNELS], imports, quick=True)
     return library, _MethodDef(b"jit_kernel", library["pir_entry"], _METH_FASTCALL, None)
 
 
 def link(
-    llvm: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    code: NativeCode, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
 ) -> tuple[Callable[..., Any], Any]:
-    """The builtin that calls the `@body` of `llvm`, and the libraries that it needs kept."""
+    """The builtin that calls the `@body` of `code`, and the libraries that it needs kept."""
     with LLVM_LOCK:  # threads that compile their first kernels at once must not each start a pool
         runtime = shared, method = _runtime()
         imports = {name: shared[name] for name in _FOR_KERNELS}
-        if "@pir_parallel_for" in llvm:
+        if "@pir_parallel_for" in code.llvm:
             imports["pir_parallel_for"] = parallel_for_address(shared["pir_poll"])
-    library = host().load(llvm, ["body"], imports)
+    imports |= {name: resolved(target) for name, target in code.imports.items()}
+    library = host().load(code.llvm, ["body"], imports)
     specs = (field for t in (*inputs, *outputs) for field in (id(t.dtype), t.ndim, *t.shape))
     table = np.array([library["body"], len(inputs), len(outputs), *specs], np.int64)
     new_builtin = _python_function(

@@ -65,8 +65,6 @@ class Emitter:
         self.schedule = Schedule(fn, self.arena)
         #: Loop-invariant operands of matrix products, packed before the enclosing loops.
         self.packed: dict[Hashable, Panels] = {}
-        #: Arrays that the code points into, which must outlive it.
-        self.constants: list[Array] = []
         #: The least and the greatest value of registers that hold subscripts.
         self.index_ranges: dict[str, tuple[int, int]] = {}
         self._destination = destination
@@ -151,7 +149,9 @@ class Emitter:
             return self.formula(
                 kind, lambda i: Vector.constant(fn, values.item(*cast(Shape, i)), values.dtype)
             )
-        return self.shared(values.copy())  # the copy is aligned
+        aligned = values.copy()
+        aligned.flags.writeable = False  # so it can be saved with the code
+        return self.shared(aligned)
 
     def positions(self, result: TensorType) -> Tensor:
         fn, strides = self.fn, row_major(result.shape)

@@ -10,6 +10,7 @@ import numpy as np
 from pir.core.ir.types import INT64
 from pir.lowering.codegen.host import address_of
 from pir.lowering.codegen.llvm.affine import as_vector
+from pir.lowering.codegen.llvm.imports import imported
 from pir.lowering.codegen.tensors.sizes import estimate
 from pir.lowering.codegen.tensors.tensor import Memory, reused_on_stack
 
@@ -27,7 +28,7 @@ def call_gufunc(g: Emitter, ufunc: np.ufunc, types: str, *operands: Memory) -> N
     No two core axes may have the same name in the signature.
     """
     fn, number = g.fn, ufunc.types.index(types)
-    function, data = (_entry(ufunc, table, number) for table in (_FUNCTIONS, _DATA))
+    function, data = (imported(fn, _entry(ufunc, table, number)) for table in (_FUNCTIONS, _DATA))
     sizes = [operands[0].shape[0], *(size for x in operands for size in x.shape[1:])]
     steps = [x.strides[0] * x.dtype.itemsize for x in operands]
     steps += [stride * x.dtype.itemsize for x in operands for stride in x.strides[1:]]
@@ -37,8 +38,8 @@ def call_gufunc(g: Emitter, ufunc: np.ufunc, types: str, *operands: Memory) -> N
         tables.append(table := reused_on_stack(fn, ("gufunc", purpose), (len(numbers),), INT64))
         for position, entry in enumerate(numbers):
             table.store([position], as_vector(fn, entry))
-    pointers = [*(table.buffer.pointer for table in tables), f"inttoptr (i64 {data} to ptr)"]
-    fn.do(f"call void inttoptr (i64 {function} to ptr)(ptr {', ptr '.join(pointers)})")
+    pointers = [*(table.buffer.pointer for table in tables), data]
+    fn.do(f"call void {function}(ptr {', ptr '.join(pointers)})")
     fn.work += _WORK_PER_ELEMENT * estimate(operands[0].size)
     for x in operands:
         x.buffer.touch(fn)

@@ -18,6 +18,7 @@ from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import DYNAMIC, INT64, Array, DType, TensorType
 from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.imports import imported
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loads import address
@@ -138,9 +139,7 @@ def _array_at(where: int, shape: Sequence[int], dtype: DType) -> Array:
 
 def shared(g: Emitter, array: Array) -> Memory:
     """A tensor that aliases a contiguous array, with no copy."""
-    g.constants.append(array)
-    pointer = f"inttoptr (i64 {array.ctypes.data} to ptr)"
-    return Memory(g.fn, array.shape, array.dtype, Buffer(pointer))
+    return Memory(g.fn, array.shape, array.dtype, Buffer(imported(g.fn, array)))
 
 
 def clock(g: Emitter) -> Vector:

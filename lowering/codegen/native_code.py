@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pir.core.diagnostics.errors import Error
-from pir.core.ir.types import DYNAMIC, INT64, Array, TensorType
+from pir.core.ir.types import DYNAMIC, INT64, TensorType
 from pir.core.operation import Op
 from pir.lowering.codegen.llvm.affine import as_vector
 from pir.lowering.codegen.llvm.function import Function
+from pir.lowering.codegen.llvm.imports import Import
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.tensors.arena import ALIGNMENT, Buffer, Layout
 from pir.lowering.codegen.tensors.sizes import LONG, Shape, Size, new_size
@@ -33,7 +34,7 @@ class NativeCode:
     entry_bytes: list[int]  # of a tuple on each stack
     temporary_blocks: int  # for buffers of run-time size; they follow those of the stacks
     requests: list[tuple[Op, Callable[[int], Error | None]]]
-    constants: list[Array]
+    imports: dict[str, Import]  # by symbol
     parallel_work: set[int]  # the instruction count of each parallel loop
     #: Whether it may raise `Deoptimise`.
     speculates: bool

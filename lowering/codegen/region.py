@@ -155,7 +155,7 @@ class _Region:
             entry_bytes=[array.entry_bytes for array in self.entry_arrays],
             temporary_blocks=layout.blocks,
             requests=fn.requests,
-            constants=self.g.constants,
+            imports=dict(fn.imports.values()),
             parallel_work=fn.parallel_work,
             speculates=self.g.sizes.has_speculated,
         )

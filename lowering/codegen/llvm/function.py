@@ -62,6 +62,7 @@ class Function:
         #: Counts the names given out, which orders the instructions for live ranges.
         self.clock = self.scope_start = 0
         self.globals: dict[str, str] = {}
+        self.imports: dict[int, tuple[str, Any]] = {}  # symbols and their targets, by address
         #: Replacements for functions of the C library, on a target that has none.
         self.substitutes: Mapping[str, Callable[..., Any]] = {}
         self.outlined: dict[str, str] = {}  # names by text

@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import FLOAT64
+from pir.lowering.codegen.llvm.imports import imported
 from pir.lowering.codegen.llvm.vector import Operand, Vector, unify
 
 _WORK_PER_CALL = 100  # in instructions, for the decision to use threads
@@ -23,7 +24,7 @@ def __getattr__(name: str) -> Callable[..., Vector]:
 def _call(name: str, *operands: Operand) -> Vector:
     x, *_ = lanes = unify(*operands)
     fn, wide = x.fn, [each.astype(FLOAT64) for each in lanes]
-    function, result = f"inttoptr (i64 {_address(name, len(wide))} to ptr)", wide[0]
+    function, result = imported(fn, _address(name, len(wide))), wide[0]
     for lane in range(min(x.width, fn.active) if isinstance(fn.active, int) else x.width):
         arguments = ", ".join(str(each if x.width == 1 else each.part(lane, 1)) for each in wide)
         found = fn.emit(f"call double {function}({arguments}, i32 0)")
