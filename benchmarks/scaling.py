@@ -5,6 +5,7 @@ python benchmarks/scaling.py [--native] [sizes ...]
 
 import argparse
 import gc
+import os
 import time
 from itertools import pairwise
 
@@ -39,6 +40,7 @@ def main():
     parser.add_argument("sizes", nargs="*", type=int, default=[1000, 10_000, 100_000])
     parser.add_argument("--native", action="store_true")
     options = parser.parse_args()
+    os.environ["PIR_CACHE_DIR"] = ""
     stage_times(100, options.native)  # imports and caches
     print(f"{'ops':>8}" + "".join(f"{name:>15}" for name in (*STAGES, "total, s", "over previous")))
     previous = None

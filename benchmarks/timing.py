@@ -1,7 +1,10 @@
 """How the benchmarks time a call."""
 
+import os
 import statistics
 import time
+
+os.environ["PIR_CACHE_DIR"] = ""  # so that a first call is timed with its compilation
 
 
 def median_seconds(call, duration=0.5):

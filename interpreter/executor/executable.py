@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from types import TracebackType
@@ -13,33 +12,17 @@ import numpy as np
 
 from pir.core.definition.inputs_outputs import inputs_of, outputs_of
 from pir.core.diagnostics.errors import Error, OutOfRangeError, is_raised_by_program
-from pir.core.ir.attributes import Labelled
 from pir.core.ir.types import Array, tensor_type
 from pir.core.operation import Op, ops_of
 from pir.core.program import Program
 from pir.core.support.gc_pause import gc_paused
-from pir.core.text.printer import text_and_resources
 from pir.dialects import pd_kernel
 from pir.dialects.pd_op.support.shape_rules import shapes_agree
 from pir.interpreter.cuda.device import device_of
 from pir.interpreter.executor.python_source import PythonSource
 from pir.interpreter.tape_limit import OutOfMemoryError
-from pir.lowering.kernels.registry import registry_version
 
 _BYTES_PER_OP = 2000  # of Python objects, roughly
-
-
-def fingerprint(program: Program, *, locations: bool) -> Hashable:
-    """Programs with the same one compile to the same code."""
-    text, arrays = text_and_resources(program.block, locations=locations)
-    digest = hashlib.blake2b(text.encode(errors="surrogatepass"))
-    for array in arrays.values():  # the text has their sizes
-        digest.update(np.ascontiguousarray(array).data)
-    users_ops = frozenset(op.definition for op in program.walk() if not op.definition.is_built_in)
-    # An effect may use an object of which the text has only a label, such as an exception.
-    attrs = (x for op in program.walk() if op.definition.has_effect for x in op.attrs.values())
-    attached = tuple(x.attached for x in attrs if isinstance(x, Labelled))
-    return digest.digest(), users_ops, attached, registry_version()
 
 
 class Executable:

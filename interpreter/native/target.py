@@ -10,6 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from pir.interpreter.cache import disk
+
 #: llvmlite takes it for each call into LLVM. A fork waits for it, or the child never could.
 LLVM_LOCK = llvm.ffi.lib._lock
 os.register_at_fork(
@@ -40,6 +42,7 @@ class Target:
             triple.create_target_machine(cpu, features, opt=opt, reloc="pic", codemodel="small")
             for opt in (2, 0)
         )
+        self._identity = triple.triple, cpu, features
         self._names = itertools.count()
 
     def optimised(self, text: str) -> Any:
@@ -61,6 +64,11 @@ class Target:
     def assembly(self, text: str) -> str:
         return str(self._machine.emit_assembly(self.optimised(text)))
 
+    def _object(self, text: str, quick: bool) -> bytes:
+        machine = self._quick_machine if quick else self._machine
+        key = self._identity, quick, text
+        return disk.cached(key, lambda: bytes(machine.emit_object(self.optimised(text))))
+
     def load(
         self,
         text: str,
@@ -70,8 +78,7 @@ class Target:
     ) -> Any:
         """A library that maps each export to its address, and is unloaded when it is dropped."""
         builder = llvm.JITLibraryBuilder().add_current_process()
-        machine = self._quick_machine if quick else self._machine
-        builder.add_object_img(machine.emit_object(self.optimised(text)))
+        builder.add_object_img(self._object(text, quick))
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -18,6 +18,8 @@ from pir.lowering.codegen.tensors.tensor import Memory, reused_on_stack
 from pir.lowering.codegen.tensors.workspace import ARENA_FIELD, PARALLEL_THRESHOLD_FIELD
 
 _MAX_STACK_BYTES = 1 << 14  # an arena this small is part of the function's frame
+#: A callback into Python, with the op to blame for the error that it may return.
+Request = tuple[Op, Callable[[int], Error | None]]
 
 
 @dataclass
@@ -33,7 +35,7 @@ class NativeCode:
     arena_bytes: int
     entry_bytes: list[int]  # of a tuple on each stack
     temporary_blocks: int  # for buffers of run-time size; they follow those of the stacks
-    requests: list[tuple[Op, Callable[[int], Error | None]]]
+    requests: list[Request]
     imports: dict[str, Import]  # by symbol
     parallel_work: set[int]  # the instruction count of each parallel loop
     #: Whether it may raise `Deoptimise`.

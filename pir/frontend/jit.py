@@ -32,9 +32,10 @@ from pir.frontend.tracers.retracing import Plan
 from pir.frontend.tracers.tracer import ReadOnlyError
 from pir.frontend.trees import Structure
 from pir.frontend.varying_constants import VaryingConstants
+from pir.interpreter.cache.fingerprint import fingerprint
 from pir.interpreter.cache.lru_cache import LruCache
 from pir.interpreter.cache.versions import Policy, Versions
-from pir.interpreter.executor.executable import Executable, fingerprint
+from pir.interpreter.executor.executable import Executable
 from pir.interpreter.executor.feeds import as_feed
 from pir.lowering.pipeline import lower
 from pir.lowering.places import Place, as_place

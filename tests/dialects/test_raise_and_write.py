@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
 from pir.dialects.debug import raise_, write
-from pir.interpreter.executor.executable import fingerprint
+from pir.interpreter.cache.fingerprint import fingerprint
 
 
 class Diverged(ValueError):
