@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from pir.interpreter.cache import disk
+from pir.lowering.codegen.llvm.module_splitting import split_module
 
 #: llvmlite takes it for each call into LLVM. A fork waits for it, or the child never could.
 LLVM_LOCK = llvm.ffi.lib._lock
@@ -78,7 +79,8 @@ class Target:
     ) -> Any:
         """A library that maps each export to its address, and is unloaded when it is dropped."""
         builder = llvm.JITLibraryBuilder().add_current_process()
-        builder.add_object_img(self._object(text, quick))
+        for part in split_module(text):
+            builder.add_object_img(self._object(part, quick))
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:
