@@ -69,11 +69,12 @@ def link_fragments(
         fragment.lines = list(flattened(fragment.lines))
         for register in REGISTER.findall("\n".join(map(str, fragment.lines))):
             users[register].add(fragment)
+    in_arena = {_defined(x): x.partition(" ")[2] for x in main.prologue if "ptr %arena," in x}
     _distribute_prologue(main, users)
     slots, nbytes = {}, 0
     for register in (x for x in users if len(users[x]) > 1):
         slots[register], nbytes = nbytes, nbytes + _spill_bytes(type_of(register))
-    numbers = itertools.count(1)
+    numbers, copies = itertools.count(1), itertools.count()
 
     def slot(register: str, lines: list[str]) -> str:
         pointer = f"%s{(number := next(numbers))}"
@@ -84,6 +85,10 @@ def link_fragments(
 
     def with_spills(old: list[Any], own: set[str | None]) -> list[Any]:
         def local(found: re.Match[str]) -> str:
+            if found[0] in in_arena and "call i1 @" in found.string:
+                # Hundreds of pointers that live across calls would slow the register allocator.
+                new.append(f"{(pointer := f'%a{next(copies)}')} {in_arena[found[0]]}")
+                return pointer
             if found[0] in own or found[0] not in slots:
                 return found[0]
             pointer = slot(found[0], new)
