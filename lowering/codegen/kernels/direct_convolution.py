@@ -18,7 +18,6 @@ from pir.core.support.integer_math import blocks_in, even_size
 from pir.dialects.pd_op.nn.sliding_windows import Sliding
 from pir.lowering.codegen.kernels.matmul_tile import multiply
 from pir.lowering.codegen.llvm.affine import LANE, Affine, Position, as_vector
-from pir.lowering.codegen.llvm.outlining import call_outlined
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.schedule.transpose_tiles import transposed
@@ -26,6 +25,7 @@ from pir.lowering.codegen.tensors.accesses import Footprint, Index
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loads import address
 from pir.lowering.codegen.tensors.loops import at_most, blocks, lanes_for, loop, unravelled
+from pir.lowering.codegen.tensors.memoisation import call_outlined
 from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, Formula, Memory, Tensor, on_stack
 
 if TYPE_CHECKING:

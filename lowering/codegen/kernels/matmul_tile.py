@@ -11,9 +11,9 @@ from pir.core.ir.types import DType
 from pir.core.support.integer_math import blocks_in
 from pir.lowering.codegen.llvm.affine import LANE, Position, as_vector
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.llvm.outlining import call_outlined
 from pir.lowering.codegen.llvm.vector import Variable, Vector, mul_add
 from pir.lowering.codegen.tensors.loops import at_most, lanes_for, loop, with_lanes
+from pir.lowering.codegen.tensors.memoisation import call_outlined
 from pir.lowering.codegen.tensors.sizes import Size, estimate, most
 from pir.lowering.codegen.tensors.tensor import Memory, Tensor
 

@@ -66,6 +66,7 @@ class Function:
         #: Replacements for functions of the C library, on a target that has none.
         self.substitutes: Mapping[str, Callable[..., Any]] = {}
         self.outlined: dict[str, str] = {}  # names by text
+        self.memoised: dict[Hashable, Any] = {}  # see `tensors/memoisation.py`
         self._frame = _Frame()
         self.prologue, self._lines = self._frame.prologue, self._frame.lines
         self._main_lines, self._fragment_start = self._lines, 0

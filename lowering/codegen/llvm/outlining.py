@@ -6,7 +6,7 @@ Identical functions are then compiled once, and a loop's body can be handed to t
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pir.core.ir.types import BOOL, INT64
 from pir.lowering.codegen.llvm.affine import Position, as_vector
@@ -19,12 +19,15 @@ _MAX_WORK = 1 << 62
 _LOCAL = re.compile(r"(?<=[%\n])v\d+")  # a register or a label
 _DEFINITION = re.compile(r"^%?(v\d+)(?: =|:)", re.MULTILINE)
 
+#: The name of a function, and the registers to call it with.
+Callee = tuple[str, list[str]]
 
-def _outline(fn: Function, body: Callable[[], None]) -> tuple[str, dict[str, str]]:
-    """The text of `body`, and the types of the registers that it needs."""
+
+def _outline(fn: Function, body: Callable[[], None]) -> tuple[str, list[str]]:
+    """The text of `body`, and the registers that it needs."""
     text = fn.text_of(body)
     defined = {f"%{name}" for name in _DEFINITION.findall(text)}
-    return text, {x: fn.type_of(x) for x in REGISTER.findall(text) if x not in defined}
+    return text, [x for x in dict.fromkeys(REGISTER.findall(text)) if x not in defined]
 
 
 def _define(fn: Function, parameters: str, text: str) -> str:
@@ -39,10 +42,30 @@ def _define(fn: Function, parameters: str, text: str) -> str:
     return name
 
 
-def call_outlined(fn: Function, body: Callable[[], None]) -> None:
+def _listed(fn: Function, registers: Iterable[str]) -> str:
+    return ", ".join(["ptr %state", *(f"{fn.type_of(x)} {x}" for x in registers)])
+
+
+def outlined(fn: Function, body: Callable[[], None]) -> Callee:
+    """A function that does `body`."""
     text, captured = _outline(fn, body)
-    arguments = ", ".join(["ptr %state", *(f"{kind} {x}" for x, kind in captured.items())])
-    fn.fail_unless(fn.emit(f"call i1 @{_define(fn, arguments, text)}({arguments})"))
+    return _define(fn, _listed(fn, captured), text), captured
+
+
+def call(fn: Function, name: str, registers: Iterable[str]) -> None:
+    fn.fail_unless(fn.emit(f"call i1 @{name}({_listed(fn, registers)})"))
+
+
+def outlined_range(fn: Function, body: Callable[[str, str], None]) -> Callee:
+    """The same for the thread pool, which passes the registers in a context."""
+    text, captured = _outline(fn, lambda: body("%first", "%stop"))
+    unpacking = [
+        f"{x}.slot = getelementptr i64, ptr %context, i64 {field}\n"
+        f"{x} = load {fn.type_of(x)}, ptr {x}.slot"
+        for field, x in enumerate(captured)
+    ]
+    parameters = "ptr %context, ptr %state, i64 %first, i64 %stop"
+    return _define(fn, parameters, "\n".join([*unpacking, text])), captured
 
 
 def parallel_for(
@@ -50,18 +73,15 @@ def parallel_for(
     count: Position,
     body: Callable[[str, str], None],
     work_at_run_time: Callable[[], Vector] | None = None,
+    outline: Callable[..., Callee] = outlined_range,
 ) -> None:
     """A parallel loop over `count` iterations, of which `body(first, stop)` runs a range."""
     requests, work_before = len(fn.requests), fn.work
-    text, captured = _outline(fn, lambda: body("%first", "%stop"))
-    context, unpacking = fn.reused_alloca("context", 8 * len(captured)), []
-    for field, (x, kind) in enumerate(captured.items()):
+    name, captured = outline(fn, body)
+    context = fn.reused_alloca("context", 8 * len(captured))
+    for field, x in enumerate(captured):
         slot = fn.emit(f"getelementptr i64, ptr {context}, i64 {field}")
-        fn.do(f"store {kind} {x}, ptr {slot}")
-        unpacking += [f"{x}.slot = getelementptr i64, ptr %context, i64 {field}"]
-        unpacking += [f"{x} = load {kind}, ptr {x}.slot"]
-    parameters = "ptr %context, ptr %state, i64 %first, i64 %stop"
-    name = _define(fn, parameters, "\n".join([*unpacking, text]))
+        fn.do(f"store {fn.type_of(x)} {x}, ptr {slot}")
     job, iterations = f"ptr {context}, ptr %state", as_vector(fn, count)
     if work_at_run_time:
         fn.work, most_work, work = work_before, _MAX_WORK, work_at_run_time()
@@ -74,9 +94,9 @@ def parallel_for(
         is_parallel = work.like(f"icmp sge {work}, %parallel_threshold", BOOL) & (useful > 1)
         threads = select(is_parallel, useful, 1)
         fn.globals["pir_parallel_for"] = "declare i1 @pir_parallel_for(ptr, ptr, ptr, i64, i64)"
-        call = f"call i1 @pir_parallel_for(ptr @{name}, {job}, {iterations}, {threads})"
+        run = f"call i1 @pir_parallel_for(ptr @{name}, {job}, {iterations}, {threads})"
     else:
-        call = f"call i1 @{name}({job}, i64 0, {iterations})"
-    fn.fail_unless(fn.emit(call))
+        run = f"call i1 @{name}({job}, i64 0, {iterations})"
+    fn.fail_unless(fn.emit(run))
     if most_work > FUEL:
         fn.consume_fuel(work.name)

@@ -11,18 +11,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from pir.core.ir.types import INT8, INT64
 from pir.core.support.integer_math import blocks_in, rounded_up
 from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector, content_of, exact_quotient
 from pir.lowering.codegen.llvm.function import Function
-from pir.lowering.codegen.llvm.outlining import parallel_for
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.math.scalar_math import minimum
 from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loops import loop
+from pir.lowering.codegen.tensors.memoisation import emit_or_call, parallel_for
 from pir.lowering.codegen.tensors.sizes import (
     Size,
     are_static,
@@ -89,7 +90,7 @@ class Tiling:
                 for buffer in task.stored():
                     if buffer.pending_allocation:
                         buffer.touch(fn)
-                task.emit(0, task.rows, 0)
+                emit_or_call(fn, partial(task.emit, 0, task.rows, 0))
             return
         local = dict(self._local(private, size))
         kept = [x for task in self.tasks for x in task.stored() if x not in local]
