@@ -25,6 +25,7 @@ from pir.core.ir.interfaces import IfLike, LoopLike, RegionBranch
 from pir.core.ir.registry import lookup, register
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import Array, TensorType, VectorType, format_types, is_complex
+from pir.core.ir.xdsl_adapter import new_op
 from pir.core.operation import Op, contents_read, read_in_regions
 from pir.core.support.graphs import Flow
 
@@ -196,13 +197,15 @@ class OpDef(OpSignature):
         if state.origin is None:
             for operand in operands:
                 builder.require_visible(operand.ssa)
-        op = self.op_class.create(
-            operands=[operand.ssa for operand in operands],
-            result_types=result_types,
-            attributes={name: Literal(value) for name, value in attrs.items()},
-            regions=[Region(block) for block in blocks],
-            location=state.origin or user_location(),
+        op = new_op(
+            self.op_class,
+            [operand.ssa for operand in operands],
+            result_types,
+            {name: Literal(value) for name, value in attrs.items()},
+            state.origin or user_location(),
         )
+        for block in blocks:
+            op.add_region(Region(block))
         builder.insert(op)
         self.check_placement(op)
         return op

@@ -141,6 +141,8 @@ def _format_float(value: float) -> str:
 
 def quote(text: str) -> str:
     """An MLIR string literal. Letters of any script stay as they are."""
+    if text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
 
     def escape(char: str) -> str:
         if char in '"\\':

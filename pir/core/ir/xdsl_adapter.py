@@ -1,6 +1,6 @@
 """Every use of xDSL's private fields. Check this file when the pinned version of xDSL changes.
 
-Each stands in for a public method that takes quadratic time, mangles names or does not exist.
+Each stands in for a public method that is slow, mangles names or does not exist.
 """
 
 from __future__ import annotations
@@ -10,15 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, cast
 
-from xdsl.ir import (
-    Attribute,
-    Block,
-    BlockArgument,
-    Operation,
-    OpResult,
-    SSAValue,
-    SSAValues,
-)
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues, Use
 from xdsl.parser import BaseParser, ParserState
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken
@@ -51,6 +44,24 @@ class BaseOp(Operation):
         if len(operands) == 1 and isinstance(operands[0].type, VectorType):
             return cast(BaseOp, operands[0].owner)._operands
         return operands
+
+
+def new_op(
+    kind: type[Op],
+    operands: Iterable[SSAValue],
+    result_types: Iterable[Attribute],
+    attributes: dict[str, Attribute],
+    location: LocationAttr,
+) -> Op:
+    """`kind.create`, in half the time. What is not set here has its default in the class."""
+    op = kind.__new__(kind)
+    op._operands = values = SSAValues(operands)
+    op._operand_uses = uses = tuple([Use(op, k) for k in range(len(values))])
+    for value, use in zip(values, uses):
+        value.add_use(use)
+    op.results = SSAValues([OpResult(x, op, k) for k, x in enumerate(result_types)])
+    op.properties, op.attributes, op.location = {}, attributes, location
+    return op
 
 
 def set_operand(op: BaseOp, position: int, value: SSAValue) -> None:

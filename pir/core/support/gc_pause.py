@@ -42,9 +42,12 @@ def gc_paused() -> Iterator[None]:
 
 
 def add_memory_pressure(nbytes: int) -> None:
-    """Programs are cycles, and Python collects by the count of objects, however large they are."""
+    """Programs are cycles, and Python collects by the count of objects, however large they are.
+
+    The new program is still in use, so only earlier ones can make a collection worthwhile.
+    """
     global _uncollected_bytes
-    _uncollected_bytes += nbytes
     if _uncollected_bytes > _BYTES_PER_COLLECTION and gc.isenabled():
         _uncollected_bytes = 0
         gc.collect()
+    _uncollected_bytes += nbytes
