@@ -168,7 +168,9 @@ class Emitter:
             return computed.astype(result.dtype)
 
         reads = (access for x in tensors for access in x.accesses)
-        return Formula(self.fn, result.shape, result.dtype, element, reads)
+        mapped = Formula(self.fn, result.shape, result.dtype, element, reads)
+        mapped.depth = 1 + max((x.depth for x in operands), default=0)
+        return mapped
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         reshaped: Tensor = x.reshaped(shape) or self.stored(x).reshaped(shape)

@@ -17,7 +17,7 @@ from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.schedule.loop_order import LoopOrder
 from pir.lowering.codegen.schedule.reductions import Combiner, Partials, Reducer
-from pir.lowering.codegen.schedule.tasks import Task
+from pir.lowering.codegen.schedule.tasks import MAX_FUSED_OPS, Task
 from pir.lowering.codegen.tensors.accesses import (
     SPLIT_POINT,
     Access,
@@ -73,6 +73,7 @@ class LoopNest(Task):
         stored = {each.target.access for each in self.statements}
         self.read.update(x.buffer for x in statement.source.accesses if x not in stored)
         self.statements.append(statement)
+        self.ops += statement.source.depth
         if statement.combiner:
             self.reductions.append(statement)
         self.accesses |= dict.fromkeys([*statement.source.accesses, statement.target.access])
@@ -93,6 +94,8 @@ class LoopNest(Task):
         if new.source.shape != self.shape or len(self.statements) >= _MAX_STATEMENTS:
             return False
         if len(accesses) > _MAX_ACCESSES or len({self.reduced, new.reduced} - {()}) > 1:
+            return False
+        if self.ops + new.source.depth > MAX_FUSED_OPS:
             return False
         totals = {each.target.buffer for each in self.reductions}
         if not totals.isdisjoint([*new.source.buffers, new.target.buffer]):

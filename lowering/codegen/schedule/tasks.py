@@ -11,6 +11,9 @@ from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.sizes import Size
 
+#: Of all that is fused into one function. LLVM's time grows faster than a function's length.
+MAX_FUSED_OPS = 512
+
 
 class Task:
     """Loops whose outermost one, over `rows`, can be cut into blocks that run in any order."""
@@ -21,6 +24,8 @@ class Task:
     #: For run-time sizes: its innermost iterations, and once emitted the instructions for each.
     iterations: Size = 1
     work_per_iteration: float = 1
+    #: A lower bound on the elementwise ops in its code.
+    ops: int = 0
     #: A block with fewer rows would be inefficient.
     min_rows: int = 1
     #: Each block must start at a multiple of this many rows.

@@ -19,7 +19,7 @@ from pir.lowering.codegen.llvm.affine import Affine, Position, as_vector, conten
 from pir.lowering.codegen.llvm.function import Function
 from pir.lowering.codegen.llvm.vector import Vector
 from pir.lowering.codegen.math.scalar_math import minimum
-from pir.lowering.codegen.schedule.tasks import Task
+from pir.lowering.codegen.schedule.tasks import MAX_FUSED_OPS, Task
 from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
 from pir.lowering.codegen.tensors.loops import loop
@@ -52,7 +52,7 @@ class Tiling:
         """Add the one task of `other`, if each of its units depends only on the same unit here."""
         (task,) = other.tasks
         tasks, units = [*self.tasks, task], _common_units(self.units, task.rows)
-        if units is None or len(tasks) > _MAX_TASKS:
+        if units is None or len(tasks) > _MAX_TASKS or sum(x.ops for x in tasks) > MAX_FUSED_OPS:
             return False
         if estimate(units) < min(estimate(self.units), estimate(task.rows), 8):
             return False

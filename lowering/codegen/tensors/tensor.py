@@ -51,6 +51,9 @@ def _merged_runs(accesses: Iterable[Access], shape: Shape) -> list[tuple[int, Si
 class Tensor:
     """A shape, a dtype and a way to load elements."""
 
+    #: The longest chain of elementwise ops that a load computes.
+    depth = 0
+
     def __init__(
         self, fn: Function, shape: Shape, dtype: DType, accesses: Iterable[Access]
     ) -> None:
@@ -69,7 +72,9 @@ class Tensor:
         """The tensor whose element at `index` is this one's at `source(index)`, an affine map."""
         affine_map = AffineMap.probe(shape, source) if self.accesses else AffineMap((), ())
         accesses = (access.through(affine_map) for access in self.accesses)
-        return Formula(self.fn, shape, self.dtype, lambda i: self.load(source(i)), accesses)
+        view = Formula(self.fn, shape, self.dtype, lambda i: self.load(source(i)), accesses)
+        view.depth = self.depth
+        return view
 
     def window(self, axis: int, start: Position, stop: Position) -> Any:
         size: Any = stop - start
