@@ -22,8 +22,10 @@ REGISTER = re.compile(r"%v\d+")
 _SPILLS_PER_BLOCK = 64
 # The parameters of every fragment.
 _PARAMETERS = (
-    "ptr %state, ptr %fuel, ptr %spills, ptr %arena, i64 %parallel_threshold, ptr %workspace"
+    "ptr %state, ptr %fuel, ptr %spills, ptr %arena, ptr %arrays, "
+    "i64 %parallel_threshold, ptr %workspace"
 )
+_READ_OF_ARRAYS = re.compile(r"getelementptr i64, ptr %arrays, i64 (\d+)\n(%v\d+) = load")
 
 
 @dataclass(eq=False)
@@ -71,16 +73,20 @@ def link_fragments(
             users[register].add(fragment)
     in_arena = {_defined(x): x.partition(" ")[2] for x in main.prologue if "ptr %arena," in x}
     _distribute_prologue(main, users)
-    slots, nbytes = {}, 0
-    for register in (x for x in users if len(users[x]) > 1):
-        slots[register], nbytes = nbytes, nbytes + _spill_bytes(type_of(register))
+    # The pointer to an input or output needs no spill, since `%arrays` holds it already.
+    given = _READ_OF_ARRAYS.findall("\n".join(main.prologue))
+    slots, nbytes = {register: f"%arrays, i64 {8 * int(field)}" for field, register in given}, 0
+    stored = dict.fromkeys(x for x in users if len(users[x]) > 1 and x not in slots)
+    for register in stored:
+        slots[register] = f"%spills, i64 {nbytes}"
+        nbytes += _spill_bytes(type_of(register))
     numbers, copies = itertools.count(1), itertools.count()
 
     def slot(register: str, lines: list[str]) -> str:
         pointer = f"%s{(number := next(numbers))}"
         if number % _SPILLS_PER_BLOCK == 0:
             lines.append(f'callbr void asm "", ""() to label {pointer}.on []\n{pointer[1:]}.on:')
-        lines.append(f"{pointer} = getelementptr i8, ptr %spills, i64 {slots[register]}")
+        lines.append(f"{pointer} = getelementptr i8, ptr {slots[register]}")
         return pointer
 
     def with_spills(old: list[Any], own: set[str | None]) -> list[Any]:
@@ -99,7 +105,7 @@ def link_fragments(
         for line in old:
             line = REGISTER.sub(local, line) if isinstance(line, str) and "%" in line else line
             new.append(line)
-            if (register := _defined(line)) in slots:
+            if (register := _defined(line)) and register in stored:
                 pointer = slot(register, new)
                 new.append(f"store {type_of(register)} {register}, ptr {pointer}, align 8")
         return new

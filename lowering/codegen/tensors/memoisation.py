@@ -73,7 +73,7 @@ parallel_for = partial(outlining.parallel_for, outline=partial(_memoised, outlin
 
 
 def _graph_of(root: object) -> _Graph:
-    tokens: list[Hashable] = []
+    tokens: list[object] = []
     numbers: dict[int, int] = {}
     registers: dict[str, int] = {}
     buffers: list[Buffer] = []
