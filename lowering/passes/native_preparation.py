@@ -1,7 +1,6 @@
-"""Preparation for native code: predicated masks, larger matrix products in loops, shorter sums.
+"""Preparation for native code: runs the passes that rewrite loops, masks and products.
 
-It runs mask predication, complex splitting, row product hoisting and product batching. Then it
-splits each long `add_n`, so that terms are added soon after they are computed:
+Then it splits each long `add_n`, so that terms are added soon after they are computed:
 
     %s = add_n(%t0, ..., %t15)   ->   %0 = add_n(%t0, ..., %t8); ...; %s = add_n(%0, %t9, ...)
 """
@@ -18,6 +17,7 @@ from pir.core.program import Program
 from pir.dialects import pd_op
 from pir.lowering.passes.complex_splitting import split_complex
 from pir.lowering.passes.counter_reversal import reverse_counters
+from pir.lowering.passes.fusion_patterns import FOR_FUSION
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
 from pir.lowering.passes.store_forwarding import forward_stores
@@ -39,7 +39,8 @@ def prepare_for_native(program: Program) -> None:
             simplify(program, final=True)
     if split_complex(program):
         simplify(program, final=True)
-    if hoist_row_products(program) + batch_products(program) + forward_stores(program):
+    runs = hoist_row_products, batch_products, forward_stores, FOR_FUSION
+    if sum(run(program) for run in runs):
         simplify(program, final=True)
     _split_long_sums(program.block)
 

@@ -16,9 +16,11 @@ from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, INT64, Array, Shape, TensorType
 from pir.core.support.dlpack import is_on_gpu
 from pir.dialects.pd_op.indexing.subscript_encoding import is_mask, with_axes
-from pir.dialects.pd_op.shape.layout import reshape_as, squeeze, unsqueeze
+from pir.dialects.pd_op.shape.layout import check_sizes, reshape_as, squeeze, unsqueeze
 from pir.dialects.pd_op.shape.ranges import coordinates
 from pir.dialects.pd_op.support.shape_rules import sizes_agree
+
+MISFIT = "a mask does not match the axes that it selects from"
 
 
 class Nonzero(OpDef):
@@ -87,7 +89,8 @@ def _fitted(mask: Tensor, x: Tensor, axis: int) -> Tensor:
         return mask
     axes = range(axis, axis + mask.ndim)
     like = sum(coordinates(x, k) for k in axes)
-    return reshape_as(mask, squeeze(like, [k for k in range(x.ndim) if k not in axes]))
+    like = squeeze(like, [k for k in range(x.ndim) if k not in axes])
+    return reshape_as(check_sizes(mask, like, None, MISFIT) if mask.ndim > 1 else mask, like)
 
 
 def without_masks(entries: Sequence[Any], x: Tensor) -> Iterator[Any]:
