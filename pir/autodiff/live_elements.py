@@ -14,13 +14,15 @@ Forward mode transposes the same rules, so there a mask tells a constant from a 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeAlias, cast
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from pir.core.building.value import Tensor, Value, handles
 from pir.core.definition.grad_op import apply_vjp, forward_values
+from pir.core.ir.interfaces import LoopLike
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, Array
 from pir.core.operation import Op
@@ -113,7 +115,7 @@ def _unbroadcast(mask: Tensor | None, x: Value, may_broadcast: bool) -> Mask:
 
 def _simplified(mask: Value) -> Mask:
     """None if constants show that `mask` is true everywhere."""
-    if _is_true(mask):
+    if _is_true(mask) or _is_filled_again(mask):
         return None
     may_cover = mask.op and mask.op.definition in (pd_op.add_n, pd_op.logical_or, pd_op.index_add)
     if not (may_cover and mask.type.is_static and mask.size <= _MAX_ELEMENTS):
@@ -126,6 +128,40 @@ def _is_true(mask: Value) -> bool:
     while (op := mask.op) and (op.has(Trait.VIEW) or op.definition in _KEEP_CONSTANTS):
         mask = Value.of(op.operands[0])
     return op is not None and op.definition is pd_op.full and bool(op.attrs["value"])
+
+
+def _is_filled_again(mask: Value) -> bool:
+    """Whether each subscript that is cleared is also set, as by the write and read of `x[i] *= 2`."""
+    terms = list(_terms(mask, _MAX_DEPTH))
+    adding = (x.op for x in terms if x.op and x.op.definition is pd_op.index_add)
+    filled = {_subscript(op) for op in adding if _is_true(Value.of(op.operands[1]))}
+    for term in terms if filled else ():
+        while (op := term.op) and op.definition is pd_op.index_put and _subscript(op) in filled:
+            term = Value.of(op.operands[0])
+        if _is_true(term):
+            return True
+    return False
+
+
+def _subscript(update: Op) -> Hashable:
+    return update.attrs["key"], tuple(update.operands[2:]), update.result_types
+
+
+def _terms(mask: Value, depth: int) -> Iterator[Value]:
+    """Masks of the same type that are true only where `mask` is."""
+    yield mask
+    if (op := mask.op) is None or not depth:
+        return
+    parts: Sequence[SSAValue] = ()
+    if op.definition in (pd_op.add_n, pd_op.index_add, pd_op.expand_as):
+        parts = op.inputs if op.definition is pd_op.add_n else op.operands[:1]
+    elif op.implements(LoopLike):
+        start, arg, following, _ = LoopLike(op).variables[op.results.index(mask.ssa)]
+        if any(x.ssa is arg for x in _terms(Value.of(following), depth - 1)):
+            parts = [start]
+    for part in handles(parts):
+        if part.type == mask.type:
+            yield from _terms(part, depth - 1)
 
 
 def _mark(mask: Value, covered: Array, depth: int) -> None:

@@ -14,7 +14,7 @@ from pir.lowering.codegen.tensors.arena import Buffer
 
 #: Up to this stride, loading whole vectors and shuffling them is faster than a gather.
 MAX_SHUFFLED_STEP = 4
-_MAX_SCALAR_LOADS = 8  # lanes a constant apart, for which a load each is faster than a gather
+_MAX_SCALAR_ACCESSES = 8  # lanes a constant apart, for which one each beats a gather or scatter
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -84,10 +84,8 @@ class _Span:
 def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Vector:
     span = _Span(fn, buffer, offset, dtype)
     kind = llvm_type(_in_memory(dtype), span.width)
-    if span.step is None and isinstance(fn.active, int) and fn.width <= _MAX_SCALAR_LOADS:
-        offsets = [at_lane(offset, k) for k in range(fn.active)]
-        if None not in offsets:
-            return _lane_by_lane(fn, buffer, offsets, dtype)
+    if span.step is None and (offsets := _lane_offsets(fn, offset)):
+        return _lane_by_lane(fn, buffer, offsets, dtype)
     if span.is_whole:
         loaded = fn.emit(f"load {kind}, ptr {span.pointer}, align {dtype.itemsize}")
     else:
@@ -96,6 +94,14 @@ def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Vector
     if span.step not in (None, 0, 1):
         lanes = lanes.shuffled([span.places[: k + 1][-1] for k in range(fn.width)])
     return lanes.astype(dtype)
+
+
+def _lane_offsets(fn: Function, offset: Position) -> list[Any]:
+    """Those of the active lanes, if it is best to access them one by one."""
+    if not isinstance(fn.active, int) or fn.width > _MAX_SCALAR_ACCESSES:
+        return []
+    offsets = [at_lane(offset, k) for k in range(fn.active)]
+    return [] if None in offsets else offsets
 
 
 def _lane_by_lane(fn: Function, buffer: Buffer, offsets: Sequence[Any], dtype: DType) -> Vector:
@@ -110,6 +116,11 @@ def _lane_by_lane(fn: Function, buffer: Buffer, offsets: Sequence[Any], dtype: D
 def store(buffer: Buffer, offset: Position, value: Vector) -> None:
     fn, dtype = value.fn, value.dtype
     span = _Span(fn, buffer, offset, dtype)
+    if span.step is None and (offsets := _lane_offsets(fn, offset)):
+        with fn.lanes(1):
+            for k, position in enumerate(offsets):
+                store(buffer, position, value.part(k, 1) if value.width > 1 else value)
+        return
     if span.width == 1 < value.width:  # the lanes lie along an axis of size 1
         value = value.part(0, 1)
     value = span.spread(value.astype(_in_memory(dtype)).widened(min(fn.width, span.width)))
