@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, cast
 
+from pir.analysis.loop_dependence import Fit
 from pir.core.definition.emitter import EmitterOf
-from pir.core.diagnostics.errors import Error
+from pir.core.diagnostics.errors import Error, OutOfRangeError
 from pir.core.ir.types import INT64, UINT64, Array, DType, TensorType, working_dtype
 from pir.lowering.codegen import host
 from pir.lowering.codegen.gufuncs import call_gufunc
@@ -65,8 +65,8 @@ class Emitter:
         self.schedule = Schedule(fn, self.arena)
         #: Loop-invariant operands of matrix products, packed before the enclosing loops.
         self.packed: dict[Hashable, Panels] = {}
-        #: The least and the greatest value of registers that hold subscripts.
-        self.index_ranges: dict[str, tuple[int, int]] = {}
+        #: For each axis that the current op subscripts with an integer.
+        self.index_fits: Mapping[int, Fit] = {}
         self._destination = destination
 
     # Memory.
@@ -211,10 +211,13 @@ class Emitter:
         host.raise_if(self.fn, (~holds).name, error, *numbers)
 
     def checked_indices(
-        self, indices: Tensor, shape: Shape, size: Size, error: Callable[[int, int], Error]
+        self, indices: Tensor, shape: Shape, axis: int, size: Size
     ) -> Callable[[Index], Position]:
         """Raise here unless all `indices` fit an axis of `size`, and give a way to read them."""
         fn, limit = self.fn, size if isinstance(size, int) else as_vector(self.fn, size)
+
+        def error(index: int, size: int) -> Error:
+            return OutOfRangeError.of(index, axis, size)
 
         def check(found: Vector) -> None:
             is_outside = (found < -limit) | (found >= limit)
@@ -228,10 +231,9 @@ class Emitter:
             load = indices.broadcast_to(shape).load
             self.each(shape, lambda index: check(load(index).astype(INT64)), INT64)
             return lambda index: Affine.of(from_front(load(index).astype(INT64)))
-        low, high = self.index_ranges.get((found := indices.load(())).name, (-math.inf, math.inf))
-        found = found.astype(INT64)
-        if isinstance(size, int) and -size <= low and high < size:
-            found = found if low >= 0 else from_front(found)
+        found, fit = indices.load(()).astype(INT64), self.index_fits.get(axis, Fit())
+        if fit.is_inside:
+            found = found if fit.is_from_front else from_front(found)
         else:  # one unsigned comparison tells the usual case
             position = Variable(found)
             with fn.when(
@@ -239,7 +241,7 @@ class Emitter:
             ):
                 check(found)
                 position.set(found + limit)
-            found = found if low >= 0 else position.get()
+            found = found if fit.is_from_front else position.get()
         return lambda index: Affine.of(found)
 
 

@@ -13,7 +13,8 @@ from typing import Any, cast
 
 from xdsl.ir import Block, SSAValue
 
-from pir.analysis.integer_ranges import Ranges, is_integer_scalar
+from pir.analysis.integer_ranges import Ranges
+from pir.analysis.loop_dependence import fits_of
 from pir.core.definition import unpack
 from pir.core.definition.emitter import SizedType
 from pir.core.definition.op_def import is_static
@@ -115,9 +116,6 @@ class _Region:
             self.tensors[value] = tensor if is_in_memory else self.g.stored(tensor)
         else:
             self.tensors[value] = Registers(tensor) if is_small(value) else tensor
-            if is_integer_scalar(value) and any(map(index_operands, users(value))):
-                low, high = self.ranges.interval(self.ranges.form(value))
-                self.g.index_ranges[self.tensors[value].load(()).name] = low, high
 
     def emit(self) -> NativeCode:
         fn, results = self.fn, list(terminator(self.body).operands)
@@ -188,6 +186,7 @@ class _Region:
         types = list(map(tensor_type, op.results))
         try:
             self.g.sizes.operands = list(map(self.tensor, op.operands))
+            self.g.index_fits = fits_of(op, self.ranges) if index_operands(op) else {}
             if not is_static(op):
                 types = list(map(SizedType, self.shapes_of(op), (x.dtype for x in types)))
             self.result_shapes, operands = [x.shape for x in types], map(self.tensor, op.operands)

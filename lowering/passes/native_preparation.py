@@ -20,6 +20,7 @@ from pir.lowering.passes.counter_reversal import reverse_counters
 from pir.lowering.passes.fusion_patterns import FOR_FUSION
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
+from pir.lowering.passes.shape_propagation import propagate_shapes
 from pir.lowering.passes.store_forwarding import forward_stores
 from pir.transforms import simplify
 from pir.transforms.cost_model import FOR_NATIVE_CODE
@@ -33,7 +34,7 @@ def prepare_for_native(program: Program) -> None:
     """Runs on a simplified program, before outlining."""
     predicate_cheap_masks(program)
     with building_kernels(native=True):
-        if reverse_counters(program):
+        if reverse_counters(program) + propagate_shapes(program):
             simplify(program, final=True)
         if vectorise_loops(ops_of(program.block)):
             simplify(program, final=True)

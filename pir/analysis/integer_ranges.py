@@ -9,18 +9,19 @@ wherever the value is in scope. Arithmetic that may wrap round is not looked int
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import numpy as np
-from xdsl.ir import BlockArgument, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, OpResult, SSAValue
 
+from pir.analysis.shape_sources import ShapeSources
 from pir.core.building.value import Tensor, Value
 from pir.core.ir.interfaces import IfLike, LoopLike
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import INT64, MAX_ELEMENTS, TensorType, tensor_type
-from pir.core.operation import Op, block_of, parent_of, producer
+from pir.core.ir.types import DYNAMIC, INT64, MAX_ELEMENTS, TensorType, tensor_type
+from pir.core.operation import Op, ancestors, block_of, comes_before, ops_of, parent_of, producer
 from pir.dialects import cf, pd_op
 from pir.dialects.pd_op.elementwise.python_numbers import MAX_ITERATIONS
 from pir.dialects.pd_op.support.constant_analysis import constant_of, distance
@@ -109,6 +110,9 @@ class Ranges:
         self._is_whole, self._depth = is_whole, 0
         self._forms: dict[SSAValue, Linear] = {}
         self._symbols: dict[SSAValue, _Symbol] = {}
+        self._shapes = ShapeSources(is_whole)
+        self._sizes: dict[tuple[SSAValue, int], Linear] = {}
+        self._checks: dict[Block | None, list[Op]] = {}
         self._order: dict[Hashable, int] = {}  # a symbol comes after those in its bounds
 
     def form(self, x: SSAValue) -> Linear:
@@ -129,6 +133,15 @@ class Ranges:
         self._forms[x] = found if isinstance(found, Linear) else form
         self._order[x] = len(self._forms)
         return self._forms[x]
+
+    def size(self, x: SSAValue, axis: int) -> Linear | None:
+        """That of an axis, if it is constant, was given, or is in some form that was asked for."""
+        shape, op = tensor_type(x).shape, producer(source := self._shapes[x])
+        if shape[axis] != DYNAMIC:
+            return Linear(shape[axis])
+        if op and op.definition is pd_op.full_with_tensor:
+            return self.form(op.operands[shape[:axis].count(DYNAMIC)])
+        return self._sizes.get((source, axis))
 
     def interval(self, form: Linear) -> Interval:
         return self.least(form), -self.least(form * -1)
@@ -163,9 +176,23 @@ class Ranges:
                 count = again.substituted({arg: self.form(start)}) + 2
                 surely_runs = constant_of(Value.of(loop.condition)) and self.least(count) > 0
                 is_fixed = all(block_of(x) is not loop.body for x in count.terms)
-                if is_fixed and (surely_runs or self.comparison(loop.condition) == count - 1):
+                is_tested = count - 1 in (self.comparison(loop.condition), *self._checked(op))
+                if is_fixed and (surely_runs or is_tested):
                     return Counter(arg, -again[arg], count)
         return None
+
+    def _checked(self, loop: Op) -> Iterator[Linear]:
+        """Forms that are at least 0 since a check has passed, if the loop has no test on entry."""
+        if not constant_of(Value.of(LoopLike(loop).condition)):
+            return
+        for op in (loop, *ancestors(loop)):
+            if (block := op.parent) and block not in self._checks:
+                self._checks[block] = [
+                    x for x in ops_of(block) if x.definition is pd_op.check_count
+                ]
+            for check in self._checks.get(block, ()):
+                if check.parent is block and comes_before(check, op):
+                    yield from self._facts(check.operands[1])
 
     def _facts(self, cond: SSAValue) -> Iterator[Linear]:
         """Forms that are at least 0 if `cond` holds."""
@@ -184,7 +211,7 @@ class Ranges:
         if op.definition is pd_op.full:
             return Linear(int(op.attrs["value"]))
         if op.definition is pd_op.numel:
-            return _Symbol((0, MAX_ELEMENTS))
+            return self._count(x, op.operands[0], op.attrs["axis"])
         if op.implements(IfLike):
             return self._one_of(IfLike(op).sources(position))
         if op.definition is cf.tuple_pop and self._is_whole:
@@ -196,6 +223,14 @@ class Ranges:
         if op.has(Trait.ELEMENTWISE) and all(map(is_integer_scalar, op.operands)):
             return self._arithmetic(op, *map(self.form, op.operands))
         return None
+
+    def _count(self, x: SSAValue, array: SSAValue, axes: Sequence[int]) -> _Symbol:
+        """It stays a symbol, since the size that it equals may be out of scope where it is used."""
+        size = self.size(array, axes[0]) if len(axes) == 1 else None
+        if size is None and len(axes) == 1:
+            self._sizes[self._shapes[array], axes[0]] = Linear.of(x)
+        same = () if size is None else (size,)
+        return _Symbol((0, MAX_ELEMENTS), same, same)
 
     def _arithmetic(
         self, op: Op, x: Linear, y: Linear = Linear(0), *_: Linear
@@ -253,7 +288,7 @@ class Ranges:
         if max(map(abs, ends)) >= 1 << 62:
             return None
         self._symbols[arg] = _Symbol((low := min(ends), high := max(ends)))  # so it cannot wrap
-        on_entry, limits = [Linear(0), *self._facts(loop.condition)], []
+        on_entry, limits = [Linear(0), *self._facts(loop.condition), *self._checked(op)], []
         for fact in self._facts(loop.next_condition):
             limit = fact.substituted({arg: Linear(0)}) * sign + step
             is_fixed = all(block_of(x) is not loop.body for x in limit.terms)

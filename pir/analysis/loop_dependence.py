@@ -64,6 +64,25 @@ def positions_of(op: Op, ranges: Ranges) -> dict[int, Linear]:
     }
 
 
+class Fit(NamedTuple):
+    """What is sure of an integer subscript."""
+
+    is_inside: bool = False
+    is_from_front: bool = False
+
+
+def fits_of(op: Op, ranges: Ranges) -> dict[int, Fit]:
+    """For the same axes as `positions_of`."""
+
+    def fit(axis: int, position: Linear) -> Fit:
+        size, is_from_front = ranges.size(op.operands[0], axis), ranges.least(position) >= 0
+        if size is None or ranges.least(size - position) < 1:
+            return Fit(False, is_from_front)
+        return Fit(is_from_front or ranges.least(size + position) >= 0, is_from_front)
+
+    return {axis: fit(axis, position) for axis, position in positions_of(op, ranges).items()}
+
+
 class IndependentLoop:
     """Raises `NotVectorisable` unless `op` makes `count` iterations that are independent."""
 

@@ -131,7 +131,7 @@ def _is_true(mask: Value) -> bool:
 
 
 def _is_filled_again(mask: Value) -> bool:
-    """Whether each subscript that is cleared is also set, as by the write and read of `x[i] *= 2`."""
+    """Whether each subscript that is cleared is also set, as for `x[i] *= 2`."""
     terms = list(_terms(mask, _MAX_DEPTH))
     adding = (x.op for x in terms if x.op and x.op.definition is pd_op.index_add)
     filled = {_subscript(op) for op in adding if _is_true(Value.of(op.operands[1]))}

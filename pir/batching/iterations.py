@@ -17,6 +17,7 @@ from pir.analysis.loop_dependence import (
     Access,
     IndependentLoop,
     NotVectorisable,
+    fits_of,
     positions_of,
     subscript_of,
 )
@@ -26,7 +27,7 @@ from pir.core.building.operands import as_tensor
 from pir.core.building.value import Tensor, Value
 from pir.core.definition.op_def import safe_operands_of
 from pir.core.ir.interfaces import IfLike
-from pir.core.ir.types import DYNAMIC, tensor_type
+from pir.core.ir.types import tensor_type
 from pir.core.operation import Op, ops_of, producer
 from pir.dialects import pd_op
 from pir.dialects.pd_op.indexing.fixed_size_slices import Window
@@ -38,12 +39,9 @@ from pir.dialects.pd_op.support.batching import Batched
 
 def is_in_range(op: Op, ranges: Ranges) -> bool:
     """Whether a subscript is made of integers that are sure to fit, and of plain slices."""
-    shape, positions = tensor_type(op.operands[0]).shape, positions_of(op, ranges)
-    picked = (axis for entry, axis in subscript_of(op) if isinstance(entry, SSAValue))
-    if sum(axis in positions for axis in picked) < len(indices_of(op)):
-        return False
-    intervals = ((shape[axis], *ranges.interval(position)) for axis, position in positions.items())
-    return all(size != DYNAMIC and -size <= low and high < size for size, low, high in intervals)
+    fits = fits_of(op, ranges)
+    picked = sum(axis in fits for entry, axis in subscript_of(op) if isinstance(entry, SSAValue))
+    return picked == len(indices_of(op)) and all(fit.is_inside for fit in fits.values())
 
 
 def strided_axis(loop: IndependentLoop, op: Op, varying: Divergence) -> int | None:

@@ -264,3 +264,30 @@ def test_a_program_that_leaves_nothing_out_has_no_mask(f):
     program = pir.trace(pir.grad(f, (0, 1)), TAME, 0.1)
     assert not {"pd_op.where", "pd_op.logical_or"} & {op.name for op in program.walk()}
     assert "6xi1" not in str(program)
+
+
+def scaled_in_place(x):
+    x = x.copy()
+    for i in range(1, len(x)):
+        total = x[i]
+        for k in range(i):
+            total -= np.sin(total) * x[k]
+        x[i] = total / x[i - 1]
+    return x
+
+
+def test_a_loop_that_reads_what_it_overwrites_carries_no_mask():
+    loss = lambda x: np.sum(scaled_in_place(x))
+    loops = [op for op in pir.trace(pir.grad(loss), TAME).walk() if op.name == "pd_op.while"]
+    assert loops and "tensor<6xi1>" not in [str(x.type) for op in loops for x in op.results]
+    pir.check_grads(loss, [TAME])
+
+
+def test_an_element_that_is_overwritten_unread_is_left_out(jit):
+    def loss(x):
+        y = np.sqrt(x)
+        for i in range(1, 3):
+            y[i] = y[i - 1] * y[3]
+        return np.sum(y[:4])
+
+    assert_allclose(jit(pir.grad(loss))(WILD), pir.grad(loss)(TAME))

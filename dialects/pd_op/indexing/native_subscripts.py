@@ -96,9 +96,7 @@ class NativeSelection(Selection):
         """Checks each index once, however it is broadcast. As in NumPy, it skips unused ones."""
         are_all_used = all(isinstance(n, int) and n for n in (*self.array_shape, *indices.shape))
         shape = indices.shape if are_all_used else self.array_shape
-        read = self._g.checked_indices(
-            indices, shape, size, lambda index, size: OutOfRangeError.of(index, axis, size)
-        )
+        read = self._g.checked_indices(indices, shape, axis, size)
         added = len(self.array_shape) - len(shape)
         return lambda within: read([0 if n == 1 else i for i, n in zip(within[added:], shape)])
 
