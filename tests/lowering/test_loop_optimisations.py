@@ -90,6 +90,31 @@ def test_the_product_of_each_iterations_row_moves_ahead(product, xs):
     assert_as_on_arrays(f, W, xs)
 
 
+@pytest.mark.parametrize(
+    ("product", "is_hoisted"),
+    [
+        (lambda a, i: a[:, i] @ a[:, i:], True),
+        (lambda a, i: a[:, i] @ a[:, i + 1 : 40], True),
+        (lambda a, i: a[:i] @ a[i], True),
+        (lambda a, i: a[i::-1] @ a[:, i], True),
+        (lambda a, i: a[i] @ a[:, i : i + 3], False),
+        (lambda a, i: a[i] @ a[:, i + 30 :], False),
+        (lambda a, i: a[i, i:] @ a[i:], False),
+    ],
+)
+def test_products_with_a_triangle_move_ahead_but_not_those_with_a_band(product, is_hoisted):
+    def f(a):
+        y = np.zeros((40, 40))
+        for i in range(2, 37):
+            row = product(a, i)
+            y[i, : len(row)] = row + y[i - 1, 0]
+        return y
+
+    a = np.random.default_rng(0).random((40, 40))
+    assert products_in_loops(f, a) == (not is_hoisted)
+    np.testing.assert_allclose(pir.jit(f)(a), f(a))
+
+
 def test_a_row_out_of_range_still_raises():
     f = lambda w, xs: pir.fori_loop(0, 301, lambda i, h: (h + xs[i] @ w,), (xs[0],))
     with pytest.raises(IndexError, match="300"):
