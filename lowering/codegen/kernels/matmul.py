@@ -12,7 +12,7 @@ from pir.lowering.codegen.kernels.matmul_tile import Tile
 from pir.lowering.codegen.llvm.affine import Position
 from pir.lowering.codegen.tensors.layouts import fills_better
 from pir.lowering.codegen.tensors.loops import lanes_for
-from pir.lowering.codegen.tensors.sizes import Shape, Size, divided, estimate, is_within
+from pir.lowering.codegen.tensors.sizes import Shape, Size, are_static, divided, estimate, is_within
 from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, Memory, Tensor
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _MAX_SHARED_BYTES = 1 << 18  # a larger right operand is split between threads, not read by each
 _MAX_UNPACKED_BYTES = 1 << 14
 _MAX_SCATTERED = 1 << 19  # elements of a transposed left operand that is read in place
+_CACHED_BYTES = 1 << 24  # what a core can count on in the last-level cache
+_MIN_SUMMED_ROWS = 512  # enough for several blocks
 _NARROW = 4  # fewer columns than this waste a vector
 
 
@@ -38,6 +40,17 @@ def _should_transpose(m: int, n: int, like: Tensor) -> bool:
     return (n < _NARROW and m > n) or fills_better(m, n, lanes_for(like.fn, like.dtype))
 
 
+def _is_uncached(x: Tensor) -> bool:
+    return are_static(*x.shape) and x.size * x.dtype.itemsize > _CACHED_BYTES
+
+
+def _can_share_pass(b: Tensor) -> bool:
+    """Whether `row @ b`, as a sum of rows, can fuse with deferred work such as `b @ x`."""
+    is_read = _rows_are_adjacent(b) and any(x.has_pending_read for x in b.buffers)
+    is_long = _is_uncached(b) and b.shape[0] >= _MIN_SUMMED_ROWS
+    return bool(is_read and is_long and b.shape[1] >= lanes_for(b.fn, b.dtype))
+
+
 def pack_invariant(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:
     """Hoist the packing of a loop-invariant operand, if it is the one that tiles stream."""
     a, b = _as_matrices(a, b)
@@ -52,7 +65,8 @@ def pack_invariant(g: Emitter, a: Shape, b: Shape, position: int, operand: Tenso
         and estimate(operand.size) > 64
     ):
         key, m = (operand.accesses, operand.shape, transposes), n if transposes else m
-        if key not in g.packed and isinstance(operand, Memory):
+        is_read_once = m == 1 and _is_uncached(operand)  # so memory sets the pace
+        if key not in g.packed and isinstance(operand, Memory) and not is_read_once:
             g.packed[key] = _pack(g, _swapped(operand) if transposes else operand, m)
 
 
@@ -102,6 +116,8 @@ def matmul(g: Emitter, out: Memory, a: Tensor, b: Tensor, depth: Position | None
 
     is_strided = (m < _NARROW and not (panels or _rows_are_adjacent(b))) or 1 in out.strides[:-2]
     is_thin = k <= 1 or n < _NARROW or (transposes and k <= _NARROW)
+    if depth is None and m == 1 and not batch and _can_share_pass(b):
+        return _sum_of_rows(g, out, a, b)
     if depth is None and (is_tiny or is_strided or is_thin):
         return _sum_of_products(g, out, a, b)
     _in_tiles(g, out, a, b, panels, depth)
@@ -146,3 +162,11 @@ def _sum_of_products(g: Emitter, out: Memory, a: Tensor, b: Tensor) -> None:
     right = b.view(shape, lambda i: (*i[:-3], i[-1], i[-2]))
     products = g.map(SizedType(shape, dtype), lambda m, x, y: x * y, left, right)
     g.reduce(out, products, [out.ndim], lambda m, x, y: x + y, 0)
+
+
+def _sum_of_rows(g: Emitter, out: Memory, a: Tensor, b: Tensor) -> None:
+    weights = a.view(b.shape, lambda i: (0, i[0]))
+    products = g.map(
+        SizedType(b.shape, working_dtype(out.dtype)), lambda m, x, y: x * y, weights, b
+    )
+    g.reduce(out, products, [0], lambda m, x, y: x + y, 0)

@@ -28,11 +28,13 @@ from pir.lowering.codegen.tensors.accesses import (
 )
 from pir.lowering.codegen.tensors.arena import Arena, Buffer
 from pir.lowering.codegen.tensors.sizes import Size, are_static, estimate
-from pir.lowering.codegen.tensors.tensor import STORES_ARE_KNOWN, Memory, Tensor
+from pir.lowering.codegen.tensors.tensor import STORES_ARE_KNOWN, Formula, Memory, Tensor
 
 _MAX_ACCESSES = 24  # in one loop; more would spill its pointers
 _MAX_STATEMENTS = 64
 _MAX_PARTIALS = 4096  # elements that each block may leave for a reduction across blocks
+# A long reduction down wide rows takes a few at a time, which the prefetcher can follow.
+_MIN_STREAMED_ROWS, _MIN_STREAMED_WIDTH, _ROWS_PER_STRIP, _STRIPS_PER_BLOCK = 512, 1024, 8, 16
 
 
 class Statement(NamedTuple):
@@ -67,6 +69,7 @@ class LoopNest(Task):
         #: Buffers whose contents no other code reads, so that they are never stored.
         self.private: set[Buffer] = set()
         self._partials: dict[Statement, Memory] = {}
+        self._adds_to_partials = False
         self.add(first)
 
     def add(self, statement: Statement) -> None:
@@ -119,13 +122,18 @@ class LoopNest(Task):
             sizes[inner] = self.shape[inner] * (sizes.pop(outer) if merges else 1)
         first, kept = next(iter(sizes)), [axis for axis in sizes if axis not in self.reduced]
         totals = math.prod(estimate(sizes[k]) for k in kept)
-        if (
-            first in self.reduced
-            and kept
-            and (estimate(sizes[first]) < 64 or totals > _MAX_PARTIALS)
-        ):
+        is_poor = estimate(sizes[first]) < 64 or totals > _MAX_PARTIALS
+        if first in self.reduced and kept and is_poor and not self._is_streamed(sizes):
             return {kept[0]: sizes[kept[0]], **sizes}
         return sizes
+
+    def _is_streamed(self, sizes: Mapping[int, Size]) -> bool:
+        if len(sizes) != 2 or not are_static(*sizes.values()):
+            return False
+        (outer, rows), (inner, width) = sizes.items()
+        steps = {x.strides[inner] for x in self.accesses if x.strides}
+        is_large = rows >= _MIN_STREAMED_ROWS and width >= _MIN_STREAMED_WIDTH
+        return is_large and outer in self.reduced and inner not in self.reduced and steps <= {0, 1}
 
     @property
     def _leading(self) -> int:
@@ -152,6 +160,8 @@ class LoopNest(Task):
             rows_are_lanes = any(first == 1 and any(others) for first, *others in steps)
             if rows_are_lanes or self._leading in self.reduced:
                 self.min_rows = 64 if rows_are_lanes and self.reduced else 32
+        if self._is_streamed(self.sizes):
+            self.strip_rows, self.min_rows = _ROWS_PER_STRIP, _ROWS_PER_STRIP * _STRIPS_PER_BLOCK
         splits = (
             x.strides for x in self.accesses if x.buffer is SPLIT_POINT and are_static(self.rows)
         )
@@ -173,6 +183,16 @@ class LoopNest(Task):
                 buffer = self._arena.reserve(shape, dtype)
                 buffer.touch(self.fn)
                 self._partials[statement] = Memory(self.fn, shape, dtype, buffer)
+
+    def begin_strips(self, block: Position) -> None:
+        self._adds_to_partials = True
+        for partials, identity in zip(self._partials.values(), self.reducer().identities()):
+            row = partials.view(partials.shape[1:], lambda index: (block, *index))
+            self._fill(row, identity)
+
+    def _fill(self, target: Memory, value: Vector) -> None:
+        source = Formula(self.fn, target.shape, target.dtype, lambda index: value, ())
+        LoopNest(self._arena, Statement.of(target, source)).emit_whole()
 
     def finish(self) -> None:
         for (target, _, combiner), partials in self._partials.items():
@@ -201,6 +221,9 @@ class LoopNest(Task):
             return self.visit(index, invariants | known, redirected)
 
         def store_totals(index: Index, totals: Partials) -> None:
+            if self._adds_to_partials and self._partials:
+                so_far = [x.load([block, *index]) for x in self._partials.values()]
+                totals = self.reducer().combine(so_far, totals)
             for statement, total in zip(self.reductions, totals):
                 if statement in self._partials:
                     self._partials[statement].store([block, *index], total)

@@ -28,6 +28,8 @@ class Task:
     ops: int = 0
     #: A block with fewer rows would be inefficient.
     min_rows: int = 1
+    #: If not 0, it is best given a block in strips of this many rows.
+    strip_rows: int = 0
     #: Each block must start at a multiple of this many rows.
     row_alignment: int = 1
     #: It needs much stack memory, so it is outlined to hold that only while it runs.
@@ -60,6 +62,9 @@ class Task:
 
     def prepare(self, blocks: Size) -> None:
         """Called before all blocks."""
+
+    def begin_strips(self, block: Position) -> None:
+        """Called before a block that will be emitted in several parts."""
 
     def emit(self, start: Position, count: Size, block: Position) -> None:
         raise NotImplementedError

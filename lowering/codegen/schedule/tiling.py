@@ -22,7 +22,7 @@ from pir.lowering.codegen.math.scalar_math import minimum
 from pir.lowering.codegen.schedule.tasks import MAX_FUSED_OPS, Task
 from pir.lowering.codegen.tensors.accesses import Footprint
 from pir.lowering.codegen.tensors.arena import Buffer
-from pir.lowering.codegen.tensors.loops import loop
+from pir.lowering.codegen.tensors.loops import blocks, loop
 from pir.lowering.codegen.tensors.memoisation import emit_or_call, parallel_for
 from pir.lowering.codegen.tensors.sizes import (
     Size,
@@ -113,9 +113,7 @@ class Tiling:
                     buffer.pointer = fn.emit(
                         f"getelementptr i8, ptr {storage[buffer].pointer}, {shift}"
                     )
-                for task in self.tasks:
-                    rows = _rows_per_unit(task, self.units)
-                    task.emit(number * (size * rows), units * rows, number)
+                self._emit_block(number, number * size, units)
 
             def whole_or_last(number: Position) -> None:
                 left = as_vector(fn, self.units - number * size)
@@ -139,6 +137,19 @@ class Tiling:
             buffer.is_used = False
         for task in self.tasks:
             task.finish()
+
+    def _emit_block(self, number: Position, start: Position, units: Size) -> None:
+        def strip(offset: Position, count: Size) -> None:
+            for task in self.tasks:
+                rows = _rows_per_unit(task, self.units)
+                task.emit((start + offset) * rows, count * rows, number)
+
+        height = max(task.strip_rows // _rows_per_unit(task, self.units) for task in self.tasks)
+        if not height or any(task.min_rows > 1 and not task.strip_rows for task in self.tasks):
+            return strip(0, units)
+        for task in self.tasks:
+            task.begin_strips(number)
+        blocks(self.fn, units, height, strip)
 
     def _work(self) -> Vector:
         sixteenths = (x.iterations * math.ceil(16 * x.work_per_iteration) for x in self.tasks)

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
+from pir.lowering.codegen.schedule.tiling import Tiling
 from tests.fuzzing.oracle import Reference, outcome
 from tests.fuzzing.program_generator import Author
 from tests.fuzzing.recipes import Recipe, Step
@@ -101,3 +102,27 @@ def test_packed_products_that_share_blocks_with_other_work():
     args = [rng.random(shape, "float32") for shape in [(210, 170), (210, 7), (7, 170)]]
     close = lambda a, b: assert_allclose(a, b, rtol=1e-5)
     pir.tree_map(close, pir.jit(factorise)(*args), factorise(*args))
+
+
+def least_squares(a, x, y):
+    residuals = a @ x - y
+    return residuals @ a, (residuals**2).sum(), residuals.max(), a.max(0), residuals
+
+
+@pytest.mark.parametrize("shape", [(1531, 1403), (523, 4099), (70_001, 31)])
+def test_products_with_one_large_matrix_share_a_pass(shape, monkeypatch):
+    passes, emit = [], Tiling.emit
+    monkeypatch.setattr(Tiling, "emit", lambda self, *a: passes.append(self) or emit(self, *a))
+    rng = np.random.default_rng(0)
+    a, x, y = rng.random(shape), rng.random(shape[1]), rng.random(shape[0])
+    for found, expected in zip(pir.jit(least_squares)(a, x, y), least_squares(a, x, y)):
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+    assert sum(any(task.iterations == a.size for task in x.tasks) for x in passes) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "bool"])
+def test_reductions_down_wide_rows(dtype):
+    a = np.random.default_rng(0).integers(0, 3, (601, 1030)).astype(dtype)
+    reduce = lambda a: (a.sum(0), a.min(0), a.argmax(0), a.any(0), a.sum(1).max())
+    for found, expected in zip(pir.jit(reduce)(a), reduce(a)):
+        np.testing.assert_array_equal(found, expected, strict=True)
