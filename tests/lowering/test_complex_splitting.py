@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pir
-from pir.dialects import pd_op
+from pir.dialects import pd_kernel, pd_op
 
 Z = np.array([0.3 + 0.4j, -0.9 + 0.1j, 0.2 - 1.1j])
 
@@ -118,3 +118,16 @@ def test_text_and_files_keep_complex_constants(tmp_path):
 def test_an_op_for_real_numbers_says_so():
     with pytest.raises(pir.Error, match="not defined for complex numbers"):
         pir.softmax(Z)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (40, 3)])
+def test_functions_with_no_formula_call_numpys_loops(dtype, shape, monkeypatch):
+    def iterate(z, w):
+        for _ in range(5):
+            z = np.arcsinh(z**w) + 0.1 * np.tan(z)
+        return z
+
+    z, w = np.resize(Z, shape).astype(dtype), np.asarray(0.3 + 0.1j, dtype)
+    monkeypatch.setattr(type(pd_kernel.call_on_pairs), "kernel", None)  # it would call Python
+    assert_allclose(pir.jit(iterate)(z, w), iterate(z, w), rtol=10 * np.finfo(dtype).eps)

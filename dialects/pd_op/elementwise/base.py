@@ -24,7 +24,7 @@ from pir.core.definition.signature import positional_names
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.registry import lookup
 from pir.core.ir.traits import Trait
-from pir.core.ir.types import BOOL, Array, DType, Shape, TensorType, working_dtype
+from pir.core.ir.types import BOOL, Array, DType, Shape, TensorType, complex_dtype, working_dtype
 from pir.core.operation import Op
 from pir.dialects.pd_op.elementwise.array_namespace import array_math
 from pir.dialects.pd_op.shape.creation import zeros_like
@@ -62,6 +62,9 @@ class Elementwise(Broadcasting):
     def __init__(self, name: str) -> None:
         if self.partials is None and type(self).vjp is Elementwise.vjp:
             vars(self)["vjp"] = None
+        ufunc = self.ufunc if type(self).kernel is Elementwise.kernel else None
+        if ufunc and "D" * ufunc.nin + "->D" in ufunc.types:
+            self.native_on_pairs = self._call_ufunc
         self.__name__ = name.partition(".")[2]  # it stands in for a function, as a ufunc does
         super().__init__(name)
 
@@ -104,6 +107,14 @@ class Elementwise(Broadcasting):
         self, g: Emitter, result: TensorType, *operands: NativeTensor, **attrs: Any
     ) -> NativeTensor:
         return g.map(result, partial(self.scalar, **attrs), *operands)
+
+    def _call_ufunc(self, g: Emitter, result: TensorType, *operands: NativeTensor) -> Any:
+        """For a complex function that has no formula on real parts."""
+        pairs = [*(g.contiguous(x.broadcast_to(result.shape)) for x in operands), g.output()]
+        letter, shape = complex_dtype(result.dtype).char, (result.size // 2, 2)
+        types = f"{letter * len(operands)}->{letter}"
+        g.call_gufunc(self.ufunc, types, *(g.contiguous(g.reshape(x, shape)) for x in pairs))
+        return pairs[-1]
 
     @cached_property
     def _partials_read(self) -> tuple[str, ...]:
