@@ -47,7 +47,9 @@ def is_in_range(op: Op, ranges: Ranges) -> bool:
 def strided_axis(loop: IndependentLoop, op: Op, varying: Divergence) -> int | None:
     """The axis along which the iterations access evenly spaced elements, if nothing else varies."""
     indices = indices_of(op)
-    if sum(x in varying for x in indices) != 1 or any(tensor_type(x).ndim for x in indices):
+    if op.operands[0] in varying or any(tensor_type(x).ndim for x in indices):
+        return None
+    if sum(x in varying for x in indices) != 1:
         return None
     for axis, position in positions_of(op, loop.ranges).items():
         if [x for x in position.terms if x in varying] == [loop.counter]:

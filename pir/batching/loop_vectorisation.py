@@ -59,7 +59,7 @@ def vectorise_loops(ops: Sequence[Op]) -> int:
         if op.implements(LoopLike) and "checkpoints" not in op.attributes:
             with suppress(NotVectorisable, Error):  # shapes may misfit in a loop that never runs
                 _replace(op, _vectorised(IndependentLoop(op, ranges)), op in outermost)
-                count += 1
+                ranges, count = Ranges(), count + 1  # its forms may name the loop's results
     return count
 
 

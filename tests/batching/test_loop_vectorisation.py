@@ -87,6 +87,27 @@ def last_value(x):
     return total + last * i
 
 
+def subscripts_a_temporary(a):
+    y = np.zeros(a.shape)
+    for i in range(len(a)):
+        row = np.exp(a[i])
+        y[i] = a[i] * row[i]
+    return y
+
+
+def offset_from_an_inner_sum(x):
+    y, z, signs = np.zeros((12, 5)), np.zeros(12), (A > 0).astype(np.uint8)
+    for i in range(12):
+        count = np.uint8(0)
+        for j in range(10):
+            count += signs[i, j]
+        offset = count.astype(np.int64) + 1
+        for k in range(5):
+            y[i, k] = x[offset] * k
+        z[i] = x[i + offset]
+    return y.T + z
+
+
 INDEPENDENT = {
     stencil: X,
     product: A,
@@ -96,6 +117,8 @@ INDEPENDENT = {
     histogram: X,
     wraps_round: X,
     last_value: X,
+    subscripts_a_temporary: A,
+    offset_from_an_inner_sum: X,
 }
 
 
