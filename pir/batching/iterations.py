@@ -47,9 +47,9 @@ def is_in_range(op: Op, ranges: Ranges) -> bool:
 def strided_axis(loop: IndependentLoop, op: Op, varying: Divergence) -> int | None:
     """The axis along which the iterations access evenly spaced elements, if nothing else varies."""
     indices = indices_of(op)
-    if op.operands[0] in varying or any(tensor_type(x).ndim for x in indices):
-        return None
-    if sum(x in varying for x in indices) != 1:
+    if op.operands[0] in varying or (op.definition not in READS and op not in loop.writes):
+        return None  # each iteration has an array of its own
+    if sum(x in varying for x in indices) != 1 or any(tensor_type(x).ndim for x in indices):
         return None
     for axis, position in positions_of(op, loop.ranges).items():
         if [x for x in position.terms if x in varying] == [loop.counter]:

@@ -130,7 +130,8 @@ def _block_size(loop: IndependentLoop, inside: Sequence[Op], varying: Divergence
         raise NotVectorisable
     computed = (x for op in inside if op not in strided for x in defined_by(op))
     size = _largest([x for x in computed if x in varying and x not in products])
-    accessed = max((TensorType(selection_of(op).shape, "bool").size for op in strided), default=0)
+    bounding = (op for op in strided if _covers_stored_elements(loop, op))
+    accessed = max((TensorType(selection_of(op).shape, "bool").size for op in bounding), default=0)
     if not inner and size <= accessed:  # so no temporary is larger than some array
         return 0
     diverges = any(op in masked for op in inner)
@@ -142,6 +143,16 @@ def _block_size(loop: IndependentLoop, inside: Sequence[Op], varying: Divergence
     # With a divisor, no code is needed for a last, shorter block.
     fitting = (n for n in range(block, block * 3 // 4, -1) if most % n == 0)
     return block if loop.count.terms or diverges else next(fitting, block)
+
+
+def _covers_stored_elements(loop: IndependentLoop, access: Op) -> bool:
+    """Whether the array holds a separate part in memory for each iteration, or else it raises."""
+    array = access.operands[0]
+    while (op := producer(array)) and op.has(Trait.VIEW):
+        if op.definition in (pd_op.expand, pd_op.expand_as):
+            return False
+        array = op.operands[0]
+    return access.parent is loop.loop.body or is_in_range(access, loop.ranges)
 
 
 def _pays_at_run_time(loop: IndependentLoop, inside: Sequence[Op]) -> bool:

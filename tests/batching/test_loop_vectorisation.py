@@ -205,6 +205,38 @@ def test_a_long_sum_runs_in_blocks(count):
     assert pir.jit(f)(count) == max(count, 0) * (count - 1) / 8
 
 
+def mostly_past_the_end(x):
+    total = 0.0
+    for i in range(10**7):
+        if i < len(x):
+            total += x[i] * x[i]
+    return total
+
+
+def fills_a_temporary(x):
+    total = 0.0
+    for i in range(len(x)):
+        row = np.zeros(len(x))
+        row[i] = x[i]
+        total += row[i] + row[0]
+    return total
+
+
+def reads_a_broadcast(x):
+    rows, y = np.broadcast_to(x, (len(x), len(x))), np.zeros(len(x))
+    for i in range(len(x)):
+        y[i] = np.cumsum(rows[i] * x[i])[-1]
+    return y
+
+
+@pytest.mark.parametrize("f", [mostly_past_the_end, fills_a_temporary, reads_a_broadcast])
+def test_temporaries_do_not_grow_with_the_number_of_iterations(f):
+    x = random.uniform(-1, 1, 2000)
+    program = lower(pir.trace(f, x), {}, pir.CPUPlace(), True)
+    made = (op for op in program.walk() if "expand" not in op.name)
+    assert max(math.prod(kind.shape) for op in made for kind in op.result_types) < 10**6
+
+
 @pytest.mark.parametrize("stop", [50, 51, 70])
 def test_an_index_past_the_end_raises_as_in_python(stop):
     def f(x, n):
