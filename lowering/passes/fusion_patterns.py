@@ -17,7 +17,10 @@ X, Y = Var("x"), Var("y")
 
 @rewrite(op.matmul(X, Y))
 def outer_product(x: Value, y: Value) -> Tensor:
-    return x * y if min(x.ndim, y.ndim) > 1 and x.shape[-1] == y.shape[-2] == 1 else None
+    """A matrix product is a sum that starts from zero, so it is never -0.0."""
+    if not (min(x.ndim, y.ndim) > 1 and x.shape[-1] == y.shape[-2] == 1):
+        return None
+    return x * y + 0.0 if x.type.is_inexact else x * y
 
 
 @rewrite(op.nonzero(op.reshape_as(X, Y).shared()))

@@ -41,6 +41,7 @@ from pir.dialects.pd_op.control.loops import repeat
 from pir.dialects.pd_op.shape.dynamic_shapes import size_of
 from pir.dialects.pd_op.support.batching import Batched
 from pir.transforms.cost_model import FOR_GPU
+from pir.transforms.licm import fits_any_sizes
 from pir.transforms.loop_utils import stack_rows
 from pir.transforms.mask_predication.rewriting import predicate_masks
 
@@ -177,7 +178,7 @@ class Batcher:
         def build() -> Sequence[Value]:
             return handles(definition.create(values, op.result_types, op.attrs).results)
 
-        is_safe = keeps_zeros(definition) and not definition.can_raise(op)
+        is_safe = keeps_zeros(definition) and not definition.can_raise(op) and fits_any_sizes(op)
         if is_safe or cf.is_stack_op(definition) or not (self.mask and self.mask.may_be_empty):
             return build()
         return _only_if(self.mask.active.any(), build, op.results)
@@ -186,7 +187,8 @@ class Batcher:
         """Operands on which inactive elements neither raise nor leak NaN into a gradient."""
         if self.mask is None:
             return operands
-        if (safe := safe_operands_of(op)) is None:
+        safe = safe_operands_of(op)
+        if safe is None or (self.mask.may_be_empty and not fits_any_sizes(op)):
             return None
         guarded, active = list(operands), Batched.of(self.mask.active)
         for k, x in enumerate(operands):

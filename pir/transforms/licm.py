@@ -69,10 +69,11 @@ def may_run_anyway(op: Op, is_reached: bool) -> bool:
     ):
         return False
     is_tensors = all(isinstance(kind, TensorType) for kind in op.operand_types)
-    return is_tensors and not definition.can_raise(op) and (is_reached or _fits_any_sizes(op))
+    return is_tensors and not definition.can_raise(op) and (is_reached or fits_any_sizes(op))
 
 
-def _fits_any_sizes(op: Op) -> bool:
-    tensors = {x for x in op.operands if tensor_type(x).ndim}
+def fits_any_sizes(op: Op) -> bool:
+    """Whether no sizes that its operands may have at run time make it fail."""
+    tensors = {x for x in op.inputs if isinstance(x.type, TensorType) and x.type.ndim}
     takes_any = op.has(Trait.ELEMENTWISE) or op.definition in _TAKE_ANY_SIZES
     return all(tensor_type(x).is_static for x in tensors) or (takes_any and len(tensors) == 1)

@@ -261,6 +261,26 @@ def test_an_index_that_a_branch_avoids_does_not_raise():
     assert_like_python(f, X)
 
 
+@pytest.mark.parametrize("term", [lambda kept, v: kept.max(), lambda kept, v: kept @ (X * v)])
+@pytest.mark.parametrize("cutoff", [-5.0, 5.0])
+def test_sizes_that_misfit_in_a_branch_that_is_never_taken_do_not_raise(term, cutoff):
+    def one(v, kept, cutoff):
+        return term(kept, v) if v > cutoff else 0.0
+
+    def looped(x, cutoff):
+        y, kept = np.zeros(len(x)), x[x > cutoff]
+        for i in range(len(x)):
+            y[i] = one(x[i], kept, cutoff)
+        return y
+
+    def mapped(x, cutoff):
+        kept = x[x > cutoff]
+        return pir.vmap(lambda v: one(v, kept, cutoff))(x)
+
+    for f in looped, mapped:
+        assert_allclose(pir.jit(f)(X, np.array(cutoff)), looped(X, cutoff))
+
+
 def test_an_element_that_is_left_out_keeps_the_sign_of_its_zero():
     def f(y, x):
         for i in range(len(x)):

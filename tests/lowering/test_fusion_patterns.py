@@ -19,6 +19,12 @@ def test_an_outer_product_becomes_elementwise():
     np.testing.assert_array_equal(pir.jit(np.matmul)(column, row), column @ row)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_outer_product_has_no_negative_zeros(dtype):
+    column, row = np.zeros((20, 1), dtype), -np.ones((1, 20), dtype)
+    assert not np.signbit(pir.jit(np.matmul)(column, row)).any()
+
+
 def shrink(x, y, extra):
     for _ in range(3):
         keep = x > x.mean()
