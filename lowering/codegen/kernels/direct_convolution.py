@@ -23,7 +23,7 @@ from pir.lowering.codegen.schedule.tasks import Task
 from pir.lowering.codegen.schedule.transpose_tiles import transposed
 from pir.lowering.codegen.tensors.accesses import Footprint, Index
 from pir.lowering.codegen.tensors.arena import Buffer
-from pir.lowering.codegen.tensors.loads import address
+from pir.lowering.codegen.tensors.loads import address, prefetch
 from pir.lowering.codegen.tensors.loops import at_most, blocks, lanes_for, loop, unravelled
 from pir.lowering.codegen.tensors.memoisation import call_outlined
 from pir.lowering.codegen.tensors.tensor import MAX_IN_REGISTERS, Formula, Memory, Tensor, on_stack
@@ -171,9 +171,8 @@ class _Convolution(Task):
         table = Memory(fn, (depth,), INT64, Buffer(pointer))
 
         def offset(index: Index) -> Vector:
-            if prefetched is not None:  # for reading, into the L2 cache, as data
-                place = address(fn, *prefetched.key(index), prefetched.dtype)
-                fn.call("void", "llvm.prefetch.p0", ("ptr", place), *(("i32", n) for n in "021"))
+            if prefetched is not None:
+                prefetch(fn, address(fn, *prefetched.key(index), prefetched.dtype), cache_level=2)
             return table.load(index)
 
         offsets = Formula(fn, (depth,), INT64, offset, ())

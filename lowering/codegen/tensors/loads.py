@@ -15,6 +15,7 @@ from pir.lowering.codegen.tensors.arena import Buffer
 #: Up to this stride, loading whole vectors and shuffling them is faster than a gather.
 MAX_SHUFFLED_STEP = 4
 _MAX_SCALAR_ACCESSES = 8  # lanes a constant apart, for which one each beats a gather or scatter
+_PREFETCH_BYTES = 384  # ahead of a masked load
 
 
 def _in_memory(dtype: DType) -> DType:
@@ -38,6 +39,16 @@ def address(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> str
     if offset == 0:
         return pointer
     return fn.emit(f"getelementptr {element}, ptr {pointer}, {as_vector(fn, offset)}")
+
+
+def prefetch(fn: Function, pointer: str, cache_level: int) -> None:
+    """For reading, as data. Any address will do, since this cannot fault."""
+    fn.call(
+        "void",
+        "llvm.prefetch.p0",
+        ("ptr", pointer),
+        *(("i32", x) for x in ("0", str(4 - cache_level), "1")),
+    )
 
 
 class _Span:
@@ -89,6 +100,9 @@ def load(fn: Function, buffer: Buffer, offset: Position, dtype: DType) -> Vector
     if span.is_whole:
         loaded = fn.emit(f"load {kind}, ptr {span.pointer}, align {dtype.itemsize}")
     else:
+        if span.step == 1 and not isinstance(fn.active, int):
+            # Over short slices in a row, as in a sparse matrix, the hardware does not prefetch.
+            prefetch(fn, fn.emit(f"getelementptr i8, ptr {span.pointer}, i64 {_PREFETCH_BYTES}"), 1)
         loaded = fn.call(kind, *span.masked("load"), (kind, "zeroinitializer"))
     lanes = Vector(fn, loaded, _in_memory(dtype), span.width)
     if span.step not in (None, 0, 1):
