@@ -17,6 +17,7 @@ from pir.core.program import Program
 from pir.dialects import pd_op
 from pir.lowering.passes.complex_splitting import split_complex
 from pir.lowering.passes.counter_reversal import reverse_counters
+from pir.lowering.passes.double_buffering import double_buffer
 from pir.lowering.passes.fusion_patterns import FOR_FUSION
 from pir.lowering.passes.product_batching import batch_products
 from pir.lowering.passes.row_product_hoisting import hoist_row_products
@@ -44,6 +45,7 @@ def prepare_for_native(program: Program) -> None:
     if sum(run(program) for run in runs):
         simplify(program, final=True)
     _split_long_sums(program.block)
+    double_buffer(program)
 
 
 def predicate_cheap_masks(program: Program) -> None:
