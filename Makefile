@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebook fuzz fuzz-python mutate lint docs bench
+.PHONY: demo test notebook fuzz fuzz-python fuzz-loops mutate lint docs bench
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/lynx_and_hare.py
@@ -24,6 +24,10 @@ fuzz: $(VENV)/has-test
 fuzz-python: $(VENV)/has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzzing.python_functions $(FIRST) $(COUNT)
 
+# Random loop nests over elements, likewise.
+fuzz-loops: $(VENV)/has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.fuzzing.loop_nests $(FIRST) $(COUNT)
+
 # Files of every kind, damaged at random.
 mutate: $(VENV)/has-test
 	$(BIN)/python -m tests.fuzzing.file_mutation $(FIRST) $(COUNT)
@@ -35,7 +39,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/has-bench
+	$(BIN)/python benchmarks/against_numba.py
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/families.py
 
 docs: $(VENV)/has-test
