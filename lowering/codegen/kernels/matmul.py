@@ -41,14 +41,16 @@ def _should_transpose(m: int, n: int, like: Tensor) -> bool:
 
 
 def _is_uncached(x: Tensor) -> bool:
-    return are_static(*x.shape) and x.size * x.dtype.itemsize > _CACHED_BYTES
+    return estimate(x.size) * x.dtype.itemsize > _CACHED_BYTES
 
 
 def _can_share_pass(b: Tensor) -> bool:
     """Whether `row @ b`, as a sum of rows, can fuse with deferred work such as `b @ x`."""
     is_read = _rows_are_adjacent(b) and any(x.has_pending_read for x in b.buffers)
-    is_long = _is_uncached(b) and b.shape[0] >= _MIN_SUMMED_ROWS
-    return bool(is_read and is_long and b.shape[1] >= lanes_for(b.fn, b.dtype))
+    is_long = _is_uncached(b) and estimate(b.shape[0]) >= _MIN_SUMMED_ROWS
+    return bool(
+        is_read and is_long and are_static(b.shape[1]) and b.shape[1] >= lanes_for(b.fn, b.dtype)
+    )
 
 
 def pack_invariant(g: Emitter, a: Shape, b: Shape, position: int, operand: Tensor) -> None:

@@ -128,11 +128,12 @@ class LoopNest(Task):
         return sizes
 
     def _is_streamed(self, sizes: Mapping[int, Size]) -> bool:
-        if len(sizes) != 2 or not are_static(*sizes.values()):
+        if len(sizes) != 2:
             return False
         (outer, rows), (inner, width) = sizes.items()
         steps = {x.strides[inner] for x in self.accesses if x.strides}
-        is_large = rows >= _MIN_STREAMED_ROWS and width >= _MIN_STREAMED_WIDTH
+        is_wide = are_static(width) and width >= _MIN_STREAMED_WIDTH
+        is_large = is_wide and estimate(rows) >= _MIN_STREAMED_ROWS
         return is_large and outer in self.reduced and inner not in self.reduced and steps <= {0, 1}
 
     @property

@@ -120,6 +120,15 @@ def test_products_with_one_large_matrix_share_a_pass(shape, monkeypatch):
     assert sum(any(task.iterations == a.size for task in x.tasks) for x in passes) == 1
 
 
+@pytest.mark.parametrize("width", [40, 1403])
+def test_a_shared_pass_takes_any_number_of_rows(width):
+    rng, fast = np.random.default_rng(0), pir.jit(least_squares)
+    for rows in 20, 21, 22, 23, 1, 7, 8, 129, 1531:  # from 23 on, the size is dynamic
+        args = rng.random((rows, width)), rng.random(width), rng.random(rows)
+        for found, expected in zip(fast(*args), least_squares(*args)):
+            np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "int8", "bool"])
 def test_reductions_down_wide_rows(dtype):
     a = np.random.default_rng(0).integers(0, 3, (601, 1030)).astype(dtype)
