@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -34,21 +35,25 @@ _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.python
 class _Block:
     """Aligned bytes that can change size."""
 
-    _allocation = None
+    _pointers: Sequence[int] = (0,)  # the last is the allocation
     address = nbytes = 0
 
     def resize(self, nbytes: int) -> None:
-        padding = self.address - (self._allocation or 0)
-        moved = _realloc(self._allocation, min(nbytes, 1 << 62) + ALIGNMENT)
-        if moved is None:
+        old = self._pointers[-1]
+        padding, pointers = self.address - old, [old]
+        self._pointers = pointers
+        # In one call, so that Ctrl-C cannot come between freeing a pointer and storing the next.
+        pointers.extend(filter(None, map(_realloc, [old], [min(nbytes, 1 << 62) + ALIGNMENT])))
+        if len(pointers) == 1:
             raise tape_limit.OutOfMemoryError(f"could not allocate {nbytes:,} bytes")
-        self._allocation, self.address = moved, rounded_up(moved, ALIGNMENT)
+        moved = pointers[-1]
+        self.address = rounded_up(moved, ALIGNMENT)
         if self.address != moved + padding:
             ctypes.memmove(self.address, moved + padding, min(self.nbytes, nbytes))
         self.nbytes = nbytes
 
     def __del__(self, free: object = _free) -> None:
-        free(self._allocation)  # type: ignore[operator]  # a global may be gone at exit
+        free(self._pointers[-1])  # type: ignore[operator]  # a global may be gone at exit
 
 
 class Workspace:

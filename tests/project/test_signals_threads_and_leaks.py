@@ -10,6 +10,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,24 @@ def test_5_ctrl_c_stops_a_loop_and_the_function_still_works(jit):
         with pytest.raises(KeyboardInterrupt):
             f(x, 2**62)
         assert f(x, 3) == expected
+
+
+@in_child
+def test_5_ctrl_c_may_come_while_memory_grows():
+    def grown(x, iterations):
+        for _ in range(iterations):
+            x = np.tanh(np.concatenate([x, x[: len(x) // 2]]))
+        return x.sum()
+
+    f, x = pir.jit(pir.grad(grown)), np.linspace(0, 1, 100)
+    expected = f(x, 20)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for delay in np.linspace(1e-5, 2e-3, 500):
+        with suppress(KeyboardInterrupt):  # which drops the memory, so each call grows its own
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            f(x, 20)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    assert_array_equal(f(x, 20), expected)
 
 
 @in_child
