@@ -163,6 +163,8 @@ def call_pir(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
     if inner is tree_map:
         tracers_in(args[1:])  # which guards the containers
         return adopt(tree_map(lambda *x: call(args[0], *x), *args[1:], **kwargs))
+    if inspect.isgeneratorfunction(inner):  # a context manager, such as `checkpoints`
+        return adopt(call_on_values(function, args, kwargs))
     for op in (function, *args[:1]):
         if isinstance(op, OpDef) and not op.is_built_in:
             current().watch(type(op))

@@ -7,6 +7,7 @@ or change it, the trace is good for one call only.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import _GeneratorContextManager
 from copy import copy
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -138,4 +139,5 @@ def adopt(result: Any) -> Any:
         if not (is_atom(x) or is_global or x in session.births):
             session.births.add(x)
             pending += items_of(x) if isinstance(x, (*CONTAINERS, tuple)) else ()
+            pending += [x.gen] if kind is _GeneratorContextManager else ()
     return result

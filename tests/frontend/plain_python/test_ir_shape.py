@@ -145,6 +145,19 @@ def nest_with_checkpoints(x):
         return nest(x)
 
 
+def test_checkpoints_do_not_cost_a_trace_on_each_call():
+    f = pir.jit(pir.grad(nest_with_checkpoints))
+    for x in X, X + 1:
+        np.testing.assert_allclose(f(x), pir.grad(nest)(x))
+    assert f.trace_count == 1
+
+
+def test_checkpoints_may_be_asked_in_a_branch_and_under_vmap():
+    gradient = pir.grad(lambda x: nest_with_checkpoints(x) if x.sum() > 0 else 0.0)
+    found = pir.jit(pir.vmap(gradient))(np.stack([abs(X), -abs(X)]))
+    np.testing.assert_allclose(found, [pir.grad(nest)(abs(X)), 0 * X])
+
+
 def test_checkpoints_are_asked_of_the_outermost_loop_inside():
     program = pir.trace(lambda x: nest_with_checkpoints(x) + nest(x), X)
     found = [op.attrs.get("checkpoints") for op in program.walk() if op.name == "pd_op.while"]
