@@ -17,6 +17,7 @@ from pir.core.diagnostics.errors import Error
 from pir.core.ir.types import DYNAMIC, as_ints
 from pir.dialects import pd_op
 from pir.dialects.pd_op import flip, take_along_axis
+from pir.dialects.pd_op.elementwise.logic import require
 from pir.dialects.pd_op.indexing.take_and_tile import with_axis
 from pir.dialects.pd_op.shape.dynamic_shapes import size_of
 from pir.dialects.pd_op.shape.joining import along
@@ -198,6 +199,7 @@ def repeat(x: Tensor, /, repeats: Any, axis: int | None = None) -> Tensor:
         checked = pd_op.check_count(repeats, repeats >= 0, problem=_NEGATIVE_REPEATS)
         spread = pd_op.expand_as(checked, pd_op.arange(size))
         ends = pd_op.cumsum(spread)
+        require(ends >= 0, "the sum of the repeats does not fit in 64 bits")
         return take(x, pd_op.searchsorted(ends, pd_op.arange(spread.sum()), "right"), axis)
     if min(counts := as_ints(repeats, "repeats"), default=0) < 0:
         raise Error(_NEGATIVE_REPEATS)

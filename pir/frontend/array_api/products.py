@@ -13,9 +13,10 @@ from pir.core.building.operands import as_strong, as_tensor
 from pir.core.building.transactions import array_function
 from pir.core.building.value import Tensor
 from pir.core.diagnostics.errors import Error
+from pir.core.ir.types import DYNAMIC
 from pir.dialects import pd_op
 from pir.dialects.pd_op.elementwise.complex_numbers import conjugate
-from pir.dialects.pd_op.support.shape_rules import is_static, normalise_axes, sizes_agree
+from pir.dialects.pd_op.support.shape_rules import normalise_axes, sizes_agree
 from pir.frontend.array_api.manipulation import moveaxis, ravel
 
 __all__ = ["diag", "diagonal", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
@@ -34,9 +35,15 @@ def einsum(subscripts: str, /, *operands: Tensor, optimize: Any = True) -> Tenso
     return pd_op.einsum(subscripts, *map(as_strong, operands))
 
 
-def _require_same_size(first: int, second: int) -> None:
+def _with_same_size(x1: Tensor, i: int, x2: Tensor, j: int) -> Tensor:
+    """`x1`, once its axis `i` is checked against axis `j` of `x2`, so that neither broadcasts."""
+    first, second = x1.shape[i], x2.shape[j]
     if not sizes_agree(first, second):
         raise Error(f"axes of sizes {first} and {second} cannot be summed over together")
+    if DYNAMIC not in (first, second):
+        return x1
+    x1, x2 = moveaxis(x1, i, 0), moveaxis(x2, j, 0)
+    return moveaxis(pd_op.check_sizes(x1, x2, 0, "the vectors differ in size"), 0, i)
 
 
 @array_function
@@ -52,7 +59,7 @@ def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
         raise Error("axes must name equally many axes of both operands")
     left, right = ascii_letters[: x1.ndim], list(ascii_letters[x1.ndim :][: x2.ndim])
     for i, j in zip(axes1, axes2):
-        _require_same_size(x1.shape[i], x2.shape[j])
+        x1 = _with_same_size(x1, i, x2, j)
         right[j] = left[i]
     kept = [label for label in (*left, *right) if (label in left) != (label in right)]
     return pd_op.einsum(f"{left},{''.join(right)}->{''.join(kept)}", x1, x2)
@@ -62,10 +69,7 @@ def tensordot(x1: Tensor, x2: Tensor, /, axes: Any = 2) -> Tensor:
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
     x1, x2 = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
-    _require_same_size(x1.shape[-1], x2.shape[-1])
-    if not is_static(x1, x2):  # a size of 1 would broadcast
-        x1 = pd_op.check_sizes(x1.T, x2.T, 0, "the vectors differ in size").T
-    products = pd_op.multiply(conjugate(x1), x2)
+    products = pd_op.multiply(conjugate(_with_same_size(x1, -1, x2, -1)), x2)
     return pd_op.sum(products, -1, dtype=products.dtype)
 
 

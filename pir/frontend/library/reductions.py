@@ -42,6 +42,11 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _selected(a: Tensor, where: Tensor, identity: Any) -> Tensor:
+    """The mask may broadcast, but `a` may not."""
+    return a if where is True else pd_op.where(pd_op.expand_as(where, a), a, identity)
+
+
 def _masked(op: Any) -> Callable[..., Tensor]:
     """`op`, with NumPy's `initial` and `where`."""
 
@@ -55,7 +60,7 @@ def _masked(op: Any) -> Callable[..., Tensor]:
     ) -> Tensor:
         a = as_tensor(a)
         a = convert(a, op.operand_dtype(a.dtype) if dtype is None else as_dtype(dtype))
-        a = a if where is True else pd_op.where(where, a, op.identity(a.dtype))
+        a = _selected(a, where, op.identity(a.dtype))
         if initial is None:
             return op(a, axis, keepdims, dtype=a.dtype)
         axes = normalise_axes(axis, a.ndim)
@@ -78,12 +83,12 @@ amin = min
 
 
 def all(a: Tensor, axis: Any = None, keepdims: bool = False, where: Tensor = True) -> Tensor:
-    a = a if where is True else pd_op.where(where, pd_op.cast(a, BOOL), True)
+    a = _selected(pd_op.cast(a, BOOL), where, True)
     return pd_op.all(a, axis, keepdims)
 
 
 def any(a: Tensor, axis: Any = None, keepdims: bool = False, where: Tensor = True) -> Tensor:
-    a = a if where is True else pd_op.where(where, pd_op.cast(a, BOOL), False)
+    a = _selected(pd_op.cast(a, BOOL), where, False)
     return pd_op.any(a, axis, keepdims)
 
 
@@ -136,7 +141,7 @@ def std(
 def _skipping_nan(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @wraps(reduction, assigned=())
     def skipping(a: Tensor, *args: Any, where: Tensor = True, **options: Any) -> Tensor:
-        return reduction(a := as_tensor(a), *args, where=(a == a) & where, **options)
+        return reduction(a := as_tensor(a), *args, where=_selected(a == a, where, False), **options)
 
     skipping.__name__ = f"nan{reduction.__name__}"
     return skipping
@@ -157,7 +162,7 @@ def _nan_extreme(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
         initial: Tensor = None,
         where: Tensor = True,
     ) -> Tensor:
-        is_taken = ((a := as_tensor(a)) == a) & where
+        is_taken = _selected((a := as_tensor(a)) == a, where, False)
         found = reduction(a, axis, None, keepdims, initial, is_taken)
         if initial is not None or a.dtype.kind not in "fc":
             return found

@@ -36,6 +36,8 @@ __all__ = [
     "select", "setdiff1d", "setxor1d", "take", "union1d", "unique", "unravel_index",
 ]  # fmt: skip
 
+_UNLIKE_KEYS = "all keys must have the same shape"
+
 
 def select(condlist: Sequence[Tensor], choicelist: Sequence[Tensor], default: Tensor = 0) -> Tensor:
     if not 0 < len(condlist) == len(choicelist):
@@ -127,7 +129,11 @@ def argpartition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
 
 
 def lexsort(keys: Any, axis: int = -1) -> Tensor:
-    return lexical_order(list(map(as_tensor, keys)), axis)
+    first, *others = map(as_tensor, keys)
+    if any(key.ndim != first.ndim for key in others):
+        raise Error(_UNLIKE_KEYS)
+    others = [pd_op.check_sizes(key, first, None, _UNLIKE_KEYS) for key in others]
+    return lexical_order([first, *others], axis)
 
 
 def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Tensor:
