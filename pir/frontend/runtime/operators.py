@@ -13,6 +13,7 @@ import numpy as np
 from pir.core.building.counterparts import COUNTERPARTS, is_sparse
 from pir.core.building.value import Value
 from pir.core.building.weak_scalar import PYTHON_NUMBERS
+from pir.dialects import pd_op
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_standard, module_of
 from pir.frontend.guards.reachable import is_atom
@@ -96,6 +97,8 @@ def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
     if is_division and (type(operands[1]) is Scalar or operands[1] == 0):
         traced = [x.value for x in operands if type(x) is Scalar]
         current().require_uncaught(ZeroDivisionError, traced[-1:])
+    if is_python and type(last := operands[-1]) is Scalar:
+        _like_exact_sizes(name, last.value)
     if all(x.is_constant for x in operands if isinstance(x, Tracer)) or not others:
         return call_numpy(FUNCTIONS[name], operands, {})
     if is_sparse(others[0]):
@@ -114,6 +117,18 @@ def _of_tracer(name: str, operands: tuple[Any, ...]) -> Any:
         return name == "ne"
     what = f"a {type(other).__name__} needs the value of its other operand"
     return operate(name, *(x if x is other else x.constant(what) for x in operands))
+
+
+def _like_exact_sizes(name: str, last: Value) -> None:
+    """A result must not change when sizes become dynamic, so exact code takes what would."""
+    session = current()
+    if name == "invert" and last.dtype == bool and session.sources.are_from_sizes([last]):
+        session.sources.specialise()
+    # A check would halve the speed of `x[i % len(x)]`, which fails anyway if `x` is empty.
+    is_size = last.op is not None and last.op.definition is pd_op.numel
+    wraps = name == "mod" and is_size and session.region is not session.root
+    if name in ("floordiv", "mod") and not wraps and session.sources.are_from_sizes([last]):
+        pd_op.check_count(0, pd_op.not_equal(last, 0), problem="division by zero")
 
 
 def _with_sparse(name: str, operands: tuple[Any, ...]) -> Any:

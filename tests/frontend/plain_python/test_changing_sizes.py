@@ -75,6 +75,18 @@ def test_what_dynamic_sizes_would_change_stays_exact(f):
         np.testing.assert_array_equal(jitted(x), f(x), strict=True)
 
 
+@pytest.mark.parametrize(
+    "f", [lambda x: 7 // (len(x) - 23), lambda x: x + 7 % (len(x) % 23), lambda x: 99 // len(x)]
+)
+def test_a_size_that_divides_by_zero_raises(f):
+    assert_like_python(f, pir.jit, [*calls(), (np.ones(0),)], may_raise=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_inverting_a_comparison_of_sizes_gives_an_integer():
+    assert_like_python(lambda x: x * ~(len(x) > 15), pir.jit, calls())
+
+
 def test_a_reshape_checks_its_traced_size():
     f = pir.jit(lambda x, y: x.reshape(y.shape))
     for n in SIZES:
@@ -88,7 +100,7 @@ def test_an_invariant_leaves_a_loop_over_a_dynamic_size():
     def f(x):
         total = 0.0
         for v in x:
-            total += v - x.max()
+            total = total / 2 + v - x.max()  # not a sum, which would be vectorised
         return total
 
     for args in calls():
