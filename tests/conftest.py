@@ -1,5 +1,4 @@
 import importlib
-import os
 import shutil
 import sys
 from functools import partial
@@ -12,9 +11,6 @@ import pir
 from tests.support import on_cuda, paddle_cases
 from tests.support.op_table import ROWS, samples_of
 from tests.support.program_building import run_plainly
-
-# Tests patch the code generator, which the disk cache cannot know. Child processes inherit this.
-os.environ["PIR_CACHE_DIR"] = ""
 
 # The ways in which the fixtures `jit` and `run` can run a program.
 ON_CPU = {"jit": ["numpy", "native"], "run": ["plain", "optimised", "native", "reparsed"]}
