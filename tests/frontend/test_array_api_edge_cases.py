@@ -65,6 +65,7 @@ def test_a_python_number_that_scan_stacks_takes_the_dtype_of_the_other_rows(jit)
         lambda x, n: x[: x[:n].shape[0] // 2],
         lambda x, n: x + x[:n].shape[0],
         lambda x, n: np.tensordot(x[:n, :n], x[:, :n].T[:, :n], ([1, 0], [0, 1])),
+        lambda x, n: np.linalg.matrix_power(x[:n, :n], 3),
         lambda x, n: np.lexsort((-x[0, :n], x[1, :n] * 0)),
         lambda x, n: np.nansum(x[:n], where=x[0] > x[0, 0]),
     ],
@@ -87,6 +88,8 @@ def test_a_dynamic_size_is_a_traced_integer(jit, f):
         (lambda x, n: np.nanmax(x[:n], where=x > 0, initial=0), "broadcast"),
         (lambda x, n: np.any(x[:n], where=x > 0), "broadcast"),
         (lambda x, n: np.repeat(np.arange(4), n << 62), "does not fit in 64 bits"),
+        (lambda x, n: np.linalg.matrix_power(x[:n, :2], 1), "square matrix"),
+        (lambda x, n: np.quantile(x[0, : n - 1], 0.5), "no elements"),
         (lambda x, n: pir.einsum("ii", x[:n]), "differ in size"),
         (lambda x, n: pir.cross_entropy(x, pir.arange(n)), "sizes of the logits"),
         (lambda x, n: pir.cross_entropy(x, x[:n]), "sizes of the logits"),
@@ -121,3 +124,11 @@ def test_a_dynamic_size_can_be_compared_and_passed_on_in_a_shape():
         assert x.reshape(x.shape[0], 2, 3).type.shape == (-1, 2, 3)
         assert pir.dialects.pd_op.data("y", x.shape, x.dtype).type == x.type
         assert pir.TensorType(x.shape, x.dtype) == x.type
+
+
+@pytest.mark.parametrize("stop", [1e-300, 0.0, -1e-300])
+@pytest.mark.parametrize("step", [np.inf, -np.inf, 1e300, -1e300])
+def test_a_step_far_past_the_end_leaves_the_start(jit, stop, step):
+    ranges = jit(lambda by: (pir.arange(0, stop, by), pir.arange(0, stop, step)))(np.array(step))
+    for found in ranges:
+        np.testing.assert_array_equal(found, np.arange(0, stop, step), strict=True)

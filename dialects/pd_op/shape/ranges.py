@@ -12,7 +12,7 @@ from pir.core.definition import Emitter, Namespace, NativeTensor, OpDef
 from pir.core.diagnostics.errors import Error
 from pir.core.ir.traits import Trait
 from pir.core.ir.types import BOOL, DYNAMIC, FLOAT64, INT64, Array, Shape, TensorType, as_dtype
-from pir.dialects.pd_op.elementwise.logic import check_count, isfinite
+from pir.dialects.pd_op.elementwise.logic import check_count, isfinite, isinf, where
 from pir.dialects.pd_op.elementwise.rounding import ceil
 from pir.dialects.pd_op.reduction.reductions import numel
 from pir.dialects.pd_op.shape.creation import full, positions
@@ -66,15 +66,19 @@ def arange(start: Tensor, stop: Tensor = None, step: Tensor = 1, *, dtype: Any =
     start, stop, step = (convert(x, wide) for x in bounds)
     if span is not None and stride is not None:
         count = math.ceil(span / stride) if wide == FLOAT64 else -(-span // stride)
+        count = count or int(span * stride > 0)  # the quotient may underflow to zero
     elif wide == FLOAT64:
         count = ceil((stop - start) / step)
         count = check_count(count, isfinite(count), problem=_ENDLESS)
+        count = where((count == 0) & ((stop - start) * step > 0), 1, count)
     elif stride == 1:
         count = stop if first == 0 else stop - start
     else:
         count = -((start - stop) // step)
         count = count if stride else check_count(count, step != 0, problem=_ENDLESS)
     values = convert(iota(count), wide)
+    if wide == FLOAT64 and (stride is None or math.isinf(stride)):
+        step = where(isinf(step), 0, step)  # it is never taken, and 0 * inf is NaN
     values = values if stride == 1 else values * step
     values = values if first == 0 else values + start
     return values if dtype is None else convert(values, as_dtype(dtype))

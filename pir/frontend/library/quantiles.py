@@ -110,6 +110,8 @@ def _quantile(whole: int, skips_nan: bool) -> Callable[..., Tensor]:
             method = "lower"  # the least or the greatest, which keeps its dtype and may be infinite
         q = convert(as_tensor(q), FLOAT64) / whole
         require((q >= 0) & (q <= 1), f"a quantile must be from 0 to {whole}")
+        if not skips_nan:
+            require(n > 0, "there is no quantile of no elements")
         q = q[(..., *[None] * (a.ndim - len(normalise_axes(axis, a.ndim))))]
         if method in _POSITIONS:
             position = _POSITIONS[method](n, q)

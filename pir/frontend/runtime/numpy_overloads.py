@@ -239,6 +239,13 @@ def _without_nan(x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
     return NotImplemented if copy else store(x, np.nan_to_num(x, True, *args, **options))
 
 
+def _first_power(a: Any, n: int) -> Any:
+    if n != 1:
+        return NotImplemented
+    np.linalg.matrix_power(a, 0)  # raises unless it is square
+    return a
+
+
 def _subscript(x: Any, key: Any) -> Any:
     """Of an array, or of `np.mgrid` or one of its relatives."""
     if isinstance(x, Tracer):
@@ -272,7 +279,7 @@ _OVERLOADS: dict[Any, Function] = {
     np.atleast_2d: partial(_each, np.atleast_2d),
     np.diff: _of_tracer(lambda x, n=1, *rest, **options: x if n == 0 else NotImplemented),
     np.polyder: _of_tracer(lambda p, m=1: p if m == 0 else NotImplemented),
-    np.linalg.matrix_power: _of_tracer(lambda a, n: a if n == 1 else NotImplemented),
+    np.linalg.matrix_power: _of_tracer(_first_power),
     np.ndarray.conj: _conjugate,
     np.ndarray.conjugate: _conjugate,
     np.ascontiguousarray: _of_traced(_as_contiguous),

@@ -83,6 +83,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     if n < 0:
         return matrix_power(inv(x), -n)
     if n < 2:
+        x = pd_op.check_sizes(x, moveaxis(x, -1, -2), -1, "expected a square matrix")
         return pd_op.assign(x if n else pd_op.expand_as(convert(is_diagonal(x), x.dtype), x))
     even = matrix_power(x @ x, n // 2)
     return even @ x if n % 2 else even
