@@ -1,6 +1,8 @@
+import gc
 import importlib
 import shutil
 import sys
+import zlib
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -45,11 +47,21 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(fixture, ways, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
-    """Tests that need a GPU run only if `-m` names them, whichever other marks they have."""
+    for item in items:
+        if item.get_closest_marker("sampled") and zlib.crc32(item.name.encode()) % 4:
+            item.add_marker("thorough")
+    # Tests that need a GPU run only if `-m` names them, whichever other marks they have.
     if "gpu" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("gpu")])
         items[:] = [x for x in items if not x.get_closest_marker("gpu")]
+
+
+def pytest_collection_finish():
+    """Scanning the modules and all collected tests for cycles would take a seventh of the run."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ X, W = np.array([0.7, 0.3, 0.9]), np.array([0.8, 1.1, 0.4])
 
 @pytest.mark.parametrize("native", [False, True], ids=["numpy", "native"])
 @pytest.mark.parametrize("f", PROGRAMS)
+@pytest.mark.sampled
 def test_second_derivatives_in_every_mix_of_modes(f, native):
     pir.check_grads(f, (X, W), order=2, modes=("reverse", "forward"), native=native)
 

@@ -122,6 +122,7 @@ def test_what_is_left_out_changes_no_derivative(jit, use):
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.sampled
 def test_masks_leave_the_gradient_right(use):
     pir.check_grads(lambda x: pir.sin(use(root(x))), (TAME,), 2, ("forward", "reverse"))
 

@@ -325,5 +325,6 @@ def test_a_recurrence_stays_in_a_register_and_its_counter_off_the_tape():
 
 
 @pytest.mark.parametrize("seed", range(1, 25))
+@pytest.mark.sampled
 def test_random_loop_nests(seed):
     assert loop_nests.failure(loop_nests.draw(seed), seed) is None

@@ -99,6 +99,7 @@ def append(tmp_path, monkeypatch):
     """Adds text to a file in a copy of the package and its tests, which a child then imports."""
     shutil.copytree(Path(pir.__file__).parent, tmp_path / "pir")
     shutil.copytree(TESTS, tmp_path / "tests")
+    shutil.copy(TESTS.parent / "pyproject.toml", tmp_path)
     monkeypatch.chdir(tmp_path)
 
     def append(path, text):

@@ -78,6 +78,7 @@ def _is_refused(sample):
 
 @pytest.mark.parametrize("number", range(len(ROWS)), ids=[row.op for row in ROWS])
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.sampled
 def test_complex_operands_are_refused_or_right(number):
     samples = samples_of(number, ("complex128",))[-2:]
     is_complex = any(x.dtype.kind == "c" for sample in samples for x in sample.arrays)

@@ -15,6 +15,7 @@ from tests.support.subprocesses import finished
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.sampled
 def test_a_random_program(seed):
     judge(draw(seed))
 

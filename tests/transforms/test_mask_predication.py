@@ -139,6 +139,7 @@ def test_a_triangular_solve_compiles_with_its_derivatives():
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sampled
 def test_random_loops_and_their_second_derivatives(seed):
     body = random_body(seed)
     f = lambda x, w: pir.fori_loop(0, 3, lambda i, y: (body(i, y, w),), (x,))[0]

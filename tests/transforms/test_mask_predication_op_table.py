@@ -41,6 +41,7 @@ def outcome(program, *arrays):
         return None
 
 
+@pytest.mark.sampled
 def test_an_op_on_the_rows_of_a_mask(samples):
     usable = [x for x in samples if x.arrays and x.name.endswith(x.row.dtypes[0])]
     if not (usable and usable[0].row.dynamic):

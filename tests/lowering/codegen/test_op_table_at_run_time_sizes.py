@@ -63,6 +63,7 @@ def outcome(core, feed):
         return error
 
 
+@pytest.mark.sampled
 def test_an_op_with_dynamic_sizes(samples):
     usable = [x for x in samples if x.arrays and x.name.endswith(x.row.dtypes[0])]
     if not (usable and usable[0].row.dynamic and usable[0].row.native):

@@ -81,6 +81,7 @@ def tape_limit():
 
 @pytest.mark.parametrize(("select", "limits"), SELECTORS, ids=["mask", "slice"])
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.sampled
 def test_selected_rows_in_a_loop(name, select, limits):
     f = twice(select(FORMS[name]))
     for each in (f,) if name == "on a user's stack" else (f, slopes(f)):
@@ -100,6 +101,7 @@ def test_the_same_on_cuda(cupy, name):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sampled
 def test_random_functions_and_their_gradients(seed):
     f, rng = slopes(random_function(seed)), np.random.default_rng(seed)
     run = pir.jit(f)
