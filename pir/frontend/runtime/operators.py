@@ -14,6 +14,7 @@ from pir.core.building.counterparts import COUNTERPARTS, is_sparse
 from pir.core.building.value import Value
 from pir.core.building.weak_scalar import PYTHON_NUMBERS
 from pir.dialects import pd_op
+from pir.dialects.pd_op.elementwise.logic import require
 from pir.frontend.guards.guard import ABSENT
 from pir.frontend.guards.libraries import is_standard, module_of
 from pir.frontend.guards.reachable import is_atom
@@ -128,7 +129,7 @@ def _like_exact_sizes(name: str, last: Value) -> None:
     is_size = last.op is not None and last.op.definition is pd_op.numel
     wraps = name == "mod" and is_size and session.region is not session.root
     if name in ("floordiv", "mod") and not wraps and session.sources.are_from_sizes([last]):
-        pd_op.check_count(0, pd_op.not_equal(last, 0), problem="division by zero")
+        require(pd_op.not_equal(last, 0), "division by zero")
 
 
 def _with_sparse(name: str, operands: tuple[Any, ...]) -> Any:
