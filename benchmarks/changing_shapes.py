@@ -67,7 +67,7 @@ def row(program):
 
 
 if __name__ == "__main__":
-    print("| ms a call | Compiling | Array kernels | First pass | Second pass | Over own code |")
+    print("| ms a call | Compiling | Array kernels | First pass | Second pass | Over exact code |")
     print("|---|--:|--:|--:|--:|--:|")
     for program in (rnn, heat, descent):
         print(row(program))
